@@ -1,0 +1,148 @@
+"""Checks on parameters and arguments. Each returns a clean copy, or says what is wrong and where."""
+
+import operator
+import reprlib
+from collections.abc import Hashable, Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.errors import FwdbwdError
+
+Floats = NDArray[np.float64]
+
+_TYPED_ERROR = 0.0005  # per entry: the most that rounding to three decimals can do
+_LARGEST_ERROR = 0.02  # per row
+_ROUNDING = 1e-14  # rows this close are left alone, so a saved model loads bit for bit
+
+
+class Immutable:
+    """Attributes can be set once, in __init__, and their arrays are read-only."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__ or hasattr(type(self), name):
+            raise AttributeError(f"a {type(self).__name__} cannot be changed; make a new one")
+        if isinstance(value, np.ndarray) and not name.startswith("_"):
+            value.flags.writeable = False
+        self.__dict__[name] = value
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if isinstance(value, np.ndarray) and not name.startswith("_"):
+                value.flags.writeable = False
+        self.__dict__.update(state)
+
+
+def show(value: object) -> str:
+    """A value as it should appear in a message: short, and with control characters escaped."""
+    return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def place(name: str, index: Iterable[int]) -> str:
+    at = ", ".join(map(str, index))
+    return f"{name}[{at}]" if at else name
+
+
+def require(name: str, values: NDArray[Any], good: NDArray[np.bool], rule: str) -> None:
+    """Refuse the first of the values that is not good."""
+    if not good.all():
+        index = np.unravel_index(np.argmin(good), good.shape)
+        raise FwdbwdError(f"{place(name, map(int, index))} is {show(values[index])}; it must be {rule}")
+
+
+def numbers(name: str, value: object, *ndims: int) -> Floats:
+    """A finite, non-empty float array with one of the given numbers of dimensions."""
+    try:
+        given = np.asarray(value)
+        if given.dtype.kind not in "biufO" or np.ma.is_masked(value):
+            raise TypeError
+        array = np.array(given, np.float64, order="C")
+    except (TypeError, ValueError, OverflowError):
+        raise FwdbwdError(f"{name} must be numbers, in rows of equal length; got {show(value)}") from None
+    if array.ndim not in ndims or 0 in array.shape[-2:]:
+        wanted = " or ".join(map(str, ndims))
+        raise FwdbwdError(
+            f"{name} has shape {array.shape}; it must be a non-empty {wanted}-dimensional array"
+        )
+    require(name, array, np.isfinite(array), "a finite number")
+    return array
+
+
+def positive(name: str, value: object, *ndims: int) -> Floats:
+    array = numbers(name, value, *ndims)
+    require(name, array, array > 0, "above 0")
+    return array
+
+
+def non_negative(name: str, value: object, *ndims: int) -> Floats:
+    array = numbers(name, value, *ndims)
+    require(name, array, array >= 0, "0 or more")
+    array += 0.0  # clears the sign of -0.0
+    return array
+
+
+def row_divisors(name: str, sums: Floats, counts: NDArray[Any], what: str = "") -> Floats:
+    """What to divide rows by, given their sums and how many non-zeros each has."""
+    errors = abs(sums - 1)
+    if errors.max(initial=0) <= _ROUNDING:
+        return np.ones_like(sums)
+    good = errors <= np.minimum(np.maximum(counts, 2) * _TYPED_ERROR, _LARGEST_ERROR) + 1e-12
+    if not good.all():
+        index = np.unravel_index(np.argmin(good), good.shape)
+        row = f"{place(name, map(int, index[:-1]))} row {index[-1]}" if index else name
+        raise FwdbwdError(f"{row}{what} sums to {sums[index]:.6g}; it must sum to 1")
+    return np.where(errors > _ROUNDING, sums, 1.0)
+
+
+def distributions(name: str, value: object, *ndims: int) -> Floats:
+    """Probabilities whose last axis sums to 1. Rows that are off only by typed rounding are mended."""
+    array = non_negative(name, value, *ndims)
+    array /= row_divisors(name, array.sum(axis=-1), (array > 0).sum(axis=-1))[..., None]
+    return array
+
+
+def wrong_shape(name: str, shape: tuple[int, ...], wanted: object, reason: str) -> NoReturn:
+    raise FwdbwdError(f"{name} has shape {shape}; it must be {wanted}, {reason}")
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    try:
+        if not isinstance(value, bool) and operator.index(value) >= least:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise FwdbwdError(f"{name} is {show(value)}; it must be a whole number, {least} or more")
+
+
+def one_of(name: str, value: object, *choices: object) -> None:
+    if not (isinstance(value, Hashable) and value in choices):
+        raise FwdbwdError(f"{name} is {show(value)}; it must be one of {', '.join(map(repr, choices))}")
+
+
+def names(name: str, value: Any, count: int) -> tuple[Any, ...]:
+    """Distinct, hashable names, in a fixed order."""
+    try:
+        if isinstance(value, set | frozenset):
+            raise TypeError
+        items = tuple(item.item() if isinstance(item, np.generic) else item for item in value)
+        last_place = {item: index for index, item in enumerate(items)}
+    except TypeError:
+        raise FwdbwdError(f"{name} must be a list of hashable names; got {show(value)}") from None
+    if len(items) != count:
+        raise FwdbwdError(f"{name} has {len(items)} entries; it must have {count}")
+    for index, item in enumerate(items):
+        if item is None or item != item:  # noqa: PLR0124
+            raise FwdbwdError(f"{name}[{index}] is {item}, which stands for a missing value")
+        if last_place[item] != index:
+            raise FwdbwdError(f"{name} holds {show(item)} twice")
+    return items
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise FwdbwdError(
+            f"seed is {show(seed)}; it must be a whole number, 0 or more, or a Generator"
+        ) from None

@@ -1,0 +1,206 @@
+"""How the hidden state starts, moves and stops: checked once, and kept in the engine's form."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fwdbwd import checks
+from fwdbwd.checks import Floats
+from fwdbwd.engine import wide
+from fwdbwd.engine.problem import Evidence, GivenEvidence, Problem, Span, Start
+from fwdbwd.engine.serial_pass import SerialPass
+from fwdbwd.engine.transitions import Graph, Transitions, Weights
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels.walk import walk
+from fwdbwd.results import Path
+from fwdbwd.sequences import Data
+from fwdbwd.stationary import stationary_distribution
+
+_LARGEST_DENSE_RESULT = 1000
+
+
+def _is_sparse(matrix: object) -> bool:
+    return type(matrix).__module__.startswith("scipy.sparse")  # without importing SciPy
+
+
+def _sparse_links(transition: Any) -> tuple[Graph, Floats]:
+    from scipy import sparse
+
+    try:
+        if transition.dtype.kind not in "biuf":
+            raise ValueError(f"its values are {transition.dtype}")
+        copy = transition.copy()
+        if hasattr(copy, "check_format"):
+            copy.check_format(full_check=True)
+        entries = copy.tocoo()
+        matrix = sparse.coo_array((entries.data.astype(np.float64), entries.coords), shape=copy.shape).tocsc()
+    except ValueError as error:
+        raise FwdbwdError(f"transition is not a valid sparse matrix: {error}") from None
+    matrix.eliminate_zeros()
+    size = matrix.shape[0]
+    sources, targets = matrix.indices.astype(np.intp), np.repeat(np.arange(size), np.diff(matrix.indptr))
+    bad = np.flatnonzero(~(np.isfinite(matrix.data) & (matrix.data > 0)))
+    if len(bad):
+        place = checks.place("transition", (sources[bad[0]], targets[bad[0]]))
+        raise FwdbwdError(f"{place} is {matrix.data[bad[0]]}; it must be a probability")
+    return Graph(size, sources, targets), matrix.data
+
+
+class Dynamics(checks.Immutable):
+    """The arguments of a Chain. values[s, link] is the probability of a link of the graph at step s."""
+
+    def __init__(self, initial: Any, transition: Any, final: Any, initial_time: int) -> None:
+        checks.one_of("initial_time", initial_time, 0, 1)
+        self.initial_time = int(initial_time)
+        self.sparse = _is_sparse(transition)
+        matrix = transition if self.sparse else checks.non_negative("transition", transition, 2, 3)
+        if len(matrix.shape) < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
+            checks.wrong_shape("transition", matrix.shape, "square", "with a row and a column for each state")
+        self.n_states = size = int(matrix.shape[-1])
+        self.per_step = len(matrix.shape) == 3
+
+        if self.sparse:
+            graph, values = _sparse_links(matrix)
+            sums, counts = (
+                np.bincount(graph.sources, values, size),
+                np.bincount(graph.sources, minlength=size),
+            )
+        else:
+            graph = Graph.of(matrix.any(axis=0) if self.per_step else matrix)
+            values, sums, counts = graph.gather(matrix), matrix.sum(axis=-1), (matrix > 0).sum(axis=-1)
+        if final is None:
+            divisors = checks.row_divisors("transition", sums, counts)
+        else:
+            final = self._per_state("final", checks.non_negative("final", final, 1))
+            divisors = checks.row_divisors(
+                "transition", sums + final, counts + (final > 0), ", with its final,"
+            )
+            if self.per_step:  # one final serves every step, so only the rows can give way
+                divisors = np.where(
+                    (divisors == 1) | (sums == 0) | (final >= 1), 1, sums / np.maximum(1 - final, 1e-300)
+                )
+            else:
+                final /= divisors
+        self.graph, self.final = graph, final
+        self._values = np.atleast_2d(values / divisors[..., graph.sources])
+
+        self.stationary = isinstance(initial, str)
+        if self.stationary:
+            checks.one_of("initial", initial, "stationary")
+            if self.per_step or final is not None:
+                raise FwdbwdError(
+                    'initial="stationary" needs one transition matrix, and no stop probabilities'
+                )
+            initial = stationary_distribution(self.transition)
+        self.initial = self._per_state("initial", checks.distributions("initial", initial, 1))
+        if self.per_step and self.initial_time == 0 and not len(self._values):
+            raise FwdbwdError("with initial_time=0, transition needs a matrix for the step from time 0")
+
+    def _per_state(self, name: str, vector: Floats) -> Floats:
+        if len(vector) != self.n_states:
+            checks.wrong_shape(
+                name, vector.shape, (self.n_states,), "with an entry for each row of transition"
+            )
+        return vector
+
+    @property
+    def values(self) -> Floats:
+        return self._values
+
+    @property
+    def transition(self) -> Any:
+        """The matrix or matrices, dense or sparse as they were given."""
+        if self.sparse:
+            return self._sparse_matrix(self._values[0])
+        matrix = self.graph.scatter(self._values if self.per_step else self._values[0])
+        matrix.flags.writeable = False
+        return matrix
+
+    def _sparse_matrix(self, values: Floats) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array(
+            (values, (self.graph.sources, self.graph.targets)), shape=(self.n_states,) * 2
+        )
+
+    def as_matrix(self, values: Floats) -> Any:
+        """One value per link as a (K, K) array; a sparse one if the transitions are, and K is large."""
+        large = self.sparse and self.n_states > _LARGEST_DENSE_RESULT
+        return self._sparse_matrix(values) if large else self.graph.scatter(values)
+
+    @cached_property
+    def _constant(self) -> Transitions:
+        return Transitions(self.graph, Weights(self._values[:1]))
+
+    @cached_property
+    def start(self) -> Start:
+        """The distribution of the state that emits the first observation."""
+        start = Start.of(self.initial)
+        if self.initial_time == 1:
+            return start
+        bounds = np.array([0, 2])
+        problem = Problem(start, self._constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds)
+        return Start(SerialPass(problem, Span.whole(2)).message(1))
+
+    def _check_length(self, length: int, whose: str) -> None:
+        steps = len(self._values) + self.initial_time
+        if length != steps:
+            raise FwdbwdError(
+                f"transition holds {len(self._values)} matrices, which is right for {steps} steps, "
+                f"but {whose} has {length}"
+            )
+
+    def transitions(self, data: Data) -> Transitions:
+        if not self.per_step:
+            return self._constant
+        lengths = np.diff(data.offsets)
+        for number in np.flatnonzero(lengths * (lengths != len(self._values) + self.initial_time)):
+            self._check_length(lengths[number], f"sequence {number}" if data.several else "x")
+        # No link leaves a sequence's last row, so any matrix does there.
+        values = self._values[1 - self.initial_time :]
+        steps = len(values) + 1
+        values = values if len(values) else np.zeros((1, values.shape[1]))
+        return Transitions(
+            self.graph, lambda start, stop: Weights(values[np.arange(start, stop) % steps % len(values)])
+        )
+
+    def problem(self, data: Data, evidence: Evidence) -> Problem:
+        return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets)
+
+    def log_probs(self, data: Data, path: Path) -> Floats:
+        """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
+        transitions, graph, size = self.transitions(data), self.graph, self.n_states
+        keys, wanted = (
+            np.append(graph.targets * size + graph.sources, size * size),
+            path[1:] * size + path[:-1],
+        )
+        links = np.searchsorted(keys, wanted)
+        rows = np.flatnonzero(keys[links] == wanted)
+        terms = np.full(len(path), -np.inf)
+        if transitions.vary:
+            block = max(2**20 // (len(keys) + 1), 1)
+            for part in np.split(rows, np.searchsorted(rows, np.arange(block, len(path), block))):
+                if len(part):
+                    terms[part + 1] = transitions.leaving(part[0], part[-1] + 1).logs[
+                        part - part[0], links[part]
+                    ]
+        else:
+            terms[rows + 1] = transitions.leaving(0, len(path)).logs[0, links[rows]]
+        terms[data.first_rows] = wide.log(self.start.wide)[path[data.first_rows]]
+        if self.final is not None:
+            terms[data.last_rows] += wide.log(wide.of(self.final))[path[data.last_rows]]
+        return terms
+
+    def walk(self, length: int, rng: np.random.Generator) -> Path:
+        """A random path. With stop probabilities it may be shorter than asked."""
+        if self.per_step:
+            self._check_length(length, "length")
+        skipped = 1 - self.initial_time
+        path = np.empty(length + skipped, np.intp)
+        if not length:
+            return path[:0]
+        path[0] = rng.choice(self.n_states, p=self.initial)
+        stops = np.zeros(self.n_states) if self.final is None else self.final.copy()
+        weights = np.ascontiguousarray(self._values[:, self.graph.by_source])
+        return path[skipped : walk(self.graph.outgoing, weights, stops, rng.random(len(path)), path)]

@@ -1,0 +1,1 @@
+"""Emission families: how each state produces observations."""

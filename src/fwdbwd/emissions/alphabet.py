@@ -1,0 +1,110 @@
+"""Turning observed symbols into column numbers."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.checks import show
+from fwdbwd.errors import StepError
+from fwdbwd.values import Coded, Values, as_array, code_points, is_missing, objects
+
+Codes = NDArray[np.intp]
+_UNLISTED = -1
+_LARGEST_TABLE = 1 << 21
+
+
+def _table(code_of: dict[int, int]) -> Codes:
+    """The code of key k is at k + 1, with an unlisted entry at each end for keys to be clipped to."""
+    table = np.full(max(code_of, default=0) + 3, _UNLISTED, np.intp)
+    table[np.fromiter(code_of, np.intp) + 1] = list(code_of.values())
+    return table
+
+
+def flat_symbols(x: Values) -> NDArray[Any]:
+    """One symbol per step. A row of several values is a tuple."""
+    array = as_array(x)
+    if array.ndim == 1 or array.shape[1:] == (1,):
+        return array.reshape(-1)
+    return objects(map(tuple, array.tolist()))
+
+
+class Alphabet:
+    """Distinct symbols. A symbol's code is its index, and a missing value's is len(symbols)."""
+
+    def __init__(self, symbols: tuple[Any, ...]) -> None:
+        self.symbols = symbols
+        self._translation: tuple[tuple[Any, ...], Codes] | None = None
+
+    @cached_property
+    def _code_of(self) -> dict[Any, int]:
+        return {symbol: code for code, symbol in enumerate(self.symbols)}
+
+    @cached_property
+    def _counts_from_zero(self) -> bool:
+        return self.symbols == tuple(range(len(self.symbols)))
+
+    @cached_property
+    def _letter_table(self) -> Codes:
+        return _table(
+            {ord(s): code for s, code in self._code_of.items() if isinstance(s, str) and len(s) == 1}
+        )
+
+    @cached_property
+    def _number_table(self) -> Codes:
+        return _table(
+            {s: code for s, code in self._code_of.items() if type(s) is int and 0 <= s < _LARGEST_TABLE}
+        )
+
+    def _look_up(self, items: Iterable[Any]) -> Codes:
+        def code(item: Any) -> int:
+            try:
+                return self._code_of[item]
+            except (KeyError, TypeError):
+                return len(self.symbols) if is_missing(item) else _UNLISTED
+
+        return np.fromiter(map(code, items), np.intp)
+
+    def _encode(self, x: Values) -> Codes:
+        if isinstance(x, Coded):
+            if x.symbols is self.symbols:
+                return x.codes.astype(np.intp)
+            known = self._translation
+            if known is None or known[0] is not x.symbols:
+                known = self._translation = x.symbols, self._look_up([*x.symbols, None])
+            return known[1].take(x.codes)
+        if isinstance(x, str):
+            return self._letter_table.take(code_points(x) + 1, mode="clip")
+        array = flat_symbols(x)
+        if array.dtype.kind in "iu" and len(array):
+            codes = array.astype(np.intp)
+            if self._counts_from_zero and codes.view(np.uintp).max() < len(self.symbols):
+                return codes
+            codes = self._number_table.take(codes + 1, mode="clip")
+        elif array.dtype.kind == "f":
+            whole = (array >= 0) & (array < _LARGEST_TABLE) & (array == np.floor(array))
+            codes = self._number_table.take(np.where(whole, array, -1).astype(np.intp) + 1, mode="clip")
+            codes[np.isnan(array)] = len(self.symbols)
+        elif array.dtype == "U1":
+            codes = self._letter_table[1:].take(np.ascontiguousarray(array).view(np.uint32), mode="clip")
+        else:
+            return self._look_up(array.tolist())
+        if codes.min(initial=0) == _UNLISTED:  # the tables hold only the common kinds of symbol
+            rest = codes == _UNLISTED
+            codes[rest] = self._look_up(array[rest].tolist())
+        return codes
+
+    def encode(self, x: Values) -> Codes:
+        """Each step's code, in a new array. A symbol that is not listed is refused."""
+        codes = self._encode(x)
+        if codes.min(initial=0) == _UNLISTED:
+            step = int(codes.argmin())
+            symbol = flat_symbols(x[step : step + 1])[0]
+            several = isinstance(symbol, tuple) or not isinstance(symbol, Hashable)
+            hint = "; several sequences go in a Sequences" if several else ""
+            raise StepError(
+                f"symbol {show(symbol)} is not one of the model's: {show(list(self.symbols))}{hint}", step
+            )
+        return codes

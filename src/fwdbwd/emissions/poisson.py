@@ -1,0 +1,66 @@
+"""Observations that are counts."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd import checks
+from fwdbwd.checks import Floats
+from fwdbwd.emissions.base import Family
+from fwdbwd.results import Path
+from fwdbwd.values import Values, as_numbers, refuse_values
+
+_STIRLING_FROM = 100
+
+
+def as_counts(x: Values, n_columns: int | None) -> Floats:
+    counts = as_numbers(x, n_columns)
+    bad = (counts < 0) | (counts == np.inf) | (counts > np.floor(counts))
+    refuse_values(counts, bad, "is not a count, which must be a whole number, 0 or more")
+    return counts
+
+
+@np.errstate(all="ignore")
+def _log_mass(counts: Floats, rates: Floats) -> Floats:
+    """(n, 1) counts under (K,) rates, measured from rate = count so that large counts lose no digits."""
+    from scipy.special import gammaln
+
+    stirling = (
+        -0.5 * np.log(2 * np.pi * counts) - (1 / 12 - (1 / 360 - 1 / 1260 / counts**2) / counts**2) / counts
+    )
+    at_peak = np.where(
+        counts < _STIRLING_FROM, counts * np.log(counts) - counts - gammaln(counts + 1), stirling
+    )
+    excess = rates - counts
+    log_ratio = np.where(abs(excess) < counts / 2, np.log1p(excess / counts), np.log(rates) - np.log(counts))
+    return np.where(counts > 0, at_peak + (counts * log_ratio - excess), np.where(counts == 0, -rates, 0.0))
+
+
+class Poisson(Family):
+    """Counts with mean rates[k] in state k. rates: (K,), or (K, D) for D independent columns."""
+
+    family = "poisson"
+
+    def __init__(self, rates: Any) -> None:
+        self.rates = checks.non_negative("rates", rates, 1, 2)
+        self._rates = self.rates.reshape(len(self.rates), -1)
+        self.n_states, self.n_columns = self._rates.shape
+
+    def _log_density(self, x: Values) -> Floats:
+        counts = as_counts(x, self.n_columns)
+        total = np.zeros((len(counts), self.n_states))
+        for column, rates in zip(counts.T, self._rates.T, strict=True):
+            largest = np.fmax.reduce(column, initial=0)
+            if largest < len(column):  # few distinct counts, so work each out once
+                table = _log_mass(np.append(np.arange(largest + 1), np.nan)[:, None], rates)
+                total += table.take(np.fmin(column, largest + 1).astype(np.intp), axis=0)
+            else:
+                total += _log_mass(column[:, None], rates)
+        return total
+
+    def sample(self, states: Path, rng: np.random.Generator) -> Any:
+        checks.require("rates", self.rates, self.rates < 9e18, "below 9e18 to be simulated")
+        return rng.poisson(self.rates[states])
+
+    def parameters(self) -> dict[str, Any]:
+        return {"rates": self.rates}

@@ -1,0 +1,111 @@
+"""What the engine is asked to solve."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fwdbwd.engine import wide
+from fwdbwd.engine.scratch import flat
+from fwdbwd.engine.transitions import Transitions
+from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.tiles import interleave
+
+
+class Evidence(ABC):
+    """Log-evidence, made on demand for a range of rows. It holds no NaN and no +inf.
+
+    A StepError from here counts its step from `start`.
+    """
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> Floats:
+        """A float64 array of shape (stop - start, K), which the engine does not change."""
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        """Write the same rows into a tile, with any finite padding."""
+        interleave(flat(self.rows(start, stop)), tile)
+
+
+class GivenEvidence(Evidence):
+    def __init__(self, log_evidence: Floats) -> None:
+        self._log_evidence = log_evidence
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._log_evidence[start:stop]
+
+
+class Start:
+    """The distribution of a sequence's first state, in each form that a kernel needs."""
+
+    def __init__(self, wide_vector: Floats, plain: Floats | None = None) -> None:
+        self.wide = wide_vector
+        self.plain = wide.plain(wide_vector) if plain is None else plain
+
+    @staticmethod
+    def of(probs: Floats) -> "Start":
+        return Start(wide.of(probs), np.array(probs))
+
+
+@dataclass(slots=True)
+class Problem:
+    """Sequences end to end: sequence i is rows offsets[i] to offsets[i + 1], and may be empty."""
+
+    initial: Start
+    transitions: Transitions
+    final: Floats | None
+    evidence: Evidence
+    offsets: Ints
+
+    @property
+    def n_states(self) -> int:
+        return self.transitions.graph.n_states
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.offsets[-1])
+
+
+class Span(NamedTuple):
+    """The rows start..stop that one kernel call sees. Its answer is wanted for low..high of them."""
+
+    start: int
+    stop: int
+    low: int  # low, high and bounds count from start
+    high: int
+    bounds: Ints  # 0, the first row of each further sequence, and stop - start
+    entry: Floats | None  # the message into the first row; None if that row opens a sequence
+    closed: bool  # whether the last row ends a sequence
+
+    @staticmethod
+    def whole(n_rows: int) -> "Span":
+        """All of one sequence."""
+        return Span(0, n_rows, 0, n_rows, np.array([0, n_rows]), None, True)
+
+    @property
+    def ends(self) -> Ints:
+        """The rows just after each sequence that ends here."""
+        return self.bounds[1:] if self.closed else self.bounds[1:-1]
+
+
+class Sums:
+    """Messages of the forward algorithm: the wide predicted probabilities of a row."""
+
+    @staticmethod
+    def guess(n_states: int) -> Floats:
+        return wide.of(np.ones(n_states))
+
+    agree = staticmethod(wide.agree)
+
+
+class Maxima:
+    """Messages of the Viterbi algorithm: the best log-score of a path into each state of a row."""
+
+    @staticmethod
+    def guess(n_states: int) -> Floats:
+        return np.zeros(n_states)
+
+    @staticmethod
+    def agree(a: Floats, b: Floats, tolerance: float) -> bool:
+        return bool(((a <= b + tolerance) & (b <= a + tolerance)).all())

@@ -1,0 +1,71 @@
+"""Working memory that each thread reuses, since faulting in fresh pages costs more than the kernels."""
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.simd import LANES
+from fwdbwd.kernels.tiles import deinterleave, interleave, mark_rows
+
+_CACHE_LINE = 64
+_LARGEST_KEPT = 1 << 25  # bytes
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.memory: dict[str, NDArray[np.uint8]] = {}
+        self.views: dict[str, NDArray[Any]] = {}
+
+
+_buffers = _Buffers()
+
+
+def scratch(name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> NDArray[Any]:
+    """An uninitialised, aligned array, valid until this thread asks for the same name again."""
+    view = _buffers.views.get(name)
+    if view is not None and view.shape == shape and view.dtype == dtype:
+        return view
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = _buffers.memory.get(name)
+    if memory is None or len(memory) < size:
+        memory = np.empty(size + size // 8 + _CACHE_LINE, np.uint8)
+        memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+    view = np.ndarray(shape, dtype, memory)
+    if size <= _LARGEST_KEPT:
+        _buffers.memory[name], _buffers.views[name] = memory, view
+    return view
+
+
+def tile_length(n_rows: int) -> int:
+    """Steps per lane. It is odd, which keeps the lanes' rows out of each other's cache sets."""
+    return -(-n_rows // LANES) | 1
+
+
+def to_tile(name: str, rows: Floats, length: int) -> Floats:
+    """Scratch memory holding (n, columns) rows as a tile."""
+    tile = scratch(name, (length, rows.shape[1], LANES))
+    interleave(flat(rows), tile)
+    return tile
+
+
+def from_tile(tile: Floats, first_row: int, rows: Floats) -> Floats:
+    """Fill C-contiguous rows from a tile, and return them."""
+    deinterleave(tile, first_row, rows.reshape(-1), scratch("stage", (LANES, 64)))
+    return rows
+
+
+def flat(values: Floats) -> Floats:
+    """The values end to end, in the one array type that kernels are compiled for."""
+    values = values.ravel()
+    return values if values.flags.writeable and values.flags.aligned else values.copy()
+
+
+def marks(rows: Ints, shift: int, low: int, high: int, length: int) -> Ints:
+    """Per step of a tile, a bit for each lane that is at rows + shift or outside low..high."""
+    bits = scratch("marks", (length + 1,), np.int32)
+    mark_rows(rows, shift, low, high, bits)
+    return bits

@@ -1,0 +1,95 @@
+"""Transition matrices in the form that kernels read: a list of links, and a weight for each."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fwdbwd.engine import wide
+from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.sweep import Links
+
+_DENSE_SHARE = 0.4  # above this share of non-zeros, multiplying by the zeros is quicker than skipping them
+
+
+def _links(n_states: int, sources: Ints, targets: Ints) -> Links:
+    starts = np.searchsorted(targets, np.arange(n_states + 1))
+    return Links(starts.astype(np.uint32), sources.astype(np.uint32), len(sources) == n_states**2)
+
+
+class Graph:
+    """Which states lead to which. Links are ordered by target, then by source."""
+
+    def __init__(self, n_states: int, sources: Ints, targets: Ints) -> None:
+        self.n_states, self.sources, self.targets = n_states, sources, targets
+        self.incoming = _links(n_states, sources, targets)
+
+    @staticmethod
+    def of(possible: Floats | Ints | np.ndarray[tuple[int, ...], np.dtype[np.bool]]) -> "Graph":
+        """The graph of a square array's non-zeros, or the complete graph if they are many."""
+        if np.count_nonzero(possible) > _DENSE_SHARE * possible.size:
+            return Graph.complete(len(possible))
+        targets, sources = np.nonzero(possible.T)
+        return Graph(len(possible), sources, targets)
+
+    @staticmethod
+    @lru_cache(maxsize=4)
+    def complete(n_states: int) -> "Graph":
+        targets, sources = np.divmod(np.arange(n_states**2), n_states)
+        return Graph(n_states, sources, targets)
+
+    @cached_property
+    def by_source(self) -> Ints:
+        """The order of the links in `outgoing`."""
+        return np.argsort(self.sources, kind="stable")
+
+    @cached_property
+    def outgoing(self) -> Links:
+        """The links of the transposed matrix."""
+        return _links(self.n_states, self.targets[self.by_source], self.sources[self.by_source])
+
+    @cached_property
+    def origins(self) -> Floats:
+        return self.sources.astype(np.float64)
+
+    def gather(self, matrices: Floats) -> Floats:
+        """(..., K, K) matrices as (..., links) values."""
+        return np.ascontiguousarray(matrices[..., self.sources, self.targets])
+
+    def scatter(self, values: Floats, out: Floats | None = None) -> Floats:
+        """The inverse of gather. `out` must be zero where there is no link."""
+        out = np.zeros((*values.shape[:-1], self.n_states, self.n_states)) if out is None else out
+        out[..., self.sources, self.targets] = values
+        return out
+
+
+class Weights:
+    """The links' weights, (1 or steps, links), each at most 1, in every form that a kernel needs."""
+
+    def __init__(self, values: Floats, *, are_logs: bool = False) -> None:
+        self._values, self._are_logs = values, are_logs
+
+    @cached_property
+    def plain(self) -> Floats:
+        return wide.plain(wide.exp(self._values)) if self._are_logs else self._values
+
+    @cached_property
+    def logs(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self._values if self._are_logs else np.log(self._values)
+
+    @cached_property
+    def plain_and_wide(self) -> Floats:
+        split = wide.exp(self._values) if self._are_logs else wide.of(self._values)
+        return np.concatenate([self.plain[None], split])
+
+
+class Transitions:
+    """One matrix for all steps, or a function that gives the matrices out of rows start..stop."""
+
+    def __init__(self, graph: Graph, weights: Weights | Callable[[int, int], Weights]) -> None:
+        self.graph, self._weights = graph, weights
+        self.vary = not isinstance(weights, Weights)
+
+    def leaving(self, start: int, stop: int) -> Weights:
+        return self._weights if isinstance(self._weights, Weights) else self._weights(start, stop)

@@ -1,0 +1,22 @@
+"""The exceptions that fwdbwd raises."""
+
+
+class FwdbwdError(ValueError):
+    """Input was refused. The message names the place and the value."""
+
+
+class StepError(FwdbwdError):
+    """One step of the data was refused: its value is invalid, or the model rules it out.
+
+    `step` and `sequence` count from 0. `sequence` is None unless the input was a Sequences.
+    """
+
+    def __init__(self, problem: str, step: int, sequence: int | None = None) -> None:
+        super().__init__(problem, step, sequence)
+        self.problem, self.step, self.sequence = problem, int(step), sequence
+
+    def __str__(self) -> str:
+        place = f"step {self.step}"
+        if self.sequence is not None:
+            place = f"sequence {self.sequence}, {place}"
+        return f"{place} (counting from 0): {self.problem}"

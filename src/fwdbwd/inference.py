@@ -1,0 +1,229 @@
+"""The questions that a Chain and an HMM both answer."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from fwdbwd import checks
+from fwdbwd.checks import Floats
+from fwdbwd.dynamics import Dynamics
+from fwdbwd.engine import jobs
+from fwdbwd.engine.joins import Solution, solve
+from fwdbwd.engine.pieces import CACHE_CELLS
+from fwdbwd.engine.problem import Evidence
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed
+from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
+from fwdbwd.trellis import Trellis, build_trellis
+from fwdbwd.values import Values, as_array
+
+
+def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
+    return pairwise[rows_of(offsets, index)]
+
+
+class Inference(checks.Immutable, ABC):
+    """A Markov chain of K states, with some way to turn the input x into log-evidence.
+
+    x is one sequence of T steps, or a Sequences. Data that the model rules out has log-likelihood
+    -inf, and every other method refuses it with a StepError for the first impossible step.
+    """
+
+    def __init__(self, dynamics: Dynamics, states: tuple[Any, ...]) -> None:
+        self._dynamics = dynamics
+        self.states = states
+
+    @property
+    def n_states(self) -> int:
+        return self._dynamics.n_states
+
+    @property
+    def initial(self) -> Floats:
+        """The distribution of the state at initial_time, (K,)."""
+        return self._dynamics.initial
+
+    @property
+    def transition(self) -> Any:
+        """P(next state j given state i) at [i, j]: (K, K), sparse, or one matrix per step."""
+        return self._dynamics.transition
+
+    @property
+    def final(self) -> Floats | None:
+        """The probability of stopping after each state, (K,), if the model has one."""
+        return self._dynamics.final
+
+    @property
+    def initial_time(self) -> int:
+        return self._dynamics.initial_time
+
+    @abstractmethod
+    def _evidence(self, values: Values) -> Evidence: ...
+
+    def _describe(self, values: Values, row: int) -> str:
+        """How to speak of one step's input."""
+        return "the evidence"
+
+    def _data(self, x: Any) -> Data:
+        return Data(x)
+
+    def _layout(self, data: Data) -> Layout:
+        return Layout(self.states, data.offsets if data.several else None)
+
+    def _solve(self, data: Data, job: jobs.Job, *, impossible_ok: bool = False) -> Solution:
+        try:
+            solution = solve(self._dynamics.problem(data, self._evidence(data.values)), job)
+        except StepError as error:
+            raise data.error_at(error.step, error.problem) from None
+        row = solution.first_impossible
+        if row is None or impossible_ok:
+            return solution
+        if self._evidence(data.values).rows(row, row + 1).max() == -np.inf:
+            reason = "it has probability 0 in every state"
+        else:
+            reason = "no state that allows it can be reached here"
+            if self.final is not None and row in data.last_rows:
+                reason += " and then stop"
+        raise data.error_at(row, f"{self._describe(data.values, row)} is impossible: {reason}")
+
+    def log_likelihood(self, x: Any) -> Any:
+        """log P(x): a float, or an array with one for each of several sequences."""
+        data = self._data(x)
+        return data.per_sequence(self._solve(data, jobs.Job(), impossible_ok=True).log_likelihoods)
+
+    def filter(self, x: Any) -> Filtered:
+        """Each state's probability given the data so far: .probs (T, K), .log_likelihood."""
+        data = self._data(x)
+        probs = np.empty((len(data.values), self.n_states))
+        solution = self._solve(data, jobs.Filter(probs))
+        return Filtered(probs, data.per_sequence(solution.log_likelihoods), self._layout(data))
+
+    def smooth(self, x: Any, pairwise: Literal["sum", "each"] | None = None) -> Smoothed:
+        """Each state's probability given all the data: .probs (T, K), .log_likelihood, .path (T,).
+
+        .pairwise is the expected count of each transition, (K, K), for pairwise="sum", and its
+        probability at each step, (T - 1, K, K), for "each".
+        """
+        data, size = self._data(x), self._dynamics.n_states
+        probs = np.empty((len(data.values), size))
+        pairs, pairs_of = None, None
+        if pairwise is None:
+            solution = self._solve(data, jobs.Smooth(size, probs, None))
+        else:
+            checks.one_of("pairwise", pairwise, None, "sum", "each")
+            smooth = self._smooth_and_count if pairwise == "sum" else self._smooth_each_pair
+            solution, pairs, pairs_of = smooth(data, probs)
+        return Smoothed(
+            probs, data.per_sequence(solution.log_likelihoods), self._layout(data), pairs, pairs_of
+        )
+
+    def _smooth_and_count(self, data: Data, probs: Floats) -> tuple[Solution, Any, Any]:
+        n_links = len(self._dynamics.graph.sources)
+        solution = self._solve(data, jobs.Smooth(self.n_states, probs, n_links))
+        counts = solution.total[0] if solution.total else np.zeros(n_links)
+        return (
+            solution,
+            self._dynamics.as_matrix(counts),
+            partial(self._counts_of, data) if data.several else None,
+        )
+
+    def _counts_of(self, data: Data, index: int) -> Any:
+        return self.smooth(data.values[rows_of(data.offsets, index)], "sum").pairwise
+
+    def _smooth_each_pair(self, data: Data, probs: Floats) -> tuple[Solution, Any, Any]:
+        graph, last_rows, size = self._dynamics.graph, data.last_rows, self.n_states
+        pairwise = np.zeros((len(probs) - len(last_rows), size, size))
+
+        def write(start: int, stop: int, smoothed: Floats, pairs: Floats) -> None:
+            before, upto = np.searchsorted(last_rows, (start, stop))
+            probs[start:stop] = smoothed
+            pairs = np.delete(pairs, last_rows[before:upto] - start, axis=0)
+            graph.scatter(pairs, pairwise[start - before : stop - upto])
+
+        solution = self._solve(data, jobs.SmoothEachPair(size, len(graph.sources), write))
+        return (
+            solution,
+            pairwise,
+            partial(_pairs_of, pairwise, data.offsets - np.searchsorted(last_rows, data.offsets)),
+        )
+
+    def viterbi(self, x: Any) -> BestPath:
+        """The likeliest whole path: .path (T,) of state indices, .labels, and .log_prob = log P(path, x)."""
+        data = self._data(x)
+        path = np.empty(len(data.values), np.intp)
+        solution = self._solve(data, jobs.Viterbi(path))
+        return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
+
+    def _state_indices(self, path: Any, data: Data) -> Path:
+        given = Data(path)
+        if len(given.values) != len(data.values):
+            raise FwdbwdError(f"path has {len(given.values)} steps, but x has {len(data.values)}")
+        if given.several and not np.array_equal(given.offsets, data.offsets):
+            raise FwdbwdError("the sequences in path and in x differ in their lengths")
+        steps = as_array(given.values)
+        if steps.ndim != 1:
+            checks.wrong_shape("path", steps.shape, (len(steps),), "with one state for each step")
+        if steps.dtype.kind in "biuf":
+            indices = np.where(np.isin(steps, np.arange(self.n_states)), steps, -1).astype(np.intp)
+        else:
+            index_of = {name: index for index, name in enumerate(self.states)}
+            indices = np.array([index_of.get(s, -1) if s.__hash__ else -1 for s in steps.tolist()], np.intp)
+        for row in np.flatnonzero(indices < 0)[:1]:
+            problem = f"is neither a state's name nor an index from 0 to {self.n_states - 1}"
+            raise data.error_at(int(row), f"{checks.show(steps[row])} in path {problem}")
+        return indices
+
+    def path_log_prob(self, x: Any, path: Any) -> Any:
+        """log P(path, x), or -inf. path: (T,) state indices or names, end to end for a Sequences."""
+        data = self._data(x)
+        indices = self._state_indices(path, data)
+        terms, evidence = self._dynamics.log_probs(data, indices), self._evidence(data.values)
+        block = max(CACHE_CELLS // self.n_states, 1)
+        for start in range(0, len(terms), block):
+            states = indices[start : start + block]
+            try:
+                rows = evidence.rows(start, start + len(states))
+            except StepError as error:
+                raise data.error_at(start + error.step, error.problem) from None
+            terms[start : start + block] += rows[np.arange(len(states)), states]
+        sums = np.zeros(len(data.offsets) - 1)
+        sums[np.diff(data.offsets) > 0] = np.add.reduceat(terms, data.first_rows)
+        return data.per_sequence(sums)
+
+    def sample_paths(self, x: Any, n: int = 1, seed: Any = None) -> Path:
+        """n paths drawn from P(path given x), as state indices of shape (n, T)."""
+        data = self._data(x)
+        paths = np.empty((checks.whole_number("n", n, 0), len(data.values)), np.intp)
+        self._solve(data, jobs.Sample(paths, checks.generator(seed)))
+        return paths
+
+    def trellis(self, x: Any) -> Any:
+        """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
+        data = self._data(x)
+        self._solve(data, jobs.Job())
+        if data.several:
+            return [
+                self._trellis(Data(values))
+                for values in Sequences.from_lengths(data.values, np.diff(data.offsets))
+            ]
+        return self._trellis(data)
+
+    def _trellis(self, data: Data) -> Trellis:
+        if not len(data.values):
+            raise FwdbwdError("an empty sequence has no trellis")
+        log_evidence = self._evidence(data.values).rows(0, len(data.values))
+        return build_trellis(self._dynamics, log_evidence, self.states, self._shown(data.values))
+
+    def _shown(self, values: Values) -> Values | None:
+        """The observations to print in a trellis."""
+        return None
+
+    def _emit(self, states: Path, rng: np.random.Generator) -> Any:
+        return None
+
+    def simulate(self, length: int, seed: Any = None) -> Simulation:
+        """Random .states (length,) and their .observations. With stop probabilities it may end sooner."""
+        rng = checks.generator(seed)
+        states = self._dynamics.walk(checks.whole_number("length", length, 0), rng)
+        return Simulation(states, self._emit(states, rng), Layout(self.states))

@@ -1,0 +1,1 @@
+"""Numba kernels: arrays in, arrays out. They check no bounds, so only checked input may reach them."""

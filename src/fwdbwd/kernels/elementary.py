@@ -1,0 +1,47 @@
+"""exp and log across SIMD lanes, each within about one unit in the last place."""
+
+import math
+
+from fwdbwd.kernels.jit import helper
+from fwdbwd.kernels.simd import Lanes, bits_add, bits_and, bits_left, bits_right, fma, splat
+
+LN2 = math.log(2)
+# The high part ends in zero bits, so that whole multiples of it are exact.
+_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+_ROUNDER = 1.5 * 2.0**52  # adding this rounds to a whole number and leaves it in the low bits
+_EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
+_ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
+_ONE_BITS, _ROOT_HALF_BITS, _FRACTION_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, (1 << 52) - 1
+
+
+@helper
+def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
+    value = splat(coefficients[0])
+    for n in range(1, len(coefficients)):
+        value = fma(value, x, splat(coefficients[n]))
+    return value
+
+
+@helper
+def split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """(m, n) with exp(x) = m * 2**n, m near 1 and n whole. For |x| < 1e15."""
+    n = fma(x, splat(1 / LN2), splat(_ROUNDER)) - _ROUNDER
+    remainder = fma(n, splat(-_LN2_LOW), fma(n, splat(-_LN2_HIGH), x))
+    return _polynomial(_EXP_SERIES, remainder), n
+
+
+@helper
+def exp(x: Lanes) -> Lanes:
+    """For |x| < 708. Other lanes get garbage, which the caller must mask."""
+    mantissa, n = split_exp(x)
+    return mantissa * bits_left(n + (_ROUNDER + 1023), 52)
+
+
+@helper
+def log(x: Lanes) -> Lanes:
+    """For positive x that is not subnormal."""
+    moved = bits_add(x, _ONE_BITS - _ROOT_HALF_BITS)
+    n = bits_add(bits_right(moved, 52), 0x433 << 52) - (2.0**52 + 1023)
+    mantissa = bits_add(bits_and(moved, _FRACTION_BITS), _ROOT_HALF_BITS)  # between √½ and √2
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    return fma(n, splat(LN2), s * _polynomial(_ATANH_SERIES, s * s))

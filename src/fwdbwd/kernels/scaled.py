@@ -1,0 +1,214 @@
+"""Forward-backward in scaled arithmetic, on tiles. Fast, and trusted only where its guard holds.
+
+Evidence, matrix entries and vectors are all at most 1, so underflow changes a product by less than
+FLUSHED. The guard demands that every sum of such products is at least FLOOR, or is zero because
+each of its terms truly is. Then underflow has changed no entry by as much as rounding has.
+"""
+
+import math
+from typing import Any
+
+from fwdbwd.kernels.elementary import exp, log
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.simd import (
+    LANES,
+    Lanes,
+    any_lane,
+    broadcast,
+    fma,
+    lane_sum,
+    lanes_in,
+    load,
+    maximum,
+    minimum,
+    sign_is_clear,
+    splat,
+    store,
+    where,
+)
+from fwdbwd.kernels.sweep import JOIN_TOLERANCE, Links, settle
+
+FLUSHED = 1e-290
+FLOOR = 1e-265
+_LOG_FLUSHED = math.log(FLUSHED)
+_LOWEST = -1.7976931348623157e308
+_PAIR_STEPS = 16  # steps summed at a time, so that their vectors stay in cache
+
+
+@kernel
+def exponentiate(evidence: Floats, n_rows: int, shifts: Floats) -> None:
+    """Replace log-evidence by exp(evidence - shift), where each step's shift is its largest entry.
+
+    What underflows becomes +0.0 and what is impossible -0.0, so that the guard can tell them apart.
+    """
+    for row in range(n_rows, len(evidence) * LANES):  # padding must not trip the guard
+        for k in range(evidence.shape[1]):
+            evidence[row % len(evidence), k, row // len(evidence)] = 0.0
+    for t in range(len(evidence)):
+        step = evidence[t]
+        shift = splat(_LOWEST)
+        for k in range(len(step)):
+            shift = maximum(load(step, k), shift)
+        store(shifts[t], 0, shift)
+        for k in range(len(step)):
+            value = load(step, k)
+            zero = where(value == -math.inf, splat(-0.0), splat(0.0))
+            value -= shift
+            store(step, k, where(value > _LOG_FLUSHED, exp(value), zero))
+
+
+@helper
+def _multiply(links: Links, weights: Floats, source: Floats, factor: Lanes, target: Floats) -> Lanes:
+    """target = factor * (matrix @ source). Returns the smallest entry, before the factor."""
+    n = len(source)
+    blocked = n - n % 4 if links.dense else 0
+    smallest = splat(math.inf)
+    for j in range(0, blocked, 4):
+        a = b = c = d = splat(0.0)
+        for i in range(n):
+            value, link = load(source, i), j * n + i
+            a = fma(broadcast(weights, link), value, a)
+            b = fma(broadcast(weights, link + n), value, b)
+            c = fma(broadcast(weights, link + 2 * n), value, c)
+            d = fma(broadcast(weights, link + 3 * n), value, d)
+        smallest = minimum(smallest, minimum(minimum(a, b), minimum(c, d)))
+        store(target, j, a * factor)
+        store(target, j + 1, b * factor)
+        store(target, j + 2, c * factor)
+        store(target, j + 3, d * factor)
+    for j in range(blocked, n):
+        a = splat(0.0)
+        for edge in range(links.starts[j], links.starts[j + 1]):
+            a = fma(broadcast(weights, edge), load(source, links.sources[edge]), a)
+        smallest = minimum(smallest, a)
+        store(target, j, a * factor)
+    return smallest
+
+
+@helper
+def _step(t: int, source: Floats, target: Floats, operands: tuple[Any, ...]) -> bool:
+    links, weights, evidence, scales, product, reach = operands
+    total = splat(0.0)
+    for k in range(len(source)):
+        value = load(source, k) * load(evidence[t], k)
+        store(product, k, value)
+        total += value
+    store(scales[t], 0, total)
+    if any_lane(total < FLOOR):
+        return False
+    if not any_lane(_multiply(links, weights, product, 1.0 / total, target) < FLOOR):
+        return True
+
+    # Some entry is too small to trust, unless no possible state leads to it.
+    for k in range(len(source)):
+        possible = (load(source, k) > 0.0) & sign_is_clear(load(evidence[t], k))
+        store(product, k, where(possible, splat(1.0), splat(0.0)))
+    _multiply(links, weights, product, splat(1.0), reach)
+    for k in range(len(source)):  # noqa: SIM110 (Numba compiles no generators)
+        if any_lane((load(reach, k) > 0.0) & (load(target, k) * total < FLOOR)):
+            return False
+    return True
+
+
+@helper
+def _exceeds(a: Lanes, b: Lanes) -> Lanes:
+    return a > b * (1 + JOIN_TOLERANCE)
+
+
+@kernel
+def sweep(
+    links: Links,
+    weights: Floats,
+    evidence: Floats,
+    vectors: Floats,
+    scales: Floats,
+    restarts: Ints,
+    fresh: Floats,
+    direction: int,
+    max_rounds: int,
+    work: Floats,
+) -> bool:
+    """Run v <- matrix @ (v * evidence[t]) / scales[t], with scales[t] = sum(v * evidence[t]).
+
+    Forwards this gives the predicted probabilities, and backwards β up to a factor per step.
+    False if the guard failed or the lanes did not settle. work: (3, K, LANES) scratch.
+    """
+    operands = links, weights, evidence, scales, work[0], work[1]
+    return settle(_step, _exceeds, operands, vectors, restarts, fresh, direction, max_rounds, work[2])
+
+
+@kernel
+def add_logs(scales: Floats, shifts: Floats) -> None:
+    """shifts += log(scales), which makes each step's log-likelihood."""
+    for t in range(len(shifts)):
+        store(shifts[t], 0, load(shifts[t], 0) + log(load(scales[t], 0)))
+
+
+@kernel
+def filtered(predicted: Floats, evidence: Floats, scales: Floats) -> None:
+    """Replace the evidence by the filtered probabilities."""
+    for t in range(len(evidence)):
+        factor = 1.0 / load(scales[t], 0)
+        for k in range(evidence.shape[1]):
+            store(evidence[t], k, load(predicted[t], k) * load(evidence[t], k) * factor + 0.0)
+
+
+@kernel
+def smoothed(predicted: Floats, evidence: Floats, beta: Floats, probs: Floats) -> bool:
+    """Replace β by the ratio smoothed / predicted, then set probs to the smoothed probabilities.
+
+    probs may be any of the other arrays. False if the guard failed.
+    """
+    for t in range(len(evidence)):
+        total = splat(0.0)
+        for k in range(evidence.shape[1]):
+            total = fma(load(predicted[t], k), load(evidence[t], k) * load(beta[t], k), total)
+        if any_lane(total < FLOOR):
+            return False
+        factor = 1.0 / total
+        for k in range(evidence.shape[1]):
+            ratio = load(evidence[t], k) * load(beta[t], k) * factor + 0.0  # + 0.0 clears -0.0's sign
+            store(beta[t], k, ratio)
+            store(probs[t], k, ratio * load(predicted[t], k))
+    return True
+
+
+@kernel
+def pair_sums(links: Links, filtered: Floats, ratios: Floats, skipped: Ints, sums: Floats) -> None:
+    """Add filtered[t, i] * ratios[t + 1, j] over all t to the sum of each link i -> j.
+
+    Times the link's weight, that is its expected count. Steps marked in `skipped` count no link
+    into them. ratios is overwritten, and has a spare row at the end.
+    """
+    length, n, _ = filtered.shape
+    for t in range(length):
+        if skipped[t]:
+            for k in range(n):
+                store(ratios[t], k, where(lanes_in(skipped[t]), splat(0.0), load(ratios[t], k)))
+    for k in range(n):
+        for lane in range(LANES):
+            ratios[length, k, lane] = ratios[0, k, lane + 1] if lane + 1 < LANES else 0.0
+
+    blocked = n - n % 4 if links.dense else 0
+    for start in range(0, length, _PAIR_STEPS):
+        stop = min(start + _PAIR_STEPS, length)
+        before, after = filtered[start:stop], ratios[start + 1 : stop + 1]
+        for j in range(0, blocked, 4):
+            for i in range(n):
+                a = b = c = d = splat(0.0)
+                for t in range(len(before)):
+                    value = load(before[t], i)
+                    a = fma(value, load(after[t], j), a)
+                    b = fma(value, load(after[t], j + 1), b)
+                    c = fma(value, load(after[t], j + 2), c)
+                    d = fma(value, load(after[t], j + 3), d)
+                sums[j * n + i] += lane_sum(a)
+                sums[(j + 1) * n + i] += lane_sum(b)
+                sums[(j + 2) * n + i] += lane_sum(c)
+                sums[(j + 3) * n + i] += lane_sum(d)
+        for j in range(blocked, n):
+            for edge in range(links.starts[j], links.starts[j + 1]):
+                a = splat(0.0)
+                for t in range(len(before)):
+                    a = fma(load(before[t], links.sources[edge]), load(after[t], j), a)
+                sums[edge] += lane_sum(a)

@@ -1,0 +1,136 @@
+"""The model file: versioned JSON that a person can type. Reading one runs no code."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fwdbwd import checks
+from fwdbwd.atomic import FilePath, replacing
+from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.poisson import Poisson
+from fwdbwd.errors import FwdbwdError
+
+FORMAT = 1
+FAMILIES: dict[str, type[Family]] = {family.family: family for family in (Categorical, Gaussian, Poisson)}
+_NAME_LISTS = "states", "symbols"
+
+
+def _plain(value: Any) -> Any:
+    """The JSON form of a parameter."""
+    if isinstance(value, Family):
+        parameters = value.parameters()
+        return _plain({"family": value.family, **parameters})
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if hasattr(value, "tocoo"):
+        entries = value.tocoo()
+        return _plain({"from": entries.row, "to": entries.col, "probs": entries.data, "size": value.shape[0]})
+    if type(value) in (str, int, bool, type(None)) or (type(value) is float and np.isfinite(value)):
+        return value
+    raise FwdbwdError(
+        f"a model file cannot hold {checks.show(value)}; names must be text, numbers or tuples of them"
+    )
+
+
+def _render(value: Any, indent: str = "") -> str:
+    """JSON with a line for each key and each row."""
+    inner = indent + "  "
+    if isinstance(value, dict):
+        lines = [f"{inner}{_render(key)}: {_render(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], list | dict):
+        return "[\n" + ",\n".join(inner + _render(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def write(path: FilePath, fields: dict[str, Any]) -> None:
+    content = _render({"format": FORMAT, **_plain(fields)}) + "\n"
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode("utf-8", "backslashreplace"))
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    checks.names("an object", [key for key, _ in pairs], len(pairs))
+    return {key: _tuples(value) if key in _NAME_LISTS else value for key, value in pairs}
+
+
+def _check_keys(what: str, fields: dict[str, Any], required: list[str], allowed: list[str]) -> None:
+    for key in fields:
+        if key not in allowed:
+            raise FwdbwdError(
+                f"{what} has an unknown key {checks.show(key)}; its keys are {', '.join(allowed)}"
+            )
+    for key in required:
+        if key not in fields:
+            raise FwdbwdError(f'{what} lacks the key "{key}"')
+
+
+def _call(make: Callable[..., Any], what: str, fields: dict[str, Any]) -> Any:
+    parameters = inspect.signature(make).parameters
+    _check_keys(
+        what, fields, [name for name, p in parameters.items() if p.default is p.empty], list(parameters)
+    )
+    return make(**fields)
+
+
+def _emission(fields: Any) -> Any:
+    if not isinstance(fields, dict):
+        raise FwdbwdError(f'emission must be an object with a "family"; got {checks.show(fields)}')
+    family = fields.pop("family", None)
+    checks.one_of("the emission's family", family, *FAMILIES)
+    return _call(FAMILIES[family], f"the {family} emission", fields)
+
+
+def _sparse_matrix(fields: dict[str, Any]) -> Any:
+    from scipy import sparse
+
+    keys = ["from", "to", "probs", "size"]
+    _check_keys("transition", fields, keys, keys)
+    size = checks.whole_number("transition size", fields["size"], 1)
+    sources, targets, probs = (checks.non_negative(f'transition "{key}"', fields[key], 1) for key in keys[:3])
+    if not len(sources) == len(targets) == len(probs):
+        raise FwdbwdError('in transition, "from", "to" and "probs" must have the same length')
+    if size > 2 * len(probs) + 1_000_000:
+        raise FwdbwdError(f"transition size is {size}, but it lists only {len(probs)} entries")
+    for key, states in ("from", sources), ("to", targets):
+        good = (states < size) & (states == np.floor(states))
+        checks.require(f'transition "{key}"', states, good, f"a state's index, below {size}")
+    return sparse.coo_array((probs, (sources.astype(np.intp), targets.astype(np.intp))), shape=(size, size))
+
+
+def read(path: FilePath, make: Callable[..., Any]) -> Any:
+    """make(**the file's fields)."""
+    try:
+        fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_object)
+        if not isinstance(fields, dict) or "format" not in fields:
+            raise FwdbwdError(f'not a model file, which is a JSON object with "format": {FORMAT}')
+        version = checks.whole_number("format", fields.pop("format"), 1)
+        if version > FORMAT:
+            raise FwdbwdError(
+                f"format is {version}, and this version of fwdbwd reads up to {FORMAT}; upgrade it"
+            )
+        if "emission" in fields:
+            fields["emission"] = _emission(fields["emission"])
+        if isinstance(fields.get("transition"), dict):
+            fields["transition"] = _sparse_matrix(fields["transition"])
+        return _call(make, "the model", fields)
+    except OSError as error:
+        raise FwdbwdError(f"cannot read {path}: {error.strerror}") from error
+    except FwdbwdError as error:
+        raise FwdbwdError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise FwdbwdError(f"{path}: not a model file, as it is not valid JSON: {error}") from None

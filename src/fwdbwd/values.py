@@ -1,0 +1,153 @@
+"""Observations, whatever they came as, in a form that can be sliced by time without copying."""
+
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.checks import Floats, show
+from fwdbwd.errors import FwdbwdError, StepError
+
+_SEVERAL = "several sequences go in a Sequences"
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Symbols held as indices into a list of them. The index len(symbols) is a missing value."""
+
+    codes: NDArray[np.integer[Any]]
+    symbols: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Any) -> "Coded":
+        return Coded(self.codes[rows], self.symbols)
+
+
+Values = NDArray[Any] | str | Coded
+
+
+def objects(items: Iterable[Any]) -> NDArray[np.object_]:
+    """A flat array of the items, even if they are tuples."""
+    return np.fromiter(items, object)
+
+
+def as_values(x: Any) -> Values:
+    """One sequence of observations, time first."""
+    if type(x) is np.ndarray and x.ndim or isinstance(x, str | Coded):
+        return x
+    if isinstance(x, bytes):
+        return x.decode("latin-1")
+    if isinstance(x, np.ma.MaskedArray) and x.ndim:
+        if x.dtype.kind == "f":
+            return np.asarray(x.filled(np.nan))
+        return np.where(np.ma.getmaskarray(x), np.array(None), x.data.astype(object))
+    if hasattr(x, "__array__") and np.ndim(x):
+        return np.asarray(x)
+    if isinstance(x, Mapping | Set | np.ndarray) or not isinstance(x, Iterable):
+        raise FwdbwdError(f"x must be a sequence of observations, in time order; got {show(x)}")
+    items = x if isinstance(x, Sequence) else list(x)
+    try:
+        array = np.asarray(items) if items and not isinstance(items[0], str) else objects(items)
+    except ValueError:
+        return objects(items)
+    if not items:
+        return np.empty(0)
+    return array if array.dtype.kind in "biuf" else objects(items)  # NumPy would turn 1 and NaN into text
+
+
+def as_array(x: Values) -> NDArray[Any]:
+    if isinstance(x, Coded):
+        return objects([*x.symbols, None])[x.codes]
+    return code_points(x).view("U1") if isinstance(x, str) else x
+
+
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+def is_missing(value: Any) -> bool:
+    try:
+        return value is None or bool(value != value)  # noqa: PLR0124
+    except TypeError:  # pandas.NA
+        return True
+    except ValueError:  # an array
+        return False
+
+
+def missing_rows(x: NDArray[Any]) -> NDArray[np.bool]:
+    """Which steps have nothing observed."""
+    if x.dtype.kind in "fO":
+        missing = np.isnan(x) if x.dtype.kind == "f" else np.frompyfunc(is_missing, 1, 1)(x).astype(bool)
+        return np.asarray(missing.all(axis=tuple(range(1, x.ndim))))
+    return np.zeros(len(x), bool)
+
+
+def _parse_numbers(x: NDArray[Any]) -> Floats:
+    """The slow way to floats, which finds the step at fault."""
+    rows = []
+    for step, item in enumerate(x.tolist() if x.dtype.kind in "OUS" else x):
+        cells = np.array(item, object, ndmin=1)
+        try:
+            if x.dtype.kind != "O" or any(isinstance(cell, str | bytes) for cell in cells.flat):
+                raise TypeError
+            rows.append([np.nan if is_missing(cell) else float(cell) for cell in cells])
+        except (TypeError, ValueError, OverflowError):
+            raise StepError(f"{show(item)} is not a real number", step) from None
+        if len(rows[-1]) != len(rows[0]):
+            raise StepError(f"has {len(rows[-1])} values, but others have {len(rows[0])}; {_SEVERAL}", step)
+    return np.array(rows)
+
+
+def as_numbers(x: Values, n_columns: int | None) -> Floats:
+    """An (n, n_columns) float array with NaN for missing values."""
+    array = as_array(x)
+    if array.dtype.kind not in "biuf":
+        plain = array.dtype.kind == "O" and set(map(type, array.flat)) <= {float, int, type(None)}
+        try:
+            array = array.astype(np.float64) if plain else _parse_numbers(array)
+        except OverflowError:
+            array = _parse_numbers(array)
+    if array.ndim == 1:
+        array = array[:, None]
+    if array.ndim != 2 or (n_columns is not None and array.shape[1] != n_columns):
+        if not len(array):
+            return np.empty((0, n_columns or 1))
+        found = array.shape[1] if array.ndim == 2 else f"an array of shape {array.shape[1:]}"
+        raise FwdbwdError(
+            f"each step of x must hold {n_columns or 'a row of'} value(s), but holds {found}; "
+            f"time runs down the first axis, and {_SEVERAL}"
+        )
+    return np.asarray(array, np.float64)
+
+
+def refuse_values(x: NDArray[Any], bad: NDArray[np.bool], problem: str) -> None:
+    """Raise a StepError for the first value of (n, D) x that is marked bad."""
+    if bad.any():
+        step, column = np.argwhere(bad)[0]
+        where = f" in column {column}" if x.shape[1] > 1 else ""
+        raise StepError(f"{show(x[step, column])}{where} {problem}", step)
+
+
+def concatenate(parts: list[Values]) -> Values:
+    """Sequences end to end, with no value changed on the way."""
+    filled = [part for part in parts if len(part)]
+    if not filled:
+        return np.empty(0)
+    if all(isinstance(part, str) for part in filled):
+        return "".join(map(str, filled))
+    arrays = [as_array(part) for part in filled]
+    kinds = {"f" if array.dtype.kind in "biu" else array.dtype.kind for array in arrays}
+    if len(kinds) > 1 and len({array.shape[1:] for array in arrays}) > 1:
+        return objects(tuple(row) if array.ndim > 1 else row for array in arrays for row in array.tolist())
+    numbers = [number for number, part in enumerate(parts) if len(part)]
+    for number, array in zip(numbers, arrays, strict=True):
+        if array.shape[1:] != arrays[0].shape[1:]:
+            raise FwdbwdError(
+                f"sequence {number} has shape {array.shape}, but sequence {numbers[0]} has {arrays[0].shape}; "
+                "only their lengths may differ"
+            )
+    return np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)
