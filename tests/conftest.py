@@ -1,9 +1,19 @@
 import csv
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import fwdbwd as fb
+from fwdbwd.cli.main import main
 from fwdbwd.engine import lane_pass, pieces
 
 ROOT = Path(__file__).parent.parent
@@ -44,3 +54,30 @@ def piece_rows(monkeypatch):
         monkeypatch.setattr(lane_pass, "_FEWEST_ROWS", 0)
 
     return force
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    """Runs the command in an empty folder that holds umbrella.json and normal.json."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "examples" / "umbrella.json", tmp_path)
+    fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([1, 4], [1, 900]), ["low", "high"]).save(
+        "normal.json"
+    )
+
+    def run(line, data=None):
+        if data is not None:
+            Path("data.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
+        code = main(shlex.split(line))
+        out, err = capfd.readouterr()
+        return SimpleNamespace(code=code, out=out, err=err, rows=list(csv.DictReader(io.StringIO(out))))
+
+    return run
+
+
+def run_python(code, **environment):
+    """What a fresh interpreter prints."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()

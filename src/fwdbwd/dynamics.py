@@ -60,6 +60,7 @@ class Dynamics(checks.Immutable):
         self.n_states = size = int(matrix.shape[-1])
         self.per_step = len(matrix.shape) == 3
 
+        sums: Any
         if self.sparse:
             graph, values = _sparse_links(matrix)
             sums, counts = (
@@ -67,7 +68,7 @@ class Dynamics(checks.Immutable):
                 np.bincount(graph.sources, minlength=size),
             )
         else:
-            graph = Graph.of(matrix.any(axis=0) if self.per_step else matrix)
+            graph = Graph.of(matrix.sum(axis=0) if self.per_step else matrix)
             values, sums, counts = graph.gather(matrix), matrix.sum(axis=-1), (matrix > 0).sum(axis=-1)
         if final is None:
             divisors = checks.row_divisors("transition", sums, counts)
@@ -82,7 +83,8 @@ class Dynamics(checks.Immutable):
                 )
             else:
                 final /= divisors
-        self.graph, self.final = graph, final
+        self.graph = graph
+        self.final: Floats | None = final
         self._values = np.atleast_2d(values / divisors[..., graph.sources])
 
         self.stationary = isinstance(initial, str)

@@ -15,7 +15,7 @@ _SEVERAL = "several sequences go in a Sequences"
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    """Symbols held as indices into a list of them. The index len(symbols) is a missing value."""
+    """Symbols held as indices into a list of them. The index -1 is a missing value."""
 
     codes: NDArray[np.integer[Any]]
     symbols: tuple[Any, ...]
@@ -27,7 +27,20 @@ class Coded:
         return Coded(self.codes[rows], self.symbols)
 
 
-Values = NDArray[Any] | str | Coded
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Named columns of equal length."""
+
+    columns: dict[Any, "Values"]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, rows: Any) -> "Columns":
+        return Columns({name: column[rows] for name, column in self.columns.items()})
+
+
+Values = NDArray[Any] | str | Coded | Columns
 
 
 def objects(items: Iterable[Any]) -> NDArray[np.object_]:
@@ -37,7 +50,7 @@ def objects(items: Iterable[Any]) -> NDArray[np.object_]:
 
 def as_values(x: Any) -> Values:
     """One sequence of observations, time first."""
-    if type(x) is np.ndarray and x.ndim or isinstance(x, str | Coded):
+    if (type(x) is np.ndarray and x.ndim) or isinstance(x, str | Coded | Columns):
         return x
     if isinstance(x, bytes):
         return x.decode("latin-1")
@@ -60,8 +73,12 @@ def as_values(x: Any) -> Values:
 
 
 def as_array(x: Values) -> NDArray[Any]:
+    if isinstance(x, Columns):
+        arrays = [as_array(column) for column in x.columns.values()]
+        numeric = all(array.dtype.kind in "biuf" for array in arrays)
+        return arrays[0] if len(arrays) == 1 else np.stack(arrays, axis=1, dtype=None if numeric else object)
     if isinstance(x, Coded):
-        return objects([*x.symbols, None])[x.codes]
+        return objects([*x.symbols, None]).take(x.codes)
     return code_points(x).view("U1") if isinstance(x, str) else x
 
 
@@ -147,7 +164,7 @@ def concatenate(parts: list[Values]) -> Values:
     for number, array in zip(numbers, arrays, strict=True):
         if array.shape[1:] != arrays[0].shape[1:]:
             raise FwdbwdError(
-                f"sequence {number} has shape {array.shape}, but sequence {numbers[0]} has {arrays[0].shape}; "
-                "only their lengths may differ"
+                f"sequence {number} has shape {array.shape}, but sequence {numbers[0]} has "
+                f"{arrays[0].shape}; only their lengths may differ"
             )
     return np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.checks import show
 from fwdbwd.errors import StepError
-from fwdbwd.values import Coded, Values, as_array, code_points, is_missing, objects
+from fwdbwd.values import Coded, Columns, Values, as_array, code_points, is_missing, objects
 
 Codes = NDArray[np.intp]
 _UNLISTED = -1
@@ -68,9 +68,9 @@ class Alphabet:
         return np.fromiter(map(code, items), np.intp)
 
     def _encode(self, x: Values) -> Codes:
+        if isinstance(x, Columns) and len(x.columns) == 1:
+            (x,) = x.columns.values()
         if isinstance(x, Coded):
-            if x.symbols is self.symbols:
-                return x.codes.astype(np.intp)
             known = self._translation
             if known is None or known[0] is not x.symbols:
                 known = self._translation = x.symbols, self._look_up([*x.symbols, None])

@@ -95,7 +95,7 @@ def _checked_covariances(value: Any, n_states: int, n_columns: int) -> Floats:
     for index in np.ndindex(matrices.shape[:-2]):
         try:
             # A pivot that is all rounding error means that the matrix is singular.
-            definite = (np.diag(np.linalg.cholesky(matrices[index])) > 1e-7 * deviations[index]).all()
+            definite = all(np.diag(np.linalg.cholesky(matrices[index])) > 1e-7 * deviations[index])
         except np.linalg.LinAlgError:
             definite = False
         if not definite:
@@ -126,7 +126,7 @@ class Gaussian(Family):
             if variances.shape not in (centres.shape, centres.shape[:1], ()):
                 checks.wrong_shape("variances", variances.shape, self.means.shape, "to match means")
             self._density = _Diagonal(
-                centres, np.ones_like(centres) * variances.reshape(variances.shape[:1] + (-1,))
+                centres, np.ones_like(centres) * variances.reshape(*variances.shape[:1], -1)
             )
         else:
             covariances = _checked_covariances(covariances, *centres.shape)

@@ -25,7 +25,7 @@ class Graph:
         self.incoming = _links(n_states, sources, targets)
 
     @staticmethod
-    def of(possible: Floats | Ints | np.ndarray[tuple[int, ...], np.dtype[np.bool]]) -> "Graph":
+    def of(possible: Floats) -> "Graph":
         """The graph of a square array's non-zeros, or the complete graph if they are many."""
         if np.count_nonzero(possible) > _DENSE_SHARE * possible.size:
             return Graph.complete(len(possible))

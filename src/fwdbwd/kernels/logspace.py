@@ -183,7 +183,7 @@ def _came_from(
 ) -> float:
     """P(state i at t given state j at t + 1) = filtered * weight / predicted, which is at most 1."""
     exponent = filtered[1, t, i] + weights[2, s, edge] - predicted[1, t + 1, j]
-    return filtered[0, t, i] * weights[1, s, edge] * _power_of_two(exponent) / predicted[0, t + 1, j]
+    return float(filtered[0, t, i] * weights[1, s, edge] * _power_of_two(exponent) / predicted[0, t + 1, j])
 
 
 @kernel

@@ -104,7 +104,7 @@ def _step(t: int, source: Floats, target: Floats, operands: tuple[Any, ...]) -> 
         possible = (load(source, k) > 0.0) & sign_is_clear(load(evidence[t], k))
         store(product, k, where(possible, splat(1.0), splat(0.0)))
     _multiply(links, weights, product, splat(1.0), reach)
-    for k in range(len(source)):  # noqa: SIM110 (Numba compiles no generators)
+    for k in range(len(source)):
         if any_lane((load(reach, k) > 0.0) & (load(target, k) * total < FLOOR)):
             return False
     return True

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+GENOME := examples/data/lambda_phage.fasta
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.has-core
+	@mkdir -p build
+	$(BIN)/fwdbwd smooth examples/lambda.json $(GENOME) -o build/lambda.csv
+	@head -n 4 build/lambda.csv
+	$(BIN)/fwdbwd decode examples/lambda.json $(GENOME) --segments
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -q
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# .has-core is the package alone, and any other name is one of its extras.
+.PRECIOUS: $(VENV)/.has-%
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	@touch $@

@@ -1,0 +1,29 @@
+"""Timing calls side by side."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+_SECONDS_EACH = 0.6
+
+
+def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The shortest of at least three warm runs, in seconds, and the call's result."""
+    result, times = call(), []
+    while len(times) < 3 or sum(times) < _SECONDS_EACH:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+        if times[-1] > 2 * _SECONDS_EACH:  # too long to be noisy
+            break
+    return min(times), result
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))

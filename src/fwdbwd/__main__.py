@@ -1,0 +1,3 @@
+from fwdbwd.cli.main import main
+
+raise SystemExit(main())

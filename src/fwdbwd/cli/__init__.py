@@ -1,0 +1,1 @@
+"""The fwdbwd command: parse, call the library, print."""

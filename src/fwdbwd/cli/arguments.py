@@ -1,0 +1,66 @@
+"""The command's arguments. This imports nothing heavy, so that help is instant."""
+
+import argparse
+from typing import Any
+
+from fwdbwd import __version__
+
+
+def _delimiter(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or not text.isascii() or text in '"\r\n':
+        raise argparse.ArgumentTypeError("must be one character, or the word tab")
+    return text
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
+
+
+def _add_data(verb: argparse.ArgumentParser) -> None:
+    verb.add_argument("data", metavar="DATA", help="a table or FASTA; - is standard input")
+    add = verb.add_argument_group("reading DATA").add_argument
+    add(
+        "--column",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a column of observations; may be repeated",
+    )
+    add("--by", metavar="NAME", help="the column that says which sequence each row belongs to")
+    add("--missing", metavar="TEXT", action="append", default=[], help="one more spelling of a missing value")
+    add("--delimiter", metavar="CHAR", type=_delimiter, help="what separates the fields")
+    add("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, . or ,")
+    add("--skip", metavar="N", type=_count, help="lines to pass over at the top")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first line names the columns")
+
+
+def _add_verb(verbs: Any, name: str, summary: str, *, model: bool = True, data: bool = True) -> Any:
+    verb = verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    if model:
+        verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
+    if data:
+        _add_data(verb)
+    verb.add_argument("-o", "--output", metavar="FILE", help="write here instead of to standard output")
+    return verb
+
+
+def parser() -> argparse.ArgumentParser:
+    command = argparse.ArgumentParser(prog="fwdbwd", description="Hidden Markov models, exact and fast.")
+    command.add_argument("--version", action="version", version=f"fwdbwd {__version__}")
+    verbs = command.add_subparsers(dest="verb", metavar="VERB", required=True)
+    _add_verb(verbs, "score", "the log-likelihood of each sequence")
+    _add_verb(verbs, "filter", "each state's probability at each step, given the data so far")
+    _add_verb(verbs, "smooth", "each state's probability at each step, given all the data")
+    decode = _add_verb(verbs, "decode", "the likeliest path of states (Viterbi)")
+    decode.add_argument("--segments", action="store_true", help="print runs of one state instead of rows")
+    explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook")
+    explain.add_argument(
+        "--rows", metavar="N", type=_count, default=200, help="rows per table; 0 for all (200)"
+    )
+    simulate = _add_verb(verbs, "simulate", "random states and observations", data=False)
+    simulate.add_argument("-n", "--length", metavar="T", type=_count, default=100, help="steps to draw (100)")
+    simulate.add_argument("--seed", metavar="N", type=_count, help="makes the draw repeatable")
+    return command

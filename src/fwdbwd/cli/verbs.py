@@ -1,0 +1,71 @@
+"""What each verb does."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from itertools import chain
+
+import pyarrow as pa
+
+from fwdbwd.cli import inputs, output, tables
+from fwdbwd.model import HMM, load
+from fwdbwd.readers.dataset import Dataset
+from fwdbwd.readers.table import TableSource
+from fwdbwd.text import printable
+
+
+def _write_rows(arguments: Namespace, dataset: Dataset, rows: Iterable[pa.Table]) -> None:
+    verbatim = len(dataset.headings) if isinstance(dataset.source, TableSource) else 0
+    output.write_tables(arguments.output, rows, verbatim)
+
+
+def _score(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    output.write_tables(arguments.output, [tables.scores(dataset, hmm.log_likelihood(dataset.x))])
+
+
+def _probabilities(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    probs = (hmm.filter if arguments.verb == "filter" else hmm.smooth)(dataset.x).probs
+    rows = (tables.probabilities(hmm, table, part) for table, (part,) in dataset.with_results(probs))
+    _write_rows(arguments, dataset, rows)
+
+
+def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    path = hmm.viterbi(dataset.x).path
+    if arguments.segments:
+        output.write_tables(arguments.output, [tables.segments(hmm, dataset, path)])
+    else:
+        _write_rows(arguments, dataset, tables.states(hmm, dataset, path))
+
+
+def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    texts = [trellis.to_text(arguments.rows or None) for trellis in hmm.trellis(dataset.x)]
+    if dataset.source.by is not None:
+        titles = (f"{printable(dataset.source.by)} {printable(name)}" for name in dataset.source.names)
+        texts = list(chain.from_iterable(zip(titles, texts, strict=True)))
+    output.write_text(arguments.output, "\n\n".join(texts))
+
+
+def _simulate(arguments: Namespace) -> None:
+    hmm = load(arguments.model)
+    output.write_tables(
+        arguments.output, [tables.simulation(hmm, hmm.simulate(arguments.length, arguments.seed))]
+    )
+
+
+_ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
+    "score": _score,
+    "filter": _probabilities,
+    "smooth": _probabilities,
+    "decode": _decode,
+    "explain": _explain,
+}
+
+
+def run(arguments: Namespace) -> None:
+    inputs.refuse_overwriting(arguments)
+    if arguments.verb == "simulate":
+        _simulate(arguments)
+        return
+    hmm = load(arguments.model)
+    dataset = Dataset(arguments.data, inputs.request_for(hmm, arguments))
+    with dataset.naming_rows():
+        _ON_DATA[arguments.verb](arguments, hmm, dataset)

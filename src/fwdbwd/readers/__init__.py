@@ -1,0 +1,1 @@
+"""Reading observations from files, a batch of rows at a time."""

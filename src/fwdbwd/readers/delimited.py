@@ -1,0 +1,132 @@
+"""Delimited text as tables of text cells. The standard library sniffs the delimiter, and Arrow parses."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fwdbwd.checks import show
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.readers.header import find_header
+from fwdbwd.readers.request import Request
+
+_HEAD_LINES = 200
+_SNIFFED_LINES = 10
+_NO_DELIMITER = "\x1f"
+_QUOTED = r'"((?:[^"]|"")*)"'
+
+
+def _sniff(lines: list[str]) -> str:
+    """The delimiter of the first lines that agree on one. Lines above those are a title."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = ["\t", ";", "|", ","]  # a comma beside any of the others is a decimal mark
+    bare = [re.sub(f"{_QUOTED}|['\"]", "", line) for line in lines if line.strip()]
+    for top in range(min(max(len(bare) - 1, 1), _SNIFFED_LINES * 2)):
+        with suppress(csv.Error):
+            return sniffer.sniff(
+                "\n".join(bare[top : top + _SNIFFED_LINES]), "".join(sniffer.preferred)
+            ).delimiter
+    return _NO_DELIMITER
+
+
+def _unquote(cells: Any) -> Any:
+    if not pc.any(pc.starts_with(cells, '"')).as_py():
+        return cells
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(cells, f"^{_QUOTED}$"), inner, cells)
+
+
+class DelimitedText:
+    """Reads blocks of whole lines. In tab-separated text a lone quote is an ordinary character."""
+
+    def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
+        self._blocks = blocks
+        first = next(blocks)
+        lines = first.split(b"\n", _HEAD_LINES + (request.skip or 0))[:-1]
+        head = [line.decode() for line in lines[request.skip or 0 :]]
+        self.delimiter = request.delimiter or _sniff(head)
+        top, self.header = find_header(self._split(head), request)
+        if top and not self.header and not request.delimiter:
+            self.delimiter = _NO_DELIMITER  # the commas are inside the values of a single column
+            top, self.header = find_header(self._split(head), request)
+        top *= self.header  # lines above a table without a header are not known to be a title
+        (cells,) = self._split(head[top : top + 1] or [""])
+        self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
+        self.lines_above = (request.skip or 0) + top + self.header
+        self._first = first[sum(len(line) + 1 for line in lines[: self.lines_above]) :]
+        self.regular_rows: float = float("inf")  # rows before the first that is not on the next line
+
+    def _split(self, lines: list[str]) -> list[list[str]]:
+        try:
+            return [next(csv.reader([line], delimiter=self.delimiter)) or [""] for line in lines]
+        except csv.Error as error:
+            raise FwdbwdError(f"it is not a table: {error}") from None
+
+    def _refuse_ragged(self, row: Any) -> str:
+        if row.text.strip(f' \t"{self.delimiter}'):
+            self._ragged = row
+            return "error"
+        return "skip"
+
+    def _parse(self, block: bytes, first_line: int) -> pa.Table:
+        names, tabs = [str(number) for number in range(len(self.headings))], self.delimiter == "\t"
+        self._ragged = None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(block),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    quote_char=False if tabs else '"',
+                    newlines_in_values=True,
+                    ignore_empty_lines=len(names) > 1,
+                    invalid_row_handler=self._refuse_ragged,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            if self._ragged is None:
+                raise
+            text, found = self._ragged.text, self._ragged.actual_columns
+            line = first_line + (b"\n" + block).partition(f"\n{text}\n".encode())[0].count(b"\n")
+            raise FwdbwdError(
+                f"line {line} has {found} field(s) where the table has {len(names)}: {show(text)} "
+                "(see --delimiter and --skip)"
+            ) from None
+        return pa.table([_unquote(cells) if tabs else cells for cells in table.columns], self.headings)
+
+    def _whole_records(self) -> Iterator[bytes]:
+        """The blocks, joined where one ends inside quotes."""
+        held: list[bytes] = []
+        opens_field = rf'(?:^|(?<={re.escape(self.delimiter)}))"(?:[^"]|"")*+("?)'.encode()
+        for block in chain([self._first], self._blocks):
+            held.append(block)
+            if self.delimiter != "\t" and (len(held) > 1 or b'"' in block):
+                unclosed = b'"' not in block or b"" in re.findall(opens_field, b"".join(held), re.MULTILINE)
+                if unclosed:
+                    continue
+            yield b"".join(held)
+            held.clear()
+        if held:
+            raise FwdbwdError("a quoted field is never closed")
+
+    def tables(self) -> Iterator[pa.Table]:
+        n_lines = n_rows = 0
+        for block in filter(None, self._whole_records()):
+            table = self._parse(block, self.lines_above + n_lines + 1)
+            n_lines += block.count(b"\n")
+            if n_lines != n_rows + len(table):
+                self.regular_rows = min(self.regular_rows, n_rows)
+            n_rows += len(table)
+            yield table

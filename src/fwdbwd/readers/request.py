@@ -1,0 +1,57 @@
+"""What a caller wants from a file, and the batches that it gets."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fwdbwd.values import Columns
+
+Symbols = tuple[Any, ...]
+
+
+def folded(name: str) -> str:
+    """A column name without the differences that people do not see as such."""
+    return unicodedata.normalize("NFC", " ".join(name.split())).casefold()
+
+
+@dataclass
+class Request:
+    columns: Sequence[str] = ()  # the data columns, if they are known by name
+    count: int | None = None  # otherwise, how many there must be
+    by: str | None = None  # the column that names each row's sequence
+    symbols: dict[str | None, Symbols] = field(default_factory=dict)  # by column; None is for all
+    missing: Sequence[str] = ()  # further spellings of a missing value
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip: int | None = None  # lines above the header
+    header: bool | None = None
+
+    def symbols_of(self, column: str) -> Symbols | None:
+        """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
+        return self.symbols.get(column, self.symbols.get(None))
+
+
+class Batch(NamedTuple):
+    table: pa.Table  # the file's own columns
+    values: Columns  # the observations
+    sequences: NDArray[Any] | None  # each row's sequence, as an index into Source.names
+
+
+class Source(ABC):
+    """An open file. Its attributes are complete once its batches have been read."""
+
+    label: str  # the file's name, for messages
+    by: str | None = None  # the heading of the sequences' names
+    names: list[Any]  # of the sequences, in order of first appearance
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]: ...
+
+    @abstractmethod
+    def place(self, row: int, sequence: int, step: int) -> str:
+        """Where a row is, in the file's own terms."""

@@ -1,0 +1,98 @@
+"""Observations from the rows of a table."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fwdbwd.checks import show
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.readers.cells import NumberParser, SymbolParser
+from fwdbwd.readers.choice import data_columns, find_column
+from fwdbwd.readers.delimited import DelimitedText
+from fwdbwd.readers.request import Batch, Request, Source, folded
+from fwdbwd.values import Columns, Values
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|average):?")
+
+
+def _empty_rows(table: pa.Table) -> np.ndarray:
+    if not all(column.null_count for column in table.columns):
+        return np.zeros(len(table), bool)
+    return np.asarray(reduce(pc.and_, (column.is_null() for column in table.columns)))
+
+
+class TableSource(Source):
+    def __init__(self, label: str, text: DelimitedText, request: Request) -> None:
+        self.label, self._text, self._request, self.names = label, text, request, []
+
+    def place(self, row: int, sequence: int, step: int) -> str:
+        return (
+            f"line {self._text.lines_above + row + 1}"
+            if row < self._text.regular_rows
+            else f"data row {row + 1}"
+        )
+
+    def _steps(self, tables: Iterator[pa.Table], all_data: bool) -> Iterator[pa.Table]:
+        """The tables without their empty rows. Where every column is data, a gap is a missing step."""
+        held: list[pa.Table] = []
+        n_rows = 0
+        for table in tables:
+            empty = _empty_rows(table)
+            if all_data:  # only the empty rows at the very end are dropped
+                end = len(table) - int(np.argmin(np.append(empty[::-1], False)))
+                if end:
+                    yield pa.concat_tables([*held, table.slice(0, end)])
+                    held.clear()
+                held.append(table.slice(end))
+            elif not empty.all():
+                if empty.any():
+                    self._text.regular_rows = min(self._text.regular_rows, n_rows + int(empty.argmax()))
+                yield table.filter(~empty) if empty.any() else table
+                n_rows += int((~empty).sum())
+
+    def _parser(self, name: str) -> NumberParser | SymbolParser:
+        request, symbols = self._request, self._request.symbols_of(name)
+        if symbols is None:
+            return NumberParser(request.missing, request.decimal, commas_likely=self._text.delimiter == ";")
+        return SymbolParser(symbols, request.missing)
+
+    def batches(self) -> Iterator[Batch]:
+        tables, request = self._text.tables(), self._request
+        sample = next(tables, None)
+        if sample is None:
+            return
+        places = data_columns(sample, request)
+        parsers = {name: self._parser(name) for name in places}
+        if request.by is not None:
+            places[request.by] = find_column(sample.column_names, request.by)
+            self.by = sample.column_names[places[request.by]]
+        names, n_rows = SymbolParser((), (), blanks=[""]), 0
+        named = sum(bool(heading.strip()) for heading in sample.column_names)
+        for table in self._steps(chain([sample], tables), all_data=len(parsers) >= named):
+            values: dict[str, Values] = {}
+            sequences = None
+            try:
+                for name, parse in parsers.items():
+                    values[name] = parse(table[places[name]])
+                if request.by is not None:
+                    name, sequences = request.by, names(table[places[request.by]]).codes
+                    self.names = list(names.symbols)
+                    if sequences.min() < 0:
+                        raise StepError(
+                            "is empty, so the row belongs to no sequence", int(sequences.argmin())
+                        )
+            except StepError as error:
+                place = self.place(n_rows + error.step, 0, 0)
+                raise FwdbwdError(f"{place}, column {show(name)}: {error.problem}") from None
+            n_rows += len(table)
+            yield Batch(table, Columns(values), sequences)
+        if n_rows and min(places.values()) > 0 and _TOTAL.fullmatch(folded(str(table[0][-1].as_py()))):
+            place = self.place(n_rows - 1, 0, 0)
+            raise FwdbwdError(
+                f"{place} is a row of totals ({show(table[0][-1].as_py())}), not a step; remove it"
+            )
