@@ -7,9 +7,10 @@ GENOME := examples/data/lambda_phage.fasta
 
 demo: $(VENV)/.has-core
 	@mkdir -p build
-	$(BIN)/fwdbwd smooth examples/lambda.json $(GENOME) -o build/lambda.csv
+	$(BIN)/fwdbwd fit $(GENOME) --states AT-rich,GC-rich -o build/lambda.json
+	$(BIN)/fwdbwd smooth build/lambda.json $(GENOME) -o build/lambda.csv
 	@head -n 4 build/lambda.csv
-	$(BIN)/fwdbwd decode examples/lambda.json $(GENOME) --segments
+	$(BIN)/fwdbwd decode build/lambda.json $(GENOME) --segments
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -q

@@ -126,3 +126,33 @@ def test_help_loads_neither_numba_nor_numpy():
             print("numba" in sys.modules, "numpy" in sys.modules)
     """
     assert run_python(code).endswith("False False")
+
+
+def test_fit_names_its_states_and_remembers_its_columns(command):
+    truth = fb.Independent({"n": fb.Poisson([1, 9]), "kind": fb.Categorical([[0.9, 0.1], [0.2, 0.8]], "ab")})
+    fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], truth, ["quiet", "busy"]).save("truth.json")
+    command("simulate truth.json -n 400 --seed 0 -o drawn.csv")
+    fitted = command(
+        "fit drawn.csv --states quiet,busy --emission n=poisson --emission kind=categorical -o fit.json"
+    )
+    for part in "n rate", "kind P(a)", "mean dwell time", "Log-likelihood", "AIC", "BIC", "converged":
+        assert part in fitted.out
+    rows = command("decode fit.json drawn.csv").rows
+    assert sum(row["state"] == row["input_state"] for row in rows) > 390
+
+    again = command("fit drawn.csv --start truth.json")
+    Path("again.json").write_text(again.out)
+    assert_allclose(fb.load("again.json").transition, fb.load("fit.json").transition, atol=1e-3)
+
+    command("fit drawn.csv --labels state --column kind --emission categorical -o tagger.json")
+    assert fb.load("tagger.json").states == ("busy", "quiet")
+
+
+def test_select_prints_a_table_and_saves_the_best(command):
+    command("simulate normal.json -n 300 --seed 0 -o drawn.csv")
+    result = command("select drawn.csv --states 1-3 -o best.json")
+    assert column(result, "best") == ["false", "true", "false"]
+    assert "mean dwell time" in result.err
+    assert fb.load("best.json").columns == ("x",)
+    assert command("score best.json data.csv", "1\n2\n").code == 0
+    assert "no column 'x'" in command("score best.json data.csv", "a,b\n1,2\n").err

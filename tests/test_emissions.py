@@ -100,3 +100,17 @@ def test_a_stationary_start():
     drifting = 0.6 * np.eye(1500, k=1) + 0.4 * np.eye(1500, k=-1)
     drifting[0, 0], drifting[-1, -1] = 0.4, 0.6
     assert_allclose(fb.Chain("stationary", drifting).initial[-3:], [4 / 27, 2 / 9, 1 / 3])
+
+
+def test_a_stationary_start_too_small_for_a_float():
+    matrix = 0.001 * np.eye(120, k=1) + 0.9 * np.eye(120, k=-1)
+    chain = fb.Chain("stationary", matrix + np.diag(1 - matrix.sum(axis=1)))
+    last_only = [[-np.inf] * 119 + [0]]
+    assert chain.log_likelihood(last_only) == pytest.approx(np.log(1 - 1 / 900) - 119 * np.log(900))
+
+
+def test_a_whole_row_may_be_none():
+    emission = fb.Gaussian(MEANS, 1)
+    assert_array_equal(
+        emission.log_density([None, [0, None, 1]]), emission.log_density([[nan] * 3, [0, nan, 1]])
+    )

@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fwdbwd.chain import Chain as Chain
+    from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
     from fwdbwd.emissions.categorical import Categorical as Categorical
     from fwdbwd.emissions.gaussian import Gaussian as Gaussian
+    from fwdbwd.emissions.independent import Independent as Independent
+    from fwdbwd.emissions.mixture import GaussianMixture as GaussianMixture
+    from fwdbwd.emissions.multinomial import Multinomial as Multinomial
     from fwdbwd.emissions.poisson import Poisson as Poisson
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
+    from fwdbwd.learning.fitting import baum_welch as baum_welch
+    from fwdbwd.learning.fitting import fit as fit
+    from fwdbwd.learning.fitting import select as select
+    from fwdbwd.learning.result import Fit as Fit
+    from fwdbwd.learning.supervised import fit_supervised as fit_supervised
     from fwdbwd.model import HMM as HMM
     from fwdbwd.model import load as load
     from fwdbwd.sequences import Sequences as Sequences
@@ -18,15 +27,24 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command's help does not wait for Numba.
 _HOMES = {
+    "Bernoulli": "emissions.bernoulli",
     "Categorical": "emissions.categorical",
     "Chain": "chain",
+    "Fit": "learning.result",
     "FwdbwdError": "errors",
     "Gaussian": "emissions.gaussian",
+    "GaussianMixture": "emissions.mixture",
     "HMM": "model",
+    "Independent": "emissions.independent",
+    "Multinomial": "emissions.multinomial",
     "Poisson": "emissions.poisson",
     "Sequences": "sequences",
     "StepError": "errors",
+    "baum_welch": "learning.fitting",
+    "fit": "learning.fitting",
+    "fit_supervised": "learning.supervised",
     "load": "model",
+    "select": "learning.fitting",
 }
 __all__ = list(_HOMES)
 

@@ -1,6 +1,7 @@
 """Checks on parameters and arguments. Each returns a clean copy, or says what is wrong and where."""
 
 import operator
+import os
 import reprlib
 from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
@@ -115,12 +116,28 @@ def whole_number(name: str, value: Any, least: int) -> int:
     raise FwdbwdError(f"{name} is {show(value)}; it must be a whole number, {least} or more")
 
 
+def weights(value: Any, n_rows: int, n_states: int) -> Floats:
+    array = np.asarray(value, np.float64)
+    if array.shape != (n_rows, n_states):
+        wrong_shape("weights", array.shape, (n_rows, n_states), "with a number for each step and state")
+    return array
+
+
+def fits_in_memory(what: str, n_bytes: float, advice: str) -> None:
+    """Refuse at once what could only end in swapping or a killed process."""
+    if n_bytes > 1 << 28 and hasattr(os, "sysconf"):
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if n_bytes > available:
+            sizes = f"{n_bytes / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB"
+            raise FwdbwdError(f"{what} needs {sizes}; {advice}")
+
+
 def one_of(name: str, value: object, *choices: object) -> None:
     if not (isinstance(value, Hashable) and value in choices):
         raise FwdbwdError(f"{name} is {show(value)}; it must be one of {', '.join(map(repr, choices))}")
 
 
-def names(name: str, value: Any, count: int) -> tuple[Any, ...]:
+def names(name: str, value: Any, count: int | None) -> tuple[Any, ...]:
     """Distinct, hashable names, in a fixed order."""
     try:
         if isinstance(value, set | frozenset):
@@ -129,7 +146,7 @@ def names(name: str, value: Any, count: int) -> tuple[Any, ...]:
         last_place = {item: index for index, item in enumerate(items)}
     except TypeError:
         raise FwdbwdError(f"{name} must be a list of hashable names; got {show(value)}") from None
-    if len(items) != count:
+    if count is not None and len(items) != count:
         raise FwdbwdError(f"{name} has {len(items)} entries; it must have {count}")
     for index, item in enumerate(items):
         if item is None or item != item:  # noqa: PLR0124

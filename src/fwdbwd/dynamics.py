@@ -15,7 +15,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.walk import walk
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
-from fwdbwd.stationary import stationary_distribution
+from fwdbwd.stationary import log_stationary
 
 _LARGEST_DENSE_RESULT = 1000
 
@@ -60,11 +60,10 @@ class Dynamics(checks.Immutable):
         self.n_states = size = int(matrix.shape[-1])
         self.per_step = len(matrix.shape) == 3
 
-        sums: Any
         if self.sparse:
             graph, values = _sparse_links(matrix)
             sums, counts = (
-                np.bincount(graph.sources, values, size),
+                graph.sum_by_source(values),
                 np.bincount(graph.sources, minlength=size),
             )
         else:
@@ -94,7 +93,8 @@ class Dynamics(checks.Immutable):
                 raise FwdbwdError(
                     'initial="stationary" needs one transition matrix, and no stop probabilities'
                 )
-            initial = stationary_distribution(self.transition)
+            self._log_initial = log_stationary(self.transition)
+            initial = np.exp(self._log_initial)
         self.initial = self._per_state("initial", checks.distributions("initial", initial, 1))
         if self.per_step and self.initial_time == 0 and not len(self._values):
             raise FwdbwdError("with initial_time=0, transition needs a matrix for the step from time 0")
@@ -113,9 +113,12 @@ class Dynamics(checks.Immutable):
     @property
     def transition(self) -> Any:
         """The matrix or matrices, dense or sparse as they were given."""
+        return self.like_transition(self._values if self.per_step else self._values[0])
+
+    def like_transition(self, values: Floats) -> Any:
         if self.sparse:
-            return self._sparse_matrix(self._values[0])
-        matrix = self.graph.scatter(self._values if self.per_step else self._values[0])
+            return self._sparse_matrix(values)
+        matrix = self.graph.scatter(values)
         matrix.flags.writeable = False
         return matrix
 
@@ -136,13 +139,19 @@ class Dynamics(checks.Immutable):
         return Transitions(self.graph, Weights(self._values[:1]))
 
     @cached_property
+    def origin(self) -> Start:
+        """The distribution of the state at initial_time."""
+        return Start(wide.exp(self._log_initial)) if self.stationary else Start.of(self.initial)
+
+    @cached_property
     def start(self) -> Start:
         """The distribution of the state that emits the first observation."""
-        start = Start.of(self.initial)
         if self.initial_time == 1:
-            return start
+            return self.origin
         bounds = np.array([0, 2])
-        problem = Problem(start, self._constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds)
+        problem = Problem(
+            self.origin, self._constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds
+        )
         return Start(SerialPass(problem, Span.whole(2)).message(1))
 
     def _check_length(self, length: int, whose: str) -> None:

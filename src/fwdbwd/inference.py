@@ -13,11 +13,11 @@ from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution, solve
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import StepError
 from fwdbwd.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed
 from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
 from fwdbwd.trellis import Trellis, build_trellis
-from fwdbwd.values import Values, as_array
+from fwdbwd.values import Values, as_array, is_hashable, objects
 
 
 def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
@@ -71,15 +71,18 @@ class Inference(checks.Immutable, ABC):
     def _layout(self, data: Data) -> Layout:
         return Layout(self.states, data.offsets if data.several else None)
 
-    def _solve(self, data: Data, job: jobs.Job, *, impossible_ok: bool = False) -> Solution:
+    def _solve(
+        self, data: Data, job: jobs.Job, *, evidence: Evidence | None = None, impossible_ok: bool = False
+    ) -> Solution:
+        evidence = evidence or self._evidence(data.values)
         try:
-            solution = solve(self._dynamics.problem(data, self._evidence(data.values)), job)
+            solution = solve(self._dynamics.problem(data, evidence), job)
         except StepError as error:
             raise data.error_at(error.step, error.problem) from None
         row = solution.first_impossible
         if row is None or impossible_ok:
             return solution
-        if self._evidence(data.values).rows(row, row + 1).max() == -np.inf:
+        if evidence.rows(row, row + 1).max() == -np.inf:
             reason = "it has probability 0 in every state"
         else:
             reason = "no state that allows it can be reached here"
@@ -156,19 +159,19 @@ class Inference(checks.Immutable, ABC):
         return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
 
     def _state_indices(self, path: Any, data: Data) -> Path:
-        given = Data(path)
-        if len(given.values) != len(data.values):
-            raise FwdbwdError(f"path has {len(given.values)} steps, but x has {len(data.values)}")
-        if given.several and not np.array_equal(given.offsets, data.offsets):
-            raise FwdbwdError("the sequences in path and in x differ in their lengths")
-        steps = as_array(given.values)
-        if steps.ndim != 1:
-            checks.wrong_shape("path", steps.shape, (len(steps),), "with one state for each step")
-        if steps.dtype.kind in "biuf":
+        steps = as_array(data.matching("path", path))
+        if steps.ndim == 1 and steps.dtype.kind in "biuf":
             indices = np.where(np.isin(steps, np.arange(self.n_states)), steps, -1).astype(np.intp)
         else:
-            index_of = {name: index for index, name in enumerate(self.states)}
-            indices = np.array([index_of.get(s, -1) if s.__hash__ else -1 for s in steps.tolist()], np.intp)
+            steps = steps if steps.ndim == 1 else objects(map(tuple, steps.tolist()))
+            index_of = {
+                name: index
+                for names in (range(self.n_states), self.states)
+                for index, name in enumerate(names)
+            }
+            indices = np.array(
+                [index_of.get(s, -1) if is_hashable(s) else -1 for s in steps.tolist()], np.intp
+            )
         for row in np.flatnonzero(indices < 0)[:1]:
             problem = f"is neither a state's name nor an index from 0 to {self.n_states - 1}"
             raise data.error_at(int(row), f"{checks.show(steps[row])} in path {problem}")
@@ -194,7 +197,9 @@ class Inference(checks.Immutable, ABC):
     def sample_paths(self, x: Any, n: int = 1, seed: Any = None) -> Path:
         """n paths drawn from P(path given x), as state indices of shape (n, T)."""
         data = self._data(x)
-        paths = np.empty((checks.whole_number("n", n, 0), len(data.values)), np.intp)
+        shape = checks.whole_number("n", n, 0), len(data.values)
+        checks.fits_in_memory(f"drawing {n} paths", 8 * shape[0] * (shape[1] + 2), "draw them in batches")
+        paths = np.empty(shape, np.intp)
         self._solve(data, jobs.Sample(paths, checks.generator(seed)))
         return paths
 
@@ -202,6 +207,8 @@ class Inference(checks.Immutable, ABC):
         """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
         data = self._data(x)
         self._solve(data, jobs.Job())
+        for sequence in np.flatnonzero(np.diff(data.offsets) == 0):
+            raise StepError("an empty sequence has no trellis", 0, int(sequence) if data.several else None)
         if data.several:
             return [
                 self._trellis(Data(values))
@@ -210,8 +217,6 @@ class Inference(checks.Immutable, ABC):
         return self._trellis(data)
 
     def _trellis(self, data: Data) -> Trellis:
-        if not len(data.values):
-            raise FwdbwdError("an empty sequence has no trellis")
         log_evidence = self._evidence(data.values).rows(0, len(data.values))
         return build_trellis(self._dynamics, log_evidence, self.states, self._shown(data.values))
 
@@ -225,5 +230,7 @@ class Inference(checks.Immutable, ABC):
     def simulate(self, length: int, seed: Any = None) -> Simulation:
         """Random .states (length,) and their .observations. With stop probabilities it may end sooner."""
         rng = checks.generator(seed)
-        states = self._dynamics.walk(checks.whole_number("length", length, 0), rng)
+        length = checks.whole_number("length", length, 0)
+        checks.fits_in_memory(f"simulating {length} steps", 40 * length, "simulate several shorter sequences")
+        states = self._dynamics.walk(length, rng)
         return Simulation(states, self._emit(states, rng), Layout(self.states))

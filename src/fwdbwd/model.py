@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd import checks, modelfile
-from fwdbwd.atomic import FilePath
+from fwdbwd import checks, describe, modelfile, text
+from fwdbwd.atomic import FilePath, replacing
 from fwdbwd.dynamics import Dynamics
-from fwdbwd.emissions.base import Emission, EmissionEvidence, as_family
+from fwdbwd.emissions.base import Emission, EmissionEvidence
+from fwdbwd.emissions.custom import Custom, as_family
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.inference import Inference
 from fwdbwd.results import Path
-from fwdbwd.values import Values, as_array
+from fwdbwd.sequences import Data
+from fwdbwd.values import Columns, Values, as_array, as_columns
 
 
 class HMM(Inference):
@@ -24,6 +26,7 @@ class HMM(Inference):
     emission: a built-in family, or any object with log_density(x) -> (n, K).
     states: K names; 0 to K - 1 if not given.
     final: (K,), the probability of stopping after each state. Each row plus its final sums to 1.
+    columns: the names of the data's columns, by which they are picked from a table.
     """
 
     def __init__(
@@ -34,6 +37,8 @@ class HMM(Inference):
         states: Any = None,
         final: Any = None,
         initial_time: int = 1,
+        *,
+        columns: Any = None,
     ) -> None:
         dynamics = Dynamics(initial, transition, final, initial_time)
         size = dynamics.n_states
@@ -42,6 +47,24 @@ class HMM(Inference):
         )
         self.emission: Any = emission
         self._family = as_family(emission, size)
+        self.columns = None if columns is None else checks.names("columns", columns, None)
+        if self.columns and not isinstance(self._family, Custom):
+            checks.names("columns", self.columns, self._family.n_columns)
+
+    @property
+    def data_columns(self) -> tuple[Any, ...] | None:
+        """The names of the columns that the model reads from a table, if it has any."""
+        return self.columns or self._family.column_names
+
+    def replace(self, **changes: Any) -> "HMM":
+        """A model with some arguments changed, as in hmm.replace(states=["low", "high"])."""
+        return HMM(**self._arguments() | changes)
+
+    def _data(self, x: Any) -> Data:
+        data = Data(x)
+        if isinstance(data.values, Columns) and self.data_columns:
+            data.values = as_columns(data.values, self.data_columns)
+        return data
 
     def _evidence(self, values: Values) -> Evidence:
         return EmissionEvidence(self._family, values)
@@ -63,16 +86,24 @@ class HMM(Inference):
             "initial_time": None if self.initial_time == 1 else 0,
             "transition": self.transition,
             "final": self.final,
+            "columns": self.columns,
             "emission": self.emission,
         }
         return {name: value for name, value in arguments.items() if value is not None}
 
+    def to_json(self) -> str:
+        """The text of the model file."""
+        return modelfile.render(self._arguments() | {"emission": self._family})
+
     def save(self, path: FilePath) -> None:
         """Write the model as JSON. The file is replaced whole or not at all, and loads bit for bit."""
-        modelfile.write(path, self._arguments() | {"emission": self._family})
+        content = self.to_json().encode("utf-8", "backslashreplace")
+        with replacing(path) as draft:
+            draft.write_bytes(content)
 
     def __repr__(self) -> str:
-        return f"<HMM: {self.n_states} states, {type(self.emission).__name__} emission>"
+        rows = describe.parameter_rows(self._dynamics, self.states, self._family.describe(self.columns))
+        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)\n{text.table(rows)}"
 
 
 def load(path: FilePath) -> HMM:

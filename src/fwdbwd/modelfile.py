@@ -2,23 +2,19 @@
 
 import inspect
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fwdbwd import checks
-from fwdbwd.atomic import FilePath, replacing
+from fwdbwd.atomic import FilePath
 from fwdbwd.emissions.base import Family
-from fwdbwd.emissions.categorical import Categorical
-from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.emissions.poisson import Poisson
+from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
 
 FORMAT = 1
-FAMILIES: dict[str, type[Family]] = {family.family: family for family in (Categorical, Gaussian, Poisson)}
-_NAME_LISTS = "states", "symbols"
+_NAME_KEYS = "states", "symbols", "unknown", "columns"
 
 
 def _plain(value: Any) -> Any:
@@ -27,6 +23,8 @@ def _plain(value: Any) -> Any:
         parameters = value.parameters()
         return _plain({"family": value.family, **parameters})
     if isinstance(value, dict):
+        for key in value.keys() - {key for key in value if isinstance(key, str)}:
+            raise FwdbwdError(f"in a model file, the name of a part must be text; got {checks.show(key)}")
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
@@ -53,10 +51,8 @@ def _render(value: Any, indent: str = "") -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def write(path: FilePath, fields: dict[str, Any]) -> None:
-    content = _render({"format": FORMAT, **_plain(fields)}) + "\n"
-    with replacing(path) as draft:
-        draft.write_bytes(content.encode("utf-8", "backslashreplace"))
+def render(fields: dict[str, Any]) -> str:
+    return _render({"format": FORMAT, **_plain(fields)}) + "\n"
 
 
 def _tuples(value: Any) -> Any:
@@ -65,7 +61,7 @@ def _tuples(value: Any) -> Any:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     checks.names("an object", [key for key, _ in pairs], len(pairs))
-    return {key: _tuples(value) if key in _NAME_LISTS else value for key, value in pairs}
+    return {key: _tuples(value) if key in _NAME_KEYS else value for key, value in pairs}
 
 
 def _check_keys(what: str, fields: dict[str, Any], required: list[str], allowed: list[str]) -> None:
@@ -79,8 +75,8 @@ def _check_keys(what: str, fields: dict[str, Any], required: list[str], allowed:
             raise FwdbwdError(f'{what} lacks the key "{key}"')
 
 
-def _call(make: Callable[..., Any], what: str, fields: dict[str, Any]) -> Any:
-    parameters = inspect.signature(make).parameters
+def _call(make: type[Any], what: str, fields: dict[str, Any]) -> Any:
+    parameters = dict(list(inspect.signature(make.__init__).parameters.items())[1:])
     _check_keys(
         what, fields, [name for name, p in parameters.items() if p.default is p.empty], list(parameters)
     )
@@ -92,6 +88,8 @@ def _emission(fields: Any) -> Any:
         raise FwdbwdError(f'emission must be an object with a "family"; got {checks.show(fields)}')
     family = fields.pop("family", None)
     checks.one_of("the emission's family", family, *FAMILIES)
+    if isinstance(fields.get("parts"), dict):
+        fields["parts"] = {name: _emission(part) for name, part in fields["parts"].items()}
     return _call(FAMILIES[family], f"the {family} emission", fields)
 
 
@@ -112,7 +110,7 @@ def _sparse_matrix(fields: dict[str, Any]) -> Any:
     return sparse.coo_array((probs, (sources.astype(np.intp), targets.astype(np.intp))), shape=(size, size))
 
 
-def read(path: FilePath, make: Callable[..., Any]) -> Any:
+def read(path: FilePath, make: type[Any]) -> Any:
     """make(**the file's fields)."""
     try:
         fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_object)

@@ -1,5 +1,6 @@
 """What inference returns. For a Sequences, rows run end to end and result[i] is sequence i."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,7 +45,7 @@ class _PerStep:
 
     def __getitem__(self, index: int) -> Self:
         offsets = self._offsets()
-        index = range(len(offsets) - 1)[index]
+        index = range(len(offsets) - 1)[operator.index(index)]
         return self._part(index, rows_of(offsets, index), Layout(self.layout.states))
 
     def __iter__(self) -> Iterator[Self]:

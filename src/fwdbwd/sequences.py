@@ -58,7 +58,9 @@ class Sequences(checks.Immutable):
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, index: int) -> Values:
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Sequences([self[number] for number in range(len(self))[index]])
         return self.values[rows_of(self.offsets, index)]
 
     def __iter__(self) -> Iterator[Values]:
@@ -80,9 +82,24 @@ class Data:
     __slots__ = ("offsets", "several", "values")
 
     def __init__(self, x: Any) -> None:
-        self.several = isinstance(x, Sequences)
-        self.values: Values = x.values if self.several else as_values(x)
-        self.offsets: Offsets = np.array(x.offsets if self.several else (0, len(self.values)), np.intp)
+        cut = isinstance(x, Sequences | Data)
+        self.several: bool = x.several if isinstance(x, Data) else cut
+        self.values: Values = x.values if cut else as_values(x)
+        self.offsets: Offsets = np.array(x.offsets if cut else (0, len(self.values)), np.intp)
+
+    def with_values(self, values: Values) -> "Data":
+        data = Data(self)
+        data.values = values
+        return data
+
+    def matching(self, name: str, steps: Any) -> Values:
+        """The values of an argument that must have an entry for each step."""
+        other = Data(steps)
+        if len(other.values) != len(self.values):
+            raise FwdbwdError(f"{name} has {len(other.values)} steps, but x has {len(self.values)}")
+        if other.several and not np.array_equal(other.offsets, self.offsets):
+            raise FwdbwdError(f"the sequences in {name} and in x differ in their lengths")
+        return other.values
 
     @property
     def first_rows(self) -> Offsets:

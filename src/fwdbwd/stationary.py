@@ -17,12 +17,12 @@ def _eliminate(matrix: Floats) -> Floats:
     for last in range(size - 1, 0, -1):
         leaving[last] = max(matrix[last, :last].sum(), 5e-324)
         matrix[:last, :last] += np.outer(matrix[:last, last], matrix[last, :last] / leaving[last])
-    probs = np.ones(size)
+    logs = np.zeros(size)
     for state in range(1, size):
-        probs[state] = probs[:state] @ matrix[:state, state]
-        probs[:state] *= leaving[state]
-        probs[: state + 1] /= probs[: state + 1].sum()
-    return probs
+        logs[state] = np.logaddexp.reduce(logs[:state] + np.log(matrix[:state, state])) - np.log(
+            leaving[state]
+        )
+    return np.asarray(logs - np.logaddexp.reduce(logs))
 
 
 def _solve_sparse(matrix: Any) -> Floats:
@@ -37,12 +37,12 @@ def _solve_sparse(matrix: Any) -> Floats:
     others = np.delete(np.arange(matrix.shape[0]), fixed)
     weights = spsolve(balance[others][:, others].tocsc(), -balance[others][:, [fixed]].toarray().ravel())
     weights = np.insert(np.maximum(weights, 0), fixed, 1.0)
-    return np.asarray(weights / weights.sum())
+    return np.asarray(np.log(weights / weights.sum()))
 
 
-@np.errstate(under="ignore")
-def stationary_distribution(transition: Any) -> Floats:
-    """The one distribution that a dense or sparse stochastic matrix leaves unchanged."""
+@np.errstate(under="ignore", divide="ignore")
+def log_stationary(transition: Any) -> Floats:
+    """The logarithm of the one distribution that a dense or sparse stochastic matrix leaves unchanged."""
     if isinstance(transition, np.ndarray) and transition.all():
         return _eliminate(transition)
     from scipy import sparse
@@ -58,6 +58,6 @@ def stationary_distribution(transition: Any) -> Floats:
             f"transition has no single stationary distribution: states {a} and {b} never reach each other"
         )
     kept = np.flatnonzero(groups == closed[0])
-    inner, probs = matrix[kept][:, kept], np.zeros(matrix.shape[0])
-    probs[kept] = _eliminate(inner.toarray()) if len(kept) <= _LARGEST_DENSE else _solve_sparse(inner)
-    return probs
+    inner, logs = matrix[kept][:, kept], np.full(matrix.shape[0], -np.inf)
+    logs[kept] = _eliminate(inner.toarray()) if len(kept) <= _LARGEST_DENSE else _solve_sparse(inner)
+    return logs

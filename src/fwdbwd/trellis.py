@@ -131,14 +131,10 @@ class Trellis:
         return self.to_text(_PRINTED_ROWS)
 
 
-def _pass(
-    start: Floats, graph: Graph, values: Floats, end: Floats | None, log_evidence: Floats
-) -> SerialPass:
+def _pass(start: Start, graph: Graph, values: Floats, end: Floats | None, log_evidence: Floats) -> SerialPass:
     transitions = Transitions(graph, Weights(np.ascontiguousarray(values)))
     span = Span.whole(len(log_evidence))
-    return SerialPass(
-        Problem(Start.of(start), transitions, end, GivenEvidence(log_evidence), span.bounds), span
-    )
+    return SerialPass(Problem(start, transitions, end, GivenEvidence(log_evidence), span.bounds), span)
 
 
 def build_trellis(
@@ -149,18 +145,22 @@ def build_trellis(
     log_evidence = np.concatenate([np.zeros((time_zero, size)), log_evidence])
     n_rows = len(log_evidence)
 
-    forward = _pass(dynamics.initial, graph, dynamics.values, dynamics.final, log_evidence)
+    forward = _pass(dynamics.origin, graph, dynamics.values, dynamics.final, log_evidence)
     log_likelihood = float(forward.log_scales.sum())
     gamma, pairs = np.empty((n_rows, size)), np.zeros((n_rows, len(graph.sources)))
     forward.smooth(gamma, None, pairs)
     log_filtered = wide.log(forward.filtered)
-    log_scales = _pass(dynamics.initial, graph, dynamics.values, None, log_evidence).log_scales.copy()
+    log_scales = _pass(dynamics.origin, graph, dynamics.values, None, log_evidence).log_scales.copy()
 
     # β is what the forward recursion predicts for the reversed data under the transposed matrices.
     transposed = Graph(size, graph.targets[graph.by_source], graph.sources[graph.by_source])
     final = np.ones(size) if dynamics.final is None else dynamics.final
     backward = _pass(
-        final, transposed, dynamics.values[::-1, graph.by_source], dynamics.initial, log_evidence[::-1]
+        Start.of(final),
+        transposed,
+        dynamics.values[::-1, graph.by_source],
+        dynamics.initial,
+        log_evidence[::-1],
     )
     log_shape, backward_scales = wide.log(backward.predicted)[::-1], backward.log_scales
     log_beta = log_shape + np.append(0, backward_scales[:-1].cumsum())[::-1, None]

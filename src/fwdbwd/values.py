@@ -60,6 +60,13 @@ def as_values(x: Any) -> Values:
         return np.where(np.ma.getmaskarray(x), np.array(None), x.data.astype(object))
     if hasattr(x, "__array__") and np.ndim(x):
         return np.asarray(x)
+    if isinstance(x, Mapping) and x:
+        columns = {name: as_values(column) for name, column in x.items()}
+        if len({len(column) for column in columns.values()}) > 1:
+            raise FwdbwdError(
+                f"the columns of x differ in length: {show({k: len(c) for k, c in columns.items()})}"
+            )
+        return Columns({name: as_array(c) if isinstance(c, str) else c for name, c in columns.items()})
     if isinstance(x, Mapping | Set | np.ndarray) or not isinstance(x, Iterable):
         raise FwdbwdError(f"x must be a sequence of observations, in time order; got {show(x)}")
     items = x if isinstance(x, Sequence) else list(x)
@@ -86,6 +93,14 @@ def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
+def is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
 def is_missing(value: Any) -> bool:
     try:
         return value is None or bool(value != value)  # noqa: PLR0124
@@ -95,9 +110,13 @@ def is_missing(value: Any) -> bool:
         return False
 
 
-def missing_rows(x: NDArray[Any]) -> NDArray[np.bool]:
+def missing_rows(x: Values) -> NDArray[np.bool]:
     """Which steps have nothing observed."""
-    if x.dtype.kind in "fO":
+    if isinstance(x, Columns):
+        return np.asarray(np.logical_and.reduce([missing_rows(column) for column in x.columns.values()]))
+    if isinstance(x, Coded):
+        return x.codes < 0
+    if not isinstance(x, str) and x.dtype.kind in "fO":
         missing = np.isnan(x) if x.dtype.kind == "f" else np.frompyfunc(is_missing, 1, 1)(x).astype(bool)
         return np.asarray(missing.all(axis=tuple(range(1, x.ndim))))
     return np.zeros(len(x), bool)
@@ -114,9 +133,11 @@ def _parse_numbers(x: NDArray[Any]) -> Floats:
             rows.append([np.nan if is_missing(cell) else float(cell) for cell in cells])
         except (TypeError, ValueError, OverflowError):
             raise StepError(f"{show(item)} is not a real number", step) from None
-        if len(rows[-1]) != len(rows[0]):
-            raise StepError(f"has {len(rows[-1])} values, but others have {len(rows[0])}; {_SEVERAL}", step)
-    return np.array(rows)
+    width = max(map(len, rows), default=1)
+    for step, row in enumerate(rows):
+        if len(row) != width and not is_missing(x[step]):
+            raise StepError(f"has {len(row)} values, but others have {width}; {_SEVERAL}", step)
+    return np.array([row if len(row) == width else [np.nan] * width for row in rows])
 
 
 def as_numbers(x: Values, n_columns: int | None) -> Floats:
@@ -131,8 +152,8 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
     if array.ndim == 1:
         array = array[:, None]
     if array.ndim != 2 or (n_columns is not None and array.shape[1] != n_columns):
-        if not len(array):
-            return np.empty((0, n_columns or 1))
+        if array.size <= len(array) and np.isnan(array).all():  # nothing observed, so no width is known
+            return np.full((len(array), n_columns or 1), np.nan)
         found = array.shape[1] if array.ndim == 2 else f"an array of shape {array.shape[1:]}"
         raise FwdbwdError(
             f"each step of x must hold {n_columns or 'a row of'} value(s), but holds {found}; "
@@ -149,6 +170,36 @@ def refuse_values(x: NDArray[Any], bad: NDArray[np.bool], problem: str) -> None:
         raise StepError(f"{show(x[step, column])}{where} {problem}", step)
 
 
+def refuse_infinities(x: Floats) -> None:
+    refuse_values(x, np.isinf(x), "is not a finite number")
+
+
+def as_counts(x: Values, n_columns: int | None) -> Floats:
+    counts = as_numbers(x, n_columns)
+    bad = (counts < 0) | (counts == np.inf) | (counts > np.floor(counts))
+    refuse_values(counts, bad, "is not a count, which must be a whole number, 0 or more")
+    return counts
+
+
+def as_columns(x: Values, names: tuple[Any, ...]) -> Columns:
+    """The named columns of x. If its columns have no names, they are taken in order."""
+    if isinstance(x, Columns):
+        for name in names:
+            if name not in x.columns:
+                raise FwdbwdError(f"x has no column {show(name)}; its columns are {show(list(x.columns))}")
+        return Columns({name: x.columns[name] for name in names})
+    array = as_array(x)
+    if array.ndim == 1 and len(names) == 1:
+        return Columns({names[0]: x})
+    if array.ndim == 1 and all(isinstance(row, tuple | list) and len(row) == len(names) for row in array):
+        return Columns({name: as_values([row[index] for row in array]) for index, name in enumerate(names)})
+    if array.shape[1:] != (len(names),):
+        raise FwdbwdError(
+            f"each step of x must hold {len(names)} values, for the columns {show(list(names))}"
+        )
+    return Columns(dict(zip(names, array.T, strict=True)))
+
+
 def concatenate(parts: list[Values]) -> Values:
     """Sequences end to end, with no value changed on the way."""
     filled = [part for part in parts if len(part)]
@@ -156,6 +207,15 @@ def concatenate(parts: list[Values]) -> Values:
         return np.empty(0)
     if all(isinstance(part, str) for part in filled):
         return "".join(map(str, filled))
+    first = filled[0]
+    if isinstance(first, Columns):
+        tables = [as_columns(part, tuple(first.columns)).columns for part in filled]
+        return Columns({name: concatenate([table[name] for table in tables]) for name in first.columns})
+    coded = [
+        part for part in filled if isinstance(part, Coded) and part.symbols is getattr(first, "symbols", None)
+    ]
+    if len(coded) == len(filled):
+        return Coded(np.concatenate([part.codes for part in coded]), coded[0].symbols)
     arrays = [as_array(part) for part in filled]
     kinds = {"f" if array.dtype.kind in "biu" else array.dtype.kind for array in arrays}
     if len(kinds) > 1 and len({array.shape[1:] for array in arrays}) > 1:

@@ -37,13 +37,33 @@ def _add_data(verb: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first line names the columns")
 
 
+def _counts(text: str) -> list[int]:
+    low, dash, high = text.partition("-")
+    if "," in text:
+        return list(map(_count, text.split(",")))
+    return list(range(_count(low) if dash else 1, min(_count(high if dash else low), 10_000) + 1))
+
+
+def _add_fitting(verb: argparse.ArgumentParser) -> None:
+    add = verb.add_argument_group("the model").add_argument
+    families = "gaussian (the default), categorical (for FASTA), poisson, ...; or COLUMN=FAMILY, repeated"
+    add("--emission", metavar="FAMILY", action="append", default=[], help=families)
+    add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
+    add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
+    add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
+    add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
+    add("--seed", metavar="N", type=_count, default=0, help="for the starting values (0)")
+
+
 def _add_verb(verbs: Any, name: str, summary: str, *, model: bool = True, data: bool = True) -> Any:
     verb = verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
     if model:
         verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
     if data:
         _add_data(verb)
-    verb.add_argument("-o", "--output", metavar="FILE", help="write here instead of to standard output")
+    verb.add_argument(
+        "-o", "--output", metavar="FILE", help="the file to write" if model else "save the model here"
+    )
     return verb
 
 
@@ -63,4 +83,20 @@ def parser() -> argparse.ArgumentParser:
     simulate = _add_verb(verbs, "simulate", "random states and observations", data=False)
     simulate.add_argument("-n", "--length", metavar="T", type=_count, default=100, help="steps to draw (100)")
     simulate.add_argument("--seed", metavar="N", type=_count, help="makes the draw repeatable")
+    fit = _add_verb(verbs, "fit", "learn a model from data", model=False)
+    origin = fit.add_mutually_exclusive_group(required=True).add_argument
+    origin(
+        "--states", metavar="K", help="the number of states, or their names in order of their means: low,high"
+    )
+    origin("--start", metavar="MODEL", dest="model", help="improve this model instead")
+    origin("--labels", metavar="NAME", help="learn from the states in this column; it may have gaps")
+    _add_fitting(fit)
+    select = _add_verb(verbs, "select", "compare numbers of states by AIC and BIC", model=False)
+    select.add_argument(
+        "--states", metavar="K", type=_counts, default="5", help="as in 2-6, 2,4,8, or 5 for 1-5 (5)"
+    )
+    select.add_argument(
+        "--criterion", choices=["bic", "aic"], default="bic", help="what picks the best (bic)"
+    )
+    _add_fitting(select)
     return command

@@ -2,11 +2,14 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
-from fwdbwd.readers.request import Request
+from fwdbwd.readers.dataset import Dataset
+from fwdbwd.readers.request import Request, Symbols, folded
 
 
 def refuse_overwriting(arguments: Namespace) -> None:
@@ -25,13 +28,27 @@ def reading_options(arguments: Namespace) -> Request:
     return Request(arguments.column, **{name: getattr(arguments, name) for name in options})
 
 
+def _symbols(emission: Any) -> dict[str | None, Symbols]:
+    if isinstance(emission, Independent):
+        return {name: part.symbols for name, part in emission.parts.items() if isinstance(part, Categorical)}
+    return {None: emission.symbols} if isinstance(emission, Categorical) else {}
+
+
 def request_for(hmm: HMM, arguments: Namespace) -> Request:
-    request, emission = reading_options(arguments), hmm.emission
-    request.count = emission.n_columns
+    """The model's columns. --column may name others, which stand for the model's in order."""
+    request, own = reading_options(arguments), [str(name) for name in hmm.data_columns or ()]
+    request.count, request.symbols = hmm.emission.n_columns, _symbols(hmm.emission)
     if request.columns and len(request.columns) != request.count:
         raise FwdbwdError(
             f"the model takes {request.count} column(s), but --column names {len(request.columns)}"
         )
-    if isinstance(emission, Categorical):
-        request.symbols[None] = emission.symbols
+    if not request.columns or sorted(map(folded, request.columns)) == sorted(map(folded, own)):
+        request.columns, request.any_name_will_do = own, not request.columns
+    elif own and None not in request.symbols:
+        renamed = zip(request.columns, own, strict=True)
+        request.symbols = {given: request.symbols[name] for given, name in renamed if name in request.symbols}
     return request
+
+
+def dataset_for(hmm: HMM, arguments: Namespace) -> Dataset:
+    return Dataset(arguments.data, request_for(hmm, arguments), hmm.data_columns)

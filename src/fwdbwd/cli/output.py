@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwdbwd.atomic import replacing
+from fwdbwd.readers.choice import listed
+from fwdbwd.readers.request import Source
 
 _FORMULA = r"^(\s*(?:=.|[-+@].*[(|!]))"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
@@ -17,6 +19,11 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
 
 def note(message: str) -> None:
     print(f"fwdbwd: {message}", file=sys.stderr, flush=True)
+
+
+def note_columns(source: Source) -> None:
+    if source.chosen:
+        note(f"took the data from the column headed {listed(list(source.chosen))}")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fwdbwd.checks import Floats
+from fwdbwd.learning.result import Selection
 from fwdbwd.model import HMM
 from fwdbwd.readers.dataset import Dataset
 from fwdbwd.results import Path, Simulation
@@ -59,7 +60,15 @@ def segments(hmm: HMM, dataset: Dataset, path: Path) -> pa.Table:
 
 
 def simulation(hmm: HMM, drawn: Simulation) -> pa.Table:
-    columns = np.atleast_2d(drawn.observations.T)
+    observations = drawn.observations
+    columns = list(observations.values() if isinstance(observations, dict) else np.atleast_2d(observations.T))
     names = ["x"] if len(columns) == 1 else [f"x{number + 1}" for number in range(len(columns))]
+    names = [str(name) for name in hmm.data_columns or names]
     cells = [column if column.dtype.kind in "iuf" else list(map(str, column)) for column in columns]
     return beside(pa.table(cells, names), {"state": _named(hmm.states, drawn.states)})
+
+
+def selection(fits: Selection) -> pa.Table:
+    names = "n_parameters", "log_likelihood", "aic", "bic", "converged", "degenerate"
+    measures = {name: [getattr(fit, name) for fit in fits] for name in names}
+    return pa.table({"n_states": list(fits.fits), **measures, "best": [fit is fits.best for fit in fits]})

@@ -6,7 +6,7 @@ from itertools import chain
 
 import pyarrow as pa
 
-from fwdbwd.cli import inputs, output, tables
+from fwdbwd.cli import fitting, inputs, output, tables
 from fwdbwd.model import HMM, load
 from fwdbwd.readers.dataset import Dataset
 from fwdbwd.readers.table import TableSource
@@ -60,12 +60,16 @@ _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
 }
 
 
-def run(arguments: Namespace) -> None:
-    inputs.refuse_overwriting(arguments)
-    if arguments.verb == "simulate":
-        _simulate(arguments)
-        return
+def _on_data(arguments: Namespace) -> None:
     hmm = load(arguments.model)
-    dataset = Dataset(arguments.data, inputs.request_for(hmm, arguments))
+    dataset = inputs.dataset_for(hmm, arguments)
     with dataset.naming_rows():
         _ON_DATA[arguments.verb](arguments, hmm, dataset)
+    output.note_columns(dataset.source)
+
+
+def run(arguments: Namespace) -> None:
+    inputs.refuse_overwriting(arguments)
+    {"simulate": _simulate, "fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _on_data)(
+        arguments
+    )

@@ -1,19 +1,21 @@
 """Turning observed symbols into column numbers."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.checks import show
+from fwdbwd.checks import Floats, show
 from fwdbwd.errors import StepError
-from fwdbwd.values import Coded, Columns, Values, as_array, code_points, is_missing, objects
+from fwdbwd.values import Coded, Columns, Values, as_array, is_hashable, is_missing, objects
 
 Codes = NDArray[np.intp]
 _UNLISTED = -1
 _LARGEST_TABLE = 1 << 21
+_INDICATORS = 24
 
 
 def _table(code_of: dict[int, int]) -> Codes:
@@ -34,8 +36,9 @@ def flat_symbols(x: Values) -> NDArray[Any]:
 class Alphabet:
     """Distinct symbols. A symbol's code is its index, and a missing value's is len(symbols)."""
 
-    def __init__(self, symbols: tuple[Any, ...]) -> None:
+    def __init__(self, symbols: tuple[Any, ...], unknown: Any = None) -> None:
         self.symbols = symbols
+        self._unlisted = _UNLISTED if unknown is None else symbols.index(unknown)
         self._translation: tuple[tuple[Any, ...], Codes] | None = None
 
     @cached_property
@@ -62,8 +65,10 @@ class Alphabet:
         def code(item: Any) -> int:
             try:
                 return self._code_of[item]
-            except (KeyError, TypeError):
-                return len(self.symbols) if is_missing(item) else _UNLISTED
+            except KeyError:
+                return len(self.symbols) if is_missing(item) else self._unlisted
+            except TypeError:
+                return _UNLISTED
 
         return np.fromiter(map(code, items), np.intp)
 
@@ -76,7 +81,7 @@ class Alphabet:
                 known = self._translation = x.symbols, self._look_up([*x.symbols, None])
             return known[1].take(x.codes)
         if isinstance(x, str):
-            return self._letter_table.take(code_points(x) + 1, mode="clip")
+            x = as_array(x)
         array = flat_symbols(x)
         if array.dtype.kind in "iu" and len(array):
             codes = array.astype(np.intp)
@@ -102,9 +107,36 @@ class Alphabet:
         if codes.min(initial=0) == _UNLISTED:
             step = int(codes.argmin())
             symbol = flat_symbols(x[step : step + 1])[0]
-            several = isinstance(symbol, tuple) or not isinstance(symbol, Hashable)
+            several = isinstance(symbol, tuple) or not is_hashable(symbol)
             hint = "; several sequences go in a Sequences" if several else ""
             raise StepError(
                 f"symbol {show(symbol)} is not one of the model's: {show(list(self.symbols))}{hint}", step
             )
         return codes
+
+
+def factorise(x: Values) -> Coded:
+    """x coded by its own distinct symbols, which are sorted if they can be. 2.0 counts as 2."""
+    array = flat_symbols(Coded(np.unique(x.codes), x.symbols) if isinstance(x, Coded) else x)
+    try:
+        distinct = dict.fromkeys((array if array.dtype.kind == "O" else np.unique(array)).tolist())
+    except TypeError:
+        step = next(step for step, item in enumerate(array) if not is_hashable(item))
+        raise StepError(
+            f"{show(array[step])} is not a symbol; several sequences go in a Sequences", step
+        ) from None
+    symbols = [
+        int(s) if isinstance(s, float) and s.is_integer() else s for s in distinct if not is_missing(s)
+    ]
+    with suppress(TypeError):
+        symbols = sorted(symbols)
+    codes = Alphabet(tuple(symbols)).encode(x)
+    return Coded(np.where(codes < len(symbols), codes, -1), tuple(symbols))
+
+
+def indicator_features(x: Values) -> Floats:
+    """A column for each of the commonest symbols, which the others share in turn; NaN where missing."""
+    coded = factorise(x)
+    ranks = np.argsort(-np.bincount(coded.codes[coded.codes >= 0]), kind="stable").argsort()
+    table = np.eye(min(len(ranks), _INDICATORS))[ranks % _INDICATORS]
+    return np.vstack([table, np.full(table.shape[1], np.nan)]).take(coded.codes, axis=0)

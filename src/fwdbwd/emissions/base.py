@@ -1,34 +1,50 @@
-"""What the built-in families share, and the adapter that gives a user's own family the same shape."""
+"""What the built-in emission families share."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Protocol
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from fwdbwd import checks
-from fwdbwd.chain import check_log_evidence
 from fwdbwd.checks import Floats
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.scratch import flat
-from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.results import Path
-from fwdbwd.values import Values, as_array, as_values, missing_rows
+from fwdbwd.values import Values, as_numbers, as_values
+
+UNVISITED = 1e-12  # with fewer expected steps than this, a state keeps its parameters
 
 
 class Emission(Protocol):
-    """Any object with this method is an emission. It is called on parts of the data, from several threads."""
+    """Any object with this method is an emission. Several threads call it, on parts of the data."""
 
     def log_density(self, x: Any) -> Floats:
         """log P(x[t] given state k) at [t, k], for n observations: shape (n, K)."""
+
+
+class Spike(NamedTuple):
+    """A state whose spread has shrunk to almost nothing."""
+
+    state: int
+    spurious: bool  # another state explains the same values, so the spike only games the likelihood
 
 
 class Family(checks.Immutable, ABC):
     """A built-in emission. It checks its observations, and sums out those that are missing."""
 
     family: ClassVar[str]  # its name in a model file
+    learnt: ClassVar[tuple[str, ...]]  # the parameters that fitting changes
+    _start_blur: ClassVar[float] = 0.05  # keeps a starting value off zero, which EM could never leave
     n_states: int
     n_columns: int
+
+    @property
+    def column_names(self) -> tuple[Any, ...] | None:
+        """The columns that it reads, if it knows them by name."""
+        return None
 
     def log_density(self, x: Any) -> Floats:
         """log P(x[t] given state k) at [t, k], for n observations: shape (n, K)."""
@@ -49,61 +65,133 @@ class Family(checks.Immutable, ABC):
     def parameters(self) -> dict[str, Any]:
         """The arguments that make this emission again."""
 
+    @abstractmethod
+    def statistics(self, x: Any, weights: Floats) -> Any:
+        """What refit needs from n observations with (n, K) weights. It adds up over parts of the data."""
+
+    @abstractmethod
+    def refit(self, statistics: Any, fixed: Collection[str] = ()) -> Self:
+        """The emission that fits the statistics best, with the named parameters held still."""
+
+    @property
+    def parameter_counts(self) -> dict[str, int]:
+        """How many free numbers each learnt parameter has."""
+        return {name: value.size for name, value in self.parameters().items() if name in self.learnt}
+
+    def _with(self, **changes: Any) -> Self:
+        return type(self)(**self.parameters() | changes)
+
+    @classmethod
+    def using(cls, **options: Any) -> "Recipe":
+        """This family with options, for the emission argument of fit, select and fit_supervised."""
+        return Recipe(cls, options)
+
+    @classmethod
+    @abstractmethod
+    def blank(cls, x: Values, n_states: int) -> "Family":
+        """An emission shaped for x, whose states are all alike. Options come as keywords."""
+
+    @classmethod
+    def witnesses(cls, x: Values, **options: Any) -> Path:
+        """Rows that a sample of x must hold, or a model fitted to it might rule out the rest."""
+        numbers = as_numbers(x, None)
+        missing = np.isnan(numbers)
+        return np.append(
+            np.where(missing, np.inf, numbers).argmin(0), np.where(missing, -np.inf, numbers).argmax(0)
+        )
+
+    def features(self, x: Values) -> Floats:
+        """(n, any) numbers in which steps of one state tend to lie close together. NaN is missing."""
+        return as_numbers(x, self.n_columns)
+
+    def compact(self, x: Values) -> Values:
+        """x in a form that is quick to go over many times."""
+        return as_numbers(x, self.n_columns) if isinstance(x, np.ndarray) and x.dtype.kind == "O" else x
+
+    def guarded(self, sample: Values) -> Self:
+        """The same emission, kept from collapsing when it is refitted to data like this sample."""
+        return self
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Self:
+        """Starting values from a rough assignment of steps to states."""
+        weights = weights + self._start_blur * weights.mean(axis=0)
+        rough = self.refit(self.statistics(x, weights))
+        return rough.refit(rough.statistics(x, weights))  # statistics are precise near their own fit
+
+    def spikes(self, occupancy: Floats) -> list[Spike]:
+        return []
+
+    def pseudocounts(self, amount: float, labelled: Any = None) -> Any:
+        """Statistics that smooth a fit, or None. labelled: those of the labelled steps, if there are any."""
+        return None
+
+    def log_prior(self, pseudocounts: Any) -> float:
+        """The term that pseudocounts add to the objective of EM."""
+        return 0.0
+
+    @property
+    def sortable(self) -> bool:
+        """Whether sort_keys and reordered work."""
+        return True
+
+    def sort_keys(self) -> Floats:
+        """(K, any) numbers that put the states in their canonical order."""
+        return np.reshape(self.parameters()[self.learnt[0]], (self.n_states, -1))
+
+    def reordered(self, order: Path) -> Self:
+        given = self.parameters()
+        return self._with(**{name: given[name][order] for name in self.learnt if name in given})
+
+    def describe(self, columns: tuple[Any, ...] | None) -> dict[str, Floats]:
+        """A (K,) row for each number worth showing, by label."""
+        given = self.parameters()
+        rows: dict[str, Floats] = {}
+        for name in filter(given.__contains__, self.learnt):
+            rows |= labelled_rows(name.removesuffix("s"), given[name], columns)
+        return rows
+
     def __repr__(self) -> str:
         def brief(value: Any) -> str:
             if isinstance(value, np.ndarray):
                 return " ".join(np.array2string(value, precision=6, separator=", ", threshold=60).split())
             return checks.show(value) if isinstance(value, tuple) else repr(value)
 
-        return f"{type(self).__name__}({', '.join(f'{k}={brief(v)}' for k, v in self.parameters().items())})"
+        arguments = (f"{name}={brief(value)}" for name, value in self.parameters().items())
+        return f"{type(self).__name__}({', '.join(arguments)})"
 
 
-class Custom(Family):
-    """A user's emission. It never sees a step with nothing observed, and its answers are checked."""
-
-    def __init__(self, emission: Any, n_states: int) -> None:
-        self.emission, self.n_states = emission, n_states
-
-    def method(self, name: str, purpose: str) -> Any:
-        if not callable(getattr(self.emission, name, None)):
-            raise FwdbwdError(
-                f"{purpose} needs an emission with a {name} method; got {checks.show(self.emission)}"
-            )
-        return getattr(self.emission, name)
-
-    def _log_density(self, x: Values) -> Floats:
-        array = as_array(x)
-        observed = ~missing_rows(array)
-        rows, wanted = np.zeros((len(array), self.n_states)), (int(observed.sum()), self.n_states)
-        if wanted[0]:
-            found = np.asarray(self.emission.log_density(array[observed]))
-            if found.shape != wanted or found.dtype.kind not in "biuf":
-                name = f"the {found.dtype} array from {type(self.emission).__name__}.log_density"
-                checks.wrong_shape(name, found.shape, wanted, "with a number for each step and state")
-            rows[observed] = found
-        return check_log_evidence(rows, f"as a result of {type(self.emission).__name__}.log_density")
-
-    def sample(self, states: Path, rng: np.random.Generator) -> Any:
-        return self.method("sample", "simulate")(states, rng)
-
-    def parameters(self) -> dict[str, Any]:
-        raise FwdbwdError(
-            f"a model file holds built-in emissions only, and {type(self.emission).__name__} is not one"
-        )
+def labelled_rows(label: str, values: Floats, columns: tuple[Any, ...] | None) -> dict[str, Floats]:
+    """(K,) or (K, D) values as rows for Family.describe."""
+    rows = values.reshape(len(values), -1).T
+    if len(rows) == 1:
+        return {label: rows[0]}
+    return {
+        f"{label} {name}": row for name, row in zip(columns or range(1, len(rows) + 1), rows, strict=True)
+    }
 
 
-def as_family(emission: Any, n_states: int) -> Family:
-    if isinstance(emission, type):
-        raise FwdbwdError(
-            f"emission is the class {emission.__name__}; give it parameters: {emission.__name__}(...)"
-        )
-    if isinstance(emission, Family) and type(emission).log_density is Family.log_density:
-        if emission.n_states != n_states:
-            raise FwdbwdError(f"emission has {emission.n_states} states, but transition has {n_states}")
-        return emission
-    custom = Custom(emission, n_states)
-    custom.method("log_density", "an HMM")
-    return custom
+def ratio_or(numerators: Floats, totals: Floats, fallback: Floats) -> Floats:
+    """numerators / totals, or the fallback where the data says nothing."""
+    return np.where(totals > UNVISITED, numerators / np.maximum(totals, UNVISITED), fallback)
+
+
+def weighted_sums(weights: Floats, columns: Floats) -> Floats:
+    """weights.T @ columns, without BLAS, whose bits depend on its own thread count."""
+    return np.asarray(
+        np.einsum("dn,kn->kd", np.ascontiguousarray(columns.T), np.ascontiguousarray(weights.T))
+    )
+
+
+def sum_of_logs(counts: Floats, probs: Floats) -> float:
+    return float((counts * np.log(np.where(probs > 0, probs, 1))).sum())
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A family and its options, without parameters yet."""
+
+    family: type[Family]
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 class EmissionEvidence(Evidence):

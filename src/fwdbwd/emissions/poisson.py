@@ -1,23 +1,17 @@
 """Observations that are counts."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Self
 
 import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Family, ratio_or, weighted_sums
 from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, refuse_values
+from fwdbwd.values import Values, as_counts, as_values
 
 _STIRLING_FROM = 100
-
-
-def as_counts(x: Values, n_columns: int | None) -> Floats:
-    counts = as_numbers(x, n_columns)
-    bad = (counts < 0) | (counts == np.inf) | (counts > np.floor(counts))
-    refuse_values(counts, bad, "is not a count, which must be a whole number, 0 or more")
-    return counts
 
 
 @np.errstate(all="ignore")
@@ -40,6 +34,8 @@ class Poisson(Family):
     """Counts with mean rates[k] in state k. rates: (K,), or (K, D) for D independent columns."""
 
     family = "poisson"
+    learnt = ("rates",)
+    _start_blur = 0.001
 
     def __init__(self, rates: Any) -> None:
         self.rates = checks.non_negative("rates", rates, 1, 2)
@@ -64,3 +60,19 @@ class Poisson(Family):
 
     def parameters(self) -> dict[str, Any]:
         return {"rates": self.rates}
+
+    def statistics(self, x: Any, weights: Floats) -> Floats:
+        counts = as_counts(as_values(x), self.n_columns)
+        return weighted_sums(weights, np.hstack([np.fmax(counts, 0), counts >= 0]))
+
+    def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
+        sums, steps = statistics[:, : self.n_columns], statistics[:, self.n_columns :]
+        return self._with(rates=ratio_or(sums, steps, self._rates).reshape(self.rates.shape))
+
+    @classmethod
+    def blank(cls, x: Values, n_states: int) -> Family:
+        rates = np.tile(np.ma.masked_invalid(as_counts(x, None)).mean(axis=0).filled(1), (n_states, 1))
+        return cls(rates if rates.shape[1] > 1 else rates[:, 0])
+
+    def features(self, x: Values) -> Floats:
+        return np.sqrt(super().features(x))  # which has the same spread at every rate

@@ -52,6 +52,9 @@ class Graph:
     def origins(self) -> Floats:
         return self.sources.astype(np.float64)
 
+    def sum_by_source(self, values: Floats) -> Floats:
+        return np.asarray(np.bincount(self.sources, values, self.n_states), np.float64)
+
     def gather(self, matrices: Floats) -> Floats:
         """(..., K, K) matrices as (..., links) values."""
         return np.ascontiguousarray(matrices[..., self.sources, self.targets])

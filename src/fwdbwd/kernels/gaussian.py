@@ -1,9 +1,11 @@
-"""Gaussian log-densities on tiles. x is (length, D, LANES), and NaN in it marks a missing value."""
+"""Gaussian log-densities and moments on tiles. x is (length, D, LANES), with NaN for a missing value."""
 
 import math
 
 from fwdbwd.kernels.jit import Floats, kernel
-from fwdbwd.kernels.simd import any_lane, broadcast, fma, load, maximum, splat, store, where
+from fwdbwd.kernels.simd import any_lane, broadcast, fma, lane_sum, load, maximum, splat, store, where
+
+STEPS = 16  # summed at a time, so that they stay in cache
 
 
 @kernel
@@ -45,3 +47,47 @@ def full(x: Floats, means: Floats, whiteners: Floats, constants: Floats, out: Fl
                 distance = fma(z, z, distance)
             # maximum turns the NaN of an overflow into -inf
             store(out[t], k, maximum(broadcast(constants, k) - distance, splat(-math.inf)))
+
+
+@kernel
+def diagonal_moments(x: Floats, weights: Floats, means: Floats, sums: Floats) -> None:
+    """Add weights[t, k] * (x[t, d] - means[k, d])**p over the observed values to sums[p, k, d]."""
+    for start in range(0, len(x), 4 * STEPS):
+        for k in range(len(means)):
+            for d in range(x.shape[1]):
+                count = first = second = splat(0.0)
+                for t in range(start, min(start + 4 * STEPS, len(x))):
+                    value = load(x[t], d) - broadcast(means[k], d)
+                    observed = value == value  # noqa: PLR0124
+                    weight, value = (
+                        where(observed, load(weights[t], k), splat(0.0)),
+                        where(observed, value, splat(0.0)),
+                    )
+                    count += weight
+                    first += weight * value
+                    second = fma(weight * value, value, second)
+                sums[0, k, d] += lane_sum(count)
+                sums[1, k, d] += lane_sum(first)
+                sums[2, k, d] += lane_sum(second)
+
+
+@kernel
+def full_moments(x: Floats, weights: Floats, means: Floats, sums: Floats, work: Floats) -> None:
+    """Add weights[t, k] * z z' to sums[k], where z is the complete row x[t] - means[k] with a 1 appended.
+
+    work: (2, D + 1, STEPS, LANES) scratch.
+    """
+    columns, plain, weighted = x.shape[1], work[0], work[1]
+    for start in range(0, len(x), STEPS):
+        steps = min(STEPS, len(x) - start)
+        for k in range(len(means)):
+            for i in range(columns + 1):
+                for t in range(steps):
+                    value = load(x[start + t], i) - broadcast(means[k], i) if i < columns else splat(1.0)
+                    store(plain[i], t, value)
+                    store(weighted[i], t, value * load(weights[start + t], k))
+                for j in range(i + 1):
+                    total = splat(0.0)
+                    for t in range(steps):
+                        total = fma(load(weighted[i], t), load(plain[j], t), total)
+                    sums[k, j, i] = sums[k, i, j] = sums[k, i, j] + lane_sum(total)

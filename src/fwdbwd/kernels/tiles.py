@@ -77,3 +77,13 @@ def mark_rows(rows: Ints, shift: int, low: int, high: int, marks: Ints) -> None:
             marks[t] |= 1 << lane
         for t in range(max(high - lane * length, 0), length):
             marks[t] |= 1 << lane
+
+
+@kernel
+def add_rows(rows: Floats, codes: Ints, table: Floats) -> None:
+    """table[codes[t]] += row t, for flattened rows."""
+    columns = table.shape[1]
+    for t in range(len(codes)):
+        source, target = rows[t * columns :], table[codes[t]]
+        for k in range(columns):
+            target[k] += source[k]

@@ -18,12 +18,13 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 _EXPONENT = r"([eE][+-]?\d+)?"
 NUMBER = re.compile(rf"[+\-−]?(\d[\d.,]*|[.,]\d+){_EXPONENT}")
+DATE = re.compile(r"\d+([-/.])\d+\1\d+([ T].*)?|\d{4}[-/ ]?([QM]\d\d?|\b\d\d)|\d\d?[- ][A-Za-z]{3,9}[- ]\d+")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def _grouped(decimal: str) -> str:
     """A pattern for numbers with this decimal mark, whose thousands may be set apart."""
-    group = "[, '\xa0\u202f]" if decimal == "." else "[. '\xa0\u202f]"
+    group = "[,'\xa0\u202f]" if decimal == "." else "[.'\xa0\u202f]"
     return rf"^[+-]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}$"
 
 
@@ -37,7 +38,9 @@ class NumberParser:
 
     def __init__(self, missing: Sequence[str], decimal: str | None, commas_likely: bool) -> None:
         self._missing = pa.array([*MISSING_NUMBER, *(text.strip().lower() for text in missing)])
-        self._plain_first = not missing
+        self._missing_numbers = [
+            float(text) for text in missing if re.fullmatch(rf"[+-]?\d+\.?\d*{_EXPONENT}", text)
+        ]
         self._decimal, self._commas_likely = decimal, commas_likely
 
     def _settle_decimal(self, cells: Any) -> None:
@@ -62,7 +65,7 @@ class NumberParser:
             return None
 
     def _from_text(self, given: Any) -> Any:
-        if self._plain_first and (plain := self._as_plain(given)) is not None:
+        if (plain := self._as_plain(given)) is not None:
             return plain
         cells = pc.utf8_trim_whitespace(given)
         cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), self._missing), None, cells)
@@ -87,7 +90,12 @@ class NumberParser:
         return pc.replace_substring(digits, ",", ".").cast(pa.float64())
 
     def __call__(self, cells: Any) -> Floats:
-        return np.asarray(self._from_text(cells).to_numpy(), np.float64)
+        numbers = np.asarray(self._from_text(cells).to_numpy(), np.float64)
+        return (
+            np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
+            if self._missing_numbers
+            else numbers
+        )
 
 
 def _tidy(text: str) -> str:
@@ -101,7 +109,8 @@ class SymbolParser:
         self._symbols = list(known)
         self._missing = {*blanks, *(text.strip().lower() for text in missing)}
         self._by_number = {s: code for code, s in enumerate(known) if isinstance(s, int | float)}
-        self._by_text = {_tidy(str(s)): code for code, s in enumerate(known)}
+        self._by_text = {f"'{s}": code for code, s in enumerate(known) if str(s)[:1] in "=+-@"}  # as written
+        self._by_text |= {_tidy(str(s)): code for code, s in enumerate(known)}
         self._by_text |= {str(s): code for code, s in enumerate(known)}
 
     def known_code(self, text: str) -> int | None:
@@ -115,6 +124,12 @@ class SymbolParser:
             return self._by_number.get(float({"true": "1", "false": "0"}.get(text.strip().lower(), text)))
         except ValueError:
             return None
+
+    def resembles(self, text: str) -> bool:
+        """Whether the text is a known symbol, a missing value, or a symbol in the wrong letter case."""
+        return any(
+            self.known_code(case) is not None for case in (text, text.lower(), text.upper(), text.title())
+        )
 
     def code(self, text: str) -> int:
         code = self.known_code(text)

@@ -9,14 +9,15 @@ import pyarrow as pa
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.readers.cells import MISSING_NUMBER, NUMBER, SymbolParser
+from fwdbwd.readers.cells import DATE, MISSING_NUMBER, NUMBER, SymbolParser
 from fwdbwd.readers.request import Request, folded
 
 _SAMPLE_ROWS = 1000
 _LABEL_NAME = re.compile(
     r"(.*[ _.-])?(id|index|date|datetime|timestamp)|(id|date)[ _.-].*|unnamed.*|[t#]?"
-    r"|time|year|quarter|month|week|day|row|position|sequence|series|state"
+    r"|time|year|quarter|month|week|day|row|position|sequence|series|state|subject"
 )
+_DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
 
 
 def find_column(headings: list[str], name: str) -> int:
@@ -43,24 +44,34 @@ def _counts_rows(cells: list[str]) -> bool:
     return bool(steps[0] and (steps == steps[0]).all())
 
 
+def _is_label(heading: str, cells: list[str], request: Request) -> bool:
+    if folded(heading) == "time" and request.by is None and all(map(NUMBER.fullmatch, cells)):
+        times = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*", cell)]
+        return times in (sorted(times), sorted(times, reverse=True))  # otherwise they are durations
+    return (
+        bool(_LABEL_NAME.fullmatch(folded(heading))) or _counts_rows(cells) or all(map(DATE.fullmatch, cells))
+    )
+
+
 def _could_be_data(heading: str, column: Any, request: Request) -> bool:
+    """Malformed data counts too, so that it is refused and no other column is taken in its place."""
     cells = [str(cell).strip() for cell in column.slice(0, _SAMPLE_ROWS).drop_null().to_pylist()]
-    if _LABEL_NAME.fullmatch(folded(heading)) or _counts_rows(cells):
-        return False
     symbols = request.symbols_of(heading)
-    if symbols:
-        parser = SymbolParser(symbols, request.missing)
-        codes = [code for code in map(parser.known_code, cells) if code != -1]
-        return 2 * codes.count(None) < len(codes) or not codes
-    cells = [cell for cell in cells if cell.lower() not in MISSING_NUMBER and cell not in request.missing]
-    numbers = sum(bool(NUMBER.fullmatch(cell)) and cell.count(".") < 2 for cell in cells)
-    return symbols is not None or 2 * numbers > len(cells) or not cells
+    parser = SymbolParser(symbols or (), request.missing, MISSING_NUMBER)
+    cells = [cell for cell in cells if parser.known_code(cell) != -1]
+    if not cells or _is_label(heading, cells, request):
+        return False
+    if symbols == ():
+        return True
+    fitting = parser.resembles if symbols else _DRESSED_NUMBER.fullmatch
+    return 2 * sum(bool(fitting(cell)) for cell in cells) >= len(cells)
 
 
-def data_columns(table: pa.Table, request: Request) -> dict[str, int]:
+def data_columns(table: pa.Table, request: Request, has_header: bool) -> dict[str, int]:
     """The data columns by name, with their places in the table. The table is a sample of the file."""
     headings = table.column_names
-    if request.columns:
+    unnamed = not has_header or len(headings) == 1
+    if request.columns and not (request.any_name_will_do and unnamed):
         return {name: find_column(headings, name) for name in request.columns}
     others = [i for i in range(len(headings)) if request.by is None or i != find_column(headings, request.by)]
     if len(headings) > 1:
@@ -72,5 +83,5 @@ def data_columns(table: pa.Table, request: Request) -> dict[str, int]:
             else f"the model takes {request.count}; name them"
         )
         raise FwdbwdError(f"the columns are {listed(headings)}, and {need} with --column NAME")
-    names = [headings[index].strip() for index in others]
+    names = request.columns or [headings[index].strip() for index in others]
     return {name: find_column(headings, headings[index]) for name, index in zip(names, others, strict=True)}

@@ -22,9 +22,12 @@ def _join(parts: list[Any]) -> Values:
 
 
 class Dataset:
-    """x holds the observations, a sequence after another even if the file interleaves them."""
+    """x holds the observations, a sequence after another even if the file interleaves them.
 
-    def __init__(self, path: str, request: Request) -> None:
+    names: what to call its columns, if not what the file does.
+    """
+
+    def __init__(self, path: str, request: Request, names: tuple[Any, ...] | None = None) -> None:
         with open_source(path, request) as self.source:
             batches = list(self.source.batches())
             if not batches:
@@ -35,6 +38,8 @@ class Dataset:
         values = Columns(
             {name: _join([batch.values.columns[name] for batch in batches]) for name in self.columns}
         )
+        if names:
+            values = Columns(dict(zip(names, values.columns.values(), strict=True)))
         self._rows: NDArray[np.intp] | None = None  # the file's row for each row of x, unless they are alike
         lengths = np.array([len(values)])
         if self.source.by is not None:

@@ -32,7 +32,8 @@ def _sniff(lines: list[str]) -> str:
             return sniffer.sniff(
                 "\n".join(bare[top : top + _SNIFFED_LINES]), "".join(sniffer.preferred)
             ).delimiter
-    return _NO_DELIMITER
+    shared = (mark for mark in sniffer.preferred if len(bare) > 1 and mark in bare[0] and mark in bare[1])
+    return next(shared, _NO_DELIMITER) if not re.search(r"\d", "".join(bare[:1])) else _NO_DELIMITER
 
 
 def _unquote(cells: Any) -> Any:

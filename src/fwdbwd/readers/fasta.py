@@ -12,7 +12,7 @@ from fwdbwd.readers.cells import SymbolParser
 from fwdbwd.readers.request import Batch, Request, Source
 from fwdbwd.values import Coded, Columns
 
-_LETTERS = pa.array([chr(code) for code in range(256)])
+_LETTERS = pa.array([chr(code) for code in range(128)])
 _BATCH_ROWS = 1 << 20
 
 
@@ -25,7 +25,7 @@ class FastaSource(Source):
         symbols = request.symbols_of("symbol")
         if symbols is None:
             raise FwdbwdError("FASTA holds letters, so it needs a categorical emission")
-        if request.by is not None or list(request.columns) not in ([], ["symbol"]):
+        if request.by is not None or (request.columns and not request.any_name_will_do):
             raise FwdbwdError(
                 "FASTA has no columns to choose with --column or --by; each record is a sequence"
             )
@@ -41,7 +41,10 @@ class FastaSource(Source):
         return self._parser.code(cases[0] if cases else letter.upper())
 
     def _batch(self, letters: np.ndarray, sequences: np.ndarray, positions: np.ndarray) -> Batch:
-        codes = np.zeros(256, np.int16)
+        if letters.max() > 127:
+            row = int((letters > 127).argmax())
+            raise FwdbwdError(f"{self.place(row, sequences[row], positions[row] - 1)}: not an ASCII letter")
+        codes = np.zeros(128, np.int16)
         for byte in np.flatnonzero(np.bincount(letters)):
             codes[byte] = self._code(chr(byte))
         names = pa.array(self.names[sequences[0] : sequences[-1] + 1]).take(sequences - sequences[0])

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from statistics import median_high, mode
 
-from fwdbwd.readers.cells import MISSING_NUMBER, NUMBER, SymbolParser
+from fwdbwd.readers.cells import DATE, MISSING_NUMBER, NUMBER, SymbolParser
 from fwdbwd.readers.request import Request, folded
 
 Rows = list[list[str]]
-_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+.*")
+_MISTYPED_NUMBER = re.compile(r"[+-]?(inf|infinity|\d[\d.,]*\S?)", re.IGNORECASE)
 
 
 def _data_test(request: Request) -> Callable[[str], bool]:
@@ -20,7 +20,7 @@ def _data_test(request: Request) -> Callable[[str], bool]:
         text = cell.strip()
         if not text or folded(text) in names:
             return False
-        if NUMBER.fullmatch(text) or _DATE.fullmatch(text) or text.lower() in MISSING_NUMBER:
+        if NUMBER.fullmatch(text) or DATE.fullmatch(text) or text.lower() in MISSING_NUMBER:
             return True
         return any(parser.known_code(text) is not None for parser in parsers)
 
@@ -30,7 +30,11 @@ def _data_test(request: Request) -> Callable[[str], bool]:
 def _in_one_column(cells: list[str], is_data: Callable[[str], bool], request: Request) -> tuple[int, bool]:
     used = [line for line, cell in enumerate(cells) if cell.strip()]
     top = used[0]
-    if is_data(cells[top]):
+    first = cells[top].strip()
+    mistyped = _MISTYPED_NUMBER.fullmatch(first) or any(
+        is_data(case) for case in (first.lower(), first.upper())
+    )
+    if is_data(first) or (mistyped and len(first) > 1 and not request.columns):
         return (top, True) if request.header else (0, False)
     for line in used[:10]:
         if folded(cells[line]) in map(folded, request.columns):

@@ -22,6 +22,7 @@ def folded(name: str) -> str:
 @dataclass
 class Request:
     columns: Sequence[str] = ()  # the data columns, if they are known by name
+    any_name_will_do: bool = False  # in a file with one column, or with no header
     count: int | None = None  # otherwise, how many there must be
     by: str | None = None  # the column that names each row's sequence
     symbols: dict[str | None, Symbols] = field(default_factory=dict)  # by column; None is for all
@@ -46,7 +47,9 @@ class Source(ABC):
     """An open file. Its attributes are complete once its batches have been read."""
 
     label: str  # the file's name, for messages
+    has_header = False
     by: str | None = None  # the heading of the sequences' names
+    chosen: Sequence[str] = ()  # the columns taken for data, if the request did not name them
     names: list[Any]  # of the sequences, in order of first appearance
 
     @abstractmethod

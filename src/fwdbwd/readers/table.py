@@ -66,7 +66,11 @@ class TableSource(Source):
         sample = next(tables, None)
         if sample is None:
             return
-        places = data_columns(sample, request)
+        places = data_columns(sample, request, self._text.header)
+        headings = [sample.column_names[place].strip() for place in places.values()]
+        if self._text.header and list(map(folded, headings)) != list(map(folded, request.columns)):
+            self.chosen = headings
+        self.has_header = self._text.header
         parsers = {name: self._parser(name) for name in places}
         if request.by is not None:
             places[request.by] = find_column(sample.column_names, request.by)

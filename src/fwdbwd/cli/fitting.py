@@ -1,0 +1,142 @@
+"""The verbs that learn a model."""
+
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fwdbwd import checks
+from fwdbwd.cli import inputs, output, tables
+from fwdbwd.emissions.base import Recipe
+from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.independent import Independent
+from fwdbwd.emissions.recipes import options_of
+from fwdbwd.emissions.registry import FAMILIES
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning import fitting
+from fwdbwd.learning.result import Fit
+from fwdbwd.learning.supervised import fit_supervised
+from fwdbwd.model import load
+from fwdbwd.readers.dataset import Dataset
+from fwdbwd.sequences import Sequences
+from fwdbwd.values import Coded, Columns, Values
+
+_FAMILY_OPTIONS = "covariance", "components"
+
+
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
+
+
+def _recipes(arguments: Namespace) -> dict[str | None, Recipe]:
+    """The family of each column that --emission names, or under None the one for all columns."""
+    options, recipes = _given(arguments, *_FAMILY_OPTIONS), {}
+    for text in arguments.emission or ["gaussian"]:
+        column, _, name = text.rpartition("=")
+        checks.one_of(
+            "--emission", name.lower(), *(known for known in FAMILIES if known != Independent.family)
+        )
+        family = FAMILIES[name.lower()]
+        recipes[column or None] = family.using(
+            **{key: options[key] for key in options_of(family) if key in options}
+        )
+    if len(recipes) < len(arguments.emission) or (len(recipes) > 1 and None in recipes):
+        raise FwdbwdError("give --emission once, or once for each column as --emission COLUMN=FAMILY")
+    for option in options.keys() - {key for recipe in recipes.values() for key in recipe.options}:
+        raise FwdbwdError(f"--{option} does not apply to this --emission")
+    return recipes
+
+
+def _numbered(column: Values) -> Values:
+    """Symbols that are all written as whole numbers become numbers, as they would be in Python."""
+    if isinstance(column, Coded) and all(
+        s.isdecimal() and len(s) < 19 and str(int(s)) == s for s in column.symbols
+    ):
+        return Coded(column.codes, tuple(map(int, column.symbols)))
+    return column
+
+
+def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | None]:
+    """The file, its observations, their family, and their labels if there are any."""
+    recipes, request, labels = (
+        _recipes(arguments),
+        inputs.reading_options(arguments),
+        getattr(arguments, "labels", None),
+    )
+    if None not in recipes:
+        request.columns = [str(name) for name in recipes]
+    request.symbols = {name: () for name, recipe in recipes.items() if recipe.family is Categorical}
+    if not arguments.emission:
+        request.symbols["symbol"] = ()  # FASTA's one column
+    if labels is not None:
+        if not request.columns or labels in request.columns:
+            raise FwdbwdError("with --labels, name the other column that holds the data with --column")
+        request.columns, request.symbols[labels] = [*request.columns, labels], ()
+    dataset = Dataset(arguments.data, request)
+    assert isinstance(dataset.x.values, Columns)
+    columns = {name: _numbered(column) for name, column in dataset.x.values.columns.items()}
+    states = None if labels is None else columns.pop(labels)
+    recipe = recipes.get(None) or Independent.using(parts=recipes)
+    if not arguments.emission and isinstance(columns.get("symbol"), Coded):
+        recipe = Categorical.using()
+    return dataset, Sequences.from_lengths(Columns(columns), dataset.x.lengths), recipe, states
+
+
+def _deliver(fit: Fit, dataset: Dataset, path: str | None, output_is_free: bool) -> None:
+    """Save the model, and print its summary where it is not in the way."""
+    if path is not None:
+        hmm = fit.model if dataset.source.has_header else fit.model.replace(columns=None)
+        output.write_text(path, hmm.to_json().rstrip())
+    output.note_columns(dataset.source)
+    if output_is_free:
+        output.write_text(None, fit.summary())
+    else:
+        print(fit.summary(), file=sys.stderr)
+
+
+def _check_folder(path: str | None) -> None:
+    """A long fit should not end in a mistyped folder."""
+    if path is not None and not Path(path).parent.is_dir():
+        raise FwdbwdError(f"cannot write {path}: there is no such folder")
+
+
+def fit(arguments: Namespace) -> None:
+    _check_folder(arguments.output)
+    options = _given(arguments, "pseudocount", "max_iter")
+    if arguments.model is not None:
+        if arguments.emission or _given(arguments, *_FAMILY_OPTIONS):
+            raise FwdbwdError("with --start, the emission is that of the model")
+        hmm = load(arguments.model)
+        dataset = inputs.dataset_for(hmm, arguments)
+        with dataset.naming_rows():
+            result = fitting.baum_welch(hmm, dataset.x, **options)
+    else:
+        dataset, x, recipe, labels = _read(arguments)
+        with dataset.naming_rows():
+            if labels is not None:
+                result = fit_supervised(x, labels, recipe, seed=arguments.seed, **options)
+            else:
+                result = _fit_states(arguments.states, x, recipe, seed=arguments.seed, **options)
+    path = arguments.output or "-"
+    _deliver(result, dataset, path, output_is_free=path != "-")
+
+
+def _fit_states(states: str, x: Sequences, recipe: Recipe, **options: Any) -> Fit:
+    if states.isdecimal():
+        return fitting.fit(x, int(states), recipe, **options)
+    names = checks.names("--states", [name.strip() for name in states.split(",")], None)
+    if len(names) < 2 or not all(names):
+        raise FwdbwdError(f"--states is {checks.show(states)}; it must be a count, or names as in low,high")
+    result = fitting.fit(x, len(names), recipe, **options)
+    return replace(result, model=result.model.replace(states=names))
+
+
+def select(arguments: Namespace) -> None:
+    _check_folder(arguments.output)
+    dataset, x, recipe, _ = _read(arguments)
+    with dataset.naming_rows():
+        options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter")
+        fits = fitting.select(x, arguments.states, recipe, **options)
+    output.write_tables(None, [tables.selection(fits)])
+    _deliver(fits.best, dataset, arguments.output, output_is_free=False)

@@ -1,0 +1,40 @@
+"""Guarding against a state that shrinks onto a few values, where a density's likelihood has no bound."""
+
+import numpy as np
+
+from fwdbwd.checks import Floats
+from fwdbwd.emissions.base import UNVISITED, Spike
+
+_FLOOR_SHARE = 0.01  # of the data's resolution
+_FEW_STEPS = 8
+_THIN_SHARE = 0.1  # of the usual deviation
+_ISOLATED = 6  # deviations from every other state
+
+
+def deviation_floors(x: Floats) -> Floats:
+    """The least standard deviation allowed in each column of (n, D) x.
+
+    It is tied to the gaps between neighbouring values, and not to the overall spread, so it follows
+    the data's units and stays far below the spread of a healthy state however far apart states lie.
+    """
+    floors = np.full(x.shape[1], _FLOOR_SHARE)
+    for index, column in enumerate(x.T):
+        values = np.unique(column[np.isfinite(column)])
+        gaps = np.diff(values)
+        gaps = np.sort(gaps[gaps > 1e-14 * abs(values[1:])])  # smaller ones are rounding
+        if len(gaps):
+            floors[index] *= gaps[len(gaps) // 10]
+    return floors.clip(1e-150)
+
+
+def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
+    """States on their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
+    visited = (occupancy > UNVISITED)[:, None]
+    usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
+    few = (occupancy < _FEW_STEPS + means.shape[1])[:, None]
+    thin = visited & ((deviations <= 1.001 * floors) | (few & (deviations < _THIN_SHARE * usual)))
+    spikes = []
+    for state in np.flatnonzero(thin.any(axis=1)):
+        covered = visited & ~thin & (abs(means - means[state]) < _ISOLATED * deviations)
+        spikes.append(Spike(int(state), bool(covered[:, thin[state]].any())))
+    return spikes

@@ -1,0 +1,72 @@
+"""Observations that are counts in several categories."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd import checks
+from fwdbwd.checks import Floats
+from fwdbwd.emissions.base import Family, weighted_sums
+from fwdbwd.emissions.categorical import ProbabilityTable
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.results import Path
+from fwdbwd.values import Values, as_counts, as_values
+
+
+class Multinomial(ProbabilityTable):
+    """Rows of S counts, in which each trial falls in category s with probability probs[k, s].
+
+    A row's total is taken as given, so totals may differ; `trials` is the total to simulate.
+    Where some of a row is missing, the others count as a draw among their own categories.
+    """
+
+    family = "multinomial"
+
+    def __init__(self, probs: Any, trials: int | None = None) -> None:
+        super().__init__(probs)
+        self.n_columns = self.probs.shape[1]
+        self.trials = None if trials is None else checks.whole_number("trials", trials, 0)
+
+    def _parts(self, x: Values) -> tuple[Floats, Floats, Floats | float]:
+        """The counts with 0 for missing, which are missing, and each state's chance of the others."""
+        counts = as_counts(x, self.n_columns)
+        missing = np.isnan(counts)
+        if not missing.any():
+            return counts, missing * 1.0, 1.0
+        chances = weighted_sums(~missing.T * 1.0, self.probs.T)
+        return np.nan_to_num(counts), missing * 1.0, np.where(chances > 0, chances, 1)
+
+    def _log_density(self, x: Values) -> Floats:
+        from scipy.special import gammaln
+
+        counts, _, chances = self._parts(x)
+        totals, impossible = counts.sum(axis=1, keepdims=True), self.probs == 0
+        ways = gammaln(totals + 1) - gammaln(counts + 1).sum(axis=1, keepdims=True)
+        logs = ways + weighted_sums(counts.T, np.log(self.probs + impossible).T) - totals * np.log(chances)
+        if impossible.any():
+            logs[weighted_sums(counts.T, impossible.T * 1.0) > 0] = -np.inf
+        return np.asarray(logs)
+
+    def sample(self, states: Path, rng: np.random.Generator) -> Any:
+        if self.trials is None:
+            raise FwdbwdError("simulating a Multinomial needs its trials")
+        return rng.multinomial(self.trials, self.probs[states])
+
+    def parameters(self) -> dict[str, Any]:
+        return {"probs": self.probs} | ({} if self.trials is None else {"trials": self.trials})
+
+    def statistics(self, x: Any, weights: Floats) -> Floats:
+        counts, missing, chances = self._parts(as_values(x))
+        unseen = weighted_sums(weights * counts.sum(axis=1, keepdims=True) / chances, missing) * self.probs
+        return weighted_sums(weights, counts) + unseen
+
+    @classmethod
+    def blank(cls, x: Values, n_states: int) -> Family:
+        counts = as_counts(x, None)
+        trials = int(np.median(np.nansum(counts, axis=1)))
+        return cls(np.full((n_states, counts.shape[1]), 1 / counts.shape[1]), trials)
+
+    def features(self, x: Values) -> Floats:
+        counts = as_counts(x, self.n_columns)
+        totals = counts.sum(axis=1, keepdims=True)
+        return np.asarray(counts / np.where(totals > 0, totals, np.nan))
