@@ -6,6 +6,7 @@ from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import UNVISITED, Spike
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
+_NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
 _FEW_STEPS = 8
 _THIN_SHARE = 0.1  # of the usual deviation
 _ISOLATED = 6  # deviations from every other state
@@ -28,11 +29,11 @@ def deviation_floors(x: Floats) -> Floats:
 
 
 def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
-    """States on their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
+    """States near their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
     visited = (occupancy > UNVISITED)[:, None]
     usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
     few = (occupancy < _FEW_STEPS + means.shape[1])[:, None]
-    thin = visited & ((deviations <= 1.001 * floors) | (few & (deviations < _THIN_SHARE * usual)))
+    thin = visited & ((deviations <= _NEAR_FLOOR * floors) | (few & (deviations < _THIN_SHARE * usual)))
     spikes = []
     for state in np.flatnonzero(thin.any(axis=1)):
         covered = visited & ~thin & (abs(means - means[state]) < _ISOLATED * deviations)

@@ -130,8 +130,8 @@ class Full:
         for state, (covariance, scale) in enumerate(zip(self.covariances, self.deviations, strict=True)):
             axes = np.linalg.eigh(covariance / np.outer(scale, scale))[1] / scale[:, None]
             deviations = np.linalg.norm(self._factors.mT @ axes, axis=1)
-            least = np.sqrt(np.maximum(floors**2 @ axes**2, _LEAST_CORRELATION_EIGENVALUE))
-            found = find_spikes(self.means @ axes, deviations, 2 * least, occupancy)
+            least = np.sqrt(np.maximum(floors**2 @ axes**2, _LEAST_CORRELATION_EIGENVALUE / 100))
+            found = find_spikes(self.means @ axes, deviations, least, occupancy)
             spikes += [spike for spike in found if spike.state == state]
         return spikes
 

@@ -16,6 +16,7 @@ from fwdbwd.model import HMM
 STARTS = 32
 _HEATS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
 _HEAT_TOL = 1e-3
+_LAST_HEAT, _LAST_HEAT_TOL = 300, 1e-6
 _SAME_PEAK = 1e-2
 _MAX_REARRANGEMENTS = 4
 ITERATIONS = 2000  # about how many a search takes
@@ -73,7 +74,8 @@ class Search:
         return self._start(weights, 1)
 
     def _race(self, runs: list[Run]) -> list[Run]:
-        share = len(runs) / STARTS
+        """All the runs, best first. The leader is climbed until it is clear that it will not collapse."""
+        share, dropped = len(runs) / STARTS, []
         for iterations, kept in _HEATS:
             for run in runs:
                 if run.stop == Stop.MAX_ITER:
@@ -84,7 +86,12 @@ class Search:
                 if abs(run.history[-1] - distinct[-1].history[-1]) > _SAME_PEAK:
                     distinct.append(run)
             runs = distinct[: max(round(kept * share), 1)]
-        return runs
+            dropped += distinct[len(runs) :]
+        runs = sorted(runs + dropped, key=standing, reverse=True)
+        for run in runs:
+            if run.degenerate or not run.advance(_LAST_HEAT, _LAST_HEAT_TOL, self._on_step).degenerate:
+                break
+        return sorted(runs, key=standing, reverse=True)
 
     def _neighbours(self, best: Run, number: int) -> list[Run]:
         probs = best.model.smooth(self._corpus.data).probs
@@ -93,19 +100,15 @@ class Search:
         return [self._rearranged(probs, likeness) for _ in range(number)]
 
     def best_runs(self, n_starts: int) -> list[Run]:
-        """The best few runs, best first. They may not have converged yet."""
+        """Runs to distinct peaks, best first. They may not have converged yet."""
         if self._size == 1:
             return [self._fresh()]
         runs = self._race([self._fresh() for _ in range(n_starts)])
         for _ in range(_MAX_REARRANGEMENTS):
-            best = runs[0]
+            best, treacherous = runs[0], 4 * sum(run.degenerate for run in runs) > len(runs)
             rivals = self._neighbours(best, max(n_starts // 2, 1))
-            rivals += [self._fresh() for _ in range(n_starts * best.degenerate)]
+            rivals += [self._fresh() for _ in range(n_starts * treacherous)]
             runs = sorted(runs + self._race(rivals), key=standing, reverse=True)
-            if (
-                not runs[0].degenerate
-                and not best.degenerate
-                and runs[0].history[-1] < best.history[-1] + _SAME_PEAK
-            ):
+            if standing(runs[0]) < (not best.degenerate, best.history[-1] + _SAME_PEAK) and not treacherous:
                 break
         return runs
