@@ -3,5 +3,5 @@
 import sys
 from importlib import import_module
 
-for name in sys.argv[1:] or ["speed", "fitting"]:
+for name in sys.argv[1:] or ["speed", "scaling", "startup", "fitting"]:
     import_module(f"benchmarks.{name}").main()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_SECONDS_EACH = 0.6
+_SECONDS_EACH = 0.5
 
 
 def best_time(call: Callable[[], Any]) -> tuple[float, Any]:

@@ -1,6 +1,7 @@
 import csv
 import io
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -70,6 +71,7 @@ def command(capfd, tmp_path, monkeypatch):
             Path("data.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
         code = main(shlex.split(line))
         out, err = capfd.readouterr()
+        err = re.sub("fwdbwd: compiling .*\n", "", err)  # depends on what ran before
         return SimpleNamespace(code=code, out=out, err=err, rows=list(csv.DictReader(io.StringIO(out))))
 
     return run

@@ -156,3 +156,11 @@ def test_select_prints_a_table_and_saves_the_best(command):
     assert fb.load("best.json").columns == ("x",)
     assert command("score best.json data.csv", "1\n2\n").code == 0
     assert "no column 'x'" in command("score best.json data.csv", "a,b\n1,2\n").err
+
+
+def test_only_the_first_run_says_that_it_is_compiling(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    runs = [
+        subprocess.run([*FWDBWD, "simulate", "umbrella.json"], capture_output=True, text=True) for _ in "12"
+    ]
+    assert [run.stderr.count("compiling") for run in runs] == [1, 0]

@@ -1,5 +1,6 @@
 """The ladder of trust: the kernels against a plain recursion, and that against every path."""
 
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -198,3 +199,22 @@ def test_the_trellis(seed):
     assert_allclose(
         [trellis.log_likelihood, trellis.backward_log_likelihood], truth.log_likelihood, 1e-11, 1e-11
     )
+
+
+def test_a_banded_model_never_makes_a_square_array():
+    size = 10_000
+    band = sparse.diags_array([0.1, 0.8, 0.1], offsets=[-1, 0, 1], shape=(size, size)).tolil()
+    band[0, 0] = band[-1, -1] = 0.9
+    hmm = fb.HMM("stationary", band, fb.Gaussian(np.arange(size), 4))
+    drawn = hmm.simulate(300, seed=0)
+    tracemalloc.start()
+    try:
+        smoothed, best = hmm.smooth(drawn.observations, "sum"), hmm.viterbi(drawn.observations)
+        fit = fb.baum_welch(hmm, drawn.observations, max_iter=1, fixed=["transition"])
+        assert hmm.sample_paths(drawn.observations, 2, seed=0).shape == (2, 300)
+        assert tracemalloc.get_traced_memory()[1] < size**2 * 8 / 3
+    finally:
+        tracemalloc.stop()
+    assert smoothed.pairwise.sum() == pytest.approx(299)
+    assert abs(best.path - drawn.states).mean() < 1
+    assert fit.log_likelihood > smoothed.log_likelihood

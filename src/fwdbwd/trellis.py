@@ -149,7 +149,7 @@ def build_trellis(
     log_likelihood = float(forward.log_scales.sum())
     gamma, pairs = np.empty((n_rows, size)), np.zeros((n_rows, len(graph.sources)))
     forward.smooth(gamma, None, pairs)
-    log_filtered = wide.log(forward.filtered)
+    log_filtered = wide.log(forward.tables[0])
     log_scales = _pass(dynamics.origin, graph, dynamics.values, None, log_evidence).log_scales.copy()
 
     # β is what the forward recursion predicts for the reversed data under the transposed matrices.
@@ -162,7 +162,7 @@ def build_trellis(
         dynamics.initial,
         log_evidence[::-1],
     )
-    log_shape, backward_scales = wide.log(backward.predicted)[::-1], backward.log_scales
+    log_shape, backward_scales = wide.log(backward.tables[1])[::-1], backward.log_scales
     log_beta = log_shape + np.append(0, backward_scales[:-1].cumsum())[::-1, None]
     log_overlap = np.logaddexp.reduce(log_filtered + log_shape, axis=1, keepdims=True)
 

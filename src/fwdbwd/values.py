@@ -142,6 +142,8 @@ def _parse_numbers(x: NDArray[Any]) -> Floats:
 
 def as_numbers(x: Values, n_columns: int | None) -> Floats:
     """An (n, n_columns) float array with NaN for missing values."""
+    if type(x) is np.ndarray and x.ndim == n_columns == 1 and x.dtype == np.float64:
+        return x[:, None]
     array = as_array(x)
     if array.dtype.kind not in "biuf":
         plain = array.dtype.kind == "O" and set(map(type, array.flat)) <= {float, int, type(None)}

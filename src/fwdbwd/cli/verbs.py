@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 
 import pyarrow as pa
+from numba.core import event
 
 from fwdbwd.cli import fitting, inputs, output, tables
 from fwdbwd.model import HMM, load
@@ -68,8 +69,22 @@ def _on_data(arguments: Namespace) -> None:
     output.note_columns(dataset.source)
 
 
+class _CompilingNote(event.Listener):  # type: ignore[misc]
+    """Says once why the first run takes longer."""
+
+    said = False
+
+    def on_start(self, _: object) -> None:
+        if not self.said:
+            self.said = True
+            output.note("compiling for this processor; it takes a few seconds, and is cached for next time")
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
 def run(arguments: Namespace) -> None:
     inputs.refuse_overwriting(arguments)
-    {"simulate": _simulate, "fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _on_data)(
-        arguments
-    )
+    verb = {"simulate": _simulate, "fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _on_data)
+    with event.install_listener("numba:compile", _CompilingNote()):
+        verb(arguments)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,10 +84,7 @@ class Alphabet:
             x = as_array(x)
         array = flat_symbols(x)
         if array.dtype.kind in "iu" and len(array):
-            codes = array.astype(np.intp)
-            if self._counts_from_zero and codes.view(np.uintp).max() < len(self.symbols):
-                return codes
-            codes = self._number_table.take(codes + 1, mode="clip")
+            codes = self._number_table.take(array.astype(np.intp, copy=False) + 1, mode="clip")
         elif array.dtype.kind == "f":
             whole = (array >= 0) & (array < _LARGEST_TABLE) & (array == np.floor(array))
             codes = self._number_table.take(np.where(whole, array, -1).astype(np.intp) + 1, mode="clip")
@@ -101,8 +98,22 @@ class Alphabet:
             codes[rest] = self._look_up(array[rest].tolist())
         return codes
 
+    def may_be_codes(self, x: Values) -> TypeGuard[Codes]:
+        """Whether x is its own codes, provided that they are in range."""
+        return (
+            self._counts_from_zero
+            and type(x) is np.ndarray
+            and x.dtype == np.intp
+            and x.ndim == 1
+            and x.flags.carray
+        )
+
     def encode(self, x: Values) -> Codes:
         """Each step's code, in a new array. A symbol that is not listed is refused."""
+        if self._counts_from_zero and isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.ndim == 1:
+            codes = x.astype(np.intp)
+            if codes.view(np.uintp).max(initial=0) < len(self.symbols):
+                return codes
         codes = self._encode(x)
         if codes.min(initial=0) == _UNLISTED:
             step = int(codes.argmin())

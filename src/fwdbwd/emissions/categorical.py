@@ -84,7 +84,8 @@ class Categorical(ProbabilityTable):
         return self._log_probs.take(self._alphabet.encode(x), axis=0)
 
     def fill_tile(self, x: Values, tile: Floats) -> None:
-        look_up(self._log_probs, self._alphabet.encode(x), tile)
+        if not (self._alphabet.may_be_codes(x) and look_up(self._log_probs, x, len(self.symbols), tile)):
+            look_up(self._log_probs, self._alphabet.encode(x), len(self._log_probs), tile)
 
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         plain = {type(symbol) for symbol in self.symbols} in ({int}, {float}, {str}, {bool})

@@ -11,9 +11,7 @@ from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, labelled_rows, ratio_or
 from fwdbwd.emissions.collapse import deviation_floors
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
-from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels.simd import LANES
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values, refuse_infinities, refuse_values
 
@@ -75,9 +73,7 @@ class Gaussian(Family):
         self._floors = np.full(self.n_columns, 1e-150)
 
     def _log_density(self, x: Values) -> Floats:
-        tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
-        self.fill_tile(x, tile)
-        return from_tile(tile, 0, np.empty((len(x), self.n_states)))
+        return self._form.rows(as_numbers(x, self.n_columns))
 
     def fill_tile(self, x: Values, tile: Floats) -> None:
         self._form.fill(as_numbers(x, self.n_columns), tile)

@@ -7,7 +7,7 @@ import numpy as np
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Spike
 from fwdbwd.emissions.collapse import find_spikes
-from fwdbwd.engine.scratch import from_tile, scratch, tile_length, to_tile
+from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length
 from fwdbwd.kernels import gaussian
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.results import Path
@@ -26,17 +26,26 @@ class Moments(NamedTuple):
     second: Floats  # (K, D), or (K, D, D) for correlated columns
 
 
+def _with_tile(name: str, rows: Floats, length: int) -> tuple[Floats, Floats]:
+    return flat(rows), scratch(name, (length, rows.shape[1], LANES))
+
+
 class Diagonal:
     def __init__(self, means: Floats, variances: Floats) -> None:
         self.means, self.deviations = means, np.sqrt(variances)
-        self._scales, self._constants = (
-            _ROOT_HALF / self.deviations,
-            -np.log(self.deviations) - LOG_ROOT_TWO_PI,
+        self._terms = np.array(
+            [means, _ROOT_HALF / self.deviations, -np.log(self.deviations) - LOG_ROOT_TWO_PI]
         )
 
     def fill(self, x: Floats, tile: Floats) -> None:
-        if not gaussian.diagonal(to_tile("x", x, len(tile)), self.means, self._scales, self._constants, tile):
+        if not gaussian.diagonal(*_with_tile("x", x, len(tile)), self._terms, tile):
             refuse_infinities(x)
+
+    def rows(self, x: Floats) -> Floats:
+        rows = np.empty((len(x), len(self.means)))
+        if not gaussian.diagonal_rows(flat(x), self._terms, rows):
+            refuse_infinities(x)
+        return rows
 
     def colour(self, states: Path, noise: Floats) -> Floats:
         return noise * self.deviations[states]
@@ -44,7 +53,7 @@ class Diagonal:
     def moments(self, x: Floats, weights: Floats) -> Moments:
         length, sums = tile_length(len(x)), np.zeros((3, *self.means.shape))
         gaussian.diagonal_moments(
-            to_tile("x", x, length), to_tile("weights", weights, length), self.means, sums
+            *_with_tile("x", x, length), *_with_tile("weights", weights, length), self.means, sums
         )
         return Moments(*sums)
 
@@ -76,7 +85,9 @@ class Full:
 
     def _fill_complete(self, x: Floats, tile: Floats) -> Floats:
         work = scratch("work", (x.shape[1], LANES))
-        gaussian.full(to_tile("x", x, len(tile)), self.means, self._whiteners, self._constants, tile, work)
+        gaussian.full(
+            *_with_tile("x", x, len(tile)), self.means, self._whiteners, self._constants, tile, work
+        )
         return tile
 
     def fill(self, x: Floats, tile: Floats) -> None:
@@ -91,6 +102,11 @@ class Full:
                 from_tile(self._marginal(observed)._fill_complete(x[rows][:, observed], part), 0, densities)
             tile[rows % len(tile), :, rows // len(tile)] = densities
 
+    def rows(self, x: Floats) -> Floats:
+        tile = scratch("densities", (tile_length(len(x)), len(self.means), LANES))
+        self.fill(x, tile)
+        return from_tile(tile, 0, np.empty((len(x), len(self.means))))
+
     def colour(self, states: Path, noise: Floats) -> Floats:
         for state, factor in enumerate(self._factors):
             noise[states == state] @= factor.T
@@ -104,7 +120,7 @@ class Full:
             scratch("work", (2, size, gaussian.STEPS, LANES)),
         )
         gaussian.full_moments(
-            to_tile("x", x, length), to_tile("weights", weights, length), self.means, sums, work
+            *_with_tile("x", x, length), *_with_tile("weights", weights, length), self.means, sums, work
         )
         return sums
 

@@ -1,7 +1,7 @@
 """The things that can be computed on a span, each with the output it writes."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from fwdbwd.kernels.jit import Floats, Ints
 
 Pass = LanePass | SerialPass | ViterbiPass
 Message = NDArray[Any]
+Result = TypeVar("Result")
 Statistic = Callable[[int, int, Floats], Any]
 
 
@@ -35,21 +36,17 @@ class Job:
     serial_only = False
     cells_per_row = 0  # working memory that the job needs on top of the K cells of a row
 
-    def solve(self, problem: Problem, span: Span, last: Message | None, finish: bool) -> tuple[Pass, Answer]:
-        """Run forwards and, if asked and the data is possible, finish. last: the last row's result."""
+    def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:
+        """then(the forward pass), on the quickest kernels that can vouch for the span."""
         if not self.serial_only and suits_lanes(problem, span):
             try:
-                return self._solve_with(LanePass(problem, span), span, last, finish)
+                return then(LanePass(problem, span))
             except UnprovenError:
                 pass
-        return self._solve_with(SerialPass(problem, span), span, last, finish)
-
-    def _solve_with(
-        self, forward: Pass, span: Span, last: Message | None, finish: bool
-    ) -> tuple[Pass, Answer]:
-        return forward, self.finish(forward, span, last) if finish and forward.possible else Answer()
+        return then(SerialPass(problem, span))
 
     def finish(self, forward: Any, span: Span, last: Message | None) -> Answer:
+        """Do the rest, for possible data. last: the result in the span's last row, if it is known."""
         return Answer()
 
 
@@ -122,8 +119,8 @@ class Viterbi(Job):
     def __init__(self, out: Ints) -> None:
         self.out = out
 
-    def solve(self, problem: Problem, span: Span, last: Message | None, finish: bool) -> tuple[Pass, Answer]:
-        return self._solve_with(ViterbiPass(problem, span), span, last, finish)
+    def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:
+        return then(ViterbiPass(problem, span))
 
     def finish(self, forward: ViterbiPass, span: Span, last: Message | None) -> Answer:
         path = forward.trace_back(last)

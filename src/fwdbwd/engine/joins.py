@@ -2,21 +2,23 @@
 
 A piece inside a sequence first guesses what comes before and after it, from a margin of extra rows
 on each side. Its guesses are then compared with what its neighbours found, and it is solved again
-wherever they differ. If many differ, the margins grow; at worst the pieces are solved in order.
+wherever they differ. If many differ, the margins grow; at worst the forward passes run in order.
 """
 
+import threading
 from collections.abc import Iterable
-from itertools import zip_longest
+from functools import partial
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fwdbwd.engine import pieces as cutting
-from fwdbwd.engine.jobs import Job, Message
+from fwdbwd.engine.jobs import Job, Message, Pass
+from fwdbwd.engine.outcome import Outcome, solve_piece
 from fwdbwd.engine.pieces import Piece
 from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.threads import in_order
-from fwdbwd.errors import StepError
 from fwdbwd.kernels.jit import Floats
 
 JOIN_TOLERANCE = 1e-12
@@ -30,15 +32,6 @@ class Solution(NamedTuple):
     total: Any
 
 
-class _Outcome(NamedTuple):
-    log_likelihoods: Floats  # of each sequence's part in the piece
-    first_impossible: int | None
-    entered: Message | None  # the forward message into the piece's first row
-    leaving: Message | None  # and into the row after its last; None if the sequence is over
-    first: Message | None
-    assumed: Message | None
-
-
 def add(a: Any, b: Any) -> Any:
     """The sum of numbers or arrays, or of tuples, lists or dicts of them. None is nothing."""
     if a is None or b is None:
@@ -50,63 +43,27 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
-def _solve_piece(
-    problem: Problem,
-    job: Job,
-    piece: Piece,
-    margin: int,
-    entry: Message | None,
-    last: Message | None,
-    finish: bool,
-) -> tuple[_Outcome, Any]:
-    """Solve one piece. Of the messages `entry` and `last`, what is missing is guessed from a margin."""
-    first_bound, last_bound = int(piece.bounds[0]), int(piece.bounds[-1])
-    start = piece.start if entry is not None else max(piece.start - margin, first_bound)
-    stop = min(piece.stop + 1 + (margin if job.looks_back and last is None else 0), last_bound)
-    if entry is None and start > first_bound:
-        entry = job.messages.guess(problem.n_states)
-    low, high, bounds = piece.start - start, piece.stop - start, piece.bounds - start
-    bounds[0], bounds[-1] = 0, stop - start
-    span = Span(start, stop, low, high, bounds, entry, stop == last_bound)
-    try:
-        forward, answer = job.solve(problem, span, last, finish)
-    except StepError as error:
-        raise StepError(error.problem, error.step + start) from None
-
-    log_scales, first_impossible = forward.log_scales, None
-    entered = None if piece.start == first_bound else forward.message(low)
-    leaving = None if piece.stop == last_bound else forward.message(high)
-    if not forward.possible:
-        ruled_out = np.flatnonzero(log_scales[low:high] == -np.inf)
-        first_impossible = piece.start + int(ruled_out[0]) if len(ruled_out) else None
-        entered = None if low and log_scales[low - 1] == -np.inf else entered
-        leaving = None if log_scales[high - 1] == -np.inf else leaving
-    bounds[0] = low
-    sums = np.add.reduceat(log_scales[:high], bounds[:-1])  # pairwise, so rounding does not pile up
-    return _Outcome(sums, first_impossible, entered, leaving, answer.first, answer.assumed), answer.total
-
-
 class _TooManyFailuresError(Exception):
     pass
 
 
 class _Joiner:
-    def __init__(self, problem: Problem, job: Job, pieces: list[Piece]) -> None:
-        self.problem, self.job, self.pieces = problem, job, pieces
-        self.outcomes: dict[int, _Outcome] = {}
+    def __init__(self, problem: Problem, job: Job, pieces: list[Piece], margin: int) -> None:
+        self.job, self.pieces = job, pieces
+        self._solve = partial(solve_piece, problem, job, margin=margin)
+        self.outcomes: dict[int, Outcome] = {}
         self.total: Any = None
+        self._counted_twice = False  # a piece's share cannot be taken out of a total
 
-    def _forward_holds(self, piece: Piece) -> bool:
-        """Whether the piece started from what the one before it found."""
+    def _started_from(self, truth: Message | None, piece: Piece) -> bool:
         if piece.number not in self.outcomes:
             return False
-        truth, entered = self._entry(piece), self.outcomes[piece.number].entered
+        entered = self.outcomes[piece.number].entered
         return truth is None or (
             entered is not None and self.job.messages.agree(entered, truth, JOIN_TOLERANCE)
         )
 
-    def _backward_holds(self, piece: Piece) -> bool:
-        """Whether the piece looked back from what the one after it found."""
+    def _looked_back_rightly(self, piece: Piece) -> bool:
         if piece.closes or not self.job.looks_back:
             return True
         truth, assumed = self.outcomes[piece.number + 1].first, self.outcomes[piece.number].assumed
@@ -117,29 +74,31 @@ class _Joiner:
     def _entry(self, piece: Piece) -> Message | None:
         return None if piece.opens else self.outcomes[piece.number - 1].leaving
 
-    def _keep(self, piece: Piece, result: tuple[_Outcome, Any]) -> None:
-        self.outcomes[piece.number] = result[0]
+    def _keep(self, piece: Piece, result: tuple[Outcome, Any] | None) -> None:
+        if result is not None:
+            self._counted_twice |= piece.number in self.outcomes and self.total is not None
+            self.outcomes[piece.number], self.total = result[0], add(self.total, result[1])
+
+    def _count(self, piece: Piece, result: tuple[Outcome, Any]) -> None:
+        """Add to the total only: other threads are reading the outcomes."""
         self.total = add(self.total, result[1])
 
-    def speculate(self, margin: int) -> bool:
+    def speculate(self) -> bool:
         """Solve all pieces at once from guesses. Returns whether every join holds."""
         failures = 0
 
-        def check(piece: Piece, result: tuple[_Outcome, Any]) -> None:
+        def check(piece: Piece, result: tuple[Outcome, Any]) -> None:
             nonlocal failures
             self._keep(piece, result)
             if not piece.opens:
+                before = self.pieces[piece.number - 1]
                 failures += not (
-                    self._forward_holds(piece) and self._backward_holds(self.pieces[piece.number - 1])
+                    self._started_from(self._entry(piece), piece) and self._looked_back_rightly(before)
                 )
                 if failures > (piece.number + _JOINS_PER_FAILURE // 2) // _JOINS_PER_FAILURE:
                     raise _TooManyFailuresError
 
-        in_order(
-            lambda piece: _solve_piece(self.problem, self.job, piece, margin, None, None, True),
-            self.pieces,
-            check,
-        )
+        in_order(self._solve, self.pieces, check)
         return failures == 0
 
     def _waves(self, direction: int) -> Iterable[list[Piece]]:
@@ -152,33 +111,50 @@ class _Joiner:
         for wave in zip_longest(*(run[::direction] for run in runs)):
             yield [piece for piece in wave if piece]
 
-    def _solve_from_neighbours(self, pieces: list[Piece], finish: bool) -> None:
-        def solve(piece: Piece) -> tuple[_Outcome, Any]:
-            known = finish and self.job.looks_back and not piece.closes
-            last = self.outcomes[piece.number + 1].first if known else None
-            return _solve_piece(self.problem, self.job, piece, 0, self._entry(piece), last, finish)
+    def _relay_forwards(self) -> None:
+        """Hand the true message from piece to piece. Each looks back while the next runs forwards."""
+        messages: dict[int, Message | None] = {}
+        ready = [threading.Event() for _ in self.pieces]
 
-        in_order(solve, pieces, self._keep)
+        def pass_on(number: int, message: Message | None) -> None:
+            messages.setdefault(number, message)
+            ready[number].set()
+
+        def solve(piece: Piece) -> tuple[Outcome, Any] | None:
+            try:
+                entry = None
+                if not piece.opens:
+                    ready[piece.number - 1].wait()
+                    entry = messages[piece.number - 1]
+                if self._started_from(entry, piece):
+                    pass_on(piece.number, self.outcomes[piece.number].leaving)
+                    return None
+                finish = self.job.speculates or piece.closes
+                return self._solve(piece, entry=entry, finish=finish, pass_on=partial(pass_on, piece.number))
+            finally:
+                pass_on(piece.number, None)  # after an error, so that no thread waits for ever
+
+        def release_all() -> None:
+            for piece in self.pieces:
+                pass_on(piece.number, None)
+
+        in_order(solve, list(chain.from_iterable(self._waves(1))), self._keep, release_all)
+
+    def _solve_between_neighbours(self, piece: Piece) -> tuple[Outcome, Any]:
+        last = None if piece.closes else self.outcomes[piece.number + 1].first
+        return self._solve(piece, entry=self._entry(piece), last=last)
 
     def repair(self) -> None:
         """Solve again, from true messages, every piece whose guesses were wrong or which has none."""
-        stale: set[int] = set()
-        for wave in self._waves(1):
-            wrong = [piece for piece in wave if not self._forward_holds(piece)]
-            self._solve_from_neighbours(wrong, finish=not self.job.looks_back)
-            stale.update(piece.number for piece in wrong)
+        self._relay_forwards()
         if not self.job.looks_back or self.first_impossible() is not None:
             return
-
-        had_total, self.total = self.total is not None, None
         for wave in self._waves(-1):
-            wrong = [piece for piece in wave if piece.number in stale or not self._backward_holds(piece)]
-            self._solve_from_neighbours(wrong, finish=True)
-            stale.update(piece.number for piece in wrong)
-        if had_total:  # a piece's share cannot be taken out of a total, so add the good ones up anew
-            self._solve_from_neighbours(
-                [piece for piece in self.pieces if piece.number not in stale], finish=True
-            )
+            wrong = [piece for piece in wave if not self._looked_back_rightly(piece)]
+            in_order(self._solve_between_neighbours, wrong, self._keep)
+        if self._counted_twice:
+            self.total = None
+            in_order(self._solve_between_neighbours, self.pieces, self._count)
 
     def first_impossible(self) -> int | None:
         rows = [outcome.first_impossible for outcome in self.outcomes.values()]
@@ -195,18 +171,27 @@ def _solve_sequences(problem: Problem, job: Job, bounds: np.ndarray) -> Solution
     n_rows = problem.n_rows
     smallest, largest = cutting.size_range(problem, job)
     if n_rows <= smallest:
-        outcome, total = _solve_piece(problem, job, Piece(0, 0, n_rows, bounds), 0, None, None, True)
-        return Solution(outcome.log_likelihoods, outcome.first_impossible, total)
+        span = Span(0, n_rows, 0, n_rows, bounds, None, True)
 
-    for size, margin in cutting.plans(smallest, largest) if job.speculates else ():
-        joiner = _Joiner(problem, job, cutting.cut(bounds, size))
+        def conclude(forward: Pass) -> Solution:
+            sums = np.add.reduceat(forward.log_scales, bounds[:-1])
+            if forward.possible:
+                return Solution(sums, None, job.finish(forward, span, None).total)
+            return Solution(sums, int(forward.log_scales.argmin()), None)
+
+        return job.solve(problem, span, conclude)
+
+    plans = list(cutting.plans(smallest, largest))
+    for size, margin in plans if job.speculates and problem.transitions.can_forget else ():
+        joiner = _Joiner(problem, job, cutting.cut(bounds, size), margin)
         try:
-            if not joiner.speculate(margin):
+            if not joiner.speculate():
                 joiner.repair()
             return joiner.solution()
         except _TooManyFailuresError:
-            continue
-    joiner = _Joiner(problem, job, cutting.cut(bounds, largest))
+            if not all(outcome.in_lanes for outcome in joiner.outcomes.values()):
+                break  # states that drift that far apart will not meet in a wider margin
+    joiner = _Joiner(problem, job, cutting.cut(bounds, smallest), plans[0][1])
     joiner.repair()
     return joiner.solution()
 

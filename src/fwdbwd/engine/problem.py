@@ -11,6 +11,7 @@ from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.tiles import interleave
+from fwdbwd.kernels.wide import agree
 
 
 class Evidence(ABC):
@@ -94,9 +95,9 @@ class Sums:
 
     @staticmethod
     def guess(n_states: int) -> Floats:
-        return wide.of(np.ones(n_states))
+        return np.array([[1.0], [0.0]]).repeat(n_states, axis=1)
 
-    agree = staticmethod(wide.agree)
+    agree = staticmethod(agree)
 
 
 class Maxima:

@@ -25,9 +25,9 @@ _buffers = _Buffers()
 
 
 def scratch(name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> NDArray[Any]:
-    """An uninitialised, aligned array, valid until this thread asks for the same name again."""
+    """An uninitialised array, valid until this thread asks for the name again. A name has one dtype."""
     view = _buffers.views.get(name)
-    if view is not None and view.shape == shape and view.dtype == dtype:
+    if view is not None and view.shape == shape:
         return view
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = _buffers.memory.get(name)
@@ -54,14 +54,14 @@ def to_tile(name: str, rows: Floats, length: int) -> Floats:
 
 def from_tile(tile: Floats, first_row: int, rows: Floats) -> Floats:
     """Fill C-contiguous rows from a tile, and return them."""
-    deinterleave(tile, first_row, rows.reshape(-1), scratch("stage", (LANES, 64)))
+    deinterleave(tile, first_row, rows.reshape(-1))
     return rows
 
 
 def flat(values: Floats) -> Floats:
     """The values end to end, in the one array type that kernels are compiled for."""
     values = values.ravel()
-    return values if values.flags.writeable and values.flags.aligned else values.copy()
+    return values if values.flags.behaved else values.copy()
 
 
 def marks(rows: Ints, shift: int, low: int, high: int, length: int) -> Ints:

@@ -7,73 +7,75 @@ from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.kernels import logspace
 from fwdbwd.kernels.jit import Floats, Ints
-from fwdbwd.kernels.simd import LANES
 
-_NO_PAIRS = np.empty((1, 0))
+_NO_PAIRS = np.empty((1, 0)), 0, 0
 
 
 class SerialPass:
     """Runs forwards when it is made. It has the methods of LanePass, and never gives up."""
 
     def __init__(self, problem: Problem, span: Span) -> None:
-        self._final, self._span = problem.final, span
-        self._links = problem.transitions.graph.incoming
+        self._final, self._span, initial = problem.final, span, problem.initial.wide
+        self._links = links = problem.transitions.graph.incoming
         self._weights = problem.transitions.leaving(span.start, span.stop).plain_and_wide
         rows = problem.evidence.rows(span.start, span.stop)
-        rows = flat(rows).reshape(rows.shape)
-        self.filtered = wide.exp(rows, scratch("evidence", (2, *rows.shape)))
-        self.predicted = scratch("predicted", (2, *rows.shape))
-        self.log_scales = scratch("log_scales", rows.shape[:1])
-        self._plain = scratch("plain", rows.shape[1:])
+        self._shape = n_rows, n_states = rows.shape
+        self.tables = scratch("tables", (2, 2, n_rows, n_states))
+        self.log_scales, self._work = scratch("log_scales", (n_rows,)), scratch("plain", (n_states,))
         self.possible = logspace.forward(
-            self._links,
+            links.starts,
+            links.sources,
             self._weights,
-            rows,
+            flat(rows),
             span.bounds,
-            problem.initial.wide if span.entry is None else span.entry,
-            problem.initial.wide,
-            self.filtered,
-            self.predicted,
+            initial if span.entry is None else span.entry,
+            initial,
+            self.tables,
             self.log_scales,
-            self._plain,
-            scratch("spare", (3, LANES)),
+            self._work,
         )
         if problem.final is not None:
             last_rows = span.ends - 1
             last_rows = last_rows[self.log_scales[last_rows] > -np.inf]
-            self._stopped, log_stops = wide.weighted(self.filtered[:, last_rows], problem.final)
+            log_stops = wide.weighted(self.tables[0][:, last_rows], problem.final)[1]
             self.log_scales[last_rows] += log_stops
             self.possible &= bool((log_stops > -np.inf).all())
 
     def message(self, row: int) -> Floats:
-        return wide.of(self.predicted[0, row], self.predicted[1, row])
+        message = wide.of(self.tables[1, 0, row])
+        message[1] += self.tables[1, 1, row]
+        return message
 
     def filter(self, out: Floats) -> None:
-        logspace.to_plain(self.filtered, self._span.low, out)
+        logspace.filtered(self.tables, self._span.low, out)
 
-    def _last_rows(self, probs: Floats) -> None:
-        """Set each sequence's last row of probs: there, smoothing adds only the chance of stopping."""
-        logspace.last_to_plain(self.filtered, self._span.bounds, probs)
+    def _last_rows(self) -> Floats:
+        """The smoothed probabilities of each sequence's last row: filtered, and weighed by stopping."""
+        rows, weights = self._span.bounds[1:] - 1, np.ones((len(self._span.bounds) - 1, self._shape[1]))
         if self._final is not None:
-            probs[self._span.ends - 1] = self._stopped
+            weights[: len(self._span.ends)] = self._final
+        return wide.weighted(self.tables[0][:, rows], weights)[0]
 
     def smooth(self, out: Floats, last: Floats | None, pairs: Floats | None) -> None:
         """As LanePass.smooth, but pairs may also have a row for each wanted row."""
-        span, shape = self._span, self.filtered.shape[1:]
-        self._probs = probs = out if out.shape == shape else scratch("beta", shape)
-        self._last_rows(probs)
+        span, links = self._span, self._links
+        self._probs = probs = out if out.shape == self._shape else scratch("beta", self._shape)
+        ends_given = last is not None or self._final is not None
+        if ends_given:
+            probs[span.bounds[1:] - 1] = self._last_rows()
         if last is not None:
             probs[-1] = last
-        counted = (_NO_PAIRS, 0, 0) if pairs is None else (pairs, span.low, span.high)
+        counted = _NO_PAIRS if pairs is None else (pairs, span.low, span.high)
         logspace.backward(
-            self._links,
+            links.starts,
+            links.sources,
             self._weights,
             span.bounds,
-            self.filtered,
-            self.predicted,
+            self.tables,
             probs,
+            ends_given,
             *counted,
-            self._plain,
+            self._work,
         )
         if probs is not out:
             out[:] = probs[span.low : span.high]
@@ -83,16 +85,11 @@ class SerialPass:
 
     def sample(self, n_draws: int, last: Ints | None, rng: np.random.Generator) -> Ints:
         """Paths from the posterior, (rows, n_draws). last: their states in the last row, if known."""
-        span, shape = self._span, self.filtered.shape[1:]
-        probs, uniforms = scratch("beta", shape), rng.random((shape[0], n_draws))
+        bounds, uniforms = self._span.bounds, rng.random((self._shape[0], n_draws))
         paths = np.empty(uniforms.shape, np.intp)
-        self._last_rows(probs)
-        for row in span.bounds[1:] - 1:
-            cumulative = probs[row].cumsum()
+        for row, cumulative in zip(bounds[1:] - 1, self._last_rows().cumsum(axis=1), strict=True):
             paths[row] = np.searchsorted(cumulative / cumulative[-1], uniforms[row], side="right")
         if last is not None:
             paths[-1] = last
-        logspace.sample(
-            self._links, self._weights, span.bounds, self.filtered, self.predicted, uniforms, paths
-        )
+        logspace.sample(self._links, self._weights, bounds, self.tables, uniforms, paths)
         return paths

@@ -35,11 +35,15 @@ def thread_count() -> int:
 
 
 def in_order(
-    work: Callable[[Item], Result], items: Sequence[Item], collect: Callable[[Item, Result], None]
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    collect: Callable[[Item, Result], None],
+    on_interrupt: Callable[[], None] = lambda: None,
 ) -> None:
     """Run work on every item in parallel, and collect the results one at a time in the items' order.
 
-    The first exception in that order stops the work and is raised here.
+    Items are started in order too, so work may wait for an earlier item. The first exception in that order
+    stops the work and is raised here.
     """
     tickets, lock = itertools.count(), threading.Lock()
     waiting: dict[int, Result | Exception] = {}
@@ -79,6 +83,7 @@ def in_order(
         take_turns()
     except BaseException as interrupt:
         failures.insert(0, interrupt)
+        on_interrupt()
     for helper in helpers:
         if not helper.cancel():
             helper.result()

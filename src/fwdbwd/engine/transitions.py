@@ -49,6 +49,10 @@ class Graph:
         return _links(self.n_states, self.targets[self.by_source], self.sources[self.by_source])
 
     @cached_property
+    def ones(self) -> Floats:
+        return np.ones(self.n_states)
+
+    @cached_property
     def origins(self) -> Floats:
         return self.sources.astype(np.float64)
 
@@ -93,6 +97,26 @@ class Transitions:
     def __init__(self, graph: Graph, weights: Weights | Callable[[int, int], Weights]) -> None:
         self.graph, self._weights = graph, weights
         self.vary = not isinstance(weights, Weights)
+
+    @cached_property
+    def can_forget(self) -> bool:
+        """False if the structure keeps the start in mind: it is periodic, or has cycles that lie apart."""
+        if self.vary:
+            return True
+        graph, possible = self.graph, self.leaving(0, 1).plain[0] > 0
+        if graph.incoming.dense and possible.all():
+            return True
+        from scipy.sparse import csgraph, csr_array
+
+        sources, targets = graph.sources[possible], graph.targets[possible]
+        matrix = csr_array((np.ones(len(sources)), (sources, targets)), shape=(graph.n_states,) * 2)
+        groups = csgraph.connected_components(matrix, connection="strong")[1]
+        on_cycle = groups[sources] == groups[targets]
+        if len(set(groups[sources[on_cycle]])) != 1:
+            return False
+        sources, targets = sources[on_cycle], targets[on_cycle]
+        depths = csgraph.dijkstra(matrix, indices=sources[0])
+        return bool(np.gcd.reduce((depths[sources] + 1 - depths[targets]).astype(int)) == 1)
 
     def leaving(self, start: int, stop: int) -> Weights:
         return self._weights if isinstance(self._weights, Weights) else self._weights(start, stop)

@@ -21,7 +21,7 @@ class ViterbiPass:
         evidence = scratch("evidence", (length, n_states, LANES))
         problem.evidence.fill(span.start, span.stop, evidence)
         self._scores = scratch("predicted", (length + 1, n_states, LANES))
-        self._pointers = scratch("beta", evidence.shape, np.int32)
+        self._pointers = scratch("pointers", evidence.shape, np.int32)
         gains = scratch("shifts", (length, 1, LANES))
 
         initial = wide.log(problem.initial.wide)

@@ -3,7 +3,7 @@
 import math
 
 from fwdbwd.kernels.jit import helper
-from fwdbwd.kernels.simd import Lanes, bits_add, bits_and, bits_left, bits_right, fma, splat
+from fwdbwd.kernels.simd import Lanes, bits_add, bits_and, bits_left, bits_right, fma, maximum, splat
 
 LN2 = math.log(2)
 # The high part ends in zero bits, so that whole multiples of it are exact.
@@ -28,6 +28,12 @@ def split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
     n = fma(x, splat(1 / LN2), splat(_ROUNDER)) - _ROUNDER
     remainder = fma(n, splat(-_LN2_LOW), fma(n, splat(-_LN2_HIGH), x))
     return _polynomial(_EXP_SERIES, remainder), n
+
+
+@helper
+def powers_of_two(n: Lanes) -> Lanes:
+    """2**n for whole n up to 1023, flushed to zero below the normal range."""
+    return bits_left(maximum(n, splat(-1023.0)) + (_ROUNDER + 1023), 52)
 
 
 @helper

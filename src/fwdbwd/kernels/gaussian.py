@@ -1,20 +1,36 @@
-"""Gaussian log-densities and moments on tiles. x is (length, D, LANES), with NaN for a missing value."""
+"""Gaussian log-densities and moments on tiles.
+
+Kernels take flattened rows, with NaN for a missing value, and lay them out in the scratch tile x.
+"""
 
 import math
 
 from fwdbwd.kernels.jit import Floats, kernel
-from fwdbwd.kernels.simd import any_lane, broadcast, fma, lane_sum, load, maximum, splat, store, where
+from fwdbwd.kernels.simd import (
+    any_lane,
+    broadcast,
+    fma,
+    lane_sum,
+    load,
+    maximum,
+    pointer,
+    splat,
+    store,
+    where,
+)
+from fwdbwd.kernels.tiles import interleave
 
 STEPS = 16  # summed at a time, so that they stay in cache
 
 
 @kernel
-def diagonal(x: Floats, means: Floats, scales: Floats, constants: Floats, out: Floats) -> bool:
+def diagonal(rows: Floats, x: Floats, parameters: Floats, out: Floats) -> bool:
     """out[t, k] = sum over observed d of constants[k, d] - ((x[t, d] - means[k, d]) * scales[k, d])².
 
-    False if x holds an infinity.
+    parameters stacks means, scales and constants. False if the rows hold an infinity.
     """
-    columns = x.shape[1]
+    interleave(rows, x)
+    columns, means, scales, constants = x.shape[1], parameters[0], parameters[1], parameters[2]
     largest = splat(0.0)
     for t in range(len(x)):
         for d in range(columns):
@@ -30,11 +46,30 @@ def diagonal(x: Floats, means: Floats, scales: Floats, constants: Floats, out: F
 
 
 @kernel
-def full(x: Floats, means: Floats, whiteners: Floats, constants: Floats, out: Floats, work: Floats) -> None:
+def diagonal_rows(x: Floats, parameters: Floats, out: Floats) -> bool:
+    """As diagonal, but with rows out, and no tiles."""
+    _, n_states, columns = parameters.shape
+    for t in range(len(out)):
+        row = pointer(out, t, 0)
+        for d in range(columns):
+            value = x[t * columns + d]
+            if abs(value) == math.inf:
+                return False
+            for k in range(n_states):
+                z = (value - parameters[0, k, d]) * parameters[1, k, d]
+                row[k] = (row[k] if d else 0.0) + (0.0 if math.isnan(value) else parameters[2, k, d] - z * z)
+    return True
+
+
+@kernel
+def full(
+    rows: Floats, x: Floats, means: Floats, whiteners: Floats, constants: Floats, out: Floats, work: Floats
+) -> None:
     """out[t, k] = constants[k] - |whiteners[k] @ (x[t] - means[k])|², for complete rows.
 
     The whiteners are lower triangular. work: (D, LANES) scratch.
     """
+    interleave(rows, x)
     columns = x.shape[1]
     for t in range(len(x)):
         for k in range(len(means)):
@@ -50,8 +85,12 @@ def full(x: Floats, means: Floats, whiteners: Floats, constants: Floats, out: Fl
 
 
 @kernel
-def diagonal_moments(x: Floats, weights: Floats, means: Floats, sums: Floats) -> None:
+def diagonal_moments(
+    rows: Floats, x: Floats, row_weights: Floats, weights: Floats, means: Floats, sums: Floats
+) -> None:
     """Add weights[t, k] * (x[t, d] - means[k, d])**p over the observed values to sums[p, k, d]."""
+    interleave(rows, x)
+    interleave(row_weights, weights)
     for start in range(0, len(x), 4 * STEPS):
         for k in range(len(means)):
             for d in range(x.shape[1]):
@@ -72,11 +111,15 @@ def diagonal_moments(x: Floats, weights: Floats, means: Floats, sums: Floats) ->
 
 
 @kernel
-def full_moments(x: Floats, weights: Floats, means: Floats, sums: Floats, work: Floats) -> None:
+def full_moments(
+    rows: Floats, x: Floats, row_weights: Floats, weights: Floats, means: Floats, sums: Floats, work: Floats
+) -> None:
     """Add weights[t, k] * z z' to sums[k], where z is the complete row x[t] - means[k] with a 1 appended.
 
     work: (2, D + 1, STEPS, LANES) scratch.
     """
+    interleave(rows, x)
+    interleave(row_weights, weights)
     columns, plain, weighted = x.shape[1], work[0], work[1]
     for start in range(0, len(x), STEPS):
         steps = min(STEPS, len(x) - start)

@@ -20,25 +20,33 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
 
 
-def kernel(function: F) -> F:
-    """Compile a function that Python calls, and cache it on disk if any cache folder is writable."""
+def _cached(function: F, options: dict[str, Any]) -> F:
     # Numba's cache misses edits to helpers in other files, but it does key on the function's name.
     function.__qualname__ += f"_{_DIGEST}"
     try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:
-        return cast(F, numba.njit(**_OPTIONS)(function))
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no cache folder is writable
+        return cast(F, numba.njit(**options)(function))
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and cache it on disk."""
+    return _cached(function, _OPTIONS)
+
+
+def brief(function: F) -> F:
+    """A kernel so quick that it keeps the interpreter's lock, as winning it back would take longer."""
+    return _cached(function, _OPTIONS | {"nogil": False})
+
+
+def routine(function: F) -> F:
+    """Compile a long function that only kernels call."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call, and inline its machine code."""
     return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
-
-
-def reduction(function: F) -> F:
-    """A helper whose sum may be reordered, which lets the compiler vectorise it."""
-    options = {"fastmath": {"reassoc", "contract"}, "no_cpython_wrapper": True, **_OPTIONS}
-    return cast(F, numba.njit(**options)(function))
 
 
 def template(function: F) -> F:

@@ -5,261 +5,245 @@ its own; zero is (0, -inf). That has the range of plain logarithms, keeps full p
 small the number, and needs no exp or log to add. A wide array stacks m and e on its first axis.
 
 A matrix is given by its Links and by `weights`, (3, S, links): plain values, then m, then e. S is 1,
-or the number of steps when each step has a matrix of its own.
+or the number of steps when each step has a matrix of its own. `tables` is (2, 2, n, K): the wide
+filtered probabilities, then the wide predicted ones.
 """
 
 import math
 
-import numpy as np
-
-from fwdbwd.kernels.elementary import LN2, split_exp
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, reduction
-from fwdbwd.kernels.simd import LANES, load, splat, store, where
+from fwdbwd.kernels.elementary import LN2, powers_of_two
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.simd import LANES, Pointer, fma, lane_max, lane_sum, load, maximum, pointer, splat, store
 from fwdbwd.kernels.sweep import Links
+from fwdbwd.kernels.wide import normal_form, power_of_two, split_into
 
 _TRUSTED = 1e-250  # a plain sum above this lost nothing that matters to underflow
 _LARGE_EXPONENT = 2.0**20
 
-
-@helper
-def _power_of_two(exponent: float) -> float:
-    """2**exponent for a whole exponent up to 1023, flushed to zero below the normal range."""
-    return np.int64((np.int64(max(exponent, -1023.0)) + 1023) << 52).view(np.float64)
-
-
-@reduction
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
+Wide = tuple[Pointer, Pointer]
+Matrix = tuple[Pointer, Pointer, Pointer]
 
 
 @helper
-def _split(logs: Floats, shift: float, mantissas: Floats, exponents: Floats, spare: Floats) -> None:
-    """Write exp(logs - shift) as wide numbers. spare: (3, LANES) scratch for the ragged end."""
-    whole = len(logs) - len(logs) % LANES
-    for i in range(len(logs) - whole):
-        spare[0, i] = logs[whole + i]
-    for at in range(0, len(logs), LANES):
-        x = (load(logs, at) if at < whole else load(spare, 0)) - shift
-        m, e = split_exp(x)
-        coarse = x * x > 1e30  # x itself has no digits left for a mantissa
-        m, e = where(coarse, splat(1.0), m), where(coarse, x * (1 / LN2), e)
-        m = where(e == -math.inf, splat(0.0), m)
-        store(mantissas[at:] if at < whole else spare[1], 0, m)
-        store(exponents[at:] if at < whole else spare[2], 0, e)
-    for i in range(len(logs) - whole):
-        mantissas[whole + i], exponents[whole + i] = spare[1, i], spare[2, i]
-
-
-@kernel
-def split(logs: Floats, wide: Floats, spare: Floats) -> None:
-    """wide[:, i] = exp(logs[i]), for flat logs."""
-    _split(logs, 0.0, wide[0], wide[1], spare)
+def _filtered(tables: Floats, t: int) -> Wide:
+    return pointer(tables, 0, 0, t, 0), pointer(tables, 0, 1, t, 0)
 
 
 @helper
-def _largest_reachable(values: Floats, prior: Floats) -> float:
+def _predicted(tables: Floats, t: int) -> Wide:
+    return pointer(tables, 1, 0, t, 0), pointer(tables, 1, 1, t, 0)
+
+
+@helper
+def _matrix(weights: Floats, t: int) -> Matrix:
+    s = min(t, weights.shape[1] - 1)
+    return pointer(weights, 0, s, 0), pointer(weights, 1, s, 0), pointer(weights, 2, s, 0)
+
+
+@helper
+def _largest_reachable(n: int, values: Pointer, prior: Pointer) -> float:
     largest = -math.inf
-    for k in range(len(values)):
-        largest = max(largest, values[k] if prior[k] > 0 else -math.inf)
+    for k in range(n):
+        if prior[k] > 0:
+            largest = max(largest, values[k])
     return largest
 
 
 @helper
-def _update(prior_m: Floats, prior_e: Floats, m: Floats, e: Floats, top: float, plain: Floats) -> float:
-    """Multiply (m, e - top) by the prior and normalise it. Returns the log of the normaliser."""
-    peak = -math.inf
-    for k in range(len(m)):
-        product = prior_m[k] * m[k]
-        bits = np.float64(product).view(np.int64)
-        m[k] = np.int64(bits & ((1 << 52) - 1) | 1023 << 52).view(np.float64) if product > 0 else 0.0
-        e[k] = (e[k] - top) + (prior_e[k] + ((bits >> 52) - 1023)) if product > 0 else -math.inf
+def _update(n: int, prior: Wide, evidence: Wide, top: float, plain: Pointer) -> float:
+    """Multiply evidence / 2**top by the prior and normalise it. Returns the log of the normaliser."""
+    (prior_m, prior_e), (m, e), peak = prior, evidence, -math.inf
+    for k in range(n):
+        m[k], gained = normal_form(prior_m[k] * m[k])
+        e[k] = (e[k] - top) + (prior_e[k] + gained) if m[k] > 0 else -math.inf
         peak = max(peak, e[k])
     if peak == -math.inf:
         return peak
     total = 0.0
-    for k in range(len(m)):
+    for k in range(n):
         e[k] -= peak
-        plain[k] = m[k] * _power_of_two(e[k])
+        plain[k] = m[k] * power_of_two(e[k])
         total += plain[k]
     factor = 1 / total
-    for k in range(len(m)):
+    for k in range(n):
         m[k] *= factor
         plain[k] *= factor
     return (top + peak) * LN2 + math.log(total)
 
 
 @helper
-def _predict(
-    links: Links, weights: Floats, s: int, m: Floats, e: Floats, plain: Floats, to_m: Floats, to_e: Floats
-) -> None:
-    """(to_m, to_e) = matrix s @ (m, e). Where the plain sum is large enough, it stands, with e = 0."""
-    values, weight_m, weight_e = weights[0, s], weights[1, s], weights[2, s]
-    for j in range(len(m)):
-        first, last = links.starts[j], links.starts[j + 1]
+def _predict(n: int, links: Links, matrix: Matrix, source: Wide, plain: Pointer, target: Wide) -> None:
+    """target = matrix @ source. Where the plain sum is large enough it stands, with e = 0."""
+    (values, weight_m, weight_e), (m, e) = matrix, source
+    starts, sources = pointer(links.starts, 0), pointer(links.sources, 0)
+    whole = n - n % LANES if links.dense else 0  # these sources of each state go through SIMD lanes
+    for j in range(n):
+        first, last = starts[j], starts[j + 1]
         total = peak = 0.0
-        if links.dense and len(m) >= LANES:
-            total = _dot(values[first:last], plain)
-        else:
-            for edge in range(first, last):
-                total += values[edge] * plain[links.sources[edge]]
+        if whole:
+            sums = splat(0.0)
+            for i in range(0, whole, LANES):
+                sums = fma(load(values, first + i), load(plain, i), sums)
+            total = lane_sum(sums)
+        for edge in range(first + whole, last):
+            total += values[edge] * plain[sources[edge]]
         if total < _TRUSTED:
             total, peak = 0.0, -math.inf
-            for edge in range(first, last):
-                peak = max(peak, e[links.sources[edge]] + weight_e[edge])
+            if whole:
+                peaks = splat(peak)
+                for i in range(0, whole, LANES):
+                    peaks = maximum(load(e, i) + load(weight_e, first + i), peaks)
+                peak = lane_max(peaks)
+            for edge in range(first + whole, last):
+                peak = max(peak, e[sources[edge]] + weight_e[edge])
             if peak > -math.inf:
-                for edge in range(first, last):
-                    i = links.sources[edge]
-                    total += m[i] * weight_m[edge] * _power_of_two(e[i] + weight_e[edge] - peak)
-        to_m[j], to_e[j] = total, peak
+                if whole:
+                    sums = splat(0.0)
+                    for i in range(0, whole, LANES):
+                        sizes = powers_of_two(load(e, i) + load(weight_e, first + i) - peak)
+                        sums = fma(load(m, i) * load(weight_m, first + i), sizes, sums)
+                    total = lane_sum(sums)
+                for edge in range(first + whole, last):
+                    i = sources[edge]
+                    total += m[i] * weight_m[edge] * power_of_two(e[i] + weight_e[edge] - peak)
+        target[0][j], target[1][j] = total, peak
 
 
 @kernel
 def forward(
-    links: Links,
+    starts: Ints,
+    sources: Ints,
     weights: Floats,
     log_evidence: Floats,
     bounds: Ints,
     entry: Floats,
     initial: Floats,
-    filtered: Floats,
-    predicted: Floats,
+    tables: Floats,
     log_scales: Floats,
-    plain: Floats,
-    spare: Floats,
+    work: Floats,
 ) -> bool:
     """Filter the sequences between bounds, the first from `entry` and the others from `initial`.
 
-    filtered: (2, n, K), comes in as the wide evidence. Each log_scales[t] is log P(step t given the
-    past): -inf from the first impossible step of a sequence on. False if there was such a step.
+    Each log_scales[t] is log P(step t given the past): -inf from the first impossible step of a
+    sequence on. False if there was such a step. log_evidence is flat. work: K floats of scratch.
     """
-    possible = True
+    n, plain, possible = tables.shape[3], pointer(work, 0), True
+    links = Links(starts, sources, len(sources) == n * n)
+    split_into(len(log_evidence), pointer(log_evidence, 0), 0.0, _filtered(tables, 0))
     for sequence in range(len(bounds) - 1):
-        start, stop = bounds[sequence], bounds[sequence + 1]
-        for k in range(len(plain)):
-            for part in range(2):
-                predicted[part, start, k] = initial[part, k] if sequence else entry[part, k]
+        start, stop, first = bounds[sequence], bounds[sequence + 1], initial if sequence else entry
+        for k in range(n):
+            tables[1, 0, start, k], tables[1, 1, start, k] = first[0, k], first[1, k]
         for t in range(start, stop):
-            m, e, prior_m, prior_e = filtered[0, t], filtered[1, t], predicted[0, t], predicted[1, t]
-            shift, top = 0.0, _largest_reachable(e, prior_m)
+            prior, state = _predicted(tables, t), _filtered(tables, t)
+            shift, top = 0.0, _largest_reachable(n, state[1], prior[0])
             if abs(top) > _LARGE_EXPONENT:  # take the common part out first, or it drowns the rest
-                shift, top = _largest_reachable(log_evidence[t], prior_m), 0.0
+                shift, top = _largest_reachable(n, pointer(log_evidence, t * n), prior[0]), 0.0
                 if shift > -math.inf:
-                    _split(log_evidence[t], shift, m, e, spare)
-            log_scales[t] = shift + _update(prior_m, prior_e, m, e, top, plain)
+                    split_into(n, pointer(log_evidence, t * n), shift, state)
+            log_scales[t] = shift + _update(n, prior, state, top, plain)
             if log_scales[t] == -math.inf:
                 possible = False
                 for later in range(t + 1, stop):
                     log_scales[later] = -math.inf
                 break
             if t + 1 < stop:
-                s = min(t, weights.shape[1] - 1)
-                _predict(links, weights, s, m, e, plain, predicted[0, t + 1], predicted[1, t + 1])
+                _predict(n, links, _matrix(weights, t), state, plain, _predicted(tables, t + 1))
     return possible
 
 
-@kernel
-def to_plain(wide: Floats, first_row: int, probs: Floats) -> None:
-    """Fill probs from the rows of a wide array, starting at first_row."""
-    for t in range(len(probs)):
-        m, e = wide[0, first_row + t], wide[1, first_row + t]
-        for k in range(len(m)):
-            probs[t, k] = m[k] * _power_of_two(e[k])
+@helper
+def _to_plain(n: int, source: Wide, target: Pointer) -> None:
+    for k in range(n):
+        target[k] = source[0][k] * power_of_two(source[1][k])
 
 
 @kernel
-def last_to_plain(wide: Floats, bounds: Ints, probs: Floats) -> None:
-    """Copy the last row of each sequence from a wide array to probs."""
-    for end in bounds[1:]:
-        for k in range(probs.shape[1]):
-            probs[end - 1, k] = wide[0, end - 1, k] * _power_of_two(wide[1, end - 1, k])
+def filtered(tables: Floats, first_row: int, probs: Floats) -> None:
+    """Fill probs with the filtered probabilities from first_row on."""
+    _to_plain(probs.size, _filtered(tables, first_row), pointer(probs, 0, 0))
 
 
 @helper
-def _came_from(
-    weights: Floats, s: int, edge: int, filtered: Floats, t: int, i: int, predicted: Floats, j: int
-) -> float:
-    """P(state i at t given state j at t + 1) = filtered * weight / predicted, which is at most 1."""
-    exponent = filtered[1, t, i] + weights[2, s, edge] - predicted[1, t + 1, j]
-    return float(filtered[0, t, i] * weights[1, s, edge] * _power_of_two(exponent) / predicted[0, t + 1, j])
+def _came_from(matrix: Matrix, edge: int, state: Wide, i: int, following: Wide, j: int) -> float:
+    """P(state i, given state j at the next step), times j's predicted m. It is at most that m."""
+    return float(
+        state[0][i] * matrix[1][edge] * power_of_two(state[1][i] + matrix[2][edge] - following[1][j])
+    )
 
 
 @kernel
 def backward(
-    links: Links,
+    starts: Ints,
+    sources: Ints,
     weights: Floats,
     bounds: Ints,
-    filtered: Floats,
-    predicted: Floats,
+    tables: Floats,
     probs: Floats,
+    ends_given: bool,
     pairs: Floats,
     pairs_from: int,
     pairs_to: int,
-    plain: Floats,
+    work: Floats,
 ) -> None:
-    """Smooth each sequence back from its last row of probs, which the caller has set.
+    """Smooth each sequence back from its last row of probs, which is the filtered one unless given.
 
     Adds the probability of each link from step t, for pairs_from <= t < pairs_to, to the row
     t - pairs_from of pairs, or to its only row.
     """
+    n, plain, origins = tables.shape[3], pointer(work, 0), pointer(sources, 0)
+    whole = n - n % LANES if len(sources) == n * n else 0
     for sequence in range(len(bounds) - 1):
-        for t in range(bounds[sequence + 1] - 2, bounds[sequence] - 1, -1):
-            s, counted = min(t, weights.shape[1] - 1), pairs_from <= t < pairs_to
-            here, values = probs[t], weights[0, s]
-            counts = pairs[min(t - pairs_from, len(pairs) - 1) if counted else 0]
-            for k in range(len(here)):
-                plain[k] = filtered[0, t, k] * _power_of_two(filtered[1, t, k])
-                here[k] = 0.0
-            for j in range(len(here)):
-                arrived, first, last = probs[t + 1, j], links.starts[j], links.starts[j + 1]
-                if arrived == 0:
+        end = bounds[sequence + 1] - 1
+        if not ends_given:
+            _to_plain(n, _filtered(tables, end), pointer(probs, end, 0))
+        for t in range(end - 1, bounds[sequence] - 1, -1):
+            state, following, matrix = _filtered(tables, t), _predicted(tables, t + 1), _matrix(weights, t)
+            here, counted, total = pointer(probs, t, 0), pairs_from <= t < pairs_to, 0.0
+            counts = pointer(pairs, min(t - pairs_from, len(pairs) - 1) if counted else 0, 0)
+            for k in range(n):
+                plain[k], here[k] = state[0][k] * power_of_two(state[1][k]), 0.0
+                total += here[n + k]
+            for j in range(n):
+                if here[n + j] == 0:
                     continue
-                ratio, is_plain = arrived / predicted[0, t + 1, j], predicted[1, t + 1, j] == 0
-                if is_plain and links.dense and not counted:
-                    row = values[first:last]
-                    for i in range(len(here)):
-                        here[i] += plain[i] * row[i] * ratio
-                    continue
-                for edge in range(first, last):
-                    i = links.sources[edge]
-                    if is_plain:
-                        share = plain[i] * values[edge] * ratio
-                    else:
-                        share = arrived * _came_from(weights, s, edge, filtered, t, i, predicted, j)
-                    here[i] += share
+                # Dividing by the total keeps rounding from piling up along the sequence.
+                ratio, first, vectorised = here[n + j] / (following[0][j] * total), starts[j], 0
+                is_plain = following[1][j] == 0
+                if is_plain and whole:
+                    vectorised = whole
+                    for i in range(0, whole, LANES):
+                        shares = load(plain, i) * load(matrix[0], first + i) * ratio
+                        store(here, i, load(here, i) + shares)
+                        if counted:
+                            store(counts, first + i, load(counts, first + i) + shares)
+                for edge in range(first + vectorised, starts[j + 1]):
+                    i = origins[edge]
+                    share = (
+                        plain[i] * matrix[0][edge]
+                        if is_plain
+                        else _came_from(matrix, edge, state, i, following, j)
+                    )
+                    here[i] += share * ratio
                     if counted:
-                        counts[edge] += share
-            total = 0.0
-            for k in range(len(here)):
-                total += here[k]
-            for k in range(len(here)):
-                here[k] /= total
+                        counts[edge] += share * ratio
 
 
 @kernel
 def sample(
-    links: Links,
-    weights: Floats,
-    bounds: Ints,
-    filtered: Floats,
-    predicted: Floats,
-    uniforms: Floats,
-    paths: Ints,
+    links: Links, weights: Floats, bounds: Ints, tables: Floats, uniforms: Floats, paths: Ints
 ) -> None:
     """Draw each sequence of paths, (n, draws), back from its last row, which the caller has set."""
     for sequence in range(len(bounds) - 1):
         for t in range(bounds[sequence + 1] - 2, bounds[sequence] - 1, -1):
-            s = min(t, weights.shape[1] - 1)
+            state, following, matrix = _filtered(tables, t), _predicted(tables, t + 1), _matrix(weights, t)
             for draw in range(paths.shape[1]):
-                j, left = paths[t + 1, draw], uniforms[t, draw]
-                paths[t, draw] = 0
+                j = paths[t + 1, draw]
+                paths[t, draw], left = 0, uniforms[t, draw] * following[0][j]
                 for edge in range(links.starts[j], links.starts[j + 1]):
-                    i = links.sources[edge]
-                    share = _came_from(weights, s, edge, filtered, t, i, predicted, j)
+                    share = _came_from(matrix, edge, state, links.sources[edge], following, j)
                     if share > 0:
-                        paths[t, draw] = i
+                        paths[t, draw] = links.sources[edge]
                         left -= share
                         if left < 0:
                             break

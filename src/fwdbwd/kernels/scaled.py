@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from fwdbwd.kernels.elementary import exp, log
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, routine
 from fwdbwd.kernels.simd import (
     LANES,
     Lanes,
@@ -35,7 +35,7 @@ _LOWEST = -1.7976931348623157e308
 _PAIR_STEPS = 16  # steps summed at a time, so that their vectors stay in cache
 
 
-@kernel
+@routine
 def exponentiate(evidence: Floats, n_rows: int, shifts: Floats) -> None:
     """Replace log-evidence by exp(evidence - shift), where each step's shift is its largest entry.
 
@@ -61,27 +61,29 @@ def exponentiate(evidence: Floats, n_rows: int, shifts: Floats) -> None:
 def _multiply(links: Links, weights: Floats, source: Floats, factor: Lanes, target: Floats) -> Lanes:
     """target = factor * (matrix @ source). Returns the smallest entry, before the factor."""
     n = len(source)
-    blocked = n - n % 4 if links.dense else 0
     smallest = splat(math.inf)
-    for j in range(0, blocked, 4):
+    if not links.dense:
+        for j in range(n):
+            a = splat(0.0)
+            for edge in range(links.starts[j], links.starts[j + 1]):
+                a = fma(broadcast(weights, edge), load(source, links.sources[edge]), a)
+            smallest = minimum(smallest, a)
+            store(target, j, a * factor)
+        return smallest
+    for j in range(0, n, 4):  # four rows share each load; past the end, the last row is done again
+        j1, j2, j3 = min(j + 1, n - 1), min(j + 2, n - 1), min(j + 3, n - 1)
         a = b = c = d = splat(0.0)
         for i in range(n):
-            value, link = load(source, i), j * n + i
-            a = fma(broadcast(weights, link), value, a)
-            b = fma(broadcast(weights, link + n), value, b)
-            c = fma(broadcast(weights, link + 2 * n), value, c)
-            d = fma(broadcast(weights, link + 3 * n), value, d)
+            value = load(source, i)
+            a = fma(broadcast(weights, j * n + i), value, a)
+            b = fma(broadcast(weights, j1 * n + i), value, b)
+            c = fma(broadcast(weights, j2 * n + i), value, c)
+            d = fma(broadcast(weights, j3 * n + i), value, d)
         smallest = minimum(smallest, minimum(minimum(a, b), minimum(c, d)))
         store(target, j, a * factor)
-        store(target, j + 1, b * factor)
-        store(target, j + 2, c * factor)
-        store(target, j + 3, d * factor)
-    for j in range(blocked, n):
-        a = splat(0.0)
-        for edge in range(links.starts[j], links.starts[j + 1]):
-            a = fma(broadcast(weights, edge), load(source, links.sources[edge]), a)
-        smallest = minimum(smallest, a)
-        store(target, j, a * factor)
+        store(target, j1, b * factor)
+        store(target, j2, c * factor)
+        store(target, j3, d * factor)
     return smallest
 
 
@@ -115,7 +117,7 @@ def _exceeds(a: Lanes, b: Lanes) -> Lanes:
     return a > b * (1 + JOIN_TOLERANCE)
 
 
-@kernel
+@routine
 def sweep(
     links: Links,
     weights: Floats,
@@ -137,7 +139,7 @@ def sweep(
     return settle(_step, _exceeds, operands, vectors, restarts, fresh, direction, max_rounds, work[2])
 
 
-@kernel
+@routine
 def add_logs(scales: Floats, shifts: Floats) -> None:
     """shifts += log(scales), which makes each step's log-likelihood."""
     for t in range(len(shifts)):
@@ -153,11 +155,11 @@ def filtered(predicted: Floats, evidence: Floats, scales: Floats) -> None:
             store(evidence[t], k, load(predicted[t], k) * load(evidence[t], k) * factor + 0.0)
 
 
-@kernel
-def smoothed(predicted: Floats, evidence: Floats, beta: Floats, probs: Floats) -> bool:
-    """Replace β by the ratio smoothed / predicted, then set probs to the smoothed probabilities.
+@routine
+def smoothed(predicted: Floats, evidence: Floats, scales: Floats, beta: Floats, for_pairs: bool) -> bool:
+    """Replace the predicted probabilities by the smoothed ones. False if the guard failed.
 
-    probs may be any of the other arrays. False if the guard failed.
+    for_pairs: also replace the evidence by the filtered probabilities, and β by smoothed / predicted.
     """
     for t in range(len(evidence)):
         total = splat(0.0)
@@ -166,19 +168,24 @@ def smoothed(predicted: Floats, evidence: Floats, beta: Floats, probs: Floats) -
         if any_lane(total < FLOOR):
             return False
         factor = 1.0 / total
+        filtering = 1.0 / load(scales[t], 0) if for_pairs else factor
         for k in range(evidence.shape[1]):
-            ratio = load(evidence[t], k) * load(beta[t], k) * factor + 0.0  # + 0.0 clears -0.0's sign
-            store(beta[t], k, ratio)
-            store(probs[t], k, ratio * load(predicted[t], k))
+            prior, weight = load(predicted[t], k), load(evidence[t], k) + 0.0  # + 0.0 clears the sign of -0.0
+            ratio = weight * load(beta[t], k) * factor
+            store(predicted[t], k, prior * ratio)
+            if for_pairs:
+                store(beta[t], k, ratio)
+                store(evidence[t], k, prior * weight * filtering)
     return True
 
 
 @kernel
-def pair_sums(links: Links, filtered: Floats, ratios: Floats, skipped: Ints, sums: Floats) -> None:
-    """Add filtered[t, i] * ratios[t + 1, j] over all t to the sum of each link i -> j.
+def pair_sums(
+    links: Links, weights: Floats, filtered: Floats, ratios: Floats, skipped: Ints, sums: Floats
+) -> None:
+    """Set the zeroed sum of each link i -> j to its weight * filtered[t, i] * ratios[t + 1, j] over all t.
 
-    Times the link's weight, that is its expected count. Steps marked in `skipped` count no link
-    into them. ratios is overwritten, and has a spare row at the end.
+    Steps marked in `skipped` count no link into them. ratios is overwritten, and has a spare row at the end.
     """
     length, n, _ = filtered.shape
     for t in range(length):
@@ -212,3 +219,5 @@ def pair_sums(links: Links, filtered: Floats, ratios: Floats, skipped: Ints, sum
                 for t in range(len(before)):
                     a = fma(load(before[t], links.sources[edge]), load(after[t], j), a)
                 sums[edge] += lane_sum(a)
+    for edge in range(len(sums)):
+        sums[edge] *= weights[edge]

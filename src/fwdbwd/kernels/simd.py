@@ -27,6 +27,7 @@ WIDTH = _register_width()
 LANES = 2 * WIDTH
 
 Lanes = Any  # LANES doubles, or LANES booleans; these exist only inside compiled code
+Pointer = Any
 Emit = Callable[..., Any]
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -138,13 +139,19 @@ def sign_is_clear(builder: Any, value: Any) -> Any:
     return builder.icmp_signed(">=", builder.bitcast(value, _LONGS), ir.Constant(_LONGS, None))
 
 
-@_primitive(types.float64, _vector)
-def lane_sum(builder: Any, value: Any) -> Any:
-    size = LANES
-    while size := size // 2:
-        halves = (_shuffle(builder, value, value, list(range(at, at + size))) for at in (0, size))
-        value = builder.fadd(*halves)
-    return builder.extract_element(value, _I32(0))
+def _reduction(combine: Emit) -> Emit:
+    def emit(builder: Any, value: Any) -> Any:
+        size = LANES
+        while size := size // 2:
+            value = combine(
+                builder, *(_shuffle(builder, value, value, [*range(at, at + size)]) for at in (0, size))
+            )
+        return builder.extract_element(value, _I32(0))
+
+    return _primitive(types.float64, _vector)(emit)
+
+
+lane_sum, lane_max = _reduction(ir.IRBuilder.fadd), _reduction(maximum)
 
 
 def _bitwise(method: str) -> Emit:
@@ -161,19 +168,87 @@ bits_left, bits_right = _bitwise("shl"), _bitwise("lshr")
 bits_and, bits_add = _bitwise("and_"), _bitwise("add")
 
 
+@intrinsic
+def pointer(_typing: Any, array: Any, *indices: Any) -> Any:
+    """The address of array[indices]. Indexing it costs nothing, as it allows no negative index."""
+
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        at = zip(cgutils.unpack_tuple(builder, values[1]), indices, strict=True)
+        offsets = [context.cast(builder, value, kind, types.intp) for value, kind in at]
+        return cgutils.get_item_pointer(
+            context, builder, array, context.make_array(array)(context, builder, values[0]), offsets
+        )
+
+    return types.CPointer(array.dtype)(array, types.StarArgTuple.from_types(indices)), emit
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_typing: Any, count: Any) -> Any:
+    """A pointer to a constant number of floats, which last until the calling function returns."""
+
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.DoubleType(), count.literal_value)
+
+    return types.CPointer(types.float64)(count), emit
+
+
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, size: int) -> Any:
-    pointer = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-    return builder.bitcast(pointer, ir.VectorType(context.get_data_type(kind.dtype), size).as_pointer())
+    start = (
+        array if isinstance(kind, types.CPointer) else context.make_array(kind)(context, builder, array).data
+    )
+    return builder.bitcast(
+        builder.gep(start, [offset]), ir.VectorType(context.get_data_type(kind.dtype), size).as_pointer()
+    )
 
 
 def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    offset = builder.mul(index, index.type(LANES)) if kind.ndim == 2 else index
+    offset = builder.mul(index, index.type(LANES)) if getattr(kind, "ndim", 1) == 2 else index
     return _address(context, builder, kind, array, offset, LANES)
+
+
+def _masked(builder: Any, name: str, result: Any, before: list[Any], count: Any, after: list[Any]) -> Any:
+    counts = builder.bitcast(splat(builder, builder.bitcast(count, ir.DoubleType())), _LONGS)
+    arguments = [
+        *before,
+        _I32(8),
+        builder.icmp_signed("<", ir.Constant(_LONGS, [*range(LANES)]), counts),
+        *after,
+    ]
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{LANES}f64.p0"), arguments
+    )
+
+
+@intrinsic
+def load_first(_typing: Any, array: Any, index: Any, count: Any) -> Any:
+    """As load, but it reads at most `count` floats, and the other lanes are zero."""
+
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        address = _row(context, builder, array, *values[:2])
+        return _masked(builder, "load", _DOUBLES, [address], values[2], [ir.Constant(_DOUBLES, None)])
+
+    return _vector(array, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_first(_typing: Any, array: Any, index: Any, count: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        _masked(
+            builder,
+            "store",
+            ir.VoidType(),
+            [values[3], _row(context, builder, array, *values[:2])],
+            values[2],
+            [],
+        )
+
+    return types.none(array, types.intp, types.intp, _vector), emit
 
 
 @intrinsic
 def load(_typing: Any, array: Any, index: Any) -> Any:
-    """Row `index` of an (n, LANES) array, or array[index : index + LANES] of a flat one."""
+    """Row `index` of an (n, LANES) array, or array[index : index + LANES] of a flat one or a pointer."""
 
     def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
         return builder.load(_row(context, builder, call.args[0], *values), align=8)

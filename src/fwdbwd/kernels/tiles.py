@@ -4,8 +4,11 @@ A tile has shape (length, columns, LANES): lane l holds rows l * length up to (l
 Lanes that run past the last row are padded.
 """
 
-from fwdbwd.kernels.jit import Floats, Ints, kernel
-from fwdbwd.kernels.simd import LANES, WIDTH, transpose_block
+from fwdbwd.kernels.jit import Floats, Ints, brief, kernel
+from fwdbwd.kernels.simd import LANES, WIDTH, load, on_stack, pointer, store, transpose_block
+
+_RUN = 64  # cells of each lane that are written out together
+_STAGE = LANES * _RUN
 
 
 @kernel
@@ -24,44 +27,49 @@ def interleave(values: Floats, tile: Floats) -> None:
 
 
 @kernel
-def deinterleave(tile: Floats, first_row: int, values: Floats, stage: Floats) -> None:
-    """Fill flattened rows from a tile, starting at its row first_row. stage: (LANES, 64) scratch."""
-    cells, skipped, run = tile.size // LANES, first_row * tile.shape[1], stage.shape[1]
-    for start in range(0, cells, run):
-        count = min(run, cells - start)
+def deinterleave(tile: Floats, first_row: int, values: Floats) -> None:
+    """Fill flattened rows from a tile, starting at its row first_row."""
+    cells, skipped, stage = tile.size // LANES, first_row * tile.shape[1], on_stack(_STAGE)
+    source, target = pointer(tile, 0, 0, 0), pointer(values, 0)
+    for start in range(0, cells, _RUN):
+        count = min(_RUN, cells - start)
         whole = count - count % WIDTH
         for cell in range(0, whole, WIDTH):
             for lane in range(0, LANES, WIDTH):
-                transpose_block(tile, (start + cell) * LANES + lane, LANES, stage, lane * run + cell, run)
+                transpose_block(source, (start + cell) * LANES + lane, LANES, stage, lane * _RUN + cell, _RUN)
         for cell in range(whole, count):
             for lane in range(LANES):
-                stage[lane, cell] = tile.flat[(start + cell) * LANES + lane]
+                stage[lane * _RUN + cell] = source[(start + cell) * LANES + lane]
         for lane in range(LANES):
             at = lane * cells + start - skipped
             low, high = max(-at, 0), min(count, len(values) - at)
-            if low < high:
-                source, target = stage[lane, low:high], values[at + low : at + high]
-                for cell in range(len(source)):
-                    target[cell] = source[cell]
-
-
-@kernel
-def look_up(table: Floats, codes: Ints, tile: Floats) -> None:
-    """Fill a tile with the rows table[codes], padding it with zeros."""
-    length, columns, _ = tile.shape
-    for t in range(length):
-        for lane in range(LANES):
-            row = lane * length + t
-            if row < len(codes):
-                entry = table[codes[row]]
-                for k in range(columns):
-                    tile[t, k, lane] = entry[k]
+            if high - low == _RUN:
+                for cell in range(0, _RUN, LANES):
+                    store(target, at + cell, load(stage, lane * _RUN + cell))
             else:
-                for k in range(columns):
-                    tile[t, k, lane] = 0.0
+                for cell in range(low, high):
+                    target[at + cell] = stage[lane * _RUN + cell]
 
 
 @kernel
+def look_up(table: Floats, codes: Ints, limit: int, tile: Floats) -> bool:
+    """Fill a tile with the rows table[codes]. False if a code is not from 0 to limit - 1."""
+    length, columns, _ = tile.shape
+    rows, last = pointer(codes, 0), len(codes) - 1
+    lowest = highest = 0
+    for row in range(len(codes)):
+        lowest, highest = min(lowest, rows[row]), max(highest, rows[row])
+    if lowest < 0 or highest >= limit:
+        return False
+    for t in range(length):
+        for k in range(columns):
+            source, target = pointer(table, 0, k), pointer(tile, t, k, 0)
+            for lane in range(LANES):
+                target[lane] = source[rows[min(lane * length + t, last)] * columns]
+    return True
+
+
+@brief
 def mark_rows(rows: Ints, shift: int, low: int, high: int, marks: Ints) -> None:
     """Set bit l of marks[t] where lane l at step t is one of rows + shift, or lies outside low..high.
 

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
-from fwdbwd.kernels.simd import Lanes, broadcast, load, maximum, splat, store, where
+from fwdbwd.kernels.jit import Floats, Ints, brief, helper, kernel
+from fwdbwd.kernels.simd import Lanes, broadcast, load, maximum, pointer, splat, store, where
 from fwdbwd.kernels.sweep import JOIN_TOLERANCE, Links, settle
 
 
@@ -77,7 +77,7 @@ def sweep(
     settle(_step, _exceeds, operands, vectors, restarts, fresh, 1, vectors.shape[2], work[1])
 
 
-@kernel
+@brief
 def close(
     vectors: Floats, log_evidence: Floats, log_final: Floats, ends: Ints, states: Ints, log_scales: Floats
 ) -> None:
@@ -109,11 +109,17 @@ def trace_back(pointers: Ints, bounds: Ints, last_states: Ints, path: Ints) -> N
     """Follow the pointers back from the last state of each sequence."""
     length = len(pointers)
     for sequence in range(len(bounds) - 1):
-        last = bounds[sequence + 1] - 1
-        state = path[last] = last_states[sequence]
-        lane, t = last // length, last % length
-        for row in range(last - 1, bounds[sequence] - 1, -1):
-            if t == 0:
-                lane, t = lane - 1, length
-            t -= 1
-            state = path[row] = pointers[t, state, lane]
+        row = bounds[sequence + 1] - 1
+        state = path[row] = last_states[sequence]
+        while row > bounds[sequence]:
+            lane = (row - 1) // length
+            t, first = row - 1 - lane * length, max(bounds[sequence] - lane * length, 0)
+            steps = pointer(path, lane * length)
+            while t >= first:
+                state = steps[t] = pointer(pointers, t, state, lane)[0]
+                t -= 1
+                # Betting that the state stays lets the processor run ahead of these loads.
+                while t >= first and pointer(pointers, t, state, lane)[0] == state:
+                    steps[t] = state
+                    t -= 1
+            row = lane * length + first

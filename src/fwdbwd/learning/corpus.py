@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -67,12 +68,11 @@ class LocalCorpus(Corpus):
         return hmm._evidence(self.data.values)
 
     def expect(self, hmm: HMM, with_emission: bool) -> Counts:
-        values, family = self.data.values, hmm._family
+        values, family, nowhere = self.data.values, hmm._family, np.zeros(hmm.n_states)
 
         def at(rows: Path, start: int, stop: int, probs: Floats) -> Floats:
-            return np.asarray(
-                probs[rows[rows.searchsorted(start) : rows.searchsorted(stop)] - start].sum(axis=0)
-            )
+            low, high = bisect_left(rows, start), bisect_left(rows, stop)
+            return np.asarray(probs[rows[low:high] - start].sum(axis=0)) if low < high else nowhere
 
         def statistic(start: int, stop: int, probs: Floats) -> tuple[Floats, Floats, Any]:
             ends = at(self._first_rows, start, stop, probs), at(self._last_rows, start, stop, probs)

@@ -33,9 +33,11 @@ def _as_corpus(x: Any, read: Callable[[Any], Data] = Data) -> Corpus:
 
 
 def surveyed(corpus: Corpus, recipe: Recipe | None = None) -> Survey:
-    survey = corpus.survey(
-        _SAMPLE_ROWS, partial(recipe.family.witnesses, **recipe.options) if recipe else None
-    )
+    """With a recipe, a sample to search on; without, a smaller one that shows the data's resolution."""
+    if recipe is None:
+        survey = corpus.survey(_SAMPLE_ROWS // 8, None)
+    else:
+        survey = corpus.survey(_SAMPLE_ROWS, partial(recipe.family.witnesses, **recipe.options))
     if not survey.n_observed:
         raise FwdbwdError("there is nothing to learn from: x is empty, or every value is missing")
     return survey
