@@ -34,12 +34,12 @@ def measure(job: str, n_states: int, length: int) -> None:
     x = np.resize(draw(model, 100_000), length)
     JOBS[job](model, x[:200])
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = megabytes("VmRSS"), time.perf_counter()
-    result = JOBS[job](model, x)
-    seconds = time.perf_counter() - start
-    print(
-        f"{1e9 * seconds / length:.1f} ns, {megabytes('VmHWM') - before - np.asarray(result).nbytes / 1e6:.0f} MB"
-    )
+    before, seconds = megabytes("VmRSS"), []
+    for _ in range(2):  # the first run may pay for memory that the system has never used
+        start = time.perf_counter()
+        output = np.asarray(JOBS[job](model, x)).nbytes / 1e6
+        seconds.append(time.perf_counter() - start)
+    print(f"{1e9 * min(seconds) / length:.1f} ns, {megabytes('VmHWM') - before - output:.0f} MB")
 
 
 def measured(job: str, n_states: int, length: int) -> str:

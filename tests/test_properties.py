@@ -201,7 +201,8 @@ def test_the_trellis(seed):
     )
 
 
-def test_a_banded_model_never_makes_a_square_array():
+def test_a_banded_model_never_makes_a_square_array(monkeypatch):
+    monkeypatch.setenv("FWDBWD_NUM_THREADS", "1")  # each thread has working memory of its own
     size = 10_000
     band = sparse.diags_array([0.1, 0.8, 0.1], offsets=[-1, 0, 1], shape=(size, size)).tolil()
     band[0, 0] = band[-1, -1] = 0.9
