@@ -35,7 +35,10 @@ def test_the_verbs_on_the_umbrella_example(command):
         "rain",
     ]
     segments = command("decode umbrella.json data.csv --segments").out
-    assert segments == "start,end,length,state\n1,2,2,rain\n3,3,1,dry\n4,5,2,rain\n"
+    assert (
+        segments
+        == "start,end,length,state,first_day,last_day\n1,2,2,rain,1,2\n3,3,1,dry,3,3\n4,5,2,rain,4,5\n"
+    )
     assert "1  yes       0.45 " in command("explain umbrella.json data.csv").out
 
 
@@ -164,3 +167,20 @@ def test_only_the_first_run_says_that_it_is_compiling(command, tmp_path, monkeyp
         subprocess.run([*FWDBWD, "simulate", "umbrella.json"], capture_output=True, text=True) for _ in "12"
     ]
     assert [run.stderr.count("compiling") for run in runs] == [1, 0]
+
+
+def test_from_a_file_to_a_model_dated_regimes_and_pictures(command):
+    rates = EXAMPLE_DATA / "fedfunds.csv"
+    assert command(f"fit {rates} --states low,high -o rates.json").code == 0
+    regimes = command(f"decode rates.json {rates} --segments").rows
+    assert (regimes[0]["first_quarter"], regimes[-1]["last_quarter"]) == ("1954Q3", "2010Q4")
+    for kind in "states", "emissions", "residuals", "transitions":
+        assert command(f"plot rates.json {rates} --kind {kind} -o picture.png").code == 0
+        assert Path("picture.png").read_bytes().startswith(b"\x89PNG")
+
+    hmm, x = fb.load("rates.json"), column(command(f"check rates.json {rates}"), "fedfunds", float)
+    assert_allclose(column(command(f"check rates.json {rates}"), "residual", float), hmm.pseudo_residuals(x))
+    assert_allclose(
+        column(command(f"forecast rates.json {rates} --steps 3"), "upper", float), hmm.forecast(x, 3).upper
+    )
+    assert command("show rates.json").out == f"{hmm}\n"

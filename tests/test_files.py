@@ -1,9 +1,16 @@
 """Files as people save them give the result of a clean one, or a message that names the cause."""
 
+import gzip
+import io
+import json
+from datetime import datetime
 from math import nan
+from pathlib import Path
 
+import pyarrow.csv
 import pytest
 from conftest import ROOT
+from pyarrow import parquet
 
 import fwdbwd as fb
 from fwdbwd.readers import files
@@ -148,3 +155,43 @@ def test_fasta_records_cases_and_unknown_bases(command):
         "record 'b', position 3: symbol 'R'" in command(f"score {model} data.csv", ">a\nAC\n>b\nAC\nrT\n").err
     )
     assert command(f"score {model} data.csv --missing RY").code == 0
+
+
+def test_parquet_and_gzip_in_and_out(command):
+    expected = command("smooth normal.json data.csv", CLEAN).rows
+    assert command("smooth normal.json data.csv", gzip.compress(CLEAN.encode())).rows == expected
+    table = pyarrow.csv.read_csv(io.BytesIO(CLEAN.encode()))
+    parquet.write_table(table, "data.parquet", row_group_size=3)
+    assert command("smooth normal.json data.parquet").rows == expected
+
+    for name in "out.parquet", "out.json", "out.csv.gz":
+        assert command(f"smooth normal.json data.parquet -o {name}").code == 0
+    probs = [float(row["p_low"]) for row in expected]
+    assert parquet.read_table("out.parquet").select(["date", "rate"]) == table
+    assert parquet.read_table("out.parquet")["p_low"].to_pylist() == probs
+    assert [row["p_low"] for row in json.loads(Path("out.json").read_text())] == probs
+    assert pyarrow.csv.read_csv("out.csv.gz")["p_low"].to_pylist() == probs
+    assert "cannot read" in command("score normal.json data.csv", gzip.compress(CLEAN.encode())[:-9]).err
+
+
+def test_bed_counts_from_zero(command):
+    model, data = ROOT / "examples" / "lambda.json", ">chr1 x\n" + "AT" * 200 + "GC" * 200
+    bed = command(f"decode {model} data.csv --segments --format bed", data).out
+    assert bed == "chr1\t0\t400\tAT-rich\nchr1\t400\t800\tGC-rich\n"
+
+
+@pytest.mark.usefixtures("_blocks")
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %b %Y", "%Y-%m", "%Y"]
+)
+def test_dates_that_run_backwards(command, form):
+    rows = [f"{datetime(2001 + n, 12 - n, 28 - n):{form}},{(n * 7) % 10}\n" for n in range(12)]
+    forwards = command("filter normal.json data.csv", "date,x\n" + "".join(rows)).rows
+    backwards = command("filter normal.json data.csv", "date,x\n" + "".join(rows[::-1]))
+    assert backwards.rows == forwards[::-1]
+    assert "runs backwards" in backwards.err
+
+    shuffled = "date,x\n" + "".join(rows[5:] + rows[:5])
+    assert "line 9: column 'date' goes back in time" in command("filter normal.json data.csv", shuffled).err
+    assert command("filter normal.json data.csv --sort date").rows == forwards[5:] + forwards[:5]
+    assert command("filter normal.json data.csv --keep-order").code == 0

@@ -57,7 +57,7 @@ def test_format_1_still_opens():
         ({"transition": {"size": 10**12, "from": [0], "to": [0], "probs": [1]}}, "size is 1000000000000"),
         ('{"format": 1, "format": 1}', "'format' twice"),
         ('{"format": 1,}', "line 1 column"),
-        pytest.param("[" * 100_000, "not valid JSON", id="deep"),
+        pytest.param('{"a":' + "[" * 100_000, "not valid JSON", id="deep"),
         ("[]", "not a model file"),
     ],
 )

@@ -46,6 +46,7 @@ _HOMES = {
     "load": "model",
     "select": "learning.fitting",
 }
+_MODULES = ("plot",)
 __all__ = list(_HOMES)
 
 
@@ -56,6 +57,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return import_module(f"fwdbwd.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'fwdbwd' has no attribute {name!r}")
         globals()[name] = getattr(import_module(f"fwdbwd.{_HOMES[name]}"), name)

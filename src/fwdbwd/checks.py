@@ -4,6 +4,8 @@ import operator
 import os
 import reprlib
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -123,13 +125,25 @@ def weights(value: Any, n_rows: int, n_states: int) -> Floats:
     return array
 
 
+def memory_size() -> float:
+    """The bytes that this machine has, or this container if it has fewer."""
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
+    with suppress(OSError, ValueError):
+        return min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return size
+
+
 def fits_in_memory(what: str, n_bytes: float, advice: str) -> None:
     """Refuse at once what could only end in swapping or a killed process."""
-    if n_bytes > 1 << 28 and hasattr(os, "sysconf"):
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if n_bytes > available:
-            sizes = f"{n_bytes / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB"
-            raise FwdbwdError(f"{what} needs {sizes}; {advice}")
+    if n_bytes > 1 << 28 and n_bytes > (available := memory_size()):
+        sizes = f"{min(n_bytes, 1e30) / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB"
+        raise FwdbwdError(f"{what} needs {sizes}; {advice}")
+
+
+def share(name: str, value: Any) -> float:
+    number = numbers(name, value, 0)
+    require(name, number, (number > 0) & (number < 1), "between 0 and 1")
+    return float(number)
 
 
 def one_of(name: str, value: object, *choices: object) -> None:

@@ -11,7 +11,7 @@ MAX_STATES, MAX_ROWS = 20, 40
 def dwell_times(dynamics: Dynamics) -> Floats:
     """The mean number of steps that a visit to each state lasts."""
     graph = dynamics.graph
-    leaving = graph.sum_by_source(dynamics.values[0] * (graph.sources != graph.targets))
+    leaving = graph.sum_by_source(dynamics.constant_values("a dwell time") * (graph.sources != graph.targets))
     with np.errstate(divide="ignore", over="ignore"):
         return np.asarray(1 / (leaving + (0 if dynamics.final is None else dynamics.final)))
 

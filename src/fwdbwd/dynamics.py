@@ -18,6 +18,7 @@ from fwdbwd.sequences import Data
 from fwdbwd.stationary import log_stationary
 
 _LARGEST_DENSE_RESULT = 1000
+_BYTES_PER_ENTRY = 32
 
 
 def _is_sparse(matrix: object) -> bool:
@@ -54,6 +55,9 @@ class Dynamics(checks.Immutable):
         checks.one_of("initial_time", initial_time, 0, 1)
         self.initial_time = int(initial_time)
         self.sparse = _is_sparse(transition)
+        if isinstance(transition, np.ndarray):
+            size = _BYTES_PER_ENTRY * transition.size
+            checks.fits_in_memory(f"a dense transition of shape {transition.shape}", size, "use scipy.sparse")
         matrix = transition if self.sparse else checks.non_negative("transition", transition, 2, 3)
         if len(matrix.shape) < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
             checks.wrong_shape("transition", matrix.shape, "square", "with a row and a column for each state")
@@ -176,8 +180,33 @@ class Dynamics(checks.Immutable):
             self.graph, lambda start, stop: Weights(values[np.arange(start, stop) % steps % len(values)])
         )
 
+    def from_origin(self, evidence: Evidence, n_rows: int) -> Problem:
+        """One sequence whose first row is the state at initial_time."""
+        values, offsets = self._values, np.array([0, n_rows])
+        transitions = self._constant
+        if self.per_step and n_rows > 1:
+            transitions = Transitions(self.graph, lambda start, stop: Weights(values[start:stop]))
+        return Problem(self.origin, transitions, self.final, evidence, offsets)
+
     def problem(self, data: Data, evidence: Evidence) -> Problem:
         return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets)
+
+    def constant_values(self, purpose: str) -> Floats:
+        if self.per_step:
+            raise FwdbwdError(f"{purpose} needs a model with one transition matrix, not one for each step")
+        return np.asarray(self._values[0])
+
+    def ahead(self, probs: Floats, steps: int) -> Floats:
+        """(n, K) distributions after 1 to `steps` more steps, given that there are: (n, steps, K)."""
+        values = self.constant_values("a forecast")
+        matrix = self._sparse_matrix(values) if self.n_states > 100 else self.graph.scatter(values)
+        out = np.empty((len(probs), steps, self.n_states))
+        for step in range(steps):
+            probs = probs @ matrix
+            if not probs.sum(axis=1).all():
+                raise FwdbwdError(f"the chain is certain to stop within {step + 1} step(s) of the data's end")
+            out[:, step] = probs = probs / probs.sum(axis=1, keepdims=True)
+        return out
 
     def log_probs(self, data: Data, path: Path) -> Floats:
         """For each row, the log-probability of entering its state, and of stopping if it is a last row."""

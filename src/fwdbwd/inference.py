@@ -8,14 +8,18 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.describe import dwell_times
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution, solve
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.errors import StepError
-from fwdbwd.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.frames import Origin
+from fwdbwd.outputs import LastRows, output_array
+from fwdbwd.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
 from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
+from fwdbwd.stationary import log_stationary
 from fwdbwd.trellis import Trellis, build_trellis
 from fwdbwd.values import Values, as_array, is_hashable, objects
 
@@ -66,17 +70,25 @@ class Inference(checks.Immutable, ABC):
         return "the evidence"
 
     def _data(self, x: Any) -> Data:
-        return Data(x)
+        return Data(x).pick_columns()
 
     def _layout(self, data: Data) -> Layout:
-        return Layout(self.states, data.offsets if data.several else None)
+        return Layout(self.states, data.offsets if data.several else None, data.origin)
 
     def _solve(
-        self, data: Data, job: jobs.Job, *, evidence: Evidence | None = None, impossible_ok: bool = False
+        self,
+        data: Data,
+        job: jobs.Job,
+        *,
+        evidence: Evidence | None = None,
+        impossible_ok: bool = False,
+        stopping: bool = True,
     ) -> Solution:
         evidence = evidence or self._evidence(data.values)
+        problem = self._dynamics.problem(data, evidence)
+        problem.final = problem.final if stopping else None
         try:
-            solution = solve(self._dynamics.problem(data, evidence), job)
+            solution = solve(problem, job)
         except StepError as error:
             raise data.error_at(error.step, error.problem) from None
         row = solution.first_impossible
@@ -86,7 +98,7 @@ class Inference(checks.Immutable, ABC):
             reason = "it has probability 0 in every state"
         else:
             reason = "no state that allows it can be reached here"
-            if self.final is not None and row in data.last_rows:
+            if problem.final is not None and row in data.last_rows:
                 reason += " and then stop"
         raise data.error_at(row, f"{self._describe(data.values, row)} is impossible: {reason}")
 
@@ -95,21 +107,24 @@ class Inference(checks.Immutable, ABC):
         data = self._data(x)
         return data.per_sequence(self._solve(data, jobs.Job(), impossible_ok=True).log_likelihoods)
 
-    def filter(self, x: Any) -> Filtered:
-        """Each state's probability given the data so far: .probs (T, K), .log_likelihood."""
+    def filter(self, x: Any, *, out: Any = None) -> Filtered:
+        """Each state's probability given the data so far: .probs (T, K), .log_likelihood.
+
+        out: where to write .probs, such as a memory-mapped array.
+        """
         data = self._data(x)
-        probs = np.empty((len(data.values), self.n_states))
-        solution = self._solve(data, jobs.Filter(probs))
+        probs = output_array(out, data, (self.n_states,))
+        solution = self._solve(data, jobs.Filter(self.n_states, probs))
         return Filtered(probs, data.per_sequence(solution.log_likelihoods), self._layout(data))
 
-    def smooth(self, x: Any, pairwise: Literal["sum", "each"] | None = None) -> Smoothed:
+    def smooth(self, x: Any, pairwise: Literal["sum", "each"] | None = None, *, out: Any = None) -> Smoothed:
         """Each state's probability given all the data: .probs (T, K), .log_likelihood, .path (T,).
 
         .pairwise is the expected count of each transition, (K, K), for pairwise="sum", and its
-        probability at each step, (T - 1, K, K), for "each".
+        probability at each step, (T - 1, K, K), for "each". out: where to write .probs.
         """
         data, size = self._data(x), self._dynamics.n_states
-        probs = np.empty((len(data.values), size))
+        probs = output_array(out, data, (size,))
         pairs, pairs_of = None, None
         if pairwise is None:
             solution = self._solve(data, jobs.Smooth(size, probs, None))
@@ -136,6 +151,8 @@ class Inference(checks.Immutable, ABC):
 
     def _smooth_each_pair(self, data: Data, probs: Floats) -> tuple[Solution, Any, Any]:
         graph, last_rows, size = self._dynamics.graph, data.last_rows, self.n_states
+        what = f'pairwise="each" for {len(probs):,} steps and {size:,} states'
+        checks.fits_in_memory(what, 8 * len(probs) * size**2, 'use pairwise="sum"')
         pairwise = np.zeros((len(probs) - len(last_rows), size, size))
 
         def write(start: int, stop: int, smoothed: Floats, pairs: Floats) -> None:
@@ -151,10 +168,10 @@ class Inference(checks.Immutable, ABC):
             partial(_pairs_of, pairwise, data.offsets - np.searchsorted(last_rows, data.offsets)),
         )
 
-    def viterbi(self, x: Any) -> BestPath:
+    def viterbi(self, x: Any, *, out: Any = None) -> BestPath:
         """The likeliest whole path: .path (T,) of state indices, .labels, and .log_prob = log P(path, x)."""
         data = self._data(x)
-        path = np.empty(len(data.values), np.intp)
+        path = output_array(out, data, (), self.n_states)
         solution = self._solve(data, jobs.Viterbi(path))
         return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
 
@@ -206,6 +223,8 @@ class Inference(checks.Immutable, ABC):
     def trellis(self, x: Any) -> Any:
         """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
         data = self._data(x)
+        what, size = f"a trellis of {len(data.values):,} steps", self.n_states
+        checks.fits_in_memory(what, 8 * len(data.values) * size * (3 * size + 16), "use smooth")
         self._solve(data, jobs.Job())
         for sequence in np.flatnonzero(np.diff(data.offsets) == 0):
             raise StepError("an empty sequence has no trellis", 0, int(sequence) if data.several else None)
@@ -219,6 +238,44 @@ class Inference(checks.Immutable, ABC):
     def _trellis(self, data: Data) -> Trellis:
         log_evidence = self._evidence(data.values).rows(0, len(data.values))
         return build_trellis(self._dynamics, log_evidence, self.states, self._shown(data.values))
+
+    def _log_predicted(self, data: Data, backwards: bool = False) -> Floats:
+        """log P(state given the steps before it), or of the steps after given the state; up to scale."""
+        logs = output_array(None, data, (self.n_states,))
+        job = jobs.LogPredict(self.n_states, logs)
+        if not backwards:
+            self._solve(data, job)
+            return np.asarray(logs)
+        solve(self._dynamics.problem(data, self._evidence(data.values)).reversed(), job)
+        return np.asarray(logs[::-1])
+
+    def forecast(self, x: Any, steps: int) -> Any:
+        """The state probabilities after x: .probs (steps, K), for one sequence after another."""
+        data, steps, dynamics = self._data(x), checks.whole_number("steps", steps, 1), self._dynamics
+        filled, last = np.diff(data.offsets) > 0, LastRows(data, self.n_states)
+        checks.fits_in_memory(
+            f"a forecast of {steps:,} steps", 16 * steps * len(filled) * self.n_states, "ask for fewer"
+        )
+        self._solve(data, jobs.Filter(self.n_states, last), stopping=False)
+        probs = np.empty((len(filled), steps, self.n_states))
+        probs[filled] = dynamics.ahead(last.probs, steps)
+        if not filled.all():
+            first = dynamics.start.plain[None] / dynamics.start.plain.sum()
+            probs[~filled] = np.concatenate([first, dynamics.ahead(first, steps - 1)[0]])
+        origin = data.origin and Origin(data.origin.library, by=data.origin.by, names=data.origin.names)
+        layout = Layout(self.states, steps * np.arange(len(data.offsets)) if data.several else None, origin)
+        return StateForecast(probs.reshape(-1, self.n_states), layout)
+
+    def stationary_distribution(self) -> Floats:
+        """The share of time spent in each state in the long run, (K,). It must be unique."""
+        self._dynamics.constant_values("a stationary distribution")
+        if self.final is not None:
+            raise FwdbwdError("a chain that stops has no stationary distribution")
+        return np.asarray(np.exp(log_stationary(self.transition)))
+
+    def dwell_times(self) -> Floats:
+        """The mean number of steps that a visit to each state lasts, (K,)."""
+        return dwell_times(self._dynamics)
 
     def _shown(self, values: Values) -> Values | None:
         """The observations to print in a trellis."""

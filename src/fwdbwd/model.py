@@ -1,19 +1,21 @@
 """A hidden Markov model: a chain, an emission and the states' names."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fwdbwd import checks, describe, modelfile, text
 from fwdbwd.atomic import FilePath, replacing
+from fwdbwd.checks import Floats
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.emissions.base import Emission, EmissionEvidence
 from fwdbwd.emissions.custom import Custom, as_family
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.inference import Inference
+from fwdbwd.prediction import Prediction, pseudo_residuals
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
-from fwdbwd.values import Columns, Values, as_array, as_columns
+from fwdbwd.values import Values, as_array
 
 
 class HMM(Inference):
@@ -61,10 +63,7 @@ class HMM(Inference):
         return HMM(**self._arguments() | changes)
 
     def _data(self, x: Any) -> Data:
-        data = Data(x)
-        if isinstance(data.values, Columns) and self.data_columns:
-            data.values = as_columns(data.values, self.data_columns)
-        return data
+        return Data(x).pick_columns(self.data_columns)
 
     def _evidence(self, values: Values) -> Evidence:
         return EmissionEvidence(self._family, values)
@@ -77,6 +76,33 @@ class HMM(Inference):
 
     def _emit(self, states: Path, rng: np.random.Generator) -> Any:
         return self._family.sample(states, rng)
+
+    def forecast(self, x: Any, steps: int, level: float = 0.95) -> Prediction:
+        """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper."""
+        states, level = super().forecast(x, steps), checks.share("level", level)
+        return Prediction(states.probs, level, states.layout, self._family, self.data_columns, None)
+
+    def one_step_ahead(self, x: Any, level: float = 0.95) -> Prediction:
+        """For each step of x, what the steps before it predicted: .probs (T, K), .mean, .lower, .upper."""
+        data, level = self._data(x), checks.share("level", level)
+        logs = self._log_predicted(data)
+        probs = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+        return Prediction(
+            probs, level, self._layout(data), self._family, self.data_columns, data.values[: len(probs)]
+        )
+
+    def pseudo_residuals(self, x: Any, kind: Literal["ordinary", "forecast"] = "ordinary") -> Floats:
+        """Each observation's normal score, (T,) or (T, D), which is standard normal if the model is right.
+
+        "ordinary" holds it against all other steps, and "forecast" against the earlier ones. Counts get
+        the middle of their range.
+        """
+        checks.one_of("kind", kind, "ordinary", "forecast")
+        data = self._data(x)
+        logs = self._log_predicted(data)
+        if kind == "ordinary":
+            logs += self._log_predicted(data, backwards=True)
+        return pseudo_residuals(self._family, data.values[: len(logs)], logs)
 
     def _arguments(self) -> dict[str, Any]:
         """The arguments that make this model again, less those at their defaults."""
@@ -101,9 +127,16 @@ class HMM(Inference):
         with replacing(path) as draft:
             draft.write_bytes(content)
 
-    def __repr__(self) -> str:
+    def _description(self) -> tuple[str, list[list[object]]]:
         rows = describe.parameter_rows(self._dynamics, self.states, self._family.describe(self.columns))
-        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)\n{text.table(rows)}"
+        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)", rows
+
+    def __repr__(self) -> str:
+        title, rows = self._description()
+        return f"{title}\n{text.table(rows)}"
+
+    def _repr_html_(self) -> str:
+        return text.html_table(*self._description())
 
 
 def load(path: FilePath) -> HMM:

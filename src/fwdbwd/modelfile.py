@@ -14,6 +14,8 @@ from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
 
 FORMAT = 1
+_NOT_A_MODEL = f'not a model file, which is a JSON object with "format": {FORMAT}'
+_BYTES_PER_CHARACTER = 20
 _NAME_KEYS = "states", "symbols", "unknown", "columns"
 
 
@@ -110,12 +112,24 @@ def _sparse_matrix(fields: dict[str, Any]) -> Any:
     return sparse.coo_array((probs, (sources.astype(np.intp), targets.astype(np.intp))), shape=(size, size))
 
 
+def _content(path: Path) -> bytes:
+    size = path.stat().st_size
+    checks.fits_in_memory(
+        "parsing it", _BYTES_PER_CHARACTER * size, "a large model needs a sparse transition"
+    )
+    with path.open("rb") as file:
+        opening = file.read(1024)
+        if b"{" not in opening:  # a data file or a device need not be read to the end
+            raise FwdbwdError(_NOT_A_MODEL)
+        return opening + file.read()
+
+
 def read(path: FilePath, make: type[Any]) -> Any:
     """make(**the file's fields)."""
     try:
-        fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_object)
+        fields = json.loads(_content(Path(path)), object_pairs_hook=_object)
         if not isinstance(fields, dict) or "format" not in fields:
-            raise FwdbwdError(f'not a model file, which is a JSON object with "format": {FORMAT}')
+            raise FwdbwdError(_NOT_A_MODEL)
         version = checks.whole_number("format", fields.pop("format"), 1)
         if version > FORMAT:
             raise FwdbwdError(

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.checks import Floats
+from fwdbwd.frames import Origin, make_frame
 from fwdbwd.sequences import Offsets, rows_of
 from fwdbwd.values import objects
 
 Path = NDArray[np.intp]
+_SCANNED_ROWS = 1 << 20
 
 
 @dataclass(slots=True)
@@ -22,6 +24,22 @@ class Layout:
 
     states: tuple[Any, ...]
     offsets: Offsets | None = None  # None for one sequence
+    origin: Origin | None = None
+
+
+def runs(path: Any, offsets: Offsets) -> tuple[Offsets, Offsets, Path]:
+    """The runs of one state: their bounds, and each one's sequence and state. path is read in parts."""
+    bounds, states = [offsets[-1:]], [np.empty(0, np.intp)]
+    for start in range(0, len(path), _SCANNED_ROWS):
+        before = max(start - 1, 0)
+        part, stop = path[before : start + _SCANNED_ROWS], min(start + _SCANNED_ROWS, len(path))
+        starts = np.union1d(
+            np.flatnonzero(part[1:] != part[:-1]) + before + 1, offsets[(offsets >= start) & (offsets < stop)]
+        )
+        bounds.insert(-1, starts)
+        states.append(part[starts - before])
+    edges = np.concatenate(bounds)
+    return edges, np.searchsorted(offsets, edges[:-1], side="right") - 1, np.concatenate(states)
 
 
 class _PerStep:
@@ -35,6 +53,42 @@ class _PerStep:
         """The path as state names, (T,)."""
         return objects(self.layout.states)[self.path]
 
+    def _frame_columns(self) -> dict[str, Any]:
+        return {"state": self.labels}
+
+    def to_frame(self) -> Any:
+        """A row for each step, with the input's kind of frame, index and order of rows."""
+        origin, offsets, columns = self.layout.origin or Origin(), self.layout.offsets, self._frame_columns()
+        if origin.rows is not None:
+            order = np.argsort(origin.rows)
+            columns = {name: column[order] for name, column in columns.items()}
+            return make_frame(columns, origin.library, None if origin.index is None else origin.index[order])
+        if offsets is not None and origin.index is None:
+            columns = self._sequence_column(np.repeat(np.arange(len(self)), np.diff(offsets))) | columns
+        return make_frame(columns, origin.library, origin.index)
+
+    def _sequence_column(self, sequences: Offsets) -> dict[Any, Any]:
+        origin = self.layout.origin or Origin()
+        if origin.names is None:
+            return {"sequence": sequences}
+        taken = origin.by in ("start", "end", "length", "state")
+        return {"sequence" if taken else origin.by: objects(origin.names)[sequences]}
+
+    def segments(self) -> Any:
+        """A frame of the runs of one state: start, end, length, state.
+
+        start and end are a run's first and last step: its date or index label, or else its position.
+        """
+        origin, several = self.layout.origin or Origin(), self.layout.offsets is not None
+        offsets = self._offsets() if several else np.array([0, len(self.path)])
+        bounds, sequences, states = runs(self.path, offsets)
+        ends = {
+            name: rows - offsets[sequences] if origin.times is None else origin.times[rows]
+            for name, rows in (("start", bounds[:-1]), ("end", bounds[1:] - 1))
+        }
+        columns = {**ends, "length": np.diff(bounds), "state": objects(self.layout.states)[states]}
+        return make_frame((self._sequence_column(sequences) if several else {}) | columns, origin.library)
+
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:
         raise NotImplementedError
 
@@ -44,9 +98,9 @@ class _PerStep:
         return self.layout.offsets
 
     def __getitem__(self, index: int) -> Self:
-        offsets = self._offsets()
-        index = range(len(offsets) - 1)[operator.index(index)]
-        return self._part(index, rows_of(offsets, index), Layout(self.layout.states))
+        index = range(len(self))[operator.index(index)]
+        rows, origin = rows_of(self._offsets(), index), self.layout.origin
+        return self._part(index, rows, Layout(self.layout.states, None, origin and origin.part(rows)))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -58,18 +112,37 @@ class _PerStep:
         return True
 
 
-@dataclass(eq=False)
-class Filtered(_PerStep):
-    """probs[t, k] is the probability of state k at step t, given the data up to and including t."""
-
+class Probabilities(_PerStep):
     probs: Floats
-    log_likelihood: Any
-    layout: Layout = field(repr=False)
 
     @cached_property
     def path(self) -> Path:  # type: ignore[override]
         """Each step's likeliest state, (T,). As a whole, this need not be a possible path."""
         return np.asarray(self.probs.argmax(axis=1))
+
+    def _frame_columns(self) -> dict[str, Any]:
+        states = zip(self.layout.states, self.probs.T, strict=True)
+        return super()._frame_columns() | {f"p_{state}": column for state, column in states}
+
+
+@dataclass(eq=False)
+class StateForecast(Probabilities):
+    """probs[h, k] is the probability of state k, h + 1 steps after the data."""
+
+    probs: Floats
+    layout: Layout = field(repr=False)
+
+    def _part(self, index: int, rows: slice, layout: Layout) -> Self:
+        return type(self)(self.probs[rows], layout)
+
+
+@dataclass(eq=False)
+class Filtered(Probabilities):
+    """probs[t, k] is the probability of state k at step t, given the data up to and including t."""
+
+    probs: Floats
+    log_likelihood: Any
+    layout: Layout = field(repr=False)
 
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:
         return type(self)(self.probs[rows], float(self.log_likelihood[index]), layout)

@@ -1,14 +1,15 @@
 """Several sequences, held end to end."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd import checks
+from fwdbwd import checks, frames
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.values import Values, as_values, concatenate
+from fwdbwd.values import Columns, Values, as_array, as_columns, as_values, concatenate
 
 Offsets = NDArray[np.intp]
 
@@ -23,28 +24,69 @@ class Sequences(checks.Immutable):
     def __init__(self, sequences: Iterable[Any]) -> None:
         if isinstance(sequences, str | bytes | dict) or not isinstance(sequences, Iterable):
             raise FwdbwdError(f"Sequences takes a list of sequences; got {checks.show(sequences)}")
+        if frames.wrapped(sequences) is not None and hasattr(sequences, "columns"):
+            raise FwdbwdError(
+                "Sequences takes a list of sequences; to split a frame, use Sequences.from_frame"
+            )
         parts = []
         for number, sequence in enumerate(sequences):
             try:
-                parts.append(as_values(sequence))
+                parts.append(Data(sequence))
             except FwdbwdError as error:
                 raise FwdbwdError(f"sequence {number}: {error}") from None
-        self._values = concatenate(parts)
-        self.offsets = _offsets([len(part) for part in parts])
+        self._values = concatenate([part.values for part in parts])
+        self.offsets = _offsets([len(part.values) for part in parts])
+        origins = [part.origin for part in parts if part.origin]
+        self._origin = frames.joined(origins) if parts and len(origins) == len(parts) else None
+
+    @classmethod
+    def _of(cls, values: Values, lengths: ArrayLike, origin: frames.Origin | None) -> "Sequences":
+        sequences = cls.__new__(cls)
+        sequences._values, sequences.offsets, sequences._origin = values, _offsets(lengths), origin
+        return sequences
+
+    @classmethod
+    def from_frame(cls, frame: Any, by: Any, columns: Any = None) -> "Sequences":
+        """A sequence for each value of the column `by`, in order of first appearance. Rows may interleave.
+
+        columns: those that hold the observations; by default the others, less dates and ids.
+        """
+        table = frames.wrapped(frame)
+        if not hasattr(table, "columns"):
+            raise FwdbwdError(f"from_frame takes a pandas or Polars DataFrame; got {checks.show(frame)}")
+        checks.one_of("by", by, *table.columns)
+        keys = table.get_column(by)
+        if keys.null_count():
+            raise FwdbwdError(f"column {checks.show(by)} is missing in row {keys.is_null().arg_true()[0]}")
+        number_of: dict[Any, int] = {}
+        groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys.to_list()], np.intp)
+        rows = np.argsort(groups, kind="stable")
+        table = table.drop(by)[rows]
+        origin = replace(frames.origin_of(table, groups[rows]), rows=rows, by=by, names=tuple(number_of))
+        values = as_values(table)
+        if columns is not None:
+            values = as_columns(values, (columns,) if isinstance(columns, str) else tuple(columns))
+            origin = replace(origin, labels=())
+        return cls._of(values, np.bincount(groups), origin)
 
     @classmethod
     def from_lengths(cls, values: Any, lengths: ArrayLike) -> "Sequences":
         """Sequences that already lie end to end in values, which is not copied."""
-        values = as_values(values)
+        frame, values = frames.wrapped(values), as_values(values)
         sizes = (
             checks.non_negative("lengths", lengths, 1) if np.size(np.array(lengths, object)) else np.empty(0)
         )
         checks.require("lengths", sizes, sizes == np.floor(sizes), "a whole number")
         if sizes.sum() != len(values):
             raise FwdbwdError(f"lengths sum to {sizes.sum():.0f}, but there are {len(values)} values")
-        sequences = cls.__new__(cls)
-        sequences._values, sequences.offsets = values, _offsets(sizes.astype(np.intp))
-        return sequences
+        counts = sizes.astype(np.intp)
+        origin = None if frame is None else frames.origin_of(frame, np.repeat(np.arange(len(counts)), counts))
+        return cls._of(values, counts, origin)
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """Each sequence's value of `by` if it came from a frame, or else its number."""
+        return self._origin.names if self._origin and self._origin.names else tuple(range(len(self)))
 
     @property
     def values(self) -> Values:
@@ -79,27 +121,46 @@ def rows_of(offsets: Offsets, index: int) -> slice:
 class Data:
     """The input of a call, be it one sequence or several."""
 
-    __slots__ = ("offsets", "several", "values")
+    __slots__ = ("offsets", "origin", "several", "values")
 
     def __init__(self, x: Any) -> None:
         cut = isinstance(x, Sequences | Data)
         self.several: bool = x.several if isinstance(x, Data) else cut
         self.values: Values = x.values if cut else as_values(x)
         self.offsets: Offsets = np.array(x.offsets if cut else (0, len(self.values)), np.intp)
+        self.origin: frames.Origin | None = None
+        if cut:
+            self.origin = x.origin if isinstance(x, Data) else x._origin
+        elif self.values is not x and (frame := frames.wrapped(x)) is not None:
+            self.origin = frames.origin_of(frame)
+
+    def pick_columns(self, names: tuple[Any, ...] | None = None) -> "Data":
+        """Keep the named columns of a table, or else those that are not dates or ids."""
+        if isinstance(self.values, Columns):
+            labels = self.origin.labels if self.origin else ()
+            names = names or tuple(name for name in self.values.columns if name not in labels)
+            if not names and len(self.values.columns) > 1:
+                raise FwdbwdError(f"the columns of x are all dates or ids: {checks.show(list(labels))}")
+            self.values = as_columns(self.values, names) if names else self.values
+        return self
 
     def with_values(self, values: Values) -> "Data":
         data = Data(self)
         data.values = values
         return data
 
-    def matching(self, name: str, steps: Any) -> Values:
-        """The values of an argument that must have an entry for each step."""
+    def matching(self, name: str, steps: Any, by_frame_row: bool = False) -> Values:
+        """The values of an argument with an entry for each step. A Series follows the rows of the frame."""
+        rows, series = self.origin.rows if self.origin else None, frames.wrapped(steps)
+        steps = steps if series is None else as_values(series)
         other = Data(steps)
         if len(other.values) != len(self.values):
             raise FwdbwdError(f"{name} has {len(other.values)} steps, but x has {len(self.values)}")
         if other.several and not np.array_equal(other.offsets, self.offsets):
             raise FwdbwdError(f"the sequences in {name} and in x differ in their lengths")
-        return other.values
+        if rows is None or other.several or not (by_frame_row or series is not None):
+            return other.values[: len(other.values)]
+        return (as_array(other.values) if isinstance(other.values, str) else other.values)[rows]
 
     @property
     def first_rows(self) -> Offsets:

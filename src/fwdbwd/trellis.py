@@ -1,6 +1,6 @@
 """Every quantity of the textbook algorithm, for checking sums by hand."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -10,9 +10,8 @@ from fwdbwd import text
 from fwdbwd.checks import Floats
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import wide
-from fwdbwd.engine.problem import GivenEvidence, Problem, Span, Start
+from fwdbwd.engine.problem import GivenEvidence, Span
 from fwdbwd.engine.serial_pass import SerialPass
-from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.values import Values, as_array
 
 _PRINTED_ROWS = 200
@@ -131,39 +130,25 @@ class Trellis:
         return self.to_text(_PRINTED_ROWS)
 
 
-def _pass(start: Start, graph: Graph, values: Floats, end: Floats | None, log_evidence: Floats) -> SerialPass:
-    transitions = Transitions(graph, Weights(np.ascontiguousarray(values)))
-    span = Span.whole(len(log_evidence))
-    return SerialPass(Problem(start, transitions, end, GivenEvidence(log_evidence), span.bounds), span)
-
-
 def build_trellis(
     dynamics: Dynamics, log_evidence: Floats, states: tuple[Any, ...], observations: Values | None
 ) -> Trellis:
     """The trellis of one sequence, which must be possible."""
     graph, size, time_zero = dynamics.graph, dynamics.n_states, 1 - dynamics.initial_time
     log_evidence = np.concatenate([np.zeros((time_zero, size)), log_evidence])
-    n_rows = len(log_evidence)
+    n_rows, span = len(log_evidence), Span.whole(len(log_evidence))
+    problem = dynamics.from_origin(GivenEvidence(log_evidence), n_rows)
 
-    forward = _pass(dynamics.origin, graph, dynamics.values, dynamics.final, log_evidence)
+    forward = SerialPass(problem, span)
     log_likelihood = float(forward.log_scales.sum())
     gamma, pairs = np.empty((n_rows, size)), np.zeros((n_rows, len(graph.sources)))
     forward.smooth(gamma, None, pairs)
     log_filtered = wide.log(forward.tables[0])
-    log_scales = _pass(dynamics.origin, graph, dynamics.values, None, log_evidence).log_scales.copy()
+    log_scales = SerialPass(replace(problem, final=None), span).log_scales.copy()
 
-    # β is what the forward recursion predicts for the reversed data under the transposed matrices.
-    transposed = Graph(size, graph.targets[graph.by_source], graph.sources[graph.by_source])
-    final = np.ones(size) if dynamics.final is None else dynamics.final
-    backward = _pass(
-        Start.of(final),
-        transposed,
-        dynamics.values[::-1, graph.by_source],
-        dynamics.initial,
-        log_evidence[::-1],
-    )
-    log_shape, backward_scales = wide.log(backward.tables[1])[::-1], backward.log_scales
-    log_beta = log_shape + np.append(0, backward_scales[:-1].cumsum())[::-1, None]
+    backward = SerialPass(problem.reversed(), span)
+    log_shape = wide.log(backward.tables[1])[::-1]
+    log_beta = log_shape + np.append(0, backward.log_scales[:-1].cumsum())[::-1, None]
     log_overlap = np.logaddexp.reduce(log_filtered + log_shape, axis=1, keepdims=True)
 
     return Trellis(
@@ -175,7 +160,9 @@ def build_trellis(
         gamma=gamma,
         xi=graph.scatter(pairs[:-1]),
         log_likelihood=log_likelihood,
-        backward_log_likelihood=float(backward_scales.sum()),
+        backward_log_likelihood=float(
+            np.logaddexp.reduce(wide.log(dynamics.origin.wide) + log_evidence[0] + log_beta[0])
+        ),
         states=states,
         observations=observations,
     )

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd import frames
 from fwdbwd.checks import Floats, show
+from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError, StepError
 
 _SEVERAL = "several sequences go in a Sequences"
@@ -50,14 +52,20 @@ def objects(items: Iterable[Any]) -> NDArray[np.object_]:
 
 def as_values(x: Any) -> Values:
     """One sequence of observations, time first."""
-    if (type(x) is np.ndarray and x.ndim) or isinstance(x, str | Coded | Columns):
-        return x
+    if (type(x) is np.ndarray and x.ndim) or isinstance(x, str | Coded | Columns | DiskArray):
+        return cast(Values, x)  # whoever reads it slices it first
     if isinstance(x, bytes):
         return x.decode("latin-1")
     if isinstance(x, np.ma.MaskedArray) and x.ndim:
         if x.dtype.kind == "f":
             return np.asarray(x.filled(np.nan))
         return np.where(np.ma.getmaskarray(x), np.array(None), x.data.astype(object))
+    if (frame := frames.wrapped(x)) is not None:
+        if not hasattr(frame, "columns"):
+            return frames.to_array(frame)
+        if not frame.columns:
+            raise FwdbwdError("x has no columns")
+        return Columns({name: frames.to_array(frame.get_column(name)) for name in frame.columns})
     if hasattr(x, "__array__") and np.ndim(x):
         return np.asarray(x)
     if isinstance(x, Mapping) and x:
@@ -77,6 +85,12 @@ def as_values(x: Any) -> Values:
     if not items:
         return np.empty(0)
     return array if array.dtype.kind in "biuf" else objects(items)  # NumPy would turn 1 and NaN into text
+
+
+def shares_memory(x: Values, array: NDArray[Any]) -> bool:
+    if isinstance(x, Columns):
+        return any(shares_memory(column, array) for column in x.columns.values())
+    return isinstance(x, np.ndarray) and np.may_share_memory(x, array)
 
 
 def as_array(x: Values) -> NDArray[Any]:
@@ -140,11 +154,21 @@ def _parse_numbers(x: NDArray[Any]) -> Floats:
     return np.array([row if len(row) == width else [np.nan] * width for row in rows])
 
 
+def _numbers_by_column(x: Columns) -> Floats:
+    parts = []
+    for name, column in x.columns.items():
+        try:
+            parts.append(as_numbers(column, 1))
+        except StepError as error:
+            raise StepError(f"column {show(name)}: {error.problem}", error.step) from None
+    return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+
 def as_numbers(x: Values, n_columns: int | None) -> Floats:
     """An (n, n_columns) float array with NaN for missing values."""
     if type(x) is np.ndarray and x.ndim == n_columns == 1 and x.dtype == np.float64:
         return x[:, None]
-    array = as_array(x)
+    array = _numbers_by_column(x) if isinstance(x, Columns) else as_array(x)
     if array.dtype.kind not in "biuf":
         plain = array.dtype.kind == "O" and set(map(type, array.flat)) <= {float, int, type(None)}
         try:

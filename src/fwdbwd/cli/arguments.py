@@ -19,8 +19,10 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _add_data(verb: argparse.ArgumentParser) -> None:
-    verb.add_argument("data", metavar="DATA", help="a table or FASTA; - is standard input")
+def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
+    verb.add_argument(
+        "data", metavar="DATA", nargs="?" if optional else None, help="a table or FASTA; - is standard input"
+    )
     add = verb.add_argument_group("reading DATA").add_argument
     add(
         "--column",
@@ -33,6 +35,8 @@ def _add_data(verb: argparse.ArgumentParser) -> None:
     add("--missing", metavar="TEXT", action="append", default=[], help="one more spelling of a missing value")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="what separates the fields")
     add("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, . or ,")
+    add("--sort", metavar="NAME", help="put the rows in order of this column of dates or numbers")
+    add("--keep-order", action="store_true", help="take the rows as they are, even if dates go back")
     add("--skip", metavar="N", type=_count, help="lines to pass over at the top")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first line names the columns")
 
@@ -55,16 +59,33 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--seed", metavar="N", type=_count, default=0, help="for the starting values (0)")
 
 
-def _add_verb(verbs: Any, name: str, summary: str, *, model: bool = True, data: bool = True) -> Any:
+def _add_verb(
+    verbs: Any, name: str, summary: str, *, model: bool = True, data: bool = True, table: bool = True
+) -> Any:
     verb = verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
     if model:
         verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
     if data:
-        _add_data(verb)
-    verb.add_argument(
-        "-o", "--output", metavar="FILE", help="the file to write" if model else "save the model here"
-    )
+        _add_data(verb, optional=name == "plot")
+    purpose = "the file to write" if model else "save the model here"
+    verb.add_argument("-o", "--output", metavar="FILE", required=name == "plot", help=purpose)
+    if model and table:
+        formats = ["csv", "tsv", "json", "parquet", "bed"]
+        verb.add_argument("--format", choices=formats, help="by default the ending of FILE, or csv")
     return verb
+
+
+def _add_analysis(verbs: Any) -> None:
+    forecast = _add_verb(verbs, "forecast", "the states and observations after the data")
+    forecast.add_argument("--steps", metavar="N", type=_count, default=10, help="how far to look ahead (10)")
+    check = _add_verb(verbs, "check", "one-step-ahead predictions and pseudo-residuals")
+    for verb in forecast, check:
+        verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
+    plot = _add_verb(verbs, "plot", "a picture, as PNG, SVG or PDF", table=False)
+    kinds = ["states", "emissions", "residuals", "transitions", "trellis"]
+    plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
+    plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (the first)")
+    _add_verb(verbs, "show", "a model's parameters", data=False, table=False)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -76,7 +97,7 @@ def parser() -> argparse.ArgumentParser:
     _add_verb(verbs, "smooth", "each state's probability at each step, given all the data")
     decode = _add_verb(verbs, "decode", "the likeliest path of states (Viterbi)")
     decode.add_argument("--segments", action="store_true", help="print runs of one state instead of rows")
-    explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook")
+    explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook", table=False)
     explain.add_argument(
         "--rows", metavar="N", type=_count, default=200, help="rows per table; 0 for all (200)"
     )
@@ -99,4 +120,5 @@ def parser() -> argparse.ArgumentParser:
         "--criterion", choices=["bic", "aic"], default="bic", help="what picks the best (bic)"
     )
     _add_fitting(select)
+    _add_analysis(verbs)
     return command

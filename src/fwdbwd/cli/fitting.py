@@ -8,6 +8,7 @@ from typing import Any
 
 from fwdbwd import checks
 from fwdbwd.cli import inputs, output, tables
+from fwdbwd.cli.formats import WRITERS
 from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
@@ -88,7 +89,7 @@ def _deliver(fit: Fit, dataset: Dataset, path: str | None, output_is_free: bool)
     if path is not None:
         hmm = fit.model if dataset.source.has_header else fit.model.replace(columns=None)
         output.write_text(path, hmm.to_json().rstrip())
-    output.note_columns(dataset.source)
+    output.note_choices(dataset)
     if output_is_free:
         output.write_text(None, fit.summary())
     else:
@@ -138,5 +139,5 @@ def select(arguments: Namespace) -> None:
     with dataset.naming_rows():
         options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter")
         fits = fitting.select(x, arguments.states, recipe, **options)
-    output.write_tables(None, [tables.selection(fits)])
+    WRITERS["csv"](sys.stdout.buffer, [tables.selection(fits)], 0)
     _deliver(fits.best, dataset, arguments.output, output_is_free=False)

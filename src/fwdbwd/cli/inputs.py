@@ -24,7 +24,7 @@ def refuse_overwriting(arguments: Namespace) -> None:
 def reading_options(arguments: Namespace) -> Request:
     if len(set(arguments.column)) < len(arguments.column) or arguments.by in arguments.column:
         raise FwdbwdError("--column and --by must all name different columns")
-    options = ("by", "missing", "delimiter", "decimal", "skip", "header")
+    options = ("by", "missing", "delimiter", "decimal", "skip", "header", "sort", "keep_order")
     return Request(arguments.column, **{name: getattr(arguments, name) for name in options})
 
 

@@ -9,8 +9,11 @@ import pyarrow as pa
 from fwdbwd.checks import Floats
 from fwdbwd.learning.result import Selection
 from fwdbwd.model import HMM
-from fwdbwd.readers.dataset import Dataset
-from fwdbwd.results import Path, Simulation
+from fwdbwd.prediction import Prediction
+from fwdbwd.readers.dataset import Dataset, Places
+from fwdbwd.results import Path, Simulation, runs
+
+_BATCH_CELLS = 1 << 20
 
 
 def _named(names: Any, indices: Any) -> Any:
@@ -39,24 +42,53 @@ def scores(dataset: Dataset, log_likelihoods: Floats) -> pa.Table:
     return _by_sequence(dataset, range(len(log_likelihoods)), {"log_likelihood": log_likelihoods})
 
 
-def probabilities(hmm: HMM, table: pa.Table, probs: Floats) -> pa.Table:
+def slices(dataset: Dataset, n_columns: int) -> Iterator[tuple[pa.Table, Places]]:
+    """The file's rows and their places in x, few enough at a time to put n_columns beside them."""
+    size = max(_BATCH_CELLS // n_columns, 1)
+    for batch, places in dataset.batches():
+        for start in range(0, len(batch.table), size):
+            table = batch.table.slice(start, size)
+            if isinstance(places, slice):
+                yield table, slice(places.start + start, places.start + start + len(table))
+            else:
+                yield table, places[start : start + size]
+
+
+def probabilities(
+    hmm: HMM, table: pa.Table, probs: Floats, others: dict[str, Floats] | None = None
+) -> pa.Table:
     columns = {f"p_{state}": column for state, column in zip(hmm.states, probs.T, strict=True)}
+    columns |= {name: pa.array(column, mask=np.isnan(column)) for name, column in (others or {}).items()}
     return beside(table, {"state": _named(hmm.states, probs.argmax(axis=1)), **columns})
 
 
-def states(hmm: HMM, dataset: Dataset, path: Path) -> Iterator[pa.Table]:
-    for table, (part,) in dataset.with_results(path):
-        yield beside(table, {"state": _named(hmm.states, part)})
+def states(hmm: HMM, table: pa.Table, path: Path) -> pa.Table:
+    return beside(table, {"state": _named(hmm.states, path)})
 
 
-def segments(hmm: HMM, dataset: Dataset, path: Path) -> pa.Table:
+def segments(hmm: HMM, dataset: Dataset, path: Any) -> pa.Table:
     """Runs of one state. Positions count from 1 within each sequence, and include the end."""
-    offsets = dataset.x.offsets
-    bounds = np.union1d(np.flatnonzero(path[1:] != path[:-1]) + 1, offsets)
-    sequences = np.searchsorted(offsets, bounds[:-1], side="right") - 1
+    offsets, source = dataset.x.offsets, dataset.source
+    bounds, sequences, run_states = runs(path, offsets)
     starts, lengths = bounds[:-1] - offsets[sequences], np.diff(bounds)
-    runs = {"start": starts + 1, "end": starts + lengths, "length": lengths}
-    return _by_sequence(dataset, sequences, runs | {"state": _named(hmm.states, path[bounds[:-1]])})
+    columns = {
+        "start": starts + 1,
+        "end": starts + lengths,
+        "length": lengths,
+        "state": _named(hmm.states, run_states),
+    }
+    if source.time is not None:
+        rows = np.union1d(bounds[:-1], bounds[1:] - 1)
+        times = dataset.times(rows)
+        for name, ends in ("first", bounds[:-1]), ("last", bounds[1:] - 1):
+            columns[f"{name}_{source.time_heading}"] = times.take(rows.searchsorted(ends))
+    return _by_sequence(dataset, sequences, columns)
+
+
+def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction) -> pa.Table:
+    sequences, steps = np.divmod(np.arange(len(ahead.probs)), len(ahead.probs) // len(dataset.x))
+    table = _by_sequence(dataset, sequences, {"ahead": steps + 1})
+    return probabilities(hmm, table, ahead.probs, ahead.observation_columns())
 
 
 def simulation(hmm: HMM, drawn: Simulation) -> pa.Table:

@@ -3,38 +3,68 @@
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from itertools import chain
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from numba.core import event
 
 from fwdbwd.cli import fitting, inputs, output, tables
+from fwdbwd.disk import DiskArray
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM, load
+from fwdbwd.prediction import headed
 from fwdbwd.readers.dataset import Dataset
-from fwdbwd.readers.table import TableSource
 from fwdbwd.text import printable
 
 
 def _write_rows(arguments: Namespace, dataset: Dataset, rows: Iterable[pa.Table]) -> None:
-    verbatim = len(dataset.headings) if isinstance(dataset.source, TableSource) else 0
-    output.write_tables(arguments.output, rows, verbatim)
+    output.write_tables(arguments, rows, dataset.n_carried if dataset.source.is_text else 0)
 
 
 def _score(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    output.write_tables(arguments.output, [tables.scores(dataset, hmm.log_likelihood(dataset.x))])
+    output.write_tables(arguments, [tables.scores(dataset, hmm.log_likelihood(dataset.x))])
 
 
 def _probabilities(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    probs = (hmm.filter if arguments.verb == "filter" else hmm.smooth)(dataset.x).probs
-    rows = (tables.probabilities(hmm, table, part) for table, (part,) in dataset.with_results(probs))
+    probs = DiskArray((len(dataset.x.values), hmm.n_states), np.float64)
+    (hmm.filter if arguments.verb == "filter" else hmm.smooth)(dataset.x, out=probs)
+    rows = (
+        tables.probabilities(hmm, table, probs[places])
+        for table, places in tables.slices(dataset, hmm.n_states)
+    )
     _write_rows(arguments, dataset, rows)
 
 
 def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    path = hmm.viterbi(dataset.x).path
+    path = DiskArray((len(dataset.x.values),), np.min_scalar_type(hmm.n_states))
+    hmm.viterbi(dataset.x, out=path)
     if arguments.segments:
-        output.write_tables(arguments.output, [tables.segments(hmm, dataset, path)])
+        output.write_tables(arguments, [tables.segments(hmm, dataset, path)])
     else:
-        _write_rows(arguments, dataset, tables.states(hmm, dataset, path))
+        _write_rows(
+            arguments, dataset, (tables.states(hmm, b.table, path[places]) for b, places in dataset.batches())
+        )
+
+
+def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    forecast = hmm.forecast(dataset.x, arguments.steps, arguments.level)
+    output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
+
+
+def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    ahead, residuals = hmm.one_step_ahead(dataset.x, arguments.level), hmm.pseudo_residuals
+    columns = ahead.observation_columns()
+    if any(laws := ahead._laws):
+        columns |= headed("residual", residuals(dataset.x), hmm.data_columns, laws)
+        columns |= headed("forecast_residual", residuals(dataset.x, "forecast"), hmm.data_columns, laws)
+    rows = (
+        tables.probabilities(
+            hmm, batch.table, ahead.probs[places], {name: c[places] for name, c in columns.items()}
+        )
+        for batch, places in dataset.batches()
+    )
+    _write_rows(arguments, dataset, rows)
 
 
 def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
@@ -45,11 +75,28 @@ def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     output.write_text(arguments.output, "\n\n".join(texts))
 
 
-def _simulate(arguments: Namespace) -> None:
-    hmm = load(arguments.model)
-    output.write_tables(
-        arguments.output, [tables.simulation(hmm, hmm.simulate(arguments.length, arguments.seed))]
-    )
+def _plot(arguments: Namespace, hmm: HMM, dataset: Dataset | None) -> None:
+    from fwdbwd import plot
+
+    import matplotlib  # isort: skip (the import above explains what to do without it)
+
+    matplotlib.use("agg")
+    options = {} if arguments.show is None else {"column": arguments.show}
+    if arguments.kind == "transitions":
+        drawn = plot.transitions(hmm)
+    elif dataset is None:
+        raise FwdbwdError(f"the {arguments.kind} plot needs DATA")
+    elif arguments.kind == "trellis":
+        drawn = plot.trellis(hmm, dataset.x)
+    else:
+        if arguments.kind == "states" and dataset.source.time is not None:
+            options["times"] = dataset.times(np.arange(len(dataset.x.values)))
+        drawn = getattr(plot, arguments.kind)(hmm, dataset.x, **options)
+    figure, kind = np.ravel(drawn)[0].figure, Path(arguments.output).suffix[1:].lower() or "png"
+    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise FwdbwdError(f"-o {arguments.output} must end in .png, .svg, .pdf or .jpg")
+    with output.opened(arguments.output) as file:
+        figure.savefig(file, format=kind, dpi=130)
 
 
 _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
@@ -57,16 +104,34 @@ _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
     "filter": _probabilities,
     "smooth": _probabilities,
     "decode": _decode,
+    "forecast": _forecast,
+    "check": _check,
     "explain": _explain,
+    "plot": _plot,
 }
 
 
-def _on_data(arguments: Namespace) -> None:
+def _with_model(arguments: Namespace) -> None:
     hmm = load(arguments.model)
-    dataset = inputs.dataset_for(hmm, arguments)
-    with dataset.naming_rows():
-        _ON_DATA[arguments.verb](arguments, hmm, dataset)
-    output.note_columns(dataset.source)
+    if arguments.verb == "show":
+        output.write_text(arguments.output, str(hmm))
+    elif arguments.verb == "simulate":
+        output.write_tables(
+            arguments, [tables.simulation(hmm, hmm.simulate(arguments.length, arguments.seed))]
+        )
+    elif arguments.data is None:
+        _plot(arguments, hmm, None)
+    else:
+        dataset = inputs.dataset_for(hmm, arguments)
+        if (
+            getattr(arguments, "segments", False)
+            and output.table_format(arguments) == "bed"
+            and not dataset.source.by
+        ):
+            raise FwdbwdError("BED needs named sequences: FASTA, or a table with --by")
+        with dataset.naming_rows():
+            _ON_DATA[arguments.verb](arguments, hmm, dataset)
+        output.note_choices(dataset)
 
 
 class _CompilingNote(event.Listener):  # type: ignore[misc]
@@ -85,6 +150,12 @@ class _CompilingNote(event.Listener):  # type: ignore[misc]
 
 def run(arguments: Namespace) -> None:
     inputs.refuse_overwriting(arguments)
-    verb = {"simulate": _simulate, "fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _on_data)
+    if (
+        "format" in arguments
+        and output.table_format(arguments) == "bed"
+        and not getattr(arguments, "segments", False)
+    ):
+        raise FwdbwdError("BED is for decode --segments")
+    verb = {"fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _with_model)
     with event.install_listener("numba:compile", _CompilingNote()):
         verb(arguments)

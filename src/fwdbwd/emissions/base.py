@@ -9,8 +9,10 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.emissions.laws import Law
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.scratch import flat
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values
@@ -92,6 +94,11 @@ class Family(checks.Immutable, ABC):
         """An emission shaped for x, whose states are all alike. Options come as keywords."""
 
     @classmethod
+    def columns_for(cls, **options: Any) -> tuple[Any, ...] | None:
+        """The columns that a fit with these options reads, if they name any."""
+        return None
+
+    @classmethod
     def witnesses(cls, x: Values, **options: Any) -> Path:
         """Rows that a sample of x must hold, or a model fitted to it might rule out the rest."""
         numbers = as_numbers(x, None)
@@ -99,6 +106,28 @@ class Family(checks.Immutable, ABC):
         return np.append(
             np.where(missing, np.inf, numbers).argmin(0), np.where(missing, -np.inf, numbers).argmax(0)
         )
+
+    @abstractmethod
+    def laws(self, x: Values | None) -> list[Law | None]:
+        """Each column's distribution, or None if it has no order. x: the steps, if they are known."""
+
+    def observed(self, x: Values) -> Floats:
+        """The values that the laws are about, (n, columns). NaN is missing."""
+        return as_numbers(x, self.n_columns)
+
+    def column(self, x: Values, index: int) -> Values:
+        """The values behind one of the laws, for a family of one column or of named ones."""
+        return x
+
+    def cdf(self, x: Any) -> Floats:
+        """P(X <= x[t] given state k) at [t, k]: shape (n, K), or (n, K, D) for several columns."""
+        values = as_values(x)
+        laws, observed = self.laws(values), self.observed(values)
+        if not all(laws):
+            raise FwdbwdError("cdf needs observations that are numbers")
+        with np.errstate(divide="ignore"):
+            logs = np.stack([law.log_cdf(observed[:, [d]]) for d, law in enumerate(laws) if law], axis=2)
+        return np.asarray(np.exp(logs[..., 0] if len(laws) == 1 else logs))
 
     def features(self, x: Values) -> Floats:
         """(n, any) numbers in which steps of one state tend to lie close together. NaN is missing."""

@@ -8,6 +8,7 @@ import numpy as np
 from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs, weighted_sums
+from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values, refuse_values
 
@@ -41,6 +42,9 @@ class Bernoulli(Family):
 
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         return rng.binomial(1, self.probs[states])
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [ScipyLaw("bernoulli", probs) for probs in self._outcomes[1].T]
 
     def parameters(self) -> dict[str, Any]:
         return {"probs": self.probs}

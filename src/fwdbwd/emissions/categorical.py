@@ -9,6 +9,7 @@ from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.alphabet import Alphabet, factorise, indicator_features
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs
+from fwdbwd.emissions.laws import Law, TableLaw
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import add_rows, look_up
@@ -92,6 +93,18 @@ class Categorical(ProbabilityTable):
         return (np.array(self.symbols) if plain else objects(self.symbols))[
             draw_columns(self.probs, states, rng)
         ]
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        numbers = self._as_numbers()[:-1]
+        return [None if np.isnan(numbers).any() else TableLaw(numbers, self.probs)]
+
+    def _as_numbers(self) -> Floats:
+        return np.array(
+            [s if isinstance(s, int | float) else np.nan for s in (*self.symbols, None)], np.float64
+        )
+
+    def observed(self, x: Values) -> Floats:
+        return self._as_numbers().take(self._alphabet.encode(x))[:, None]
 
     def parameters(self) -> dict[str, Any]:
         unknown = {} if self.unknown is None else {"unknown": self.unknown}

@@ -10,6 +10,7 @@ from fwdbwd.chain import check_log_evidence
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.alphabet import indicator_features
 from fwdbwd.emissions.base import UNVISITED, Family
+from fwdbwd.emissions.laws import CustomLaw, Law
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_array, as_values, missing_rows
@@ -52,6 +53,9 @@ class Custom(Family):
 
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         return self.method("sample", "simulate")(states, rng)
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [CustomLaw(self.emission, self.n_states) if hasattr(self.emission, "cdf") else None]
 
     def parameters(self) -> dict[str, Any]:
         name = type(self.emission).__name__

@@ -10,6 +10,7 @@ from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, labelled_rows, ratio_or
 from fwdbwd.emissions.collapse import deviation_floors
+from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
@@ -81,6 +82,11 @@ class Gaussian(Family):
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         noise = self._form.colour(states, rng.standard_normal((len(states), self.n_columns)))
         return (self._form.means[states] + noise).reshape(len(states), *self.means.shape[1:])
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [
+            ScipyLaw("norm", *pair) for pair in zip(self._form.means.T, self._form.deviations.T, strict=True)
+        ]
 
     def parameters(self) -> dict[str, Any]:
         spread = "variances" if self.covariances is None else "covariances"

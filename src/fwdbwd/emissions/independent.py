@@ -9,6 +9,7 @@ from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, Recipe, Spike
 from fwdbwd.emissions.custom import as_family, unwrapped
+from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.recipes import as_recipe, blank_from
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.results import Path
@@ -76,6 +77,20 @@ class Independent(Family):
 
     def sample(self, states: Path, rng: np.random.Generator) -> dict[Any, Any]:
         return {name: part.sample(states, rng).reshape(len(states)) for name, part in self._parts.items()}
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        columns = {} if x is None else as_columns(x, self.column_names).columns
+        return [part.laws(columns.get(name))[0] for name, part in self._parts.items()]
+
+    def observed(self, x: Values) -> Floats:
+        return np.hstack([part.observed(column) for _, part, column in _by_column(x, self._parts)])
+
+    def column(self, x: Values, index: int) -> Values:
+        return as_columns(x, self.column_names).columns[self.column_names[index]]
+
+    @classmethod
+    def columns_for(cls, **options: Any) -> tuple[Any, ...]:
+        return tuple(options["parts"])
 
     def parameters(self) -> dict[str, Any]:
         return {"parts": dict(self._parts)}

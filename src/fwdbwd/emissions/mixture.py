@@ -10,6 +10,7 @@ from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, Spike, ratio_or
 from fwdbwd.emissions.categorical import draw_columns
 from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values, missing_rows
@@ -76,6 +77,13 @@ class GaussianMixture(Family):
         return self._components.sample(
             states * self.n_components + draw_columns(self.weights, states, rng), rng
         )
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        form, count = self._components._form, self.n_components
+        return [
+            MixedLaw(self.weights, [ScipyLaw("norm", means[m::count], sds[m::count]) for m in range(count)])
+            for means, sds in zip(form.means.T, form.deviations.T, strict=True)
+        ]
 
     def parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("weights", *self._components.parameters())}

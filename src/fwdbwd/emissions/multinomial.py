@@ -8,6 +8,7 @@ from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, weighted_sums
 from fwdbwd.emissions.categorical import ProbabilityTable
+from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_counts, as_values
@@ -51,6 +52,12 @@ class Multinomial(ProbabilityTable):
         if self.trials is None:
             raise FwdbwdError("simulating a Multinomial needs its trials")
         return rng.multinomial(self.trials, self.probs[states])
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        if x is None and self.trials is None:
+            raise FwdbwdError("forecasting a Multinomial needs its trials")
+        trials = self.trials if x is None else self.observed(x).sum(axis=1, keepdims=True)
+        return [ScipyLaw("binom", trials, probs) for probs in self.probs.T]
 
     def parameters(self) -> dict[str, Any]:
         return {"probs": self.probs} | ({} if self.trials is None else {"trials": self.trials})

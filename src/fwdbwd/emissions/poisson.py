@@ -8,6 +8,7 @@ import numpy as np
 from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, ratio_or, weighted_sums
+from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_counts, as_values
 
@@ -57,6 +58,9 @@ class Poisson(Family):
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         checks.require("rates", self.rates, self.rates < 9e18, "below 9e18 to be simulated")
         return rng.poisson(self.rates[states])
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [ScipyLaw("poisson", rates) for rates in self._rates.T]
 
     def parameters(self) -> dict[str, Any]:
         return {"rates": self.rates}

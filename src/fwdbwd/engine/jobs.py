@@ -59,12 +59,32 @@ def _answer(result_at: Callable[[int], Message], span: Span, total: Any = None) 
     return Answer(first, result_at(span.high) if span.start + span.high < span.stop else None, total)
 
 
+def _write_rows(out: Any, span: Span, n_states: int, write: Callable[[Floats], None]) -> Floats:
+    """Have `write` fill the wanted rows of out: anything that takes slices, or None. Returns the rows."""
+    direct = isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.carray
+    rows: Floats = (
+        np.asarray(out[_wanted(span)]) if direct else scratch("rows", (span.high - span.low, n_states))
+    )
+    write(rows)
+    if not direct and out is not None:
+        out[_wanted(span)] = rows
+    return rows
+
+
 class Filter(Job):
-    def __init__(self, out: Floats) -> None:
-        self.out = out
+    def __init__(self, n_states: int, out: Any) -> None:
+        self.n_states, self.out = n_states, out
 
     def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
-        forward.filter(self.out[_wanted(span)])
+        _write_rows(self.out, span, self.n_states, forward.filter)
+        return Answer()
+
+
+class LogPredict(Filter):
+    """Writes the logarithm of each row's predicted probabilities, which need not sum to 1."""
+
+    def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
+        _write_rows(self.out, span, self.n_states, forward.log_predict)
         return Answer()
 
 
@@ -77,23 +97,20 @@ class Smooth(Job):
     looks_back = True
 
     def __init__(
-        self, n_states: int, out: Floats | None, n_links: int | None, statistic: Statistic | None = None
+        self, n_states: int, out: Any, n_links: int | None, statistic: Statistic | None = None
     ) -> None:
         self.n_states, self.out, self.n_links, self.statistic = n_states, out, n_links, statistic
 
     def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
-        rows = _wanted(span)
-        probs = (
-            scratch("smoothed", (span.high - span.low, self.n_states)) if self.out is None else self.out[rows]
-        )
-        if self.n_links is None:
-            forward.smooth(probs, last, None)
-            return _answer(forward.smoothed, span)
-        pairs = np.zeros((1, self.n_links))
-        forward.smooth(probs, last, pairs)
+        pairs = None if self.n_links is None else np.zeros((1, self.n_links))
+        probs = _write_rows(self.out, span, self.n_states, lambda rows: forward.smooth(rows, last, pairs))
         answer = _answer(forward.smoothed, span)
-        statistics = self.statistic(rows.start, rows.stop, probs) if self.statistic else None
-        return answer._replace(total=(pairs[0], statistics))
+        if pairs is None:
+            return answer
+        rows = _wanted(span)
+        return answer._replace(
+            total=(pairs[0], self.statistic and self.statistic(rows.start, rows.stop, probs))
+        )
 
 
 class SmoothEachPair(Job):
@@ -106,7 +123,7 @@ class SmoothEachPair(Job):
 
     def finish(self, forward: SerialPass, span: Span, last: Message | None) -> Answer:
         rows, n_rows = _wanted(span), span.high - span.low
-        probs, pairs = scratch("smoothed", (n_rows, self.n_states)), np.zeros((n_rows, self.cells_per_row))
+        probs, pairs = scratch("rows", (n_rows, self.n_states)), np.zeros((n_rows, self.cells_per_row))
         forward.smooth(probs, last, pairs)
         answer = _answer(forward.smoothed, span)
         return answer._replace(total=self.use(rows.start, rows.stop, probs, pairs))
@@ -116,7 +133,7 @@ class Viterbi(Job):
     messages = Maxima
     looks_back = True
 
-    def __init__(self, out: Ints) -> None:
+    def __init__(self, out: Any) -> None:
         self.out = out
 
     def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:

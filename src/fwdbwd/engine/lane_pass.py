@@ -42,6 +42,7 @@ class LanePass:
 
     def __init__(self, problem: Problem, span: Span) -> None:
         self._final, self._span, self._graph = problem.final, span, problem.transitions.graph
+        self._initial = problem.initial.wide
         self._weights = problem.transitions.leaving(span.start, span.stop).plain[0]
         self._n_rows = n_rows = span.stop - span.start
         self._length = length = tile_length(n_rows)
@@ -91,6 +92,14 @@ class LanePass:
 
     def message(self, row: int) -> Floats:
         return wide.of(self._tiles.predicted[self._at(row)])
+
+    def log_predict(self, out: Floats) -> None:
+        with np.errstate(divide="ignore"):
+            np.log(from_tile(self._tiles.predicted[: self._length], self._span.low, out), out=out)
+        opening = self._span.bounds[self._span.entry is not None : -1] - self._span.low
+        out[opening[(opening >= 0) & (opening < len(out))]] = wide.log(
+            self._initial
+        )  # it may be too small for a float
 
     def filter(self, out: Floats) -> None:
         scaled.filtered(self._tiles.predicted, self._tiles.evidence, self._tiles.scales)

@@ -37,6 +37,14 @@ class GivenEvidence(Evidence):
         return self._log_evidence[start:stop]
 
 
+class _ReversedEvidence(Evidence):
+    def __init__(self, evidence: Evidence, n_rows: int) -> None:
+        self._evidence, self._n_rows = evidence, n_rows
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._evidence.rows(self._n_rows - stop, self._n_rows - start)[::-1]
+
+
 class Start:
     """The distribution of a sequence's first state, in each form that a kernel needs."""
 
@@ -66,6 +74,12 @@ class Problem:
     @property
     def n_rows(self) -> int:
         return int(self.offsets[-1])
+
+    def reversed(self) -> "Problem":
+        """The rows from last to first, under the transposed matrices. What it predicts is β, up to scale."""
+        n_rows, final = self.n_rows, np.ones(self.n_states) if self.final is None else self.final
+        transitions, evidence = self.transitions.reversed(n_rows), _ReversedEvidence(self.evidence, n_rows)
+        return Problem(Start.of(final), transitions, None, evidence, n_rows - self.offsets[::-1])
 
 
 class Span(NamedTuple):

@@ -46,6 +46,9 @@ class SerialPass:
         message[1] += self.tables[1, 1, row]
         return message
 
+    def log_predict(self, out: Floats) -> None:
+        out[:] = wide.log(self.tables[1, :, self._span.low : self._span.high])
+
     def filter(self, out: Floats) -> None:
         logspace.filtered(self.tables, self._span.low, out)
 

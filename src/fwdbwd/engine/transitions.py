@@ -76,6 +76,9 @@ class Weights:
     def __init__(self, values: Floats, *, are_logs: bool = False) -> None:
         self._values, self._are_logs = values, are_logs
 
+    def picked(self, rows: Ints, links: Ints) -> "Weights":
+        return Weights(self._values[np.ix_(rows, links)], are_logs=self._are_logs)
+
     @cached_property
     def plain(self) -> Floats:
         return wide.plain(wide.exp(self._values)) if self._are_logs else self._values
@@ -117,6 +120,18 @@ class Transitions:
         sources, targets = sources[on_cycle], targets[on_cycle]
         depths = csgraph.dijkstra(matrix, indices=sources[0])
         return bool(np.gcd.reduce((depths[sources] + 1 - depths[targets]).astype(int)) == 1)
+
+    def reversed(self, n_rows: int) -> "Transitions":
+        graph, order = self.graph, self.graph.by_source
+        transposed = Graph(graph.n_states, graph.targets[order], graph.sources[order])
+        if not self.vary:
+            return Transitions(transposed, self.leaving(0, 1).picked(np.array([0]), order))
+
+        def leaving(start: int, stop: int) -> Weights:
+            rows = np.maximum(n_rows - 2 - np.arange(start, stop), 0)  # no link leaves the last row
+            return self.leaving(rows[-1], rows[0] + 1).picked(rows - rows[-1], order)
+
+        return Transitions(transposed, leaving)
 
     def leaving(self, start: int, stop: int) -> Weights:
         return self._weights if isinstance(self._weights, Weights) else self._weights(start, stop)

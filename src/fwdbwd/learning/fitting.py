@@ -28,7 +28,7 @@ _FINALISTS = 2
 _CLOSE_RACE = 5.0  # in log-likelihood
 
 
-def _as_corpus(x: Any, read: Callable[[Any], Data] = Data) -> Corpus:
+def _as_corpus(x: Any, read: Callable[[Any], Data]) -> Corpus:
     return x if isinstance(x, Corpus) else LocalCorpus(read(x))
 
 
@@ -76,6 +76,10 @@ def baum_welch(
 
 def recipe_for(emission: Any) -> Recipe:
     return Independent.using(parts=emission) if isinstance(emission, Mapping) else as_recipe(emission)
+
+
+def data_for(recipe: Recipe, x: Any) -> Data:
+    return Data(x).pick_columns(recipe.family.columns_for(**recipe.options))
 
 
 def template_for(survey: Survey, recipe: Recipe, n_states: int, states: Any = None) -> HMM:
@@ -154,7 +158,13 @@ def fit(
     )
     checks.one_of("initial", initial, "free")
     max_iter, tol = checked_limits(max_iter, tol)
-    rng, recipe, corpus = checks.generator(seed), recipe_for(emission), _as_corpus(x)
+    checks.fits_in_memory(
+        f"a search with {n_states:,} states",
+        200 * n_starts * n_states**2,
+        "use baum_welch with a sparse model",
+    )
+    rng, recipe = checks.generator(seed), recipe_for(emission)
+    corpus = _as_corpus(x, partial(data_for, recipe))
     survey = surveyed(corpus, recipe)
     if n_states > survey.n_observed:
         raise FwdbwdError(f"n_states is {n_states}, but x has only {survey.n_observed} observation(s)")
@@ -191,5 +201,5 @@ def select(
         raise FwdbwdError(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as range(1, 6) does"
         )
-    corpus = _as_corpus(x)
+    corpus = _as_corpus(x, partial(data_for, recipe_for(emission)))
     return Selection({size: fit(corpus, size, emission, **options) for size in sorted(set(sizes))}, criterion)

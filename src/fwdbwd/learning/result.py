@@ -1,5 +1,6 @@
 """What a fit returns."""
 
+import html
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,6 +54,9 @@ class Fit:
         return "\n\n".join(filter(None, [str(self.model), text.table(measures), warnings]))
 
     __repr__ = summary
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.summary())}</pre>"
 
 
 def _warnings(run: Run, watch_spikes: bool) -> Iterator[str]:

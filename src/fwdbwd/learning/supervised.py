@@ -72,19 +72,19 @@ def fit_supervised(
     pseudocount: added to each count, so that nothing unseen is impossible.
     unknown: whether a Categorical gets a class for symbols not in x, estimated from those seen once.
     """
-    data, limits = Data(x), fitting.checked_limits(max_iter, tol)
-    labels = factorise(data.matching("states", states))
+    recipe = _with_unknown(fitting.recipe_for(emission)) if unknown else fitting.recipe_for(emission)
+    data, limits = fitting.data_for(recipe, x), fitting.checked_limits(max_iter, tol)
+    labels = factorise(data.matching("states", states, by_frame_row=True))
     if not labels.symbols:
         raise FwdbwdError("states holds no label; to learn without labels, use fit")
     size, known = len(labels.symbols), np.flatnonzero(labels.codes >= 0)
     checks.fits_in_memory(
         f"a model with a state for each of the {size} labels", 16 * 8 * size**2, "check states"
     )
-    recipe = _with_unknown(fitting.recipe_for(emission)) if unknown else fitting.recipe_for(emission)
     survey = fitting.surveyed(LocalCorpus(data), recipe)
     model = fitting.template_for(survey, recipe, size, labels.symbols)
     data = LocalCorpus(data).suited_to(model._family).data
-    values = as_array(data.values) if isinstance(data.values, str) else data.values
+    values = as_array(data.values) if isinstance(data.values, str) else data.values[: len(labels)]
 
     # The labelled steps alone give the emission a start, and say how common unknown symbols are.
     counts = _LabelledCorpus(Data(values[known]), labels[known]).expect(model, True)

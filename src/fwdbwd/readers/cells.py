@@ -18,7 +18,6 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 _EXPONENT = r"([eE][+-]?\d+)?"
 NUMBER = re.compile(rf"[+\-−]?(\d[\d.,]*|[.,]\d+){_EXPONENT}")
-DATE = re.compile(r"\d+([-/.])\d+\1\d+([ T].*)?|\d{4}[-/ ]?([QM]\d\d?|\b\d\d)|\d\d?[- ][A-Za-z]{3,9}[- ]\d+")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
@@ -72,6 +71,8 @@ class NumberParser:
         if (plain := self._as_plain(cells)) is not None:
             return plain
         cells = pc.replace_substring(cells, "−", "-")
+        for word, digit in ("true", "1"), ("false", "0"):
+            cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
         if self._decimal is None:
             self._settle_decimal(cells.slice(0, 1000))
         if self._decimal is None:
@@ -90,7 +91,11 @@ class NumberParser:
         return pc.replace_substring(digits, ",", ".").cast(pa.float64())
 
     def __call__(self, cells: Any) -> Floats:
-        numbers = np.asarray(self._from_text(cells).to_numpy(), np.float64)
+        typed = (
+            pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type) or cells.type == pa.bool_()
+        )
+        cells = cells.cast(pa.float64(), safe=False) if typed else self._from_text(cells.cast(pa.string()))
+        numbers = np.asarray(cells.to_numpy(), np.float64)
         return (
             np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
             if self._missing_numbers

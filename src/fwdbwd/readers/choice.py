@@ -9,14 +9,12 @@ import pyarrow as pa
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.readers.cells import DATE, MISSING_NUMBER, NUMBER, SymbolParser
+from fwdbwd.labels import DATE, is_id_name, is_time_name
+from fwdbwd.readers.cells import MISSING_NUMBER, NUMBER, SymbolParser
 from fwdbwd.readers.request import Request, folded
 
 _SAMPLE_ROWS = 1000
-_LABEL_NAME = re.compile(
-    r"(.*[ _.-])?(id|index|date|datetime|timestamp)|(id|date)[ _.-].*|unnamed.*|[t#]?"
-    r"|time|year|quarter|month|week|day|row|position|sequence|series|state|subject"
-)
+_OTHER_LABELS = "row", "position", "sequence", "series", "state"
 _DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
 
 
@@ -44,27 +42,48 @@ def _counts_rows(cells: list[str]) -> bool:
     return bool(steps[0] and (steps == steps[0]).all())
 
 
-def _is_label(heading: str, cells: list[str], request: Request) -> bool:
-    if folded(heading) == "time" and request.by is None and all(map(NUMBER.fullmatch, cells)):
+def _sample(column: Any) -> list[str]:
+    return [str(cell).strip() for cell in column.slice(0, _SAMPLE_ROWS).drop_null().to_pylist()]
+
+
+def _is_time(heading: str, cells: list[str], request: Request) -> bool:
+    if not cells or 2 * sum(bool(DATE.fullmatch(cell)) for cell in cells) > len(cells):
+        return bool(cells)
+    if folded(heading) in ("t", "time") and request.by is None and all(map(NUMBER.fullmatch, cells)):
         times = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*", cell)]
-        return times in (sorted(times), sorted(times, reverse=True))  # otherwise they are durations
-    return (
-        bool(_LABEL_NAME.fullmatch(folded(heading))) or _counts_rows(cells) or all(map(DATE.fullmatch, cells))
+        steps = np.sign(np.diff(times))
+        return bool(abs(steps.sum()) >= 0.8 * abs(steps).sum())  # otherwise they are durations
+    return is_time_name(heading)
+
+
+def time_column(table: pa.Table, request: Request, taken: set[int]) -> int | None:
+    """The column that says when each row happened: one of dates, or else the coarsest count of time."""
+    headings = table.column_names
+    if request.sort is not None:
+        return find_column(headings, request.sort)
+    samples = {index: _sample(table[index]) for index in range(len(headings)) if index not in taken}
+    timed = [index for index, cells in samples.items() if _is_time(headings[index], cells, request)]
+    return min(
+        timed, key=lambda i: (not DATE.fullmatch(samples[i][0]), folded(headings[i]) != "year"), default=None
     )
+
+
+def _is_label(heading: str, cells: list[str], request: Request) -> bool:
+    named = is_id_name(heading) or folded(heading) in _OTHER_LABELS or heading.startswith("__index")
+    return named or _counts_rows(cells) or _is_time(heading, cells, request)
 
 
 def _could_be_data(heading: str, column: Any, request: Request) -> bool:
     """Malformed data counts too, so that it is refused and no other column is taken in its place."""
-    cells = [str(cell).strip() for cell in column.slice(0, _SAMPLE_ROWS).drop_null().to_pylist()]
     symbols = request.symbols_of(heading)
     parser = SymbolParser(symbols or (), request.missing, MISSING_NUMBER)
-    cells = [cell for cell in cells if parser.known_code(cell) != -1]
+    cells = [cell for cell in _sample(column) if parser.known_code(cell) != -1]
     if not cells or _is_label(heading, cells, request):
         return False
     if symbols == ():
         return True
     fitting = parser.resembles if symbols else _DRESSED_NUMBER.fullmatch
-    return 2 * sum(bool(fitting(cell)) for cell in cells) >= len(cells)
+    return pa.types.is_boolean(column.type) or 2 * sum(bool(fitting(cell)) for cell in cells) >= len(cells)
 
 
 def data_columns(table: pa.Table, request: Request, has_header: bool) -> dict[str, int]:

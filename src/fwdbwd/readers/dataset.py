@@ -1,4 +1,8 @@
-"""A whole file, ready for inference, with a way back from results to its rows."""
+"""A whole file, ready for inference, with a way back from results to its rows.
+
+The observations wait in temporary files, and the file is read again for its other columns, so memory
+does not grow with its length.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,56 +12,146 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from fwdbwd.checks import show
+from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.readers.files import open_source
-from fwdbwd.readers.request import Request
+from fwdbwd.labels import Chronology
+from fwdbwd.readers.files import Rereadable, open_source
+from fwdbwd.readers.request import Batch, Request, Source
 from fwdbwd.sequences import Sequences
-from fwdbwd.values import Coded, Columns, Values
+from fwdbwd.values import Coded, Columns
+
+Places = slice | NDArray[np.intp]
 
 
-def _join(parts: list[Any]) -> Values:
-    if isinstance(parts[-1], Coded):
-        return Coded(np.concatenate([part.codes for part in parts]), parts[-1].symbols)
-    return np.concatenate(parts)
+def refuse_disorder(source: Source, row: int) -> None:
+    advice = "--sort NAME to sort the rows, or --keep-order if they are right"
+    raise FwdbwdError(
+        f"{source.place(row, 0, 0)}: column {show(source.time_heading)} goes back in time; "
+        f"use {'--by NAME if there are several sequences, ' * (source.by is None)}{advice}"
+    )
+
+
+def _plain(column: Any) -> NDArray[Any]:
+    return np.asarray(column.codes if isinstance(column, Coded) else column)
 
 
 class Dataset:
-    """x holds the observations, a sequence after another even if the file interleaves them.
+    """x holds the observations, a sequence after another and in time order, whatever the file's order.
 
-    names: what to call its columns, if not what the file does.
+    names: what to call the columns of x, if not what the file does.
     """
 
     def __init__(self, path: str, request: Request, names: tuple[Any, ...] | None = None) -> None:
-        with open_source(path, request) as self.source:
-            batches = list(self.source.batches())
-            if not batches:
-                raise FwdbwdError("it has no data")
-        self._tables = [batch.table for batch in batches]
-        self.headings: list[str] = batches[0].table.column_names
-        self.columns = list(batches[0].values.columns)
-        values = Columns(
-            {name: _join([batch.values.columns[name] for batch in batches]) for name in self.columns}
-        )
-        if names:
-            values = Columns(dict(zip(names, values.columns.values(), strict=True)))
-        self._rows: NDArray[np.intp] | None = None  # the file's row for each row of x, unless they are alike
-        lengths = np.array([len(values)])
-        if self.source.by is not None:
-            sequences = _join([batch.sequences for batch in batches])
-            assert isinstance(sequences, np.ndarray)
-            lengths = np.bincount(sequences, minlength=len(self.source.names))
-            if (sequences[1:] < sequences[:-1]).any():
-                self._rows = np.argsort(sequences, kind="stable")
-                values = values[self._rows]
-        self.x = Sequences.from_lengths(values, lengths)
+        self._label, self._request = "standard input" if path == "-" else path, request
+        self._file = Rereadable(path)
+        self._chronology, self._sorted = Chronology(), np.empty(0, np.intp)
+        with open_source(self._file.rewound(), self._label, request) as self.source:
+            stores, last = self._read()
+            if (
+                request.sort is None
+                and (row := self._chronology.first_fall)
+                and not self._chronology.reversed
+            ):
+                refuse_disorder(self.source, row)
+        self.reversed = request.sort is None and self._chronology.reversed
+        if request.sort is not None:
+            self._sort()
+        if self._scattered or self.reversed or request.sort is not None:
+            for batch, places in self.batches():
+                for store, column in zip(stores, batch.values.columns.values(), strict=True):
+                    store[places] = _plain(column)
+        self.n_carried = last.table.num_columns
+        kinds = zip(names or last.values.columns, stores, last.values.columns.values(), strict=True)
+        columns = {
+            name: Coded(store, c.symbols) if isinstance(c, Coded) else store for name, store, c in kinds
+        }
+        self.x = Sequences.from_lengths(Columns(columns), np.diff(self._offsets))
 
-    def with_results(self, *results: NDArray[Any]) -> Iterator[tuple[pa.Table, list[NDArray[Any]]]]:
-        """Batches of the file's own rows, each with the matching rows of the results."""
-        places, start = None if self._rows is None else np.argsort(self._rows), 0
-        for table in self._tables:
-            rows = slice(start, start + len(table))
-            yield table, [result[rows if places is None else places[rows]] for result in results]
-            start += len(table)
+    def _read(self) -> tuple[list[Any], Batch]:
+        stores: list[Any] = []
+        lengths, latest, self._scattered, batch = np.zeros(1, np.intp), 0, False, None
+        for batch in self.source.batches():
+            columns = list(map(_plain, batch.values.columns.values()))
+            stores = stores or [DiskArray((0,), column.dtype) for column in columns]
+            for store, column in zip(stores, columns, strict=True):
+                store.append(column)
+            if batch.sequences is None:
+                lengths += len(batch.values)
+            else:
+                counts = np.bincount(batch.sequences, minlength=len(lengths))
+                lengths = counts + np.pad(lengths, (0, len(counts) - len(lengths)))
+                self._scattered |= bool((np.diff(batch.sequences, prepend=latest) < 0).any())
+                latest = batch.sequences[-1]
+            if self.source.time is not None and not self._request.keep_order:
+                self._chronology.add(batch.table[self.source.time], batch.sequences)
+        if batch is None:
+            raise FwdbwdError("it has no data")
+        self._offsets = np.cumsum([0, *lengths, *[0] * (len(self.source.names) - len(lengths))])
+        return stores, batch
+
+    def _sort(self) -> None:
+        """Work out each row's place. This is the one step that holds something for every row in memory."""
+        readings, keys, sequences = self._chronology.readings, [], []
+        for batch, _ in self.batches():
+            keys.append([reading.keys(batch.table[self.source.time]) for reading in readings])
+            sequences.append(np.zeros(len(batch.values)) if batch.sequences is None else batch.sequences)
+        heading = f"{self._label}: --sort {self._request.sort}"
+        if not readings or readings[0].unread:
+            raise FwdbwdError(f"{heading}: not every cell is a number or a date in one format")
+        orders = [
+            np.lexsort((np.concatenate(key), np.concatenate(sequences))) for key in zip(*keys, strict=True)
+        ]
+        if any((order != orders[0]).any() for order in orders):
+            raise FwdbwdError(
+                f"{heading}: the dates could have the day or the month first; write them as 2024-01-31"
+            )
+        self._sorted = np.argsort(orders[0])
+
+    def _places(self, batch: Batch, start: int, seen: NDArray[np.intp]) -> Places:
+        rows = slice(start, start + len(batch.values))
+        if len(self._sorted) or not (self._scattered or self.reversed):
+            return self._sorted[rows] if len(self._sorted) else rows
+        sequences = np.zeros(len(batch.values), np.intp) if batch.sequences is None else batch.sequences
+        order, ranks = np.argsort(sequences, kind="stable"), np.empty(len(sequences), np.intp)
+        counts = np.bincount(sequences, minlength=len(seen))
+        ranks[order] = np.arange(len(order)) + (seen - counts.cumsum() + counts)[sequences[order]]
+        seen += counts
+        return np.asarray(
+            self._offsets[sequences + 1] - 1 - ranks if self.reversed else self._offsets[sequences] + ranks
+        )
+
+    def batches(self) -> Iterator[tuple[Batch, Places]]:
+        """The file's rows again, in its own order, with their places in x."""
+        start, seen = 0, np.zeros(len(self._offsets) - 1, np.intp)
+        with open_source(self._file.rewound(), self._label, self._request) as source:
+            for batch in source.batches():
+                if start + len(batch.values) > self._offsets[-1] or len(source.names) > len(seen):
+                    break
+                yield batch, self._places(batch, start, seen)
+                start += len(batch.values)
+            else:
+                if start == self._offsets[-1]:
+                    return
+            raise FwdbwdError("it changed while it was being read")
+
+    def times(self, rows: NDArray[np.intp]) -> Any:
+        """The file's dates for these rows of x, which are in order."""
+        cells, found = [], []
+        for batch, places in self.batches():
+            places = np.arange(places.start, places.stop) if isinstance(places, slice) else places
+            wanted = np.flatnonzero(rows[rows.searchsorted(places).clip(max=len(rows) - 1)] == places)
+            cells += batch.table[self.source.time].take(wanted).chunks
+            found.append(places[wanted])
+        return pa.chunked_array(cells).take(np.argsort(np.concatenate(found)))
+
+    def _row_of(self, place: int) -> int:
+        start = 0
+        for batch, places in self.batches() if self._scattered or self.reversed or len(self._sorted) else ():
+            if not isinstance(places, slice) and place in places:
+                return start + int(np.argmax(places == place))
+            start += len(batch.values)
+        return place
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -66,8 +160,7 @@ class Dataset:
             yield
         except StepError as error:
             sequence = error.sequence or 0
-            row = int(self.x.offsets[sequence]) + error.step
             place = self.source.place(
-                row if self._rows is None else int(self._rows[row]), sequence, error.step
+                self._row_of(int(self._offsets[sequence]) + error.step), sequence, error.step
             )
-            raise FwdbwdError(f"{self.source.label}: {place}: {error.problem}") from None
+            raise FwdbwdError(f"{self._label}: {place}: {error.problem}") from None

@@ -14,7 +14,7 @@ import pyarrow.csv
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.readers.header import find_header
-from fwdbwd.readers.request import Request
+from fwdbwd.readers.request import Request, Tables
 
 _HEAD_LINES = 200
 _SNIFFED_LINES = 10
@@ -43,7 +43,7 @@ def _unquote(cells: Any) -> Any:
     return pc.if_else(pc.match_substring_regex(cells, f"^{_QUOTED}$"), inner, cells)
 
 
-class DelimitedText:
+class DelimitedText(Tables):
     """Reads blocks of whole lines. In tab-separated text a lone quote is an ordinary character."""
 
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
@@ -51,7 +51,7 @@ class DelimitedText:
         first = next(blocks)
         lines = first.split(b"\n", _HEAD_LINES + (request.skip or 0))[:-1]
         head = [line.decode() for line in lines[request.skip or 0 :]]
-        self.delimiter = request.delimiter or _sniff(head)
+        self.delimiter: str = request.delimiter or _sniff(head)
         top, self.header = find_header(self._split(head), request)
         if top and not self.header and not request.delimiter:
             self.delimiter = _NO_DELIMITER  # the commas are inside the values of a single column
@@ -61,7 +61,7 @@ class DelimitedText:
         self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
         self.lines_above = (request.skip or 0) + top + self.header
         self._first = first[sum(len(line) + 1 for line in lines[: self.lines_above]) :]
-        self.regular_rows: float = float("inf")  # rows before the first that is not on the next line
+        self.regular_rows = float("inf")
 
     def _split(self, lines: list[str]) -> list[list[str]]:
         try:

@@ -12,7 +12,7 @@ from fwdbwd.readers.cells import SymbolParser
 from fwdbwd.readers.request import Batch, Request, Source
 from fwdbwd.values import Coded, Columns
 
-_LETTERS = pa.array([chr(code) for code in range(128)])
+_LETTERS = [chr(code) for code in range(128)]
 _BATCH_ROWS = 1 << 20
 
 
@@ -21,15 +21,15 @@ class FastaSource(Source):
 
     by = "sequence"
 
-    def __init__(self, label: str, blocks: Iterator[bytes], request: Request) -> None:
+    def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
         symbols = request.symbols_of("symbol")
         if symbols is None:
             raise FwdbwdError("FASTA holds letters, so it needs a categorical emission")
-        if request.by is not None or (request.columns and not request.any_name_will_do):
+        if request.by or request.sort or (request.columns and not request.any_name_will_do):
             raise FwdbwdError(
-                "FASTA has no columns to choose with --column or --by; each record is a sequence"
+                "FASTA has no columns to choose with --column, --by or --sort; each record is a sequence"
             )
-        self.label, self._blocks, self.names = label, blocks, []
+        self._blocks, self.names = blocks, []
         self._declared = set(map(str, symbols))
         self._parser = SymbolParser(symbols, "".join(request.missing), blanks="n")
 
@@ -47,8 +47,16 @@ class FastaSource(Source):
         codes = np.zeros(128, np.int16)
         for byte in np.flatnonzero(np.bincount(letters)):
             codes[byte] = self._code(chr(byte))
-        names = pa.array(self.names[sequences[0] : sequences[-1] + 1]).take(sequences - sequences[0])
-        table = pa.table({self.by: names, "position": positions, "symbol": _LETTERS.take(letters)})
+        names = pa.DictionaryArray.from_arrays(
+            sequences - sequences[0], self.names[sequences[0] : sequences[-1] + 1]
+        )
+        table = pa.table(
+            {
+                self.by: names,
+                "position": positions,
+                "symbol": pa.DictionaryArray.from_arrays(letters, _LETTERS),
+            }
+        )
         return Batch(table, Columns({"symbol": Coded(codes[letters], self._parser.symbols)}), sequences)
 
     def batches(self) -> Iterator[Batch]:

@@ -1,25 +1,66 @@
 """Opening a file or standard input as a source of observations."""
 
 import codecs
+import gzip
 import io
+import shutil
 import sys
+import tempfile
+import weakref
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.readers.delimited import DelimitedText
 from fwdbwd.readers.fasta import FastaSource
+from fwdbwd.readers.parquet import ParquetTables
 from fwdbwd.readers.request import Request, Source
 from fwdbwd.readers.table import TableSource
 
 _BLOCK_BYTES = 1 << 22
 
 
-def _blocks(stream: io.BufferedIOBase) -> Iterator[bytes]:
+@contextmanager
+def _naming(label: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        problem = f"it is not UTF-8 text (byte {error.object[error.start]:#x}); save it as CSV in UTF-8"
+        raise FwdbwdError(f"{label}: {problem}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise FwdbwdError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
+    except (FwdbwdError, pa.ArrowException) as error:
+        raise FwdbwdError(f"{label}: {error}") from None
+
+
+def open_binary(path: str) -> Any:
+    with _naming(path):
+        return sys.stdin.buffer if path == "-" else Path(path).open("rb")
+
+
+class Rereadable:
+    """A file that can be read from the start again. A pipe is first copied to a temporary file."""
+
+    def __init__(self, path: str) -> None:
+        self._file = open_binary(path)
+        if not self._file.seekable() or self._file.tell():
+            with self._file as pipe:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                shutil.copyfileobj(pipe, self._file)
+        weakref.finalize(self, self._file.close)
+
+    def rewound(self) -> Any:
+        self._file.seek(0)
+        return self._file
+
+
+def _blocks(stream: Any) -> Iterator[bytes]:
     """UTF-8 text in blocks of whole lines, each line ending in a line feed."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
     held: list[str] = []
@@ -34,26 +75,19 @@ def _blocks(stream: io.BufferedIOBase) -> Iterator[bytes]:
 
 
 @contextmanager
-def open_source(path: str, request: Request) -> Iterator[Source]:
-    """The file at path, or standard input for "-". Errors in reading it come out with its name."""
-    label = "standard input" if path == "-" else path
-    try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as stream:
-            blocks = _blocks(stream)  # type: ignore[arg-type]
-            first = next(blocks, b"")
-            if not first.strip():
-                raise FwdbwdError("it is empty")
-            blocks = chain([first], blocks)
-            if first.lstrip().startswith(b">") or (first.startswith(b";") and b"\n>" in first):
-                yield FastaSource(label, blocks, request)
-            else:
-                yield TableSource(label, DelimitedText(blocks, request), request)
-    except UnicodeDecodeError as error:
-        problem = f"it is not UTF-8 text (byte {error.object[error.start]:#x}); save it as UTF-8"
-        raise FwdbwdError(f"{label}: {problem}") from None
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise FwdbwdError(f"cannot read {label}: {error.strerror or error}") from None
-    except (FwdbwdError, pa.ArrowException) as error:
-        raise FwdbwdError(f"{label}: {error}") from None
+def open_source(stream: Any, label: str, request: Request) -> Iterator[Source]:
+    """A binary file as a source, by what its content says it is. Errors come out with the label."""
+    with _naming(label):
+        signature = stream.peek(4)[:4]
+        if signature == b"PAR1":
+            yield TableSource(ParquetTables(stream), request)
+            return
+        blocks = _blocks(gzip.GzipFile(fileobj=stream, mode="rb") if signature[:2] == b"\x1f\x8b" else stream)
+        first = next(blocks, b"")
+        if not first.strip():
+            raise FwdbwdError("it is empty")
+        blocks = chain([first], blocks)
+        if first.lstrip().startswith(b">") or (first.startswith(b";") and b"\n>" in first):
+            yield FastaSource(blocks, request)
+        else:
+            yield TableSource(DelimitedText(blocks, request), request)

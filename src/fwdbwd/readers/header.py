@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from statistics import median_high, mode
 
-from fwdbwd.readers.cells import DATE, MISSING_NUMBER, NUMBER, SymbolParser
+from fwdbwd.labels import DATE
+from fwdbwd.readers.cells import MISSING_NUMBER, NUMBER, SymbolParser
 from fwdbwd.readers.request import Request, folded
 
 Rows = list[list[str]]

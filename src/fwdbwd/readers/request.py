@@ -31,6 +31,8 @@ class Request:
     decimal: str | None = None
     skip: int | None = None  # lines above the header
     header: bool | None = None
+    sort: str | None = None  # the column to put the rows in order by
+    keep_order: bool = False  # whatever the dates say
 
     def symbols_of(self, column: str) -> Symbols | None:
         """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
@@ -43,10 +45,24 @@ class Batch(NamedTuple):
     sequences: NDArray[Any] | None  # each row's sequence, as an index into Source.names
 
 
+class Tables(ABC):
+    """A file's rows as tables."""
+
+    header = True
+    delimiter: str | None = None  # None unless it is text
+    lines_above = 0
+    regular_rows: float = 0  # rows before the first that is not on the next line
+
+    @abstractmethod
+    def tables(self) -> Iterator[pa.Table]: ...
+
+
 class Source(ABC):
     """An open file. Its attributes are complete once its batches have been read."""
 
-    label: str  # the file's name, for messages
+    is_text = False  # whether its cells can go back into a text file as they came
+    time: int | None = None  # the place of the column of dates
+    time_heading: str | None = None
     has_header = False
     by: str | None = None  # the heading of the sequences' names
     chosen: Sequence[str] = ()  # the columns taken for data, if the request did not name them

@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.readers.cells import NumberParser, SymbolParser
-from fwdbwd.readers.choice import data_columns, find_column
-from fwdbwd.readers.delimited import DelimitedText
-from fwdbwd.readers.request import Batch, Request, Source, folded
+from fwdbwd.readers.choice import data_columns, find_column, time_column
+from fwdbwd.readers.request import Batch, Request, Source, Tables, folded
 from fwdbwd.values import Columns, Values
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average):?")
@@ -27,13 +26,13 @@ def _empty_rows(table: pa.Table) -> np.ndarray:
 
 
 class TableSource(Source):
-    def __init__(self, label: str, text: DelimitedText, request: Request) -> None:
-        self.label, self._text, self._request, self.names = label, text, request, []
+    def __init__(self, file: Tables, request: Request) -> None:
+        self._file, self._request, self.names, self.is_text = file, request, [], file.delimiter is not None
 
     def place(self, row: int, sequence: int, step: int) -> str:
         return (
-            f"line {self._text.lines_above + row + 1}"
-            if row < self._text.regular_rows
+            f"line {self._file.lines_above + row + 1}"
+            if row < self._file.regular_rows
             else f"data row {row + 1}"
         )
 
@@ -42,39 +41,41 @@ class TableSource(Source):
         held: list[pa.Table] = []
         n_rows = 0
         for table in tables:
-            empty = _empty_rows(table)
+            empty = _empty_rows(table) if self.is_text else np.zeros(len(table), bool)
             if all_data:  # only the empty rows at the very end are dropped
-                end = len(table) - int(np.argmin(np.append(empty[::-1], False)))
+                end = len(table) - (int(np.argmin(np.append(empty[::-1], False))) if empty[-1:].any() else 0)
                 if end:
                     yield pa.concat_tables([*held, table.slice(0, end)])
                     held.clear()
                 held.append(table.slice(end))
             elif not empty.all():
                 if empty.any():
-                    self._text.regular_rows = min(self._text.regular_rows, n_rows + int(empty.argmax()))
+                    self._file.regular_rows = min(self._file.regular_rows, n_rows + int(empty.argmax()))
                 yield table.filter(~empty) if empty.any() else table
                 n_rows += int((~empty).sum())
 
     def _parser(self, name: str) -> NumberParser | SymbolParser:
         request, symbols = self._request, self._request.symbols_of(name)
         if symbols is None:
-            return NumberParser(request.missing, request.decimal, commas_likely=self._text.delimiter == ";")
+            return NumberParser(request.missing, request.decimal, commas_likely=self._file.delimiter == ";")
         return SymbolParser(symbols, request.missing)
 
     def batches(self) -> Iterator[Batch]:
-        tables, request = self._text.tables(), self._request
+        tables, request = self._file.tables(), self._request
         sample = next(tables, None)
         if sample is None:
             return
-        places = data_columns(sample, request, self._text.header)
+        places = data_columns(sample, request, self._file.header)
         headings = [sample.column_names[place].strip() for place in places.values()]
-        if self._text.header and list(map(folded, headings)) != list(map(folded, request.columns)):
+        if self._file.header and list(map(folded, headings)) != list(map(folded, request.columns)):
             self.chosen = headings
-        self.has_header = self._text.header
+        self.has_header = self._file.header
         parsers = {name: self._parser(name) for name in places}
         if request.by is not None:
             places[request.by] = find_column(sample.column_names, request.by)
             self.by = sample.column_names[places[request.by]]
+        self.time = time_column(sample, request, taken=set(places.values()))
+        self.time_heading = None if self.time is None else sample.column_names[self.time].strip()
         names, n_rows = SymbolParser((), (), blanks=[""]), 0
         named = sum(bool(heading.strip()) for heading in sample.column_names)
         for table in self._steps(chain([sample], tables), all_data=len(parsers) >= named):

@@ -1,0 +1,152 @@
+"""One column's distribution in each state: what forecasts, residuals and plots need of a family.
+
+Methods take values of shape (n, 1) and answer with (n, K).
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.checks import Floats
+
+_BISECTIONS = 64
+
+
+class Law(ABC):
+    discrete = False
+
+    @abstractmethod
+    def mean(self) -> Floats:
+        """(K,), or (n, K) if the law differs from step to step."""
+
+    @abstractmethod
+    def log_cdf(self, x: Floats) -> Floats: ...
+
+    @abstractmethod
+    def log_density(self, x: Floats) -> Floats: ...
+
+    @abstractmethod
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        """Bounds on this quantile that hold for every state."""
+
+    def log_tails(self, x: Floats) -> Floats:
+        """log P(X < x) and log P(X > x), stacked. Each gets half of P(X = x)."""
+        below = np.exp(self.log_cdf(x)) - (np.exp(self.log_density(x)) / 2 if self.discrete else 0)
+        return np.asarray(np.log(np.stack([below, 1 - below]).clip(0)))
+
+    @np.errstate(all="ignore")
+    def quantile(self, weights: Floats, level: float) -> Floats:
+        """The least value that this share of each row's mixture of states lies at or below."""
+        low, high = (
+            np.broadcast_to(np.reshape(end, (-1, 1)), (len(weights), 1)) for end in self.bracket(level)
+        )
+        for _ in range(_BISECTIONS):
+            middle = low / 2 + high / 2
+            enough = (weights * np.exp(self.log_cdf(middle))).sum(axis=1, keepdims=True) >= level
+            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+        return np.asarray(high[:, 0].round(9) + 0.0 if self.discrete else high[:, 0])
+
+
+class ScipyLaw(Law):
+    """A distribution of scipy.stats, by name, whose parameters have the states on their last axis."""
+
+    def __init__(self, name: str, *shapes: Any, **placement: Any) -> None:
+        from scipy import stats
+
+        self._law = getattr(stats, name)(*shapes, **placement)
+        self.discrete = hasattr(self._law, "pmf")
+
+    def mean(self) -> Floats:
+        return np.asarray(self._law.mean())
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return np.asarray(self._law.logcdf(x))
+
+    def log_density(self, x: Floats) -> Floats:
+        return np.asarray(self._law.logpmf(x) if self.discrete else self._law.logpdf(x))
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        quantiles = self._law.ppf(level)
+        return quantiles.min(axis=-1), quantiles.max(axis=-1)
+
+    def log_tails(self, x: Floats) -> Floats:
+        if not self.discrete:
+            return np.stack([self._law.logcdf(x), self._law.logsf(x)])
+        tails = np.stack([self._law.logcdf(x - 1), self._law.logsf(x)])
+        return np.asarray(np.logaddexp(tails, self.log_density(x) - np.log(2)))
+
+
+class TableLaw(Law):
+    """A few values, and each state's probabilities for them, (K, values)."""
+
+    discrete = True
+
+    def __init__(self, values: Floats, probs: Floats) -> None:
+        self._values, self._probs = values, probs
+
+    def mean(self) -> Floats:
+        return self._probs @ self._values
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return np.asarray(np.log((self._values <= x) @ self._probs.T))
+
+    def log_density(self, x: Floats) -> Floats:
+        return np.asarray(np.log((self._values == x) @ self._probs.T))
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        return self._values.min(), self._values.max()
+
+
+class MixedLaw(Law):
+    """In state k, laws[m] with probability weights[k, m]."""
+
+    def __init__(self, weights: Floats, laws: list[Law]) -> None:
+        self._weights, self._laws = weights.T, laws
+        self.discrete = all(law.discrete for law in laws)
+
+    def _mixed(self, method: str, x: Floats) -> Floats:
+        parts = zip(self._weights, self._laws, strict=True)
+        return np.asarray(
+            np.logaddexp.reduce([np.log(weights) + getattr(law, method)(x) for weights, law in parts])
+        )
+
+    def mean(self) -> Floats:
+        return np.asarray(sum(w * law.mean() for w, law in zip(self._weights, self._laws, strict=True)))
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return self._mixed("log_cdf", x)
+
+    def log_density(self, x: Floats) -> Floats:
+        return self._mixed("log_density", x)
+
+    def log_tails(self, x: Floats) -> Floats:
+        return self._mixed("log_tails", x)
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        ends = np.broadcast_arrays(*(end for law in self._laws for end in law.bracket(level)))
+        return np.min(ends, axis=0), np.max(ends, axis=0)
+
+
+class CustomLaw(Law):
+    """From a user's emission with cdf(x), and perhaps mean() and a `discrete` flag."""
+
+    def __init__(self, emission: Any, n_states: int) -> None:
+        self._emission, self._n_states = emission, n_states
+        self.discrete = getattr(emission, "discrete", False)
+
+    def mean(self) -> Floats:
+        known = callable(getattr(self._emission, "mean", None))
+        return np.asarray(self._emission.mean() if known else np.full(self._n_states, np.nan))
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return np.asarray(np.log(np.clip(self._emission.cdf(x[:, 0]), 0, 1)))
+
+    def log_density(self, x: Floats) -> Floats:
+        return np.asarray(self._emission.log_density(x[:, 0]))
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        sizes = 2.0 ** np.arange(-100, 100)
+        grid = np.concatenate([-sizes[::-1], [0], sizes])
+        above = np.exp(self.log_cdf(grid[:, None])) >= level
+        return grid[max(int(above.any(axis=1).argmax()) - 1, 0)], grid[above.all(axis=1).argmax()]
