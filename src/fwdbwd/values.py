@@ -132,7 +132,7 @@ def missing_rows(x: Values) -> NDArray[np.bool]:
         return x.codes < 0
     if not isinstance(x, str) and x.dtype.kind in "fO":
         missing = np.isnan(x) if x.dtype.kind == "f" else np.frompyfunc(is_missing, 1, 1)(x).astype(bool)
-        return np.asarray(missing.all(axis=tuple(range(1, x.ndim))))
+        return np.asarray(missing.all(axis=tuple(range(1, x.ndim))) if x.ndim > 1 else missing)
     return np.zeros(len(x), bool)
 
 

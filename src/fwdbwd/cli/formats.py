@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fwdbwd.engine.threads import in_order
+
 _FORMULA = r"^(\s*(?:=.|[-+@].*[(|!]))"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
 _BATCH_ROWS = 1 << 18
@@ -76,17 +78,23 @@ def _write_lines(file: BinaryIO, parts: list[Any], skipped: int = 0) -> None:
     file.flush()
 
 
+def _delimited_parts(batch: Any, delimiter: str, verbatim: int) -> list[Any]:
+    def cells(index: int) -> Any:
+        text = _each_value(
+            batch[index], partial(_delimited_cells, delimiter=delimiter, verbatim=index < verbatim)
+        )
+        return text.fill_null('""' if batch.num_columns == 1 else "")
+
+    parts: list[Any] = []
+    in_order(cells, range(batch.num_columns), lambda _, text: parts.extend([text, delimiter]))
+    return [*parts[:-1], "\n"]
+
+
 def _write_delimited(delimiter: str, file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:
     for number, table in enumerate(tables):
         header = pa.table([[name] for name in table.column_names], table.column_names)
         for batch in _batches([header, table] if number == 0 else [table]):
-            parts = []
-            for index, column in enumerate(batch.columns):
-                cells = _each_value(
-                    column, partial(_delimited_cells, delimiter=delimiter, verbatim=index < verbatim)
-                )
-                parts += [cells.fill_null('""' if batch.num_columns == 1 else ""), delimiter]
-            _write_lines(file, [*parts[:-1], "\n"])
+            _write_lines(file, _delimited_parts(batch, delimiter, verbatim))
 
 
 def _write_json(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:

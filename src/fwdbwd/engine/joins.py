@@ -20,6 +20,7 @@ from fwdbwd.engine.pieces import Piece
 from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.threads import in_order
 from fwdbwd.kernels.jit import Floats
+from fwdbwd.kernels.sums import all_close
 
 JOIN_TOLERANCE = 1e-12
 _NEGLIGIBLE = 1e-200  # an error in a smoothed probability never grows on its way back
@@ -69,7 +70,7 @@ class _Joiner:
         truth, assumed = self.outcomes[piece.number + 1].first, self.outcomes[piece.number].assumed
         if truth is None or assumed is None:
             return False
-        return bool((abs(assumed - truth) <= JOIN_TOLERANCE * truth + _NEGLIGIBLE).all())
+        return all_close(assumed, truth, JOIN_TOLERANCE, _NEGLIGIBLE)
 
     def _entry(self, piece: Piece) -> Message | None:
         return None if piece.opens else self.outcomes[piece.number - 1].leaving
@@ -174,7 +175,7 @@ def _solve_sequences(problem: Problem, job: Job, bounds: np.ndarray) -> Solution
         span = Span(0, n_rows, 0, n_rows, bounds, None, True)
 
         def conclude(forward: Pass) -> Solution:
-            sums = np.add.reduceat(forward.log_scales, bounds[:-1])
+            sums = span.sums(forward.log_scales)
             if forward.possible:
                 return Solution(sums, None, job.finish(forward, span, None).total)
             return Solution(sums, int(forward.log_scales.argmin()), None)

@@ -56,7 +56,7 @@ def solve_piece(
             entered = None if low and log_scales[low - 1] == -np.inf else entered
             leaving = None if log_scales[high - 1] == -np.inf else leaving
         pass_on(leaving)
-        sums = np.add.reduceat(log_scales[:high], np.maximum(bounds[:-1], low))  # pairwise, so it stays exact
+        sums = span.sums(log_scales)
         first, assumed, total = job.finish(forward, span, last) if finish and forward.possible else Answer()
         in_lanes = not isinstance(forward, SerialPass)
         return Outcome(sums, first_impossible, entered, leaving, first, assumed, in_lanes), total

@@ -10,6 +10,7 @@ from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.sums import segment_sums
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
 
@@ -97,6 +98,12 @@ class Span(NamedTuple):
     def whole(n_rows: int) -> "Span":
         """All of one sequence."""
         return Span(0, n_rows, 0, n_rows, np.array([0, n_rows]), None, True)
+
+    def sums(self, log_scales: Floats) -> Floats:
+        """The log-likelihood of each sequence's wanted rows."""
+        sums = np.empty(len(self.bounds) - 1)
+        segment_sums(log_scales, self.bounds, self.low, self.high, sums)
+        return sums
 
     @property
     def ends(self) -> Ints:

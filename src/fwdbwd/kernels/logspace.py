@@ -50,30 +50,26 @@ def _largest_reachable(n: int, values: Pointer, prior: Pointer) -> float:
 
 
 @helper
-def _update(n: int, prior: Wide, evidence: Wide, top: float, plain: Pointer) -> float:
-    """Multiply evidence / 2**top by the prior and normalise it. Returns the log of the normaliser."""
-    (prior_m, prior_e), (m, e), peak = prior, evidence, -math.inf
+def _weigh(n: int, prior: Wide, evidence: Wide, top: float, plain: Pointer) -> tuple[float, float]:
+    """Multiply evidence / 2**top by the prior, and divide it by 2**peak. Returns the peak and the sum."""
+    (prior_m, prior_e), (m, e), peak, total = prior, evidence, -math.inf, 0.0
     for k in range(n):
         m[k], gained = normal_form(prior_m[k] * m[k])
         e[k] = (e[k] - top) + (prior_e[k] + gained) if m[k] > 0 else -math.inf
         peak = max(peak, e[k])
-    if peak == -math.inf:
-        return peak
-    total = 0.0
-    for k in range(n):
-        e[k] -= peak
-        plain[k] = m[k] * power_of_two(e[k])
-        total += plain[k]
-    factor = 1 / total
-    for k in range(n):
-        m[k] *= factor
-        plain[k] *= factor
-    return (top + peak) * LN2 + math.log(total)
+    if peak > -math.inf:
+        for k in range(n):
+            e[k] -= peak
+            plain[k] = m[k] * power_of_two(e[k])
+            total += plain[k]
+    return peak, total
 
 
 @helper
-def _predict(n: int, links: Links, matrix: Matrix, source: Wide, plain: Pointer, target: Wide) -> None:
-    """target = matrix @ source. Where the plain sum is large enough it stands, with e = 0."""
+def _predict(
+    n: int, links: Links, matrix: Matrix, source: Wide, plain: Pointer, factor: float, target: Wide
+) -> None:
+    """target = factor * matrix @ source. Where the plain sum is large enough it stands, with e = 0."""
     (values, weight_m, weight_e), (m, e) = matrix, source
     starts, sources = pointer(links.starts, 0), pointer(links.sources, 0)
     whole = n - n % LANES if links.dense else 0  # these sources of each state go through SIMD lanes
@@ -106,7 +102,7 @@ def _predict(n: int, links: Links, matrix: Matrix, source: Wide, plain: Pointer,
                 for edge in range(first + whole, last):
                     i = sources[edge]
                     total += m[i] * weight_m[edge] * power_of_two(e[i] + weight_e[edge] - peak)
-        target[0][j], target[1][j] = total, peak
+        target[0][j], target[1][j] = total * factor, peak
 
 
 @kernel
@@ -141,14 +137,17 @@ def forward(
                 shift, top = _largest_reachable(n, pointer(log_evidence, t * n), prior[0]), 0.0
                 if shift > -math.inf:
                     split_into(n, pointer(log_evidence, t * n), shift, state)
-            log_scales[t] = shift + _update(n, prior, state, top, plain)
-            if log_scales[t] == -math.inf:
+            peak, total = _weigh(n, prior, state, top, plain)
+            if total == 0:
                 possible = False
-                for later in range(t + 1, stop):
+                for later in range(t, stop):
                     log_scales[later] = -math.inf
                 break
             if t + 1 < stop:
-                _predict(n, links, _matrix(weights, t), state, plain, _predicted(tables, t + 1))
+                _predict(n, links, _matrix(weights, t), state, plain, 1 / total, _predicted(tables, t + 1))
+            for k in range(n):
+                state[0][k] *= 1 / total
+            log_scales[t] = shift + (top + peak) * LN2 + math.log(total)
     return possible
 
 

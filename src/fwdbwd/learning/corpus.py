@@ -30,6 +30,7 @@ class Counts(NamedTuple):
     first: Floats  # (K,): sequences whose first observation comes from each state
     links: Floats  # transitions along each link of the model's graph
     last: Floats  # (K,): sequences that end in each state
+    steps: Floats  # (K,): steps spent in each state
     emission: Any
 
 
@@ -49,6 +50,9 @@ class Corpus(ABC):
 
     @abstractmethod
     def expect(self, hmm: HMM, with_emission: bool) -> Counts: ...
+
+    @abstractmethod
+    def score(self, hmm: HMM) -> float: ...
 
     @abstractmethod
     def survey(self, n_rows: int, witnesses: Witnesses | None) -> Survey:
@@ -81,7 +85,11 @@ class LocalCorpus(Corpus):
         job = jobs.Smooth(hmm.n_states, None, len(hmm._dynamics.graph.sources), statistic)
         solution = hmm._solve(self.data, job, evidence=self._evidence(hmm))
         links, (first, last, emission) = solution.total
-        return Counts(math.fsum(solution.log_likelihoods), first, links, last, emission)
+        steps = hmm._dynamics.graph.sum_by_source(links) + last
+        return Counts(math.fsum(solution.log_likelihoods), first, links, last, steps, emission)
+
+    def score(self, hmm: HMM) -> float:
+        return math.fsum(hmm._solve(self.data, jobs.Job(), evidence=self._evidence(hmm)).log_likelihoods)
 
     @contextmanager
     def placing_errors(self, first_row: int = 0) -> Iterator[None]:
@@ -100,7 +108,7 @@ class LocalCorpus(Corpus):
         singles: list[Values] = []
         for start in range(0, len(values), _SCANNED_ROWS):
             part = values[start : start + _SCANNED_ROWS]
-            n_observed += len(part) - int(missing_rows(part).sum())
+            n_observed += len(part) - int(np.count_nonzero(missing_rows(part)))
             if witnesses:
                 with self.placing_errors(start):
                     rows = np.unique(witnesses(part))
@@ -110,11 +118,15 @@ class LocalCorpus(Corpus):
 
         size = max(n_rows // _SAMPLE_BLOCKS, 1)
         starts = np.linspace(0, len(values) - size, _SAMPLE_BLOCKS).astype(int)
-        lengths = [np.diff(np.unique(offsets.clip(start, start + size))) for start in starts]
+        block = starts.searchsorted(offsets, "right") - 1
+        places = block * size + np.minimum(
+            offsets - starts[block], size
+        )  # of the sequences' bounds, in the sample
+        cuts = np.union1d(np.arange(_SAMPLE_BLOCKS + 1) * size, places)
         picked = thinned(singles, witnesses)
         sample = concatenate([*(values[start : start + size] for start in starts), picked])
         return Survey(
-            Data(Sequences.from_lengths(sample, np.concatenate([*lengths, np.ones(len(picked))]))),
+            Data(Sequences.from_lengths(sample, np.append(np.diff(cuts), np.ones(len(picked))))),
             False,
             n_observed,
         )

@@ -126,12 +126,20 @@ class Run:
         self.history = [self.counts.log_likelihood + rule.log_prior(model)]
         self.stop = Stop.MAX_ITER
 
-    def advance(self, iterations: int, tol: float | None, on_step: Callable[["Run"], None]) -> "Run":
-        """Update until an update gains less than tol; with tol=None, exactly `iterations` times."""
+    def advance(
+        self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], for_good: bool = False
+    ) -> "Run":
+        """Update until an update gains less than tol; with tol=None, exactly `iterations` times.
+
+        for_good: the run will not be carried on, so its last model needs a score and no counts.
+        """
         self.stop = Stop.MAX_ITER
-        for _ in range(iterations):
+        for left in reversed(range(iterations)):
             model = self._rule.update(self.model, self.counts)
-            counts = self._corpus.expect(model, self._rule.learns_emission)
+            if left or not for_good:
+                counts = self._corpus.expect(model, self._rule.learns_emission)
+            else:
+                counts = self.counts._replace(log_likelihood=self._corpus.score(model))
             objective = counts.log_likelihood + self._rule.log_prior(model)
             gain = objective - self.history[-1]
             if gain >= 0 or tol is None:
@@ -147,8 +155,7 @@ class Run:
     @property
     def occupancy(self) -> Floats:
         """The expected number of steps in each state."""
-        entered = np.bincount(self.model._dynamics.graph.targets, self.counts.links, self.model.n_states)
-        return np.asarray(self.counts.first + entered)
+        return self.counts.steps
 
     @property
     def degenerate(self) -> bool:

@@ -25,6 +25,7 @@ from fwdbwd.values import Columns
 MAX_ITER, TOL = 1000, 1e-6
 _SAMPLE_ROWS = 1 << 16
 _FINALISTS = 2
+_NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
 _CLOSE_RACE = 5.0  # in log-likelihood
 
 
@@ -70,7 +71,7 @@ def baum_welch(
     run = Run(corpus, rule, hmm)  # before the guard, as this is what names a bad value's place
     run.model = hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values)))
     with progress("EM", max_iter) as on_step:
-        run.advance(max_iter, tol, on_step)
+        run.advance(max_iter, tol, on_step, for_good=True)
     return report(run, rule.n_parameters, survey.n_observed, rule.learns_emission)
 
 
@@ -131,7 +132,7 @@ def _finish(runs: list[Run], corpus: Corpus, rule: Rule, whole: bool, climb: Cal
             finished.append(climb(run))
         if not whole or number == 0:
             finished.append(climb(Run(corpus, rule, _loosened(run.model, 1e-4))))
-    return max(finished, key=search.standing)
+    return max(finished, key=lambda run: (not run.degenerate, run.history[-1] + _NO_GAIN * (run in runs)))
 
 
 def fit(

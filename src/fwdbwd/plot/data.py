@@ -72,10 +72,12 @@ def states(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0, times: Any = No
 
     if shown.symbols and n_rows > _BINS:
         wide = np.linspace(0, n_rows, 101).astype(int)
-        for code, symbol in enumerate(shown.symbols[:4]):
+        for code, (symbol, dashes) in enumerate(zip(shown.symbols, ("-", "--", ":", "-."), strict=False)):
             shares = np.add.reduceat(shown.numbers == code, wide[:-1], dtype=float) / np.diff(wide)
-            top.plot(wide[:-1] + np.diff(wide) / 2, shares, color=str(code / 5), linewidth=1)
-            top.annotate(label(symbol), (1.005, shares[-1]), xycoords=top.get_yaxis_transform(), va="center")
+            top.plot(
+                wide[:-1] + np.diff(wide) / 2, shares, dashes, color="0.15", linewidth=1, label=label(symbol)
+            )
+        top.add_artist(top.legend(ncols=4, loc="upper left", fontsize=8))
         top.set_ylabel("share of each symbol")
     elif n_rows > _BINS:
         low, high = (extreme.reduceat(shown.numbers, starts) for extreme in (np.fmin, np.fmax))

@@ -38,7 +38,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     for node, state in zip(nodes, hmm.states, strict=True):
         ax.add_patch(node)
         ax.text(*node.center, label(state), ha="center", va="center", zorder=4)
-    for i, j in np.argwhere(matrix.round(10) > least):
+    for i, j in np.argwhere(matrix.round(8) > least):
         style = {"color": palette[i], "linewidth": 0.8 + 3 * matrix[i, j]}
         if i == j:
             ax.add_patch(Arc(places[i] * (1 + 1.1 * radius), 1.2 * radius, 1.2 * radius, **style))
