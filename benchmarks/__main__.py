@@ -3,5 +3,6 @@
 import sys
 from importlib import import_module
 
-for name in sys.argv[1:] or ["speed", "scaling", "startup", "fitting"]:
-    import_module(f"benchmarks.{name}").main()
+if __name__ == "__main__":  # worker processes import this module too
+    for name in sys.argv[1:] or ["speed", "scaling", "startup", "large", "fitting"]:
+        import_module(f"benchmarks.{name}").main()

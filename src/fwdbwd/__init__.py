@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fwdbwd import dask as dask
+    from fwdbwd import plot as plot
     from fwdbwd.chain import Chain as Chain
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
     from fwdbwd.emissions.categorical import Categorical as Categorical
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
     from fwdbwd.model import HMM as HMM
     from fwdbwd.model import load as load
+    from fwdbwd.model import load_stream as load_stream
     from fwdbwd.sequences import Sequences as Sequences
 
 __version__ = "0.1.0"
@@ -44,9 +47,10 @@ _HOMES = {
     "fit": "learning.fitting",
     "fit_supervised": "learning.supervised",
     "load": "model",
+    "load_stream": "model",
     "select": "learning.fitting",
 }
-_MODULES = ("plot",)
+_MODULES = "dask", "plot"
 __all__ = list(_HOMES)
 
 

@@ -35,3 +35,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
         raise
     except OSError as error:
         raise FwdbwdError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_text(path: FilePath, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(text.encode("utf-8", "backslashreplace"))

@@ -139,8 +139,12 @@ class Dynamics(checks.Immutable):
         return self._sparse_matrix(values) if large else self.graph.scatter(values)
 
     @cached_property
-    def _constant(self) -> Transitions:
+    def constant(self) -> Transitions:
         return Transitions(self.graph, Weights(self._values[:1]))
+
+    @property
+    def can_forget(self) -> bool:
+        return self.per_step or self.constant.can_forget
 
     @cached_property
     def origin(self) -> Start:
@@ -154,7 +158,7 @@ class Dynamics(checks.Immutable):
             return self.origin
         bounds = np.array([0, 2])
         problem = Problem(
-            self.origin, self._constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds
+            self.origin, self.constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds
         )
         return Start(SerialPass(problem, Span.whole(2)).message(1))
 
@@ -168,7 +172,7 @@ class Dynamics(checks.Immutable):
 
     def transitions(self, data: Data) -> Transitions:
         if not self.per_step:
-            return self._constant
+            return self.constant
         lengths = np.diff(data.offsets)
         for number in np.flatnonzero(lengths * (lengths != len(self._values) + self.initial_time)):
             self._check_length(lengths[number], f"sequence {number}" if data.several else "x")
@@ -183,13 +187,13 @@ class Dynamics(checks.Immutable):
     def from_origin(self, evidence: Evidence, n_rows: int) -> Problem:
         """One sequence whose first row is the state at initial_time."""
         values, offsets = self._values, np.array([0, n_rows])
-        transitions = self._constant
+        transitions = self.constant
         if self.per_step and n_rows > 1:
             transitions = Transitions(self.graph, lambda start, stop: Weights(values[start:stop]))
         return Problem(self.origin, transitions, self.final, evidence, offsets)
 
     def problem(self, data: Data, evidence: Evidence) -> Problem:
-        return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets)
+        return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets, data.window)
 
     def constant_values(self, purpose: str) -> Floats:
         if self.per_step:

@@ -20,6 +20,7 @@ from fwdbwd.outputs import LastRows, output_array
 from fwdbwd.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
 from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
 from fwdbwd.stationary import log_stationary
+from fwdbwd.stream import Stream
 from fwdbwd.trellis import Trellis, build_trellis
 from fwdbwd.values import Values, as_array, is_hashable, objects
 
@@ -276,6 +277,14 @@ class Inference(checks.Immutable, ABC):
     def dwell_times(self) -> Floats:
         """The mean number of steps that a visit to each state lasts, (K,)."""
         return dwell_times(self._dynamics)
+
+    def stream(self, lag: int = 0) -> Stream:
+        """For a sequence that arrives in parts: filtering, or smoothing by `lag` later steps."""
+        return Stream(self, lag)
+
+    def _as_json(self) -> Any:
+        """What a model file would hold, or None if none can hold this model."""
+        return None
 
     def _shown(self, values: Values) -> Values | None:
         """The observations to print in a trellis."""

@@ -1,20 +1,23 @@
 """A hidden Markov model: a chain, an emission and the states' names."""
 
+import json
 from typing import Any, Literal
 
 import numpy as np
 
-from fwdbwd import checks, describe, modelfile, text
-from fwdbwd.atomic import FilePath, replacing
+from fwdbwd import checks, describe, modelfile, stream, text
+from fwdbwd.atomic import FilePath, write_text
 from fwdbwd.checks import Floats
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.emissions.base import Emission, EmissionEvidence
 from fwdbwd.emissions.custom import Custom, as_family
 from fwdbwd.engine.problem import Evidence
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import Inference
 from fwdbwd.prediction import Prediction, pseudo_residuals
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
+from fwdbwd.stream import Stream
 from fwdbwd.values import Values, as_array
 
 
@@ -117,15 +120,22 @@ class HMM(Inference):
         }
         return {name: value for name, value in arguments.items() if value is not None}
 
+    def _file_fields(self) -> dict[str, Any]:
+        return self._arguments() | {"emission": self._family}
+
+    def _as_json(self) -> Any:
+        try:
+            return json.loads(self.to_json())
+        except FwdbwdError:
+            return None
+
     def to_json(self) -> str:
         """The text of the model file."""
-        return modelfile.render(self._arguments() | {"emission": self._family})
+        return modelfile.render(self._file_fields())
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON. The file is replaced whole or not at all, and loads bit for bit."""
-        content = self.to_json().encode("utf-8", "backslashreplace")
-        with replacing(path) as draft:
-            draft.write_bytes(content)
+        write_text(path, self.to_json())
 
     def _description(self) -> tuple[str, list[list[object]]]:
         rows = describe.parameter_rows(self._dynamics, self.states, self._family.describe(self.columns))
@@ -141,5 +151,19 @@ class HMM(Inference):
 
 def load(path: FilePath) -> HMM:
     """Read a model file."""
-    model: HMM = modelfile.read(path, HMM)
+    with modelfile.reading(path) as fields:
+        model: HMM = modelfile.build(fields, HMM)
     return model
+
+
+def load_stream(path: FilePath, model: Inference | None = None) -> Stream:
+    """Carry on a saved stream. Give the model if no file can hold it: a Chain, or your own emission."""
+    with modelfile.reading(path) as fields:
+        modelfile.check_version(fields, "stream_format", stream.FORMAT, "a saved stream")
+        saved = None if fields.get("model") is None else modelfile.build(fields["model"], HMM)
+        if saved and model and saved._as_json() != model._as_json():
+            raise FwdbwdError("the stream was saved with another model")
+        model = model or saved
+        if model is None:
+            raise FwdbwdError("it does not hold its model; pass that to load_stream too")
+        return Stream.restored(model, fields)

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -124,22 +126,33 @@ def _content(path: Path) -> bytes:
         return opening + file.read()
 
 
-def read(path: FilePath, make: type[Any]) -> Any:
-    """make(**the file's fields)."""
+def check_version(fields: Any, key: str, newest: int, what: str) -> None:
+    if not isinstance(fields, dict) or key not in fields:
+        raise FwdbwdError(f'not {what}, which is a JSON object with "{key}": {newest}')
+    version = checks.whole_number(key, fields[key], 1)
+    if version > newest:
+        raise FwdbwdError(f"{key} is {version}, and this version of fwdbwd reads up to {newest}; upgrade it")
+
+
+def build(fields: Any, make: type[Any]) -> Any:
+    """The model that a file's fields describe."""
+    check_version(fields, "format", FORMAT, "a model file")
+    arguments = {key: value for key, value in fields.items() if key not in ("format", "stage")}
+    if "emission" in arguments:
+        arguments["emission"] = _emission(arguments["emission"])
+    if isinstance(arguments.get("transition"), dict):
+        arguments["transition"] = _sparse_matrix(arguments["transition"])
+    return _call(make, "the model", arguments)
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[dict[str, Any]]:
+    """Yields the JSON object in a file. Errors in using it come out with the file's name."""
     try:
         fields = json.loads(_content(Path(path)), object_pairs_hook=_object)
-        if not isinstance(fields, dict) or "format" not in fields:
+        if not isinstance(fields, dict):
             raise FwdbwdError(_NOT_A_MODEL)
-        version = checks.whole_number("format", fields.pop("format"), 1)
-        if version > FORMAT:
-            raise FwdbwdError(
-                f"format is {version}, and this version of fwdbwd reads up to {FORMAT}; upgrade it"
-            )
-        if "emission" in fields:
-            fields["emission"] = _emission(fields["emission"])
-        if isinstance(fields.get("transition"), dict):
-            fields["transition"] = _sparse_matrix(fields["transition"])
-        return _call(make, "the model", fields)
+        yield fields
     except OSError as error:
         raise FwdbwdError(f"cannot read {path}: {error.strerror}") from error
     except FwdbwdError as error:

@@ -32,7 +32,7 @@ def runs(path: Any, offsets: Offsets) -> tuple[Offsets, Offsets, Path]:
     bounds, states = [offsets[-1:]], [np.empty(0, np.intp)]
     for start in range(0, len(path), _SCANNED_ROWS):
         before = max(start - 1, 0)
-        part, stop = path[before : start + _SCANNED_ROWS], min(start + _SCANNED_ROWS, len(path))
+        part, stop = np.asarray(path[before : start + _SCANNED_ROWS]), min(start + _SCANNED_ROWS, len(path))
         starts = np.union1d(
             np.flatnonzero(part[1:] != part[:-1]) + before + 1, offsets[(offsets >= start) & (offsets < stop)]
         )
@@ -51,7 +51,7 @@ class _PerStep:
     @property
     def labels(self) -> NDArray[np.object_]:
         """The path as state names, (T,)."""
-        return objects(self.layout.states)[self.path]
+        return objects(self.layout.states)[np.asarray(self.path)]
 
     def _frame_columns(self) -> dict[str, Any]:
         return {"state": self.labels}
@@ -121,7 +121,7 @@ class Probabilities(_PerStep):
         return np.asarray(self.probs.argmax(axis=1))
 
     def _frame_columns(self) -> dict[str, Any]:
-        states = zip(self.layout.states, self.probs.T, strict=True)
+        states = zip(self.layout.states, np.asarray(self.probs).T, strict=True)
         return super()._frame_columns() | {f"p_{state}": column for state, column in states}
 
 

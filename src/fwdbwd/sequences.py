@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fwdbwd import checks, frames
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.values import Columns, Values, as_array, as_columns, as_values, concatenate
+from fwdbwd.window import Window
 
 Offsets = NDArray[np.intp]
 
@@ -121,13 +122,14 @@ def rows_of(offsets: Offsets, index: int) -> slice:
 class Data:
     """The input of a call, be it one sequence or several."""
 
-    __slots__ = ("offsets", "origin", "several", "values")
+    __slots__ = ("offsets", "origin", "several", "values", "window")
 
     def __init__(self, x: Any) -> None:
         cut = isinstance(x, Sequences | Data)
         self.several: bool = x.several if isinstance(x, Data) else cut
         self.values: Values = x.values if cut else as_values(x)
         self.offsets: Offsets = np.array(x.offsets if cut else (0, len(self.values)), np.intp)
+        self.window: Window | None = x.window if isinstance(x, Data) else None
         self.origin: frames.Origin | None = None
         if cut:
             self.origin = x.origin if isinstance(x, Data) else x._origin
@@ -176,8 +178,12 @@ class Data:
         return numbers if self.several else float(numbers[0])
 
     def error_at(self, row: int, problem: str) -> StepError:
-        """An error that names the sequence and step of a row."""
-        if not self.several:
-            return StepError(problem, row)
-        sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
-        return StepError(problem, row - self.offsets[sequence], sequence)
+        return error_at(self.offsets, self.several, row, problem)
+
+
+def error_at(offsets: Offsets, several: bool, row: int, problem: str) -> StepError:
+    """An error that names the sequence and step of a row."""
+    if not several:
+        return StepError(problem, row)
+    sequence = int(np.searchsorted(offsets, row, side="right")) - 1
+    return StepError(problem, row - offsets[sequence], sequence)

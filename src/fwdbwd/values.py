@@ -231,6 +231,8 @@ def concatenate(parts: list[Values]) -> Values:
     filled = [part for part in parts if len(part)]
     if not filled:
         return np.empty(0)
+    if len(filled) == 1 and not isinstance(filled[0], np.ndarray):
+        return filled[0]
     if all(isinstance(part, str) for part in filled):
         return "".join(map(str, filled))
     first = filled[0]
@@ -238,7 +240,7 @@ def concatenate(parts: list[Values]) -> Values:
         tables = [as_columns(part, tuple(first.columns)).columns for part in filled]
         return Columns({name: concatenate([table[name] for table in tables]) for name in first.columns})
     coded = [
-        part for part in filled if isinstance(part, Coded) and part.symbols is getattr(first, "symbols", None)
+        part for part in filled if isinstance(part, Coded) and part.symbols == getattr(first, "symbols", None)
     ]
     if len(coded) == len(filled):
         return Coded(np.concatenate([part.codes for part in coded]), coded[0].symbols)

@@ -69,6 +69,9 @@ def _add_verb(
         _add_data(verb, optional=name == "plot")
     purpose = "the file to write" if model else "save the model here"
     verb.add_argument("-o", "--output", metavar="FILE", required=name == "plot", help=purpose)
+    verb.set_defaults(scheduler=None)
+    if name in ("score", "smooth", "decode", "fit", "select"):
+        verb.add_argument("--scheduler", metavar="ADDRESS", help="do the work on this Dask cluster")
     if model and table:
         formats = ["csv", "tsv", "json", "parquet", "bed"]
         verb.add_argument("--format", choices=formats, help="by default the ending of FILE, or csv")
@@ -111,6 +114,7 @@ def parser() -> argparse.ArgumentParser:
     )
     origin("--start", metavar="MODEL", dest="model", help="improve this model instead")
     origin("--labels", metavar="NAME", help="learn from the states in this column; it may have gaps")
+    fit.add_argument("--checkpoint", metavar="FILE", help="keep the best model here, and carry on from it")
     _add_fitting(fit)
     select = _add_verb(verbs, "select", "compare numbers of states by AIC and BIC", model=False)
     select.add_argument(

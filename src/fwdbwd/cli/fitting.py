@@ -2,10 +2,10 @@
 
 import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import fwdbwd
 from fwdbwd import checks
 from fwdbwd.cli import inputs, output, tables
 from fwdbwd.cli.formats import WRITERS
@@ -16,9 +16,10 @@ from fwdbwd.emissions.recipes import options_of
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning import fitting
+from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.supervised import fit_supervised
-from fwdbwd.model import load
+from fwdbwd.model import HMM, load
 from fwdbwd.readers.dataset import Dataset
 from fwdbwd.sequences import Sequences
 from fwdbwd.values import Coded, Columns, Values
@@ -102,8 +103,20 @@ def _check_folder(path: str | None) -> None:
         raise FwdbwdError(f"cannot write {path}: there is no such folder")
 
 
-def fit(arguments: Namespace) -> None:
-    _check_folder(arguments.output)
+def _learner(arguments: Namespace) -> Any:
+    return fwdbwd.dask if arguments.scheduler else fitting
+
+
+def _states(text: str) -> dict[str, Any]:
+    if text.isdecimal():
+        return {"n_states": int(text)}
+    names = checks.names("--states", [name.strip() for name in text.split(",")], None)
+    if len(names) < 2 or not all(names):
+        raise FwdbwdError(f"--states is {checks.show(text)}; it must be a count, or names as in low,high")
+    return {"n_states": len(names), "states": names}
+
+
+def _fit(arguments: Namespace, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
     options = _given(arguments, "pseudocount", "max_iter")
     if arguments.model is not None:
         if arguments.emission or _given(arguments, *_FAMILY_OPTIONS):
@@ -111,26 +124,41 @@ def fit(arguments: Namespace) -> None:
         hmm = load(arguments.model)
         dataset = inputs.dataset_for(hmm, arguments)
         with dataset.naming_rows():
-            result = fitting.baum_welch(hmm, dataset.x, **options)
-    else:
-        dataset, x, recipe, labels = _read(arguments)
-        with dataset.naming_rows():
-            if labels is not None:
-                result = fit_supervised(x, labels, recipe, seed=arguments.seed, **options)
-            else:
-                result = _fit_states(arguments.states, x, recipe, seed=arguments.seed, **options)
-    path = arguments.output or "-"
+            return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
+    if arguments.labels is not None and (arguments.checkpoint or arguments.scheduler):
+        raise FwdbwdError("--labels takes neither --checkpoint nor --scheduler")
+    dataset, x, recipe, labels = _read(arguments)
+    options |= {"emission": recipe, "seed": arguments.seed}
+    with dataset.naming_rows():
+        if labels is not None:
+            return fit_supervised(x, labels, **options), dataset
+        return _learner(arguments).fit(
+            x, **_states(arguments.states), checkpoint=checkpoint, **options
+        ), dataset
+
+
+def _keep_unfinished(hmm: HMM, path: str, checkpoint: str | None) -> None:
+    """An unfinished model never takes the place of a file."""
+    while path != "-" and Path(path).exists() and not checkpoint:
+        path = f"{path.removesuffix('.json')}.unfinished.json"
+    if not Path(path).exists():
+        output.write_text(path, hmm.to_json().rstrip())
+    output.note(
+        f"interrupted; the best model so far is in {checkpoint or ('the output' if path == '-' else path)}"
+    )
+
+
+def fit(arguments: Namespace) -> None:
+    _check_folder(arguments.output)
+    _check_folder(arguments.checkpoint)
+    path, checkpoint = arguments.output or "-", Checkpoint(arguments.checkpoint)
+    try:
+        result, dataset = _fit(arguments, checkpoint)
+    except KeyboardInterrupt:
+        if hmm := checkpoint.model:
+            _keep_unfinished(hmm, path, arguments.checkpoint)
+        raise
     _deliver(result, dataset, path, output_is_free=path != "-")
-
-
-def _fit_states(states: str, x: Sequences, recipe: Recipe, **options: Any) -> Fit:
-    if states.isdecimal():
-        return fitting.fit(x, int(states), recipe, **options)
-    names = checks.names("--states", [name.strip() for name in states.split(",")], None)
-    if len(names) < 2 or not all(names):
-        raise FwdbwdError(f"--states is {checks.show(states)}; it must be a count, or names as in low,high")
-    result = fitting.fit(x, len(names), recipe, **options)
-    return replace(result, model=result.model.replace(states=names))
 
 
 def select(arguments: Namespace) -> None:
@@ -138,6 +166,6 @@ def select(arguments: Namespace) -> None:
     dataset, x, recipe, _ = _read(arguments)
     with dataset.naming_rows():
         options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter")
-        fits = fitting.select(x, arguments.states, recipe, **options)
-    WRITERS["csv"](sys.stdout.buffer, [tables.selection(fits)], 0)
+        fits = _learner(arguments).select(x, arguments.states, recipe, **options)
+    WRITERS["csv"](sys.stdout.buffer, [tables.selection(fits)])
     _deliver(fits.best, dataset, arguments.output, output_is_free=False)

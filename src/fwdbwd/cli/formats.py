@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwdbwd.engine.threads import in_order
+from fwdbwd.readers.delimited import VERBATIM
 
 _FORMULA = r"^(\s*(?:=.|[-+@].*[(|!]))"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
@@ -78,10 +79,13 @@ def _write_lines(file: BinaryIO, parts: list[Any], skipped: int = 0) -> None:
     file.flush()
 
 
-def _delimited_parts(batch: Any, delimiter: str, verbatim: int) -> list[Any]:
+def _delimited_parts(batch: Any, delimiter: str) -> list[Any]:
     def cells(index: int) -> Any:
         text = _each_value(
-            batch[index], partial(_delimited_cells, delimiter=delimiter, verbatim=index < verbatim)
+            batch[index],
+            partial(
+                _delimited_cells, delimiter=delimiter, verbatim=batch.schema.field(index).metadata == VERBATIM
+            ),
         )
         return text.fill_null('""' if batch.num_columns == 1 else "")
 
@@ -90,14 +94,17 @@ def _delimited_parts(batch: Any, delimiter: str, verbatim: int) -> list[Any]:
     return [*parts[:-1], "\n"]
 
 
-def _write_delimited(delimiter: str, file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:
+def _write_delimited(delimiter: str, file: BinaryIO, tables: Iterable[pa.Table]) -> None:
     for number, table in enumerate(tables):
-        header = pa.table([[name] for name in table.column_names], table.column_names)
+        header = pa.table(
+            [[name] for name in table.column_names],
+            schema=pa.schema([f.with_type(pa.string()) for f in table.schema]),
+        )
         for batch in _batches([header, table] if number == 0 else [table]):
-            _write_lines(file, _delimited_parts(batch, delimiter, verbatim))
+            _write_lines(file, _delimited_parts(batch, delimiter))
 
 
-def _write_json(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:
+def _write_json(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
     file.write(b"[")
     for number, batch in enumerate(_batches(tables)):
         parts: list[Any] = []
@@ -108,7 +115,7 @@ def _write_json(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> No
     file.write(b"\n]\n")
 
 
-def _write_bed(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:
+def _write_bed(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
     """Segments, with positions that count from 0 and leave out the end."""
     for batch in _batches(tables):
         fields = batch[0], pc.subtract(batch["start"], 1), batch["end"], batch["state"]
@@ -119,7 +126,7 @@ def _write_bed(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> Non
         _write_lines(file, [pc.binary_join_element_wise(*cells, "\t"), "\n"])
 
 
-def _write_parquet(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) -> None:
+def _write_parquet(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
     from pyarrow import parquet
 
     rest = iter(tables)
@@ -131,7 +138,7 @@ def _write_parquet(file: BinaryIO, tables: Iterable[pa.Table], verbatim: int) ->
             writer.write_table(table)
 
 
-WRITERS: dict[str, Callable[[BinaryIO, Iterable[pa.Table], int], None]] = {
+WRITERS: dict[str, Callable[[BinaryIO, Iterable[pa.Table]], None]] = {
     "csv": partial(_write_delimited, ","),
     "tsv": partial(_write_delimited, "\t"),
     "json": _write_json,

@@ -13,12 +13,15 @@ from fwdbwd.readers.request import Request, Symbols, folded
 
 
 def refuse_overwriting(arguments: Namespace) -> None:
-    output = arguments.output
-    for name in ("model", "data") if output and Path(output).is_file() else ():
-        path = getattr(arguments, name, None)
-        path = "/dev/stdin" if path == "-" else path
-        if path and Path(path).exists() and Path(path).samefile(output):
-            raise FwdbwdError(f"-o {output} would overwrite the {name} file; choose another name")
+    for option in "output", "checkpoint":
+        written = getattr(arguments, option, None)
+        for name in ("model", "data") if written and Path(written).is_file() else ():
+            path = getattr(arguments, name, None)
+            path = "/dev/stdin" if path == "-" else path
+            if path and Path(path).exists() and Path(path).samefile(str(written)):
+                raise FwdbwdError(
+                    f"--{option} {written} would overwrite the {name} file; choose another name"
+                )
 
 
 def reading_options(arguments: Namespace) -> Request:
@@ -50,5 +53,5 @@ def request_for(hmm: HMM, arguments: Namespace) -> Request:
     return request
 
 
-def dataset_for(hmm: HMM, arguments: Namespace) -> Dataset:
-    return Dataset(arguments.data, request_for(hmm, arguments), hmm.data_columns)
+def dataset_for(hmm: HMM, arguments: Namespace, file: Any = None) -> Dataset:
+    return Dataset(arguments.data, request_for(hmm, arguments), hmm.data_columns, file)

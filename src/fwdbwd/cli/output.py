@@ -49,7 +49,7 @@ def table_format(arguments: Namespace) -> str:
     return str(arguments.format or (suffix if suffix in WRITERS else "csv"))
 
 
-def write_tables(arguments: Namespace, tables: Iterable[pa.Table], verbatim: int = 0) -> None:
-    """Write tables with the same columns as one. The first `verbatim` columns came from a text file."""
+def write_tables(arguments: Namespace, tables: Iterable[pa.Table]) -> None:
+    """Write tables with the same columns as one."""
     with opened(arguments.output, may_compress=True) as file:
-        WRITERS[table_format(arguments)](file, tables, verbatim)
+        WRITERS[table_format(arguments)](file, tables)

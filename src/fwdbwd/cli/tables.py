@@ -22,13 +22,13 @@ def _named(names: Any, indices: Any) -> Any:
 
 def beside(table: pa.Table, results: dict[str, Any]) -> pa.Table:
     """The table with further columns. One of its own that has such a name gives way, as input_NAME."""
-    taken, headings = {*results, *table.column_names}, []
-    for heading in table.column_names:
-        if heading in results:
-            while heading in taken:
-                heading = f"input_{heading}"
-        headings.append(heading)
-    return pa.table([*table.columns, *results.values()], [*headings, *results])
+    taken, fields, added = {*results, *table.column_names}, [], pa.table(results)
+    for field in table.schema:
+        name = field.name
+        while field.name in results and name in taken:
+            name = f"input_{name}"
+        fields.append(field.with_name(name))
+    return pa.table([*table.columns, *added.columns], schema=pa.schema([*fields, *added.schema]))
 
 
 def _by_sequence(dataset: Dataset, sequences: Any, results: dict[str, Any]) -> pa.Table:

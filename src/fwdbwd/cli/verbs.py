@@ -1,49 +1,56 @@
 """What each verb does."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numba.core import event
 
-from fwdbwd.cli import fitting, inputs, output, tables
+import fwdbwd
+from fwdbwd.cli import cluster, fitting, inputs, live, output, tables
 from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM, load
 from fwdbwd.prediction import headed
 from fwdbwd.readers.dataset import Dataset
+from fwdbwd.readers.files import open_binary
 from fwdbwd.text import printable
 
 
-def _write_rows(arguments: Namespace, dataset: Dataset, rows: Iterable[pa.Table]) -> None:
-    output.write_tables(arguments, rows, dataset.n_carried if dataset.source.is_text else 0)
-
-
 def _score(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    output.write_tables(arguments, [tables.scores(dataset, hmm.log_likelihood(dataset.x))])
+    scores = (
+        fwdbwd.dask.log_likelihood(hmm, dataset.x) if arguments.scheduler else hmm.log_likelihood(dataset.x)
+    )
+    output.write_tables(arguments, [tables.scores(dataset, scores)])
 
 
 def _probabilities(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     probs = DiskArray((len(dataset.x.values), hmm.n_states), np.float64)
-    (hmm.filter if arguments.verb == "filter" else hmm.smooth)(dataset.x, out=probs)
+    if arguments.scheduler:
+        cluster.store(fwdbwd.dask.smooth(hmm, dataset.x).probs, probs)
+    else:
+        (hmm.filter if arguments.verb == "filter" else hmm.smooth)(dataset.x, out=probs)
     rows = (
         tables.probabilities(hmm, table, probs[places])
         for table, places in tables.slices(dataset, hmm.n_states)
     )
-    _write_rows(arguments, dataset, rows)
+    output.write_tables(arguments, rows)
 
 
 def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     path = DiskArray((len(dataset.x.values),), np.min_scalar_type(hmm.n_states))
-    hmm.viterbi(dataset.x, out=path)
+    if arguments.scheduler:
+        cluster.store(fwdbwd.dask.viterbi(hmm, dataset.x).path, path)
+    else:
+        hmm.viterbi(dataset.x, out=path)
     if arguments.segments:
         output.write_tables(arguments, [tables.segments(hmm, dataset, path)])
     else:
-        _write_rows(
-            arguments, dataset, (tables.states(hmm, b.table, path[places]) for b, places in dataset.batches())
+        output.write_tables(
+            arguments, (tables.states(hmm, b.table, path[places]) for b, places in dataset.batches())
         )
 
 
@@ -64,7 +71,7 @@ def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
         )
         for batch, places in dataset.batches()
     )
-    _write_rows(arguments, dataset, rows)
+    output.write_tables(arguments, rows)
 
 
 def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
@@ -111,6 +118,12 @@ _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
 }
 
 
+def _is_live(file: Any, arguments: Namespace) -> bool:
+    return arguments.verb == "filter" and not (
+        file.seekable() or arguments.sort or file.peek(4).startswith(b"PAR1")
+    )
+
+
 def _with_model(arguments: Namespace) -> None:
     hmm = load(arguments.model)
     if arguments.verb == "show":
@@ -121,8 +134,11 @@ def _with_model(arguments: Namespace) -> None:
         )
     elif arguments.data is None:
         _plot(arguments, hmm, None)
+    elif _is_live(file := open_binary(arguments.data), arguments):
+        with file:
+            live.filter_pipe(arguments, hmm, file)
     else:
-        dataset = inputs.dataset_for(hmm, arguments)
+        dataset = inputs.dataset_for(hmm, arguments, file)
         if (
             getattr(arguments, "segments", False)
             and output.table_format(arguments) == "bed"
@@ -157,5 +173,5 @@ def run(arguments: Namespace) -> None:
     ):
         raise FwdbwdError("BED is for decode --segments")
     verb = {"fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _with_model)
-    with event.install_listener("numba:compile", _CompilingNote()):
+    with event.install_listener("numba:compile", _CompilingNote()), cluster.connected(arguments.scheduler):
         verb(arguments)

@@ -134,7 +134,7 @@ class Categorical(ProbabilityTable):
         return indicator_features(x)
 
     def compact(self, x: Values) -> Values:
-        if not isinstance(x, np.ndarray) or x.dtype.kind in "iu":
+        if not isinstance(x, np.ndarray) or x.dtype.kind in "biuf":
             return x
         codes = self._alphabet.encode(x)
         return Coded(np.where(codes < len(self.symbols), codes, -1).astype(np.int32), self.symbols)

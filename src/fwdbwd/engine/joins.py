@@ -19,18 +19,44 @@ from fwdbwd.engine.outcome import Outcome, solve_piece
 from fwdbwd.engine.pieces import Piece
 from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.threads import in_order
-from fwdbwd.kernels.jit import Floats
+from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.sums import all_close
+from fwdbwd.window import Window
 
 JOIN_TOLERANCE = 1e-12
 _NEGLIGIBLE = 1e-200  # an error in a smoothed probability never grows on its way back
 _JOINS_PER_FAILURE = 8  # repairs run in order, so more than this are worth a wider margin
 
 
+class Edges(NamedTuple):
+    """The messages at the ends of a problem's window, named as in an Outcome."""
+
+    entered: Message | None = None
+    leaving: Message | None = None
+    first: Message | None = None
+    assumed: Message | None = None
+
+
 class Solution(NamedTuple):
     log_likelihoods: Floats  # one per sequence
     first_impossible: int | None  # the first row that the model rules out; then the job is unfinished
     total: Any
+    edges: Edges = Edges()
+
+
+def started_from(job: Job | type[Job], found: Outcome | Edges, truth: Message | None) -> bool:
+    """Whether a forward guess was right. Once a sequence is impossible, there is no truth and any will do."""
+    return truth is None or (
+        found.entered is not None and job.messages.agree(found.entered, truth, JOIN_TOLERANCE)
+    )
+
+
+def looked_back_rightly(found: Outcome | Edges, truth: Message | None) -> bool:
+    return (
+        truth is not None
+        and found.assumed is not None
+        and all_close(found.assumed, truth, JOIN_TOLERANCE, _NEGLIGIBLE)
+    )
 
 
 def add(a: Any, b: Any) -> Any:
@@ -49,28 +75,29 @@ class _TooManyFailuresError(Exception):
 
 
 class _Joiner:
-    def __init__(self, problem: Problem, job: Job, pieces: list[Piece], margin: int) -> None:
-        self.job, self.pieces = job, pieces
-        self._solve = partial(solve_piece, problem, job, margin=margin)
+    def __init__(self, problem: Problem, job: Job, bounds: Ints, size: int, margin: int) -> None:
+        self.problem, self.job, self.margin = problem, job, margin
+        self.window = problem.window or Window(0, problem.n_rows)
+        self.pieces = cutting.cut(bounds, size, self.window.low, self.window.high)
         self.outcomes: dict[int, Outcome] = {}
         self.total: Any = None
         self._counted_twice = False  # a piece's share cannot be taken out of a total
 
+    def _solve(self, piece: Piece, **known: Any) -> tuple[Outcome, Any]:
+        window, margin = self.window, self.margin
+        if piece.start == window.low:
+            known["entry"], margin = window.entry, max(margin, window.low)
+        if piece.stop == window.high:
+            known["last"], margin = window.last, max(margin, self.problem.n_rows - window.high)
+        return solve_piece(self.problem, self.job, piece, margin, **known)
+
     def _started_from(self, truth: Message | None, piece: Piece) -> bool:
-        if piece.number not in self.outcomes:
-            return False
-        entered = self.outcomes[piece.number].entered
-        return truth is None or (
-            entered is not None and self.job.messages.agree(entered, truth, JOIN_TOLERANCE)
-        )
+        return piece.number in self.outcomes and started_from(self.job, self.outcomes[piece.number], truth)
 
     def _looked_back_rightly(self, piece: Piece) -> bool:
         if piece.closes or not self.job.looks_back:
             return True
-        truth, assumed = self.outcomes[piece.number + 1].first, self.outcomes[piece.number].assumed
-        if truth is None or assumed is None:
-            return False
-        return all_close(assumed, truth, JOIN_TOLERANCE, _NEGLIGIBLE)
+        return looked_back_rightly(self.outcomes[piece.number], self.outcomes[piece.number + 1].first)
 
     def _entry(self, piece: Piece) -> Message | None:
         return None if piece.opens else self.outcomes[piece.number - 1].leaving
@@ -164,14 +191,21 @@ class _Joiner:
     def solution(self) -> Solution:
         parts = [self.outcomes[piece.number].log_likelihoods for piece in self.pieces]
         opens = np.concatenate([piece.bounds[:-1] >= piece.start for piece in self.pieces])
+        opens[0] = True
         sums = np.add.reduceat(np.concatenate(parts), np.flatnonzero(opens))
-        return Solution(sums, self.first_impossible(), self.total)
+        first, last = self.outcomes[0], self.outcomes[len(self.pieces) - 1]
+        edges = Edges(first.entered, last.leaving, first.first, last.assumed)
+        return Solution(sums, self.first_impossible(), self.total, edges)
 
 
-def _solve_sequences(problem: Problem, job: Job, bounds: np.ndarray) -> Solution:
+def _solve_sequences(problem: Problem, job: Job, bounds: Ints) -> Solution:
     n_rows = problem.n_rows
     smallest, largest = cutting.size_range(problem, job)
-    if n_rows <= smallest:
+    if problem.window:  # a bound beyond the data marks a sequence that goes on there
+        bounds = bounds.copy()
+        bounds[0] -= problem.window.low > 0
+        bounds[-1] += problem.window.high < n_rows
+    elif n_rows <= smallest:
         span = Span(0, n_rows, 0, n_rows, bounds, None, True)
 
         def conclude(forward: Pass) -> Solution:
@@ -184,7 +218,7 @@ def _solve_sequences(problem: Problem, job: Job, bounds: np.ndarray) -> Solution
 
     plans = list(cutting.plans(smallest, largest))
     for size, margin in plans if job.speculates and problem.transitions.can_forget else ():
-        joiner = _Joiner(problem, job, cutting.cut(bounds, size), margin)
+        joiner = _Joiner(problem, job, bounds, size, margin)
         try:
             if not joiner.speculate():
                 joiner.repair()
@@ -192,7 +226,7 @@ def _solve_sequences(problem: Problem, job: Job, bounds: np.ndarray) -> Solution
         except _TooManyFailuresError:
             if not all(outcome.in_lanes for outcome in joiner.outcomes.values()):
                 break  # states that drift that far apart will not meet in a wider margin
-    joiner = _Joiner(problem, job, cutting.cut(bounds, smallest), plans[0][1])
+    joiner = _Joiner(problem, job, bounds, smallest, plans[0][1])
     joiner.repair()
     return joiner.solution()
 

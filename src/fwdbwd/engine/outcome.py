@@ -38,8 +38,12 @@ def solve_piece(
     pass_on gets the leaving message as soon as it is known.
     """
     first_bound, last_bound = int(piece.bounds[0]), int(piece.bounds[-1])
-    start = piece.start if entry is not None else max(piece.start - margin, first_bound)
-    stop = min(piece.stop + 1 + (margin if job.looks_back and finish and last is None else 0), last_bound)
+    start = piece.start if entry is not None else max(piece.start - margin, first_bound, 0)
+    stop = min(
+        piece.stop + 1 + (margin if job.looks_back and finish and last is None else 0),
+        last_bound,
+        problem.n_rows,
+    )
     if entry is None and start > first_bound:
         entry = job.messages.guess(problem.n_states)
     low, high, bounds = piece.start - start, piece.stop - start, piece.bounds - start

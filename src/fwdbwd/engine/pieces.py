@@ -22,14 +22,8 @@ class Piece(NamedTuple):
     start: int
     stop: int
     bounds: Ints  # of the sequences that it overlaps, so the outer two may lie beyond it
-
-    @property
-    def opens(self) -> bool:
-        return bool(self.bounds[0] == self.start)
-
-    @property
-    def closes(self) -> bool:
-        return bool(self.bounds[-1] == self.stop)
+    opens: bool  # whether no piece before it shares a sequence with it
+    closes: bool  # and none after it
 
 
 def size_range(problem: Problem, job: Job) -> tuple[int, int]:
@@ -50,19 +44,20 @@ def plans(smallest: int, largest: int) -> Iterator[tuple[int, int]]:
     yield size, 8 * size // MARGIN_SHARE + 1
 
 
-def cut(bounds: Ints, size: int) -> list[Piece]:
-    """Pieces of about equal size, cut between sequences where that is near: such a cut needs no join."""
-    n_rows = int(bounds[-1])
+def cut(bounds: Ints, size: int, low: int, high: int) -> list[Piece]:
+    """Rows low..high in about equal pieces. A cut between sequences is preferred: it needs no join."""
+    n_rows = high - low
     count = -(-n_rows // size)
     if 1 < count < n_rows:
         count += count % 2  # keeps a pair of threads evenly loaded
-    ideal = np.arange(count + 1) * n_rows // count
+    ideal = low + np.arange(1, count) * n_rows // count
     above = np.searchsorted(bounds, ideal)
-    lower, upper = bounds[np.maximum(above - 1, 0)], bounds[above]
+    lower, upper = bounds[above - 1], bounds[above]
     nearest = np.where(upper - ideal <= ideal - lower, upper, lower)
-    cuts = np.where(abs(nearest - ideal) * 4 < n_rows // count, nearest, ideal)
+    cuts = [low, *np.where(abs(nearest - ideal) * 4 < n_rows // count, nearest, ideal).tolist(), high]
     firsts, lasts = np.searchsorted(bounds, cuts[:-1], side="right") - 1, np.searchsorted(bounds, cuts[1:])
-    return [
-        Piece(number, start, stop, bounds[firsts[number] : lasts[number] + 1])
-        for number, (start, stop) in enumerate(pairwise(cuts.tolist()))
-    ]
+    pieces = []
+    for number, (start, stop) in enumerate(pairwise(cuts)):
+        own = bounds[firsts[number] : lasts[number] + 1]
+        pieces.append(Piece(number, start, stop, own, start in (low, own[0]), stop in (high, own[-1])))
+    return pieces

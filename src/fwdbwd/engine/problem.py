@@ -13,6 +13,7 @@ from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.sums import segment_sums
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
+from fwdbwd.window import Window
 
 
 class Evidence(ABC):
@@ -67,6 +68,7 @@ class Problem:
     final: Floats | None
     evidence: Evidence
     offsets: Ints
+    window: Window | None = None
 
     @property
     def n_states(self) -> int:

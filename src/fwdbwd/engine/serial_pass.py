@@ -6,6 +6,7 @@ from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.kernels import logspace
+from fwdbwd.kernels.fixed_lag import smooth_by_lag
 from fwdbwd.kernels.jit import Floats, Ints
 
 _NO_PAIRS = np.empty((1, 0)), 0, 0
@@ -82,6 +83,18 @@ class SerialPass:
         )
         if probs is not out:
             out[:] = probs[span.low : span.high]
+
+    def smooth_by_lag(self, lag: int) -> Floats:
+        """The probabilities of each row that has `lag` rows after it, given those and no more."""
+        n_rows, n_states = self._shape
+        out = np.empty((max(n_rows - lag, 0), n_states))
+        if len(out):
+            shares, work = (
+                scratch("shares", (lag, len(self._links.sources))),
+                scratch("lagged", (2, n_states)),
+            )
+            smooth_by_lag(self._links, self._weights, self.tables, lag, shares, out, work)
+        return out
 
     def smoothed(self, row: int) -> Floats:
         return np.array(self._probs[row])

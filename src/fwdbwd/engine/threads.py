@@ -3,8 +3,10 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from fwdbwd.errors import FwdbwdError
@@ -25,8 +27,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_pool)
 
 
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Use no helper threads, for a caller that shares out the cores itself."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
+
 def thread_count() -> int:
     """The cores that this process may run on, capped by FWDBWD_NUM_THREADS."""
+    if _alone.get():
+        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     cap = os.environ.get("FWDBWD_NUM_THREADS", "").strip()
     if cap and not (cap.isdecimal() and int(cap) > 0):

@@ -25,17 +25,17 @@ Matrix = tuple[Pointer, Pointer, Pointer]
 
 
 @helper
-def _filtered(tables: Floats, t: int) -> Wide:
+def filtered_at(tables: Floats, t: int) -> Wide:
     return pointer(tables, 0, 0, t, 0), pointer(tables, 0, 1, t, 0)
 
 
 @helper
-def _predicted(tables: Floats, t: int) -> Wide:
+def predicted_at(tables: Floats, t: int) -> Wide:
     return pointer(tables, 1, 0, t, 0), pointer(tables, 1, 1, t, 0)
 
 
 @helper
-def _matrix(weights: Floats, t: int) -> Matrix:
+def matrix_at(weights: Floats, t: int) -> Matrix:
     s = min(t, weights.shape[1] - 1)
     return pointer(weights, 0, s, 0), pointer(weights, 1, s, 0), pointer(weights, 2, s, 0)
 
@@ -125,13 +125,13 @@ def forward(
     """
     n, plain, possible = tables.shape[3], pointer(work, 0), True
     links = Links(starts, sources, len(sources) == n * n)
-    split_into(len(log_evidence), pointer(log_evidence, 0), 0.0, _filtered(tables, 0))
+    split_into(len(log_evidence), pointer(log_evidence, 0), 0.0, filtered_at(tables, 0))
     for sequence in range(len(bounds) - 1):
         start, stop, first = bounds[sequence], bounds[sequence + 1], initial if sequence else entry
         for k in range(n):
             tables[1, 0, start, k], tables[1, 1, start, k] = first[0, k], first[1, k]
         for t in range(start, stop):
-            prior, state = _predicted(tables, t), _filtered(tables, t)
+            prior, state = predicted_at(tables, t), filtered_at(tables, t)
             shift, top = 0.0, _largest_reachable(n, state[1], prior[0])
             if abs(top) > _LARGE_EXPONENT:  # take the common part out first, or it drowns the rest
                 shift, top = _largest_reachable(n, pointer(log_evidence, t * n), prior[0]), 0.0
@@ -144,7 +144,9 @@ def forward(
                     log_scales[later] = -math.inf
                 break
             if t + 1 < stop:
-                _predict(n, links, _matrix(weights, t), state, plain, 1 / total, _predicted(tables, t + 1))
+                _predict(
+                    n, links, matrix_at(weights, t), state, plain, 1 / total, predicted_at(tables, t + 1)
+                )
             for k in range(n):
                 state[0][k] *= 1 / total
             log_scales[t] = shift + (top + peak) * LN2 + math.log(total)
@@ -160,11 +162,11 @@ def _to_plain(n: int, source: Wide, target: Pointer) -> None:
 @kernel
 def filtered(tables: Floats, first_row: int, probs: Floats) -> None:
     """Fill probs with the filtered probabilities from first_row on."""
-    _to_plain(probs.size, _filtered(tables, first_row), pointer(probs, 0, 0))
+    _to_plain(probs.size, filtered_at(tables, first_row), pointer(probs, 0, 0))
 
 
 @helper
-def _came_from(matrix: Matrix, edge: int, state: Wide, i: int, following: Wide, j: int) -> float:
+def came_from(matrix: Matrix, edge: int, state: Wide, i: int, following: Wide, j: int) -> float:
     """P(state i, given state j at the next step), times j's predicted m. It is at most that m."""
     return float(
         state[0][i] * matrix[1][edge] * power_of_two(state[1][i] + matrix[2][edge] - following[1][j])
@@ -195,9 +197,13 @@ def backward(
     for sequence in range(len(bounds) - 1):
         end = bounds[sequence + 1] - 1
         if not ends_given:
-            _to_plain(n, _filtered(tables, end), pointer(probs, end, 0))
+            _to_plain(n, filtered_at(tables, end), pointer(probs, end, 0))
         for t in range(end - 1, bounds[sequence] - 1, -1):
-            state, following, matrix = _filtered(tables, t), _predicted(tables, t + 1), _matrix(weights, t)
+            state, following, matrix = (
+                filtered_at(tables, t),
+                predicted_at(tables, t + 1),
+                matrix_at(weights, t),
+            )
             here, counted, total = pointer(probs, t, 0), pairs_from <= t < pairs_to, 0.0
             counts = pointer(pairs, min(t - pairs_from, len(pairs) - 1) if counted else 0, 0)
             for k in range(n):
@@ -221,7 +227,7 @@ def backward(
                     share = (
                         plain[i] * matrix[0][edge]
                         if is_plain
-                        else _came_from(matrix, edge, state, i, following, j)
+                        else came_from(matrix, edge, state, i, following, j)
                     )
                     here[i] += share * ratio
                     if counted:
@@ -235,12 +241,16 @@ def sample(
     """Draw each sequence of paths, (n, draws), back from its last row, which the caller has set."""
     for sequence in range(len(bounds) - 1):
         for t in range(bounds[sequence + 1] - 2, bounds[sequence] - 1, -1):
-            state, following, matrix = _filtered(tables, t), _predicted(tables, t + 1), _matrix(weights, t)
+            state, following, matrix = (
+                filtered_at(tables, t),
+                predicted_at(tables, t + 1),
+                matrix_at(weights, t),
+            )
             for draw in range(paths.shape[1]):
                 j = paths[t + 1, draw]
                 paths[t, draw], left = 0, uniforms[t, draw] * following[0][j]
                 for edge in range(links.starts[j], links.starts[j + 1]):
-                    share = _came_from(matrix, edge, state, links.sources[edge], following, j)
+                    share = came_from(matrix, edge, state, links.sources[edge], following, j)
                     if share > 0:
                         paths[t, draw] = links.sources[edge]
                         left -= share

@@ -5,22 +5,22 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family
 from fwdbwd.engine import jobs
+from fwdbwd.engine.joins import Solution
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import StepError
+from fwdbwd.learning import sampling
 from fwdbwd.model import HMM
 from fwdbwd.results import Path
-from fwdbwd.sequences import Data, Sequences
-from fwdbwd.values import Values, as_array, concatenate, missing_rows
+from fwdbwd.sequences import Data
 
-_SCANNED_ROWS = 1 << 20
-_SAMPLE_BLOCKS = 32
+Result = TypeVar("Result")
 
 
 class Counts(NamedTuple):
@@ -34,17 +34,6 @@ class Counts(NamedTuple):
     emission: Any
 
 
-class Survey(NamedTuple):
-    """What one look at all the data gives."""
-
-    sample: Data  # all the data if it is small enough, or stretches from all over it
-    whole: bool  # whether the sample is all the data
-    n_observed: int  # steps with at least one value
-
-
-Witnesses = Callable[[Values], Path]
-
-
 class Corpus(ABC):
     """Data that EM can run on, wherever it lies."""
 
@@ -55,8 +44,10 @@ class Corpus(ABC):
     def score(self, hmm: HMM) -> float: ...
 
     @abstractmethod
-    def survey(self, n_rows: int, witnesses: Witnesses | None) -> Survey:
-        """Take about n_rows rows, and those that witnesses picks, as sequences of one step."""
+    def inspect(
+        self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
+    ) -> Result:
+        """use(a survey with about n_rows rows and the witnesses), run where the data lies."""
 
     def suited_to(self, family: Family) -> "Corpus":
         """The same data, in the form that this emission reads fastest."""
@@ -72,6 +63,11 @@ class LocalCorpus(Corpus):
         return hmm._evidence(self.data.values)
 
     def expect(self, hmm: HMM, with_emission: bool) -> Counts:
+        counts: Counts = self.solve(hmm, with_emission).total
+        return counts
+
+    def solve(self, hmm: HMM, with_emission: bool) -> Solution:
+        """The E-step, with its Counts as the total."""
         values, family, nowhere = self.data.values, hmm._family, np.zeros(hmm.n_states)
 
         def at(rows: Path, start: int, stop: int, probs: Floats) -> Floats:
@@ -86,53 +82,29 @@ class LocalCorpus(Corpus):
         solution = hmm._solve(self.data, job, evidence=self._evidence(hmm))
         links, (first, last, emission) = solution.total
         steps = hmm._dynamics.graph.sum_by_source(links) + last
-        return Counts(math.fsum(solution.log_likelihoods), first, links, last, steps, emission)
+        return solution._replace(
+            total=Counts(math.fsum(solution.log_likelihoods), first, links, last, steps, emission)
+        )
 
     def score(self, hmm: HMM) -> float:
         return math.fsum(hmm._solve(self.data, jobs.Job(), evidence=self._evidence(hmm)).log_likelihoods)
 
     @contextmanager
-    def placing_errors(self, first_row: int = 0) -> Iterator[None]:
+    def _placing_errors(self) -> Iterator[None]:
         try:
             yield
         except StepError as error:
-            raise self.data.error_at(first_row + error.step, error.problem) from None
+            raise self.data.error_at(error.step, error.problem) from None
 
     def suited_to(self, family: Family) -> "LocalCorpus":
-        with self.placing_errors():
+        with self._placing_errors():
             return LocalCorpus(self.data.with_values(family.compact(self.data.values)))
 
-    def survey(self, n_rows: int, witnesses: Witnesses | None) -> Survey:
-        values, offsets = self.data.values, self.data.offsets
-        n_observed = 0
-        singles: list[Values] = []
-        for start in range(0, len(values), _SCANNED_ROWS):
-            part = values[start : start + _SCANNED_ROWS]
-            n_observed += len(part) - int(np.count_nonzero(missing_rows(part)))
-            if witnesses:
-                with self.placing_errors(start):
-                    rows = np.unique(witnesses(part))
-                singles.append(as_array(part)[rows] if isinstance(part, str) else part[rows])
-        if len(values) <= n_rows:
-            return Survey(self.data.with_values(values[: len(values)]), True, n_observed)
-
-        size = max(n_rows // _SAMPLE_BLOCKS, 1)
-        starts = np.linspace(0, len(values) - size, _SAMPLE_BLOCKS).astype(int)
-        block = starts.searchsorted(offsets, "right") - 1
-        places = block * size + np.minimum(
-            offsets - starts[block], size
-        )  # of the sequences' bounds, in the sample
-        cuts = np.union1d(np.arange(_SAMPLE_BLOCKS + 1) * size, places)
-        picked = thinned(singles, witnesses)
-        sample = concatenate([*(values[start : start + size] for start in starts), picked])
-        return Survey(
-            Data(Sequences.from_lengths(sample, np.append(np.diff(cuts), np.ones(len(picked))))),
-            False,
-            n_observed,
-        )
-
-
-def thinned(parts: list[Values], witnesses: Witnesses | None) -> Values:
-    """The witnesses among the witnesses of several parts."""
-    joined = concatenate(parts)
-    return joined[np.unique(witnesses(joined))] if witnesses and len(joined) else joined
+    def inspect(
+        self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
+    ) -> Result:
+        data = self.data
+        with self._placing_errors():
+            scans = [sampling.scan(data.values, witnesses)]
+        taken = [data.values[start:stop] for start, stop in sampling.stretches(len(data.values), n_rows)]
+        return use(sampling.assemble(data.offsets, data.several, n_rows, taken, scans, witnesses))

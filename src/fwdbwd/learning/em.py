@@ -126,6 +126,16 @@ class Run:
         self.history = [self.counts.log_likelihood + rule.log_prior(model)]
         self.stop = Stop.MAX_ITER
 
+    def on(self, corpus: Any) -> "Run":
+        """The run, moved to another copy of its data, or to none so that it can travel."""
+        self._corpus = corpus
+        return self
+
+    def relabelled(self, model: HMM) -> "Run":
+        """The run, ending in the same model with its states in another order."""
+        self.model, self.counts = model, self._corpus.expect(model, False)
+        return self
+
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], for_good: bool = False
     ) -> "Run":

@@ -4,75 +4,30 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from fwdbwd import checks
+from fwdbwd.atomic import FilePath
 from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.recipes import as_recipe, blank_from
-from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.learning import search
-from fwdbwd.learning.corpus import Corpus, LocalCorpus, Survey
-from fwdbwd.learning.em import MaximumLikelihood, Rule, Run
-from fwdbwd.learning.progress import progress
+from fwdbwd.emissions.recipes import as_recipe
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning import from_nothing, search
+from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.em import MaximumLikelihood, Run
+from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, Selection, report
+from fwdbwd.learning.sampling import Survey, Witnesses
 from fwdbwd.model import HMM
 from fwdbwd.sequences import Data
-from fwdbwd.values import Columns
 
 MAX_ITER, TOL = 1000, 1e-6
-_SAMPLE_ROWS = 1 << 16
-_FINALISTS = 2
-_NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
-_CLOSE_RACE = 5.0  # in log-likelihood
+SAMPLE_ROWS = 1 << 16
 
 
 def _as_corpus(x: Any, read: Callable[[Any], Data]) -> Corpus:
     return x if isinstance(x, Corpus) else LocalCorpus(read(x))
-
-
-def surveyed(corpus: Corpus, recipe: Recipe | None = None) -> Survey:
-    """With a recipe, a sample to search on; without, a smaller one that shows the data's resolution."""
-    if recipe is None:
-        survey = corpus.survey(_SAMPLE_ROWS // 8, None)
-    else:
-        survey = corpus.survey(_SAMPLE_ROWS, partial(recipe.family.witnesses, **recipe.options))
-    if not survey.n_observed:
-        raise FwdbwdError("there is nothing to learn from: x is empty, or every value is missing")
-    return survey
-
-
-def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
-    max_iter = checks.whole_number("max_iter", max_iter, 0)
-    return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
-
-
-def baum_welch(
-    hmm: HMM,
-    x: Any,
-    max_iter: int = MAX_ITER,
-    tol: float | None = TOL,
-    fixed: Iterable[str] = (),
-    pseudocount: float = 0,
-) -> Fit:
-    """Improve a model by EM, until an iteration gains less than tol; tol=None runs max_iter of them.
-
-    fixed: parts to hold still: "initial", "transition", "final", "emission", or a parameter of the
-        emission such as "means". Probabilities that are zero stay zero.
-    pseudocount: added to the expected count of every probability that is learnt.
-    """
-    if not isinstance(hmm, HMM):
-        raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
-    max_iter, tol = checked_limits(max_iter, tol)
-    rule, corpus = MaximumLikelihood(hmm, fixed, pseudocount), _as_corpus(x, hmm._data).suited_to(hmm._family)
-    survey = surveyed(corpus)
-    run = Run(corpus, rule, hmm)  # before the guard, as this is what names a bad value's place
-    run.model = hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values)))
-    with progress("EM", max_iter) as on_step:
-        run.advance(max_iter, tol, on_step, for_good=True)
-    return report(run, rule.n_parameters, survey.n_observed, rule.learns_emission)
 
 
 def recipe_for(emission: Any) -> Recipe:
@@ -83,56 +38,92 @@ def data_for(recipe: Recipe, x: Any) -> Data:
     return Data(x).pick_columns(recipe.family.columns_for(**recipe.options))
 
 
-def template_for(survey: Survey, recipe: Recipe, n_states: int, states: Any = None) -> HMM:
-    """A model shaped for the data, in which everything is equally likely."""
-    values = survey.sample.values
+def witnesses_for(recipe: Recipe) -> Witnesses:
+    return partial(recipe.family.witnesses, **recipe.options)
+
+
+def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
+    max_iter = checks.whole_number("max_iter", max_iter, 0)
+    return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
+
+
+def _require_alike(saved: HMM, wanted: HMM) -> None:
+    def outline(hmm: HMM) -> Any:
+        emission = hmm._family
+        return type(emission), hmm.n_states, hmm.data_columns, emission.describe(None).keys()
+
+    if outline(saved) != outline(wanted):
+        raise FwdbwdError("the checkpoint holds a different kind of model; delete it, or name another file")
+
+
+def _guarded(hmm: HMM, survey: Survey) -> tuple[HMM, int]:
+    from_nothing.require_observations(survey)
     try:
-        blank = blank_from(recipe, values, n_states)
-        blank.log_density(values)
-    except StepError as error:
-        if survey.whole:
-            raise survey.sample.error_at(error.step, error.problem) from None
-        raise FwdbwdError(f"in x, {error.problem}") from None
-    even = np.full(n_states, 1 / n_states)
-    columns = tuple(values.columns) if isinstance(values, Columns) and not blank.column_names else None
-    return HMM(even, np.tile(even, (n_states, 1)), unwrapped(blank), states, columns=columns)
+        return hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values))), survey.n_observed
+    except FwdbwdError:  # the E-step meets the same value, and knows its place
+        return hmm, survey.n_observed
 
 
-def _loosened(hmm: HMM, share: float) -> HMM:
-    """The model with a fresh start, and no move ruled out: EM is slow to leave a probability near 0."""
-    even = np.full(hmm.n_states, 1 / hmm.n_states)
-    return hmm.replace(initial=even, transition=(1 - share) * hmm.transition + share * even)
+def baum_welch(
+    hmm: HMM,
+    x: Any,
+    max_iter: int = MAX_ITER,
+    tol: float | None = TOL,
+    fixed: Iterable[str] = (),
+    pseudocount: float = 0,
+    checkpoint: FilePath | Checkpoint | None = None,
+) -> Fit:
+    """Improve a model by EM, until an iteration gains less than tol; tol=None runs max_iter of them.
+
+    fixed: parts to hold still: "initial", "transition", "final", "emission", or a parameter of the
+        emission such as "means". Probabilities that are zero stay zero.
+    pseudocount: added to the expected count of every probability that is learnt.
+    checkpoint: a model file to keep the best model in as it goes, and to carry on from if it exists.
+    """
+    if not isinstance(hmm, HMM):
+        raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
+    limits, rule, kept = (
+        checked_limits(max_iter, tol),
+        MaximumLikelihood(hmm, fixed, pseudocount),
+        Checkpoint.of(checkpoint),
+    )
+    if kept and (saved := kept.resumed()):
+        _require_alike(saved[0], hmm)
+        hmm = saved[0]
+    corpus = _as_corpus(x, hmm._data).suited_to(hmm._family)
+    hmm, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm))
+    with watching("EM", max_iter, kept) as on_step:
+        run = Run(corpus, rule, hmm).advance(*limits, on_step, for_good=True)
+    return report(run, rule.n_parameters, n_observed, rule.learns_emission)
 
 
-def _in_order(run: Run, sample: Data) -> HMM:
-    hmm, family = run.model, run.model._family
-    if family.sortable:
-        order = np.lexsort(family.sort_keys().T[::-1])
-        family = family.reordered(order)
-    else:  # all that we know of a user's emission is how to refit it
-        probs, features = hmm.smooth(sample).probs, np.nan_to_num(family.features(sample.values))
-        order = np.lexsort(features.T[::-1] @ probs / np.maximum(probs.sum(axis=0), 1e-300))
-        family = family.refit(family.statistics(sample.values, np.ascontiguousarray(probs[:, order])))
-    transition = hmm.transition[np.ix_(order, order)]
-    return hmm.replace(initial=hmm.initial[order], transition=transition, emission=unwrapped(family))
+def _carried_on(saved: HMM, plan: from_nothing.Plan, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
+    template = from_nothing.template_for(survey, plan.recipe, plan.n_states, plan.states)
+    _require_alike(saved.replace(columns=template.columns) if saved.columns is None else saved, template)
+    model, n_observed = _guarded(saved.replace(states=template.states), survey)
+    return model, MaximumLikelihood(template, (), plan.pseudocount), n_observed
 
 
-def _finish(runs: list[Run], corpus: Corpus, rule: Rule, whole: bool, climb: Callable[[Run], Run]) -> Run:
-    """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
-    finished: list[Run] = []
-    for number, run in enumerate(runs):
-        close = (
-            number < _FINALISTS
-            and abs(runs[0].history[-1] - run.history[-1]) < _CLOSE_RACE
-            and not run.degenerate
-        )
-        if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
-            break
-        if whole:
-            finished.append(climb(run))
-        if not whole or number == 0:
-            finished.append(climb(Run(corpus, rule, _loosened(run.model, 1e-4))))
-    return max(finished, key=lambda run: (not run.degenerate, run.history[-1] + _NO_GAIN * (run in runs)))
+def _best_run(
+    corpus: Corpus,
+    plan: from_nothing.Plan,
+    saved: HMM | None,
+    limits: tuple[int, float | None],
+    on_step: Watcher,
+) -> tuple[Run, MaximumLikelihood, int]:
+    inspect = partial(corpus.inspect, SAMPLE_ROWS, witnesses_for(plan.recipe))
+    if saved:
+        model, rule, n_observed = inspect(partial(_carried_on, saved, plan))
+        return Run(corpus.suited_to(model._family), rule, model).advance(*limits, on_step), rule, n_observed
+    on_step.searched = False
+    leaders: from_nothing.Leaders = inspect(partial(from_nothing.scout, plan, on_step))
+    on_step.searched = True
+    corpus = corpus.suited_to(leaders.runs[0].model._family)
+    return (
+        from_nothing.finish(leaders, corpus, lambda run: run.advance(*limits, on_step)),
+        leaders.rule,
+        leaders.n_observed,
+    )
 
 
 def fit(
@@ -142,49 +133,41 @@ def fit(
     seed: Any = 0,
     initial: str = "free",
     *,
+    states: Any = None,
     n_starts: int = search.STARTS,
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
     pseudocount: float = 0,
+    checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
     """The best model that many starts can find, with its states in order of their means.
 
     emission: a family such as Gaussian or Gaussian.using(covariance="full"), a dict with one for each
         column, or an instance of your own.
-    max_iter, tol, pseudocount: as for baum_welch. The first two apply to the final climb.
+    states: names for the states, in that order.
+    max_iter, tol, pseudocount, checkpoint: as for baum_welch. The first two apply to the final climb.
     """
-    n_states, n_starts = (
-        checks.whole_number("n_states", n_states, 1),
-        checks.whole_number("n_starts", n_starts, 1),
-    )
+    n_states = checks.whole_number("n_states", n_states, 1)
+    n_starts = checks.whole_number("n_starts", n_starts, 1)
     checks.one_of("initial", initial, "free")
-    max_iter, tol = checked_limits(max_iter, tol)
-    checks.fits_in_memory(
-        f"a search with {n_states:,} states",
-        200 * n_starts * n_states**2,
-        "use baum_welch with a sparse model",
+    what, advice = f"a search with {n_states:,} states", "use baum_welch with a sparse model"
+    checks.fits_in_memory(what, 200 * n_starts * n_states**2, advice)
+    plan = from_nothing.Plan(
+        recipe_for(emission), n_states, states, n_starts, pseudocount, checks.generator(seed)
     )
-    rng, recipe = checks.generator(seed), recipe_for(emission)
-    corpus = _as_corpus(x, partial(data_for, recipe))
-    survey = surveyed(corpus, recipe)
-    if n_states > survey.n_observed:
-        raise FwdbwdError(f"n_states is {n_states}, but x has only {survey.n_observed} observation(s)")
-    template = template_for(survey, recipe, n_states)
-    rule, sample = (
-        MaximumLikelihood(template, (), pseudocount),
-        LocalCorpus(survey.sample).suited_to(template._family),
-    )
-    corpus = sample if survey.whole else corpus.suited_to(template._family)
+    limits, corpus = checked_limits(max_iter, tol), _as_corpus(x, partial(data_for, plan.recipe))
 
-    with progress(f"fitting {n_states} states", search.ITERATIONS * n_starts // search.STARTS) as on_step:
-        runs = search.Search(sample, template, rule, rng, on_step).best_runs(n_starts)
-        best = _finish(runs, corpus, rule, survey.whole, lambda run: run.advance(max_iter, tol, on_step))
-        ordered = Run(corpus, rule, _in_order(best, sample.data))
-        if template._family.sortable:
-            ordered.history, ordered.stop = best.history, best.stop
-        else:
-            ordered.advance(max_iter, tol, on_step)
-    return report(ordered, rule.n_parameters, survey.n_observed)
+    saved = None
+    if kept := Checkpoint.of(checkpoint):
+        kept.present = from_nothing.in_order
+        model, searched = kept.resumed() or (None, False)
+        saved = model if searched else None  # a search is quick beside the climb, and repeats exactly
+    with watching(
+        f"fitting {n_states} states", search.ITERATIONS * n_starts // search.STARTS, kept
+    ) as on_step:
+        best, rule, n_observed = _best_run(corpus, plan, saved, limits, on_step)
+        on_step(best)
+    return report(best.relabelled(from_nothing.in_order(best.model)), rule.n_parameters, n_observed)
 
 
 def select(
@@ -196,11 +179,12 @@ def select(
 ) -> Selection:
     """A fit for each number of states, and .best by criterion, "bic" or "aic". Options go to fit."""
     checks.one_of("criterion", criterion, "bic", "aic")
-    if not isinstance(n_states, Iterable) or not (
-        sizes := [checks.whole_number("n_states", n, 1) for n in n_states]
-    ):
+    sizes = (
+        {checks.whole_number("n_states", n, 1) for n in n_states} if isinstance(n_states, Iterable) else set()
+    )
+    if not sizes:
         raise FwdbwdError(
-            f"n_states is {checks.show(n_states)}; it must list the counts to try, as range(1, 6) does"
+            f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
     corpus = _as_corpus(x, partial(data_for, recipe_for(emission)))
-    return Selection({size: fit(corpus, size, emission, **options) for size in sorted(set(sizes))}, criterion)
+    return Selection({size: fit(corpus, size, emission, **options) for size in sorted(sizes)}, criterion)

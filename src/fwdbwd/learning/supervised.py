@@ -18,7 +18,8 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning import fitting
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.em import MaximumLikelihood, Run
-from fwdbwd.learning.progress import progress
+from fwdbwd.learning.from_nothing import template_for
+from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.model import HMM
 from fwdbwd.sequences import Data
@@ -81,8 +82,10 @@ def fit_supervised(
     checks.fits_in_memory(
         f"a model with a state for each of the {size} labels", 16 * 8 * size**2, "check states"
     )
-    survey = fitting.surveyed(LocalCorpus(data), recipe)
-    model = fitting.template_for(survey, recipe, size, labels.symbols)
+    survey = LocalCorpus(data).inspect(
+        fitting.SAMPLE_ROWS, fitting.witnesses_for(recipe), lambda found: found
+    )
+    model = template_for(survey, recipe, size, labels.symbols)
     data = LocalCorpus(data).suited_to(model._family).data
     values = as_array(data.values) if isinstance(data.values, str) else data.values[: len(labels)]
 
@@ -102,7 +105,7 @@ def fit_supervised(
             model, counts
         )
 
-    with progress("EM", limits[0]) as on_step:
+    with watching("EM", limits[0]) as on_step:
         run = Run(_LabelledCorpus(data, labels), smoothing, model).advance(*limits, on_step)
     fit = report(run, smoothing.n_parameters, survey.n_observed)
     return replace(fit, log_likelihood=float(np.sum(run.model.log_likelihood(data))))

@@ -16,7 +16,7 @@ from fwdbwd.checks import show
 from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.labels import Chronology
-from fwdbwd.readers.files import Rereadable, open_source
+from fwdbwd.readers.files import Rereadable, open_binary, open_source
 from fwdbwd.readers.request import Batch, Request, Source
 from fwdbwd.sequences import Sequences
 from fwdbwd.values import Coded, Columns
@@ -39,12 +39,14 @@ def _plain(column: Any) -> NDArray[Any]:
 class Dataset:
     """x holds the observations, a sequence after another and in time order, whatever the file's order.
 
-    names: what to call the columns of x, if not what the file does.
+    names: what to call the columns of x, if not what the file does. file: the path, if it is already open.
     """
 
-    def __init__(self, path: str, request: Request, names: tuple[Any, ...] | None = None) -> None:
+    def __init__(
+        self, path: str, request: Request, names: tuple[Any, ...] | None = None, file: Any = None
+    ) -> None:
         self._label, self._request = "standard input" if path == "-" else path, request
-        self._file = Rereadable(path)
+        self._file = Rereadable(file or open_binary(path))
         self._chronology, self._sorted = Chronology(), np.empty(0, np.intp)
         with open_source(self._file.rewound(), self._label, request) as self.source:
             stores, last = self._read()
@@ -61,7 +63,6 @@ class Dataset:
             for batch, places in self.batches():
                 for store, column in zip(stores, batch.values.columns.values(), strict=True):
                     store[places] = _plain(column)
-        self.n_carried = last.table.num_columns
         kinds = zip(names or last.values.columns, stores, last.values.columns.values(), strict=True)
         columns = {
             name: Coded(store, c.symbols) if isinstance(c, Coded) else store for name, store, c in kinds

@@ -13,9 +13,10 @@ import pyarrow.csv
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.readers.header import find_header
+from fwdbwd.readers.header import data_test, find_header
 from fwdbwd.readers.request import Request, Tables
 
+VERBATIM = {b"origin": b"text"}  # marks a column whose cells can go back into a text file as they came
 _HEAD_LINES = 200
 _SNIFFED_LINES = 10
 _NO_DELIMITER = "\x1f"
@@ -34,6 +35,13 @@ def _sniff(lines: list[str]) -> str:
             ).delimiter
     shared = (mark for mark in sniffer.preferred if len(bare) > 1 and mark in bare[0] and mark in bare[1])
     return next(shared, _NO_DELIMITER) if not re.search(r"\d", "".join(bare[:1])) else _NO_DELIMITER
+
+
+def reaches_data(head: bytes, request: Request) -> bool:
+    """Whether the lines so far are enough to tell the layout: the last has a number, a date or a symbol."""
+    lines, is_data = head.decode().splitlines()[request.skip or 0 :], data_test(request)
+    cells = re.split(r'[,;|\t"]', lines[-1]) if lines else []
+    return len(lines) > _SNIFFED_LINES or any(map(is_data, cells)) or head.startswith(b">")
 
 
 def _unquote(cells: Any) -> Any:
@@ -59,6 +67,7 @@ class DelimitedText(Tables):
         top *= self.header  # lines above a table without a header are not known to be a title
         (cells,) = self._split(head[top : top + 1] or [""])
         self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
+        self._schema = pa.schema([pa.field(name, pa.string(), metadata=VERBATIM) for name in self.headings])
         self.lines_above = (request.skip or 0) + top + self.header
         self._first = first[sum(len(line) + 1 for line in lines[: self.lines_above]) :]
         self.regular_rows = float("inf")
@@ -105,7 +114,7 @@ class DelimitedText(Tables):
                 f"line {line} has {found} field(s) where the table has {len(names)}: {show(text)} "
                 "(see --delimiter and --skip)"
             ) from None
-        return pa.table([_unquote(cells) if tabs else cells for cells in table.columns], self.headings)
+        return pa.table([_unquote(cells) if tabs else cells for cells in table.columns], schema=self._schema)
 
     def _whole_records(self) -> Iterator[bytes]:
         """The blocks, joined where one ends inside quotes."""

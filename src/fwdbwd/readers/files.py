@@ -8,7 +8,7 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.readers.delimited import DelimitedText
+from fwdbwd.readers.delimited import DelimitedText, reaches_data
 from fwdbwd.readers.fasta import FastaSource
 from fwdbwd.readers.parquet import ParquetTables
 from fwdbwd.readers.request import Request, Source
@@ -47,8 +47,8 @@ def open_binary(path: str) -> Any:
 class Rereadable:
     """A file that can be read from the start again. A pipe is first copied to a temporary file."""
 
-    def __init__(self, path: str) -> None:
-        self._file = open_binary(path)
+    def __init__(self, file: Any) -> None:
+        self._file = file
         if not self._file.seekable() or self._file.tell():
             with self._file as pipe:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -60,11 +60,11 @@ class Rereadable:
         return self._file
 
 
-def _blocks(stream: Any) -> Iterator[bytes]:
+def _blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
     """UTF-8 text in blocks of whole lines, each line ending in a line feed."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
     held: list[str] = []
-    while data := stream.read(_BLOCK_BYTES):
+    while data := read(_BLOCK_BYTES):
         lines, newline, rest = decoder.decode(data).rpartition("\n")
         if newline:
             yield "".join([*held, lines, newline]).encode()
@@ -75,15 +75,21 @@ def _blocks(stream: Any) -> Iterator[bytes]:
 
 
 @contextmanager
-def open_source(stream: Any, label: str, request: Request) -> Iterator[Source]:
-    """A binary file as a source, by what its content says it is. Errors come out with the label."""
+def open_source(stream: Any, label: str, request: Request, live: bool = False) -> Iterator[Source]:
+    """A binary file as a source, by what its content says it is. Errors come out with the label.
+
+    live: take whatever has arrived, and wait for no more.
+    """
     with _naming(label):
         signature = stream.peek(4)[:4]
         if signature == b"PAR1":
             yield TableSource(ParquetTables(stream), request)
             return
-        blocks = _blocks(gzip.GzipFile(fileobj=stream, mode="rb") if signature[:2] == b"\x1f\x8b" else stream)
+        stream = gzip.GzipFile(fileobj=stream, mode="rb") if signature[:2] == b"\x1f\x8b" else stream
+        blocks = _blocks(stream.read1 if live else stream.read)
         first = next(blocks, b"")
+        while live and not reaches_data(first, request) and (more := next(blocks, b"")):
+            first += more
         if not first.strip():
             raise FwdbwdError("it is empty")
         blocks = chain([first], blocks)

@@ -12,7 +12,7 @@ Rows = list[list[str]]
 _MISTYPED_NUMBER = re.compile(r"[+-]?(inf|infinity|\d[\d.,]*\S?)", re.IGNORECASE)
 
 
-def _data_test(request: Request) -> Callable[[str], bool]:
+def data_test(request: Request) -> Callable[[str], bool]:
     """A test for cells that are numbers, dates, missing values or the model's symbols."""
     names = {folded(name) for name in request.columns if not (name.isdecimal() and name != "0")}
     parsers = [SymbolParser(symbols, request.missing) for symbols in request.symbols.values()]
@@ -54,7 +54,7 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
         return 0, False
     if request.header and request.skip is not None:
         return used[0], True
-    is_data, width = _data_test(request), mode(len(rows[line]) for line in reversed(used))
+    is_data, width = data_test(request), mode(len(rows[line]) for line in reversed(used))
     if width == 1 and len(rows[used[0]]) == 1:
         return _in_one_column([row[0] for row in rows], is_data, request)
 

@@ -20,4 +20,4 @@ class ParquetTables(Tables):
         for batch in self._file.iter_batches(
             max(_BATCH_CELLS // len(self._file.schema), 1000), use_threads=False
         ):
-            yield pa.table(batch).replace_schema_metadata()
+            yield pa.table(batch.columns, batch.column_names)

@@ -60,7 +60,6 @@ class Tables(ABC):
 class Source(ABC):
     """An open file. Its attributes are complete once its batches have been read."""
 
-    is_text = False  # whether its cells can go back into a text file as they came
     time: int | None = None  # the place of the column of dates
     time_heading: str | None = None
     has_header = False

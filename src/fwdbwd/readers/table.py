@@ -27,7 +27,7 @@ def _empty_rows(table: pa.Table) -> np.ndarray:
 
 class TableSource(Source):
     def __init__(self, file: Tables, request: Request) -> None:
-        self._file, self._request, self.names, self.is_text = file, request, [], file.delimiter is not None
+        self._file, self._request, self.names = file, request, []
 
     def place(self, row: int, sequence: int, step: int) -> str:
         return (
@@ -41,7 +41,7 @@ class TableSource(Source):
         held: list[pa.Table] = []
         n_rows = 0
         for table in tables:
-            empty = _empty_rows(table) if self.is_text else np.zeros(len(table), bool)
+            empty = _empty_rows(table) if self._file.delimiter else np.zeros(len(table), bool)
             if all_data:  # only the empty rows at the very end are dropped
                 end = len(table) - (int(np.argmin(np.append(empty[::-1], False))) if empty[-1:].any() else 0)
                 if end:

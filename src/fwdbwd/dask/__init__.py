@@ -1,0 +1,16 @@
+"""Inference and learning on Dask collections, with the local signatures and the model first.
+
+x is a Dask array, Series or DataFrame (one long sequence), a bag of sequences, or a DataFrame with
+`by`. Local data is cut up and sent out. The caller's Client is used if there is one.
+"""
+
+from importlib.util import find_spec
+
+from fwdbwd.errors import FwdbwdError
+
+if find_spec("distributed") is None:
+    raise FwdbwdError('this needs Dask; in a clone of fwdbwd, run: pip install ".[dask]"')
+
+from fwdbwd.dask.calls import baum_welch, fit, log_likelihood, select, smooth, viterbi
+
+__all__ = ["baum_welch", "fit", "log_likelihood", "select", "smooth", "viterbi"]

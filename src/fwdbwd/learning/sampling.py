@@ -1,0 +1,75 @@
+"""A sample of the data: stretches from all over it, and the rows that a fit must not miss."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fwdbwd.errors import StepError
+from fwdbwd.results import Path
+from fwdbwd.sequences import Data, Offsets, Sequences
+from fwdbwd.values import Values, as_array, concatenate, missing_rows
+
+_SCANNED_ROWS = 1 << 20
+_STRETCHES = 32
+
+Witnesses = Callable[[Values], Path] | None
+
+
+class Survey(NamedTuple):
+    sample: Data
+    whole: bool  # whether the sample is all the data
+    n_observed: int  # steps of all the data with at least one value
+
+
+def stretches(length: int, n_rows: int) -> list[tuple[int, int]]:
+    """The rows to take for a sample of about n_rows."""
+    if length <= n_rows:
+        return [(0, length)]
+    size = max(n_rows // _STRETCHES, 1)
+    return [(start, start + size) for start in np.linspace(0, length - size, _STRETCHES).astype(int).tolist()]
+
+
+def _picked(values: Values, witnesses: Witnesses) -> Values:
+    rows = np.unique(witnesses(values)) if witnesses and len(values) else np.arange(0)
+    return (
+        as_array(values)[rows]
+        if isinstance(values, str) and len(rows)
+        else values[rows if len(rows) else slice(0)]
+    )
+
+
+def scan(values: Values, witnesses: Witnesses) -> tuple[int, Values]:
+    """How many steps are observed, and the witnesses among them."""
+    n_observed, picked = 0, []
+    for start in range(0, len(values), _SCANNED_ROWS):
+        part = values[start : start + _SCANNED_ROWS]
+        n_observed += len(part) - int(np.count_nonzero(missing_rows(part)))
+        try:
+            picked.append(_picked(part, witnesses))
+        except StepError as error:
+            raise StepError(error.problem, start + error.step) from None
+    return n_observed, concatenate(picked)
+
+
+def assemble(
+    offsets: Offsets,
+    several: bool,
+    n_rows: int,
+    taken: list[Values],
+    scans: list[tuple[int, Values]],
+    witnesses: Witnesses,
+) -> Survey:
+    """The survey, from the rows of the stretches and the scans of all the parts of the data."""
+    n_observed = sum(count for count, _ in scans)
+    if offsets[-1] <= n_rows:
+        whole = Data(Sequences.from_lengths(taken[0], np.diff(offsets)) if several else taken[0])
+        return Survey(whole, True, n_observed)
+    starts, size = np.array(stretches(offsets[-1], n_rows))[:, 0], len(taken[0])
+    stretch = starts.searchsorted(offsets, "right") - 1
+    bounds = np.union1d(
+        np.arange(len(starts) + 1) * size, stretch * size + np.minimum(offsets - starts[stretch], size)
+    )
+    singles = _picked(concatenate([picked for _, picked in scans]), witnesses)
+    lengths = np.append(np.diff(bounds), np.ones(len(singles)))
+    return Survey(Data(Sequences.from_lengths(concatenate([*taken, singles]), lengths)), False, n_observed)
