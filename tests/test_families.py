@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from test_direct import assert_gradient_is_right
 
 import fwdbwd as fb
 from fwdbwd.emissions.registry import FAMILIES
@@ -51,6 +52,53 @@ CASES = {
         lambda x, k: np.log(
             stats.norm.pdf(x[:, None], [[-6, 0], [3, 8]][k], np.sqrt([[1, 1], [0.5, 2]][k]))
             @ [[0.3, 0.7], [0.5, 0.5]][k]
+        ),
+    ),
+    "gamma": Case(
+        fb.Gamma([2, 6], [0.5, 1]), fb.Gamma, lambda x, k: stats.gamma([2, 6][k], 0, [0.5, 1][k]).logpdf(x), 0
+    ),
+    "log-normal": Case(
+        fb.LogNormal([0, 2], [1, 0.5]),
+        fb.LogNormal,
+        lambda x, k: stats.lognorm([1, 0.5][k], 0, np.exp(2 * k)).logpdf(x),
+        -1,
+    ),
+    "von Mises": Case(
+        fb.VonMises([-3, 0.5], [1, 4]),
+        fb.VonMises,
+        lambda x, k: stats.vonmises([1, 4][k], [-3, 0.5][k]).logpdf(x),
+        90,
+    ),
+    "t": Case(
+        fb.StudentT([0, 6], [1, 2], [2, 1.5]),
+        fb.StudentT,
+        lambda x, k: stats.t([2, 1.5][k], 6 * k, 1 + k).logpdf(x),
+    ),
+    "negative binomial": Case(
+        fb.NegativeBinomial([3, 30], [1, 4]),
+        fb.NegativeBinomial,
+        lambda x, k: stats.nbinom([1, 4][k], [1 / 4, 4 / 34][k]).logpmf(x),
+        0.5,
+    ),
+    "zero-inflated Poisson": Case(
+        fb.ZeroInflated(fb.Poisson([2, 9]), [0.3, 0.1]),
+        fb.ZeroInflated(fb.Poisson),
+        lambda x, k: np.log([0.3, 0.1][k] * (x == 0) + [0.7, 0.9][k] * stats.poisson([2, 9][k]).pmf(x)),
+        -1,
+    ),
+    "zero-inflated gamma": Case(
+        fb.ZeroInflated(fb.Gamma([2, 6], [1, 2]), [0.3, 0.1]),
+        fb.ZeroInflated(fb.Gamma),
+        lambda x, k: np.log(
+            np.where(x == 0, [0.3, 0.1][k], [0.7, 0.9][k] * stats.gamma([2, 6][k], 0, 1 + k).pdf(x))
+        ),
+        -1,
+    ),
+    "autoregression": Case(
+        fb.Regression([-1, 2], [0.5, 0.3], [1, 2], lags=1),
+        fb.Regression.using(lags=1),
+        lambda x, k: np.append(
+            0, stats.norm([-1, 2][k] + [0.5, 0.3][k] * x[:-1], [1, 2**0.5][k]).logpdf(x[1:])
         ),
     ),
     "independent": Case(
@@ -150,3 +198,26 @@ def test_a_users_own_family_can_be_fitted():
     fit = fb.fit(x, 2, Exponential([1, 1]))
     assert_allclose(fit.model.emission.means, [1, 20], rtol=0.08)
     assert fit.n_parameters == 5
+    assert fit.model.log_likelihood([1, None]) == fit.model.log_likelihood([1])
+    assert (
+        fb.select(
+            x, [1, 2], lambda size: Exponential(np.ones(size)), initial="stationary"
+        ).best.model.n_states
+        == 2
+    )
+
+
+@each_case
+def test_the_gradient_against_finite_differences(case):
+    hmm, x = model_and_data(case, 120)
+    x = np.where(np.random.default_rng(0).random(x.shape) < 0.1, np.nan, x)
+    assert_gradient_is_right(hmm, x)
+
+
+@each_case
+def test_predicted_intervals_hold_what_they_should(case):
+    hmm, x = model_and_data(case, 1500)
+    lower, upper = hmm.one_step_ahead(x).interval(0.8)
+    x, lower, upper = x[1:], lower[1:], upper[1:]
+    assert ((x >= lower) & (x <= upper)).mean() > 0.76
+    assert ((x > lower) & (x < upper)).mean() < 0.84

@@ -40,6 +40,13 @@ SAVED = {
     "typographic minus": CLEAN.replace(",-3", ",−3"),
     "an empty column": CLEAN.replace("\n", ",\n").replace("rate,", "rate,note"),
     "durations": "subject,time\n7,1.5\n7,1200.25\n7,\n7,-3\n",
+    "details above": "Series,FEDFUNDS\nUpdated,2024-05-01\n\n" + CLEAN,
+    "one column with a trailing delimiter": "rate,\n1.5,\n1200.25,\n\n-3,\n",
+    "newest first, in two columns": "year,month,rate\n2021,2,-3\n2021,1,\n2020,12,1200.25\n2020,11,1.5\n",
+    "newest first, with a date missing": (
+        "date,rate\n2024-01-04T10:00Z,-3\nNA,\n2024-01-02T10:00Z,1200.25\n2024-01-01T10:00Z,1.5\n"
+    ),
+    "newest first, by quarter": "when,rate\nQ2 2024,-3\nQ1 2024,\nQ4 2023,1200.25\nQ3 2023,1.5\n",
     "no header": CLEAN.partition("\n")[2],
     "row numbers": ",0\n0,1.5\n1,1200.25\n2,\n3,-3\n",
     "years": "when,rate\n2001,1.5\n2002,1200.25\n2003,\n2004,-3\n",
@@ -97,6 +104,10 @@ def test_a_column_is_found_in_any_letter_case(command):
         ("store,sales\n7,$5\n7,$4\n", "name them with --column"),
         ("t x\n1 200\n2 300\n", "'1 200' is not a number"),
         ("x,y\n1,2\n3\n", "line 3 has 1 field(s)"),
+        (CLEAN + "All,1198.75\nSource: a bank,\n", "line 6 has no 'date'"),
+        ("date\n20240101\n20240102\n", "seems to hold dates"),
+        ("1,5\n2,5\n3,5\n4,1\n", "one with decimal commas"),
+        ("date,time,x\n2024-01-02,9:00,1\n2024-01-02,10:00,2\n2024-01-01,9:00,3\n", "goes back in time"),
         ("", "it is empty"),
         ("id,rate\n", "it has no data"),
         (">dna\nACGT\n", "needs a categorical emission"),
@@ -182,7 +193,20 @@ def test_bed_counts_from_zero(command):
 
 @pytest.mark.usefixtures("_blocks")
 @pytest.mark.parametrize(
-    "form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y %H:%M", "%d %b %Y", "%Y-%m", "%Y"]
+    "form",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y %H:%M",
+        "%d %b %Y",
+        "%Y-%m",
+        "%Y",
+        "%a %d %b %Y",
+        "%Y-W%W",
+        "%Y%m%d",
+        "%m/%d/%Y %H:%M:%S.500 UTC",
+    ],
 )
 def test_dates_that_run_backwards(command, form):
     rows = [f"{datetime(2001 + n, 12 - n, 28 - n):{form}},{(n * 7) % 10}\n" for n in range(12)]

@@ -89,7 +89,7 @@ def test_awkward_data_gives_a_valid_model(x, n_states, emission):
 def test_a_lone_outlier_gets_a_state_of_its_own_and_a_warning():
     fit = fb.fit(np.where(T == 100, 1e4, X), 3)
     assert_allclose(fit.model.emission.means, [0, 5, 1e4], atol=0.3)
-    assert "state 2, with 1 step(s), has almost no spread" in fit.warnings[0]
+    assert "state 2 has almost no spread on 1 step(s)" in fit.warnings[0]
 
 
 @pytest.mark.parametrize("pattern", [T // 25 % 2, T % 2])
@@ -196,3 +196,43 @@ def test_a_tagger():
 
     tagger, (words, tags) = fb.fit_supervised(*read("ewt_dev.tsv")).model, read("ewt_test.tsv")
     assert (tagger.viterbi(words).labels == tags).mean() >= 0.86
+
+
+def test_an_outlier_in_one_of_several_columns_is_not_called_degenerate():
+    x = np.c_[np.where(T == 100, 1e4, X), NOISE[::-1]]
+    for emission in fb.Gaussian, FULL:
+        fit = fb.fit(x, 3, emission)
+        assert_allclose(fit.model.emission.means[:, 0], [0, 5, 1e4], atol=0.3)
+        assert not fit.degenerate
+
+
+def test_a_redundant_column_changes_neither_the_fit_nor_the_choice_of_states():
+    table = fb.select(np.c_[X, 1.8 * X + 32], range(1, 4), FULL)
+    assert table.best is table[2]
+    assert_allclose(
+        table[2].model.emission.covariances[:, 0, 0], fb.fit(X, 2).model.emission.variances, rtol=1e-3
+    )
+
+
+def test_a_state_that_is_simply_off_is_kept():
+    assert fb.select(np.where(T // 25 % 2, 5 + NOISE, 0), range(1, 3)).best.model.n_states == 2
+
+
+def test_data_that_is_mostly_missing_keeps_its_units():
+    x = np.full(150_000, np.nan)
+    x[2500:2700] = X * 1e-3
+    fit = fb.baum_welch(fb.fit(X * 1e-3, 2).model, x, 3, None)
+    assert not fit.model._family.spikes(np.array([100.0, 100.0]))
+
+
+def test_a_column_may_have_the_name_of_a_part_of_the_chain():
+    fit = fb.fit({"final": X}, 2, {"final": fb.Gaussian})
+    assert fit.log_likelihood == pytest.approx(fb.fit(X, 2).log_likelihood)
+    assert fit.n_parameters == 7
+
+
+def test_labels_start_every_column():
+    fit = fb.fit_supervised(
+        {"n": [0, 2, 1, 2, 9, 8, 10, 9]}, ["lo", *[None] * 3, "hi", *[None] * 3], {"n": fb.Poisson}
+    )
+    assert_allclose(fit.model.emission.parts["n"].rates, [9, 1.25], atol=0.1)

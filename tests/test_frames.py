@@ -100,6 +100,10 @@ def test_interleaved_rows(library):
         pd.Series(VALUES, pd.to_datetime(DAYS[::-1])),
         pd.DataFrame({"x": VALUES, "on": [f"{day:%d/%m/%Y}" for day in DAYS[::-1]]}),
         pd.DataFrame({"year": [2005, 2004, 2003, 2002, 2001], "x": VALUES}),
+        pd.DataFrame({"x": VALUES, "on": pd.Categorical(map(str, DAYS[::-1]))}),
+        pd.DataFrame({"x": VALUES, "on": [pd.Timestamp(DAYS[4]), *map(str, DAYS[:4])]}),
+        pd.Series(VALUES, pd.MultiIndex.from_product([["a"], DAYS[::-1]])),
+        pd.Series(VALUES, pd.to_timedelta([5, 4, 3, 2, 1], "s")),
         pl.DataFrame({"on": DAYS[2:] + DAYS[:2], "x": VALUES}),
     ],
 )
@@ -114,3 +118,13 @@ def test_a_model_prints_its_names_as_text():
     assert "&lt;script&gt;" in hmm._repr_html_()
     assert "\x1b" not in str(hmm)
     assert str(ONE).splitlines()[-1].split() == ["mean", "dwell", "time", "10", "5"]
+
+
+def test_only_the_data_of_a_frame_is_fitted():
+    frame = pd.DataFrame(
+        {"row": range(5), "year": [1, 1, 2, 2, 2], "quarter": [3, 4, 1, 2, 3], "T": range(5), "id": 7}
+    )
+    assert fb.fit(frame, 1).model.columns == ("T",)
+    x = fb.Sequences.from_frame(frame.assign(on=DAYS).set_index("id"), "id")
+    assert ONE.log_likelihood(x[0]) == ONE.log_likelihood(range(5))
+    assert len(ONE.viterbi(frame.set_index(pd.Index(list("abcde")))[:0]).path) == 0

@@ -9,11 +9,18 @@ if TYPE_CHECKING:
     from fwdbwd.chain import Chain as Chain
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
     from fwdbwd.emissions.categorical import Categorical as Categorical
+    from fwdbwd.emissions.gamma import Gamma as Gamma
     from fwdbwd.emissions.gaussian import Gaussian as Gaussian
     from fwdbwd.emissions.independent import Independent as Independent
+    from fwdbwd.emissions.lognormal import LogNormal as LogNormal
     from fwdbwd.emissions.mixture import GaussianMixture as GaussianMixture
     from fwdbwd.emissions.multinomial import Multinomial as Multinomial
+    from fwdbwd.emissions.negative_binomial import NegativeBinomial as NegativeBinomial
     from fwdbwd.emissions.poisson import Poisson as Poisson
+    from fwdbwd.emissions.regression import Regression as Regression
+    from fwdbwd.emissions.student_t import StudentT as StudentT
+    from fwdbwd.emissions.von_mises import VonMises as VonMises
+    from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
     from fwdbwd.learning.fitting import baum_welch as baum_welch
@@ -21,6 +28,7 @@ if TYPE_CHECKING:
     from fwdbwd.learning.fitting import select as select
     from fwdbwd.learning.result import Fit as Fit
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
+    from fwdbwd.logit import LogitTransition as LogitTransition
     from fwdbwd.model import HMM as HMM
     from fwdbwd.model import load as load
     from fwdbwd.model import load_stream as load_stream
@@ -35,14 +43,22 @@ _HOMES = {
     "Chain": "chain",
     "Fit": "learning.result",
     "FwdbwdError": "errors",
+    "Gamma": "emissions.gamma",
     "Gaussian": "emissions.gaussian",
     "GaussianMixture": "emissions.mixture",
     "HMM": "model",
     "Independent": "emissions.independent",
+    "LogNormal": "emissions.lognormal",
+    "LogitTransition": "logit",
     "Multinomial": "emissions.multinomial",
+    "NegativeBinomial": "emissions.negative_binomial",
     "Poisson": "emissions.poisson",
+    "Regression": "emissions.regression",
     "Sequences": "sequences",
     "StepError": "errors",
+    "StudentT": "emissions.student_t",
+    "VonMises": "emissions.von_mises",
+    "ZeroInflated": "emissions.zero_inflated",
     "baum_welch": "learning.fitting",
     "fit": "learning.fitting",
     "fit_supervised": "learning.supervised",

@@ -11,9 +11,8 @@ from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Evidence, GivenEvidence, Problem, Span, Start
 from fwdbwd.engine.serial_pass import SerialPass
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels.walk import walk
-from fwdbwd.results import Path
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.logit import LogitTransition
 from fwdbwd.sequences import Data
 from fwdbwd.stationary import log_stationary
 
@@ -55,6 +54,13 @@ class Dynamics(checks.Immutable):
         checks.one_of("initial_time", initial_time, 0, 1)
         self.initial_time = int(initial_time)
         self.sparse = _is_sparse(transition)
+        self.logit = transition if isinstance(transition, LogitTransition) else None
+        if self.logit:
+            if final is not None or initial_time == 0 or isinstance(initial, str):
+                raise FwdbwdError(
+                    "a LogitTransition takes no final, no initial_time=0 and no stationary start"
+                )
+            transition = np.full(self.logit.intercepts.shape, 1 / len(self.logit.intercepts))  # for its graph
         if isinstance(transition, np.ndarray):
             size = _BYTES_PER_ENTRY * transition.size
             checks.fits_in_memory(f"a dense transition of shape {transition.shape}", size, "use scipy.sparse")
@@ -63,6 +69,7 @@ class Dynamics(checks.Immutable):
             checks.wrong_shape("transition", matrix.shape, "square", "with a row and a column for each state")
         self.n_states = size = int(matrix.shape[-1])
         self.per_step = len(matrix.shape) == 3
+        self.varies = self.per_step or self.logit is not None
 
         if self.sparse:
             graph, values = _sparse_links(matrix)
@@ -117,16 +124,16 @@ class Dynamics(checks.Immutable):
     @property
     def transition(self) -> Any:
         """The matrix or matrices, dense or sparse as they were given."""
-        return self.like_transition(self._values if self.per_step else self._values[0])
+        return self.logit or self.like_transition(self._values if self.per_step else self._values[0])
 
     def like_transition(self, values: Floats) -> Any:
         if self.sparse:
-            return self._sparse_matrix(values)
+            return self.sparse_matrix(values)
         matrix = self.graph.scatter(values)
         matrix.flags.writeable = False
         return matrix
 
-    def _sparse_matrix(self, values: Floats) -> Any:
+    def sparse_matrix(self, values: Floats) -> Any:
         from scipy import sparse
 
         return sparse.csr_array(
@@ -136,7 +143,7 @@ class Dynamics(checks.Immutable):
     def as_matrix(self, values: Floats) -> Any:
         """One value per link as a (K, K) array; a sparse one if the transitions are, and K is large."""
         large = self.sparse and self.n_states > _LARGEST_DENSE_RESULT
-        return self._sparse_matrix(values) if large else self.graph.scatter(values)
+        return self.sparse_matrix(values) if large else self.graph.scatter(values)
 
     @cached_property
     def constant(self) -> Transitions:
@@ -144,7 +151,7 @@ class Dynamics(checks.Immutable):
 
     @property
     def can_forget(self) -> bool:
-        return self.per_step or self.constant.can_forget
+        return self.varies or self.constant.can_forget
 
     @cached_property
     def origin(self) -> Start:
@@ -162,7 +169,7 @@ class Dynamics(checks.Immutable):
         )
         return Start(SerialPass(problem, Span.whole(2)).message(1))
 
-    def _check_length(self, length: int, whose: str) -> None:
+    def check_length(self, length: int, whose: str) -> None:
         steps = len(self._values) + self.initial_time
         if length != steps:
             raise FwdbwdError(
@@ -170,12 +177,39 @@ class Dynamics(checks.Immutable):
                 f"but {whose} has {length}"
             )
 
+    def _covariates_after(self, data: Data, start: int, stop: int) -> Floats:
+        """Those of the row after each of start..stop, which rule the move into it; 0 if there is no move."""
+        assert self.logit
+        first, last = data.offsets.searchsorted((start + 1, min(stop + 1, len(data.values))))
+        try:
+            values = self.logit.read(data.values[start + 1 : stop + 1], data.offsets[first:last] - start - 1)
+        except StepError as error:
+            raise StepError(error.problem, error.step + 1) from None
+        return np.pad(values, ((0, stop - start - len(values)), (0, 0)))
+
+    def logit_weights(self, covariates: Floats) -> Weights:
+        assert self.logit
+        return Weights(self.graph.gather(self.logit.log_matrices(covariates)), are_logs=True)
+
+    def logit_gradient(self, data: Data, start: int, pairs: Floats) -> Floats:
+        """The gradient for the coefficients, from the probabilities of the links out of some rows."""
+        assert self.logit
+        covariates, moves = self._covariates_after(data, start, start + len(pairs)), self.graph.scatter(pairs)
+        surprises = moves - moves.sum(axis=2, keepdims=True) * np.exp(self.logit.log_matrices(covariates))
+        return np.asarray(
+            np.einsum("nij,np->ijp", surprises, np.column_stack([np.ones(len(pairs)), covariates]))
+        )
+
     def transitions(self, data: Data) -> Transitions:
+        if self.logit:
+            return Transitions(
+                self.graph, lambda *rows: self.logit_weights(self._covariates_after(data, *rows))
+            )
         if not self.per_step:
             return self.constant
         lengths = np.diff(data.offsets)
         for number in np.flatnonzero(lengths * (lengths != len(self._values) + self.initial_time)):
-            self._check_length(lengths[number], f"sequence {number}" if data.several else "x")
+            self.check_length(lengths[number], f"sequence {number}" if data.several else "x")
         # No link leaves a sequence's last row, so any matrix does there.
         values = self._values[1 - self.initial_time :]
         steps = len(values) + 1
@@ -184,67 +218,17 @@ class Dynamics(checks.Immutable):
             self.graph, lambda start, stop: Weights(values[np.arange(start, stop) % steps % len(values)])
         )
 
-    def from_origin(self, evidence: Evidence, n_rows: int) -> Problem:
+    def from_origin(self, data: Data, evidence: Evidence) -> Problem:
         """One sequence whose first row is the state at initial_time."""
-        values, offsets = self._values, np.array([0, n_rows])
-        transitions = self.constant
-        if self.per_step and n_rows > 1:
-            transitions = Transitions(self.graph, lambda start, stop: Weights(values[start:stop]))
+        transitions, offsets = self.transitions(data), np.array([0, len(data.values) + 1 - self.initial_time])
+        if self.per_step and self.initial_time == 0:
+            transitions = Transitions(self.graph, lambda start, stop: Weights(self._values[start:stop]))
         return Problem(self.origin, transitions, self.final, evidence, offsets)
 
     def problem(self, data: Data, evidence: Evidence) -> Problem:
         return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets, data.window)
 
     def constant_values(self, purpose: str) -> Floats:
-        if self.per_step:
+        if self.varies:
             raise FwdbwdError(f"{purpose} needs a model with one transition matrix, not one for each step")
         return np.asarray(self._values[0])
-
-    def ahead(self, probs: Floats, steps: int) -> Floats:
-        """(n, K) distributions after 1 to `steps` more steps, given that there are: (n, steps, K)."""
-        values = self.constant_values("a forecast")
-        matrix = self._sparse_matrix(values) if self.n_states > 100 else self.graph.scatter(values)
-        out = np.empty((len(probs), steps, self.n_states))
-        for step in range(steps):
-            probs = probs @ matrix
-            if not probs.sum(axis=1).all():
-                raise FwdbwdError(f"the chain is certain to stop within {step + 1} step(s) of the data's end")
-            out[:, step] = probs = probs / probs.sum(axis=1, keepdims=True)
-        return out
-
-    def log_probs(self, data: Data, path: Path) -> Floats:
-        """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
-        transitions, graph, size = self.transitions(data), self.graph, self.n_states
-        keys, wanted = (
-            np.append(graph.targets * size + graph.sources, size * size),
-            path[1:] * size + path[:-1],
-        )
-        links = np.searchsorted(keys, wanted)
-        rows = np.flatnonzero(keys[links] == wanted)
-        terms = np.full(len(path), -np.inf)
-        if transitions.vary:
-            block = max(2**20 // (len(keys) + 1), 1)
-            for part in np.split(rows, np.searchsorted(rows, np.arange(block, len(path), block))):
-                if len(part):
-                    terms[part + 1] = transitions.leaving(part[0], part[-1] + 1).logs[
-                        part - part[0], links[part]
-                    ]
-        else:
-            terms[rows + 1] = transitions.leaving(0, len(path)).logs[0, links[rows]]
-        terms[data.first_rows] = wide.log(self.start.wide)[path[data.first_rows]]
-        if self.final is not None:
-            terms[data.last_rows] += wide.log(wide.of(self.final))[path[data.last_rows]]
-        return terms
-
-    def walk(self, length: int, rng: np.random.Generator) -> Path:
-        """A random path. With stop probabilities it may be shorter than asked."""
-        if self.per_step:
-            self._check_length(length, "length")
-        skipped = 1 - self.initial_time
-        path = np.empty(length + skipped, np.intp)
-        if not length:
-            return path[:0]
-        path[0] = rng.choice(self.n_states, p=self.initial)
-        stops = np.zeros(self.n_states) if self.final is None else self.final.copy()
-        weights = np.ascontiguousarray(self._values[:, self.graph.by_source])
-        return path[skipped : walk(self.graph.outgoing, weights, stops, rng.random(len(path)), path)]

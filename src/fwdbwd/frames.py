@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.labels import DATE, Chronology, is_id_name, is_time_name
+from fwdbwd.labels import is_id_name, is_time, timeline
 
 _LIBRARIES = "pandas", "polars", "pyarrow"
+_SAMPLE_ROWS = 100
 Rows = NDArray[np.intp]
 
 
@@ -44,24 +45,6 @@ def to_array(series: Any) -> NDArray[Any]:
     return np.fromiter(series.to_list(), object, len(series))
 
 
-def _holds_dates(series: Any) -> bool:
-    import narwhals as nw
-
-    if series.dtype in (nw.Datetime, nw.Date):
-        return True
-    head = [] if series.dtype.is_numeric() else series.head(20).drop_nulls().to_list()
-    return bool(head) and all(DATE.fullmatch(str(cell)) for cell in head)
-
-
-def _is_time(name: Any, series: Any, groups: Rows | None) -> bool:
-    if _holds_dates(series):
-        return True
-    if not (is_time_name(str(name)) and series.dtype.is_numeric()):
-        return False
-    steps = np.diff(to_array(series).astype(float))[slice(None) if groups is None else np.diff(groups) == 0]
-    return bool((steps >= 0).mean() > 0.9 or (steps <= 0).mean() > 0.9) if len(steps) else True
-
-
 @dataclass(frozen=True, eq=False)
 class Origin:
     """What a result needs of the frame that its input came from. Arrays follow the rows of the values."""
@@ -79,24 +62,40 @@ class Origin:
         return replace(self, index=index, times=times, rows=None, by=None, names=None)
 
 
-def _refuse_disorder(name: Any, times: Any, groups: Rows | None) -> None:
+def _is_index(steps: Any) -> bool:
+    return not hasattr(steps, "to_native")
+
+
+def _sample(steps: Any) -> list[str]:
+    cells = (
+        steps[:_SAMPLE_ROWS].dropna().tolist()
+        if _is_index(steps)
+        else steps.head(_SAMPLE_ROWS).drop_nulls().to_list()
+    )
+    return [str(cell).strip() for cell in cells]
+
+
+def _as_arrow(steps: Any) -> Any:
     import pyarrow as pa
 
-    is_index = not hasattr(times, "to_native")
-    cells = (
-        (times.to_timestamp() if hasattr(times, "to_timestamp") else times) if is_index else times.to_native()
-    )
+    cells = steps if _is_index(steps) else steps.to_native()
+    cells = getattr(cells, "array", cells)
+    try:
+        cells = cells.to_timestamp() if hasattr(cells, "to_timestamp") else cells
+        return pa.chunked_array([cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells)])
+    except pa.ArrowException:  # cells of several kinds
+        return pa.chunked_array([list(map(str, cells))])
+
+
+def _refuse_disorder(name: Any, columns: list[Any], groups: Rows | None) -> None:
+    from fwdbwd.chronology import Chronology
+
     chronology = Chronology()
-    chronology.add(
-        pa.chunked_array([cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells)]), groups
-    )
+    chronology.add(list(map(_as_arrow, columns)), groups)
     if (row := chronology.first_fall) is not None:
-        advice = (
-            "sort the rows by it"
-            if groups is not None
-            else "sort the rows, or use Sequences.from_frame(by=...)"
-        )
-        raise FwdbwdError(f"{name} runs backwards, from {times[row - 1]} to {times[row]}; {advice}")
+        advice = "sort the rows" + ", or use Sequences.from_frame(by=...)" * (groups is None)
+        times = (" ".join(str(column[at]) for column in columns) for at in (row - 1, row))
+        raise FwdbwdError(f"{show(name)} runs backwards, from {' to '.join(times)}; {advice}")
 
 
 def origin_of(frame: Any, groups: Rows | None = None) -> Origin:
@@ -105,29 +104,40 @@ def origin_of(frame: Any, groups: Rows | None = None) -> Origin:
 
     index = nw.maybe_get_index(frame)
     columns = {} if isinstance(frame, nw.Series) else {name: frame.get_column(name) for name in frame.columns}
-    timed = [name for name, series in columns.items() if _is_time(name, series, groups)]
-    timed.sort(key=lambda name: not _holds_dates(columns[name]))
-    labels = (*timed, *(name for name in columns if is_id_name(str(name))))
-    times, called = index, "the index"
-    dated = index is not None and (
-        index.inferred_type in ("datetime64", "datetime", "date", "period")
-        or (index.inferred_type == "string" and bool(DATE.fullmatch(str(index[0]))))
-        or (is_time_name(str(index.name)) and index.dtype.kind in "if")
+    samples = {name: (str(name), _sample(series)) for name, series in columns.items()}
+    labels = tuple(
+        name for name, (text, cells) in samples.items() if is_id_name(text) or is_time(text, cells)
     )
-    if not dated and timed and len(columns) > 1:
-        times, called, dated = columns[timed[0]], f"column {show(timed[0])}", True
-    if dated and len(frame) > 1:
-        _refuse_disorder(called, times, groups)
+    times = index
+    levels = {} if index is None else {n: index.get_level_values(n) for n in range(index.nlevels)}
+    named = {
+        n: ("time" if level.dtype.kind == "m" else str(level.name), _sample(level))
+        for n, level in levels.items()
+    }
+    if len(frame) > 1 and (keys := timeline(named)):
+        _refuse_disorder(levels[keys[0]].name or "the index", [levels[key] for key in keys], groups)
+    elif names := timeline(samples):
+        _refuse_disorder(names[0], [columns[name] for name in names], groups)
+        times = columns[names[0]]
     return Origin(frame.implementation.value, index, times, labels)
 
 
 def joined(origins: list[Origin]) -> Origin:
     """The origin of several frames end to end."""
-    first = origins[0]
-    if any(origin.index is None for origin in origins):
-        return Origin(first.library, labels=first.labels)
-    index = first.index.append([origin.index for origin in origins[1:]])
-    return Origin(first.library, index, index, first.labels)
+    import narwhals as nw
+
+    def chained(steps: list[Any]) -> Any:
+        if any(part is None or _is_index(part) != _is_index(steps[0]) for part in steps):
+            return None
+        if _is_index(steps[0]):
+            return steps[0].append(steps[1:])
+        alike = all(part.dtype == steps[0].dtype for part in steps)
+        return (
+            nw.concat([part.alias("time").to_frame() for part in steps]).get_column("time") if alike else None
+        )
+
+    index, times = chained([o.index for o in origins]), chained([o.times for o in origins])
+    return Origin(origins[0].library, index, times, origins[0].labels)
 
 
 def make_frame(columns: dict[Any, Any], library: str | None, index: Any = None) -> Any:

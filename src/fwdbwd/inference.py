@@ -1,13 +1,14 @@
 """The questions that a Chain and an HMM both answer."""
 
 from abc import ABC, abstractmethod
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
 
-from fwdbwd import checks
+from fwdbwd import checks, paths
 from fwdbwd.checks import Floats
+from fwdbwd.covariates import Needs, extra_columns
 from fwdbwd.describe import dwell_times
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import jobs
@@ -22,7 +23,7 @@ from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
 from fwdbwd.stationary import log_stationary
 from fwdbwd.stream import Stream
 from fwdbwd.trellis import Trellis, build_trellis
-from fwdbwd.values import Values, as_array, is_hashable, objects
+from fwdbwd.values import Columns, Values, as_array, as_values, is_hashable, objects
 
 
 def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
@@ -70,8 +71,25 @@ class Inference(checks.Immutable, ABC):
         """How to speak of one step's input."""
         return "the evidence"
 
-    def _data(self, x: Any) -> Data:
-        return Data(x).pick_columns()
+    @property
+    def data_columns(self) -> tuple[Any, ...] | None:
+        """The names of the columns of observations that the model reads from a table, if it has any."""
+        return None
+
+    @property
+    def covariates(self) -> tuple[Any, ...]:
+        """The names of the other columns that it reads."""
+        return self._needs.columns
+
+    @cached_property
+    def _needs(self) -> Needs:
+        return Needs(self._dynamics.logit.covariates if self._dynamics.logit else ())
+
+    def _data(self, x: Any, before: Any = None) -> Data:
+        data = Data(x)
+        if self._needs or type(data.values) is Columns:
+            data.pick_columns(self.data_columns, self._needs, before)
+        return data
 
     def _layout(self, data: Data) -> Layout:
         return Layout(self.states, data.offsets if data.several else None, data.origin)
@@ -199,7 +217,8 @@ class Inference(checks.Immutable, ABC):
         """log P(path, x), or -inf. path: (T,) state indices or names, end to end for a Sequences."""
         data = self._data(x)
         indices = self._state_indices(path, data)
-        terms, evidence = self._dynamics.log_probs(data, indices), self._evidence(data.values)
+        with data.placing_errors():
+            terms, evidence = paths.log_probs(self._dynamics, data, indices), self._evidence(data.values)
         block = max(CACHE_CELLS // self.n_states, 1)
         for start in range(0, len(terms), block):
             states = indices[start : start + block]
@@ -217,9 +236,9 @@ class Inference(checks.Immutable, ABC):
         data = self._data(x)
         shape = checks.whole_number("n", n, 0), len(data.values)
         checks.fits_in_memory(f"drawing {n} paths", 8 * shape[0] * (shape[1] + 2), "draw them in batches")
-        paths = np.empty(shape, np.intp)
-        self._solve(data, jobs.Sample(paths, checks.generator(seed)))
-        return paths
+        drawn = np.empty(shape, np.intp)
+        self._solve(data, jobs.Sample(drawn, checks.generator(seed)))
+        return drawn
 
     def trellis(self, x: Any) -> Any:
         """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
@@ -237,8 +256,9 @@ class Inference(checks.Immutable, ABC):
         return self._trellis(data)
 
     def _trellis(self, data: Data) -> Trellis:
+        data = data.with_values(data.values[: len(data.values)])
         log_evidence = self._evidence(data.values).rows(0, len(data.values))
-        return build_trellis(self._dynamics, log_evidence, self.states, self._shown(data.values))
+        return build_trellis(self._dynamics, data, log_evidence, self.states, self._shown(data.values))
 
     def _log_predicted(self, data: Data, backwards: bool = False) -> Floats:
         """log P(state given the steps before it), or of the steps after given the state; up to scale."""
@@ -250,8 +270,11 @@ class Inference(checks.Immutable, ABC):
         solve(self._dynamics.problem(data, self._evidence(data.values)).reversed(), job)
         return np.asarray(logs[::-1])
 
-    def forecast(self, x: Any, steps: int) -> Any:
-        """The state probabilities after x: .probs (steps, K), for one sequence after another."""
+    def forecast(self, x: Any, steps: int, *, future: Any = None) -> Any:
+        """The state probabilities after x: .probs (steps, K), for one sequence after another.
+
+        future: a table of the covariates at those steps, if the model has any.
+        """
         data, steps, dynamics = self._data(x), checks.whole_number("steps", steps, 1), self._dynamics
         filled, last = np.diff(data.offsets) > 0, LastRows(data, self.n_states)
         checks.fits_in_memory(
@@ -259,13 +282,34 @@ class Inference(checks.Immutable, ABC):
         )
         self._solve(data, jobs.Filter(self.n_states, last), stopping=False)
         probs = np.empty((len(filled), steps, self.n_states))
-        probs[filled] = dynamics.ahead(last.probs, steps)
+        known = self._given("future", future, len(filled) * steps)
+        logs = None
+        if dynamics.logit and known:
+            logs = dynamics.logit.log_matrices(dynamics.logit.read(known)).reshape(
+                len(filled), steps, self.n_states, -1
+            )
+        probs[filled] = paths.ahead(dynamics, last.probs, steps, None if logs is None else logs[filled])
         if not filled.all():
-            first = dynamics.start.plain[None] / dynamics.start.plain.sum()
-            probs[~filled] = np.concatenate([first, dynamics.ahead(first, steps - 1)[0]])
+            probs[~filled] = dynamics.start.plain / dynamics.start.plain.sum()
+            probs[~filled, 1:] = paths.ahead(
+                dynamics, probs[~filled, 0], steps - 1, None if logs is None else logs[~filled, 1:]
+            )
         origin = data.origin and Origin(data.origin.library, by=data.origin.by, names=data.origin.names)
         layout = Layout(self.states, steps * np.arange(len(data.offsets)) if data.several else None, origin)
         return StateForecast(probs.reshape(-1, self.n_states), layout)
+
+    def _given(self, name: str, table: Any, n_rows: int) -> Columns | None:
+        """The covariates of steps that have no observations."""
+        if not self.covariates:
+            return None
+        if table is None:
+            raise FwdbwdError(
+                f"the model depends on {checks.show(list(self.covariates))}; give their values as {name}"
+            )
+        columns = extra_columns(as_values(table), self.covariates)
+        if len(columns) != n_rows:
+            raise FwdbwdError(f"{name} has {len(columns)} rows; it must have {n_rows}, one for each step")
+        return columns
 
     def stationary_distribution(self) -> Floats:
         """The share of time spent in each state in the long run, (K,). It must be unique."""
@@ -290,13 +334,17 @@ class Inference(checks.Immutable, ABC):
         """The observations to print in a trellis."""
         return None
 
-    def _emit(self, states: Path, rng: np.random.Generator) -> Any:
+    def _emit(self, states: Path, rng: np.random.Generator, covariates: Columns | None) -> Any:
         return None
 
-    def simulate(self, length: int, seed: Any = None) -> Simulation:
-        """Random .states (length,) and their .observations. With stop probabilities it may end sooner."""
+    def simulate(self, length: int, seed: Any = None, *, covariates: Any = None) -> Simulation:
+        """Random .states (length,) and their .observations. With stop probabilities it may end sooner.
+
+        covariates: a table with a row for each step, if the model has any.
+        """
         rng = checks.generator(seed)
         length = checks.whole_number("length", length, 0)
         checks.fits_in_memory(f"simulating {length} steps", 40 * length, "simulate several shorter sequences")
-        states = self._dynamics.walk(length, rng)
-        return Simulation(states, self._emit(states, rng), Layout(self.states))
+        known = self._given("covariates", covariates, length)
+        states = paths.random_path(self._dynamics, length, rng, known)
+        return Simulation(states, self._emit(states, rng, known), Layout(self.states))

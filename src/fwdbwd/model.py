@@ -1,6 +1,7 @@
 """A hidden Markov model: a chain, an emission and the states' names."""
 
 import json
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fwdbwd import checks, describe, modelfile, stream, text
 from fwdbwd.atomic import FilePath, write_text
 from fwdbwd.checks import Floats
+from fwdbwd.covariates import Needs, lagged_columns, set_apart
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.emissions.base import Emission, EmissionEvidence
 from fwdbwd.emissions.custom import Custom, as_family
@@ -18,7 +20,7 @@ from fwdbwd.prediction import Prediction, pseudo_residuals
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
 from fwdbwd.stream import Stream
-from fwdbwd.values import Values, as_array
+from fwdbwd.values import Columns, Values, as_array, as_numbers
 
 
 class HMM(Inference):
@@ -58,15 +60,17 @@ class HMM(Inference):
 
     @property
     def data_columns(self) -> tuple[Any, ...] | None:
-        """The names of the columns that the model reads from a table, if it has any."""
         return self.columns or self._family.column_names
 
     def replace(self, **changes: Any) -> "HMM":
         """A model with some arguments changed, as in hmm.replace(states=["low", "high"])."""
         return HMM(**self._arguments() | changes)
 
-    def _data(self, x: Any) -> Data:
-        return Data(x).pick_columns(self.data_columns)
+    @cached_property
+    def _needs(self) -> Needs:
+        return self._family.needs._replace(
+            transition=self._dynamics.logit.covariates if self._dynamics.logit else ()
+        )
 
     def _evidence(self, values: Values) -> Evidence:
         return EmissionEvidence(self._family, values)
@@ -77,13 +81,35 @@ class HMM(Inference):
     def _shown(self, values: Values) -> Values:
         return as_array(values).copy()
 
-    def _emit(self, states: Path, rng: np.random.Generator) -> Any:
-        return self._family.sample(states, rng)
+    def _emit(self, states: Path, rng: np.random.Generator, covariates: Columns | None) -> Any:
+        return self._family.sample_given(states, rng, covariates and covariates[: len(states)])
 
-    def forecast(self, x: Any, steps: int, level: float = 0.95) -> Prediction:
-        """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper."""
-        states, level = super().forecast(x, steps), checks.share("level", level)
-        return Prediction(states.probs, level, states.layout, self._family, self.data_columns, None)
+    def forecast(self, x: Any, steps: int, level: float = 0.95, *, future: Any = None) -> Prediction:
+        """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper.
+
+        future: a table of the covariates at those steps, if the model has any.
+        """
+        data, level = self._data(x), checks.share("level", level)
+        states, values = super().forecast(data, steps, future=future), None
+        if self._family.needs:
+            values = self._unseen_steps(data, steps, self._given("future", future, len(states.probs)))
+        return Prediction(states.probs, level, states.layout, self._family, self.data_columns, values)
+
+    def _unseen_steps(self, data: Data, steps: int, future: Columns | None) -> Columns:
+        """The steps after the data, with their regressors as far as those are known."""
+        assert isinstance(data.values, Columns)
+        if self._needs.lags and steps > 1:
+            raise FwdbwdError("an autoregression is forecast one step at a time; ask for 1 step")
+        unseen = np.full(steps * (len(data.offsets) - 1), np.nan)
+        table = Columns(dict.fromkeys(data.values.columns, unseen) | (future.columns if future else {}))
+        table = set_apart(table, self._needs)
+        for name, count in lagged_columns(table, self._needs):
+            for lag in range(1, count + 1):
+                table.extras["lag", name, lag] = column = unseen.copy()
+                for sequence in np.flatnonzero(np.diff(data.offsets) >= lag):
+                    row = data.offsets[sequence + 1] - lag
+                    column[sequence * steps] = as_numbers(data.values.columns[name][row : row + 1], 1)[0, 0]
+        return table
 
     def one_step_ahead(self, x: Any, level: float = 0.95) -> Prediction:
         """For each step of x, what the steps before it predicted: .probs (T, K), .mean, .lower, .upper."""

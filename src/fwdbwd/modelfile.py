@@ -14,11 +14,12 @@ from fwdbwd.atomic import FilePath
 from fwdbwd.emissions.base import Family
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.logit import LogitTransition
 
 FORMAT = 1
 _NOT_A_MODEL = f'not a model file, which is a JSON object with "format": {FORMAT}'
 _BYTES_PER_CHARACTER = 20
-_NAME_KEYS = "states", "symbols", "unknown", "columns"
+_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates"
 
 
 def _plain(value: Any) -> Any:
@@ -26,6 +27,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Family):
         parameters = value.parameters()
         return _plain({"family": value.family, **parameters})
+    if isinstance(value, LogitTransition):
+        return _plain(value.parameters())
     if isinstance(value, dict):
         for key in value.keys() - {key for key in value if isinstance(key, str)}:
             raise FwdbwdError(f"in a model file, the name of a part must be text; got {checks.show(key)}")
@@ -94,6 +97,8 @@ def _emission(fields: Any) -> Any:
     checks.one_of("the emission's family", family, *FAMILIES)
     if isinstance(fields.get("parts"), dict):
         fields["parts"] = {name: _emission(part) for name, part in fields["parts"].items()}
+    if "base" in fields:
+        fields["base"] = _emission(fields["base"])
     return _call(FAMILIES[family], f"the {family} emission", fields)
 
 
@@ -141,7 +146,10 @@ def build(fields: Any, make: type[Any]) -> Any:
     if "emission" in arguments:
         arguments["emission"] = _emission(arguments["emission"])
     if isinstance(arguments.get("transition"), dict):
-        arguments["transition"] = _sparse_matrix(arguments["transition"])
+        given = arguments["transition"]
+        arguments["transition"] = (
+            _call(LogitTransition, "transition", given) if "slopes" in given else _sparse_matrix(given)
+        )
     return _call(make, "the model", arguments)
 
 

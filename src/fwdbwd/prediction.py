@@ -7,13 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
+from fwdbwd import checks, text
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family
 from fwdbwd.emissions.laws import Law
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Layout, Probabilities
 from fwdbwd.values import Values
+
+_PRINTED_ROWS = 20
 
 
 def _by_column(laws: list[Law | None], n_rows: int, compute: Callable[[int, Law], Floats]) -> Floats:
@@ -25,7 +27,7 @@ def _by_column(laws: list[Law | None], n_rows: int, compute: Callable[[int, Law]
     return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Prediction(Probabilities):
     """probs[t, k] is the probability of state k at a step that has not been seen yet.
 
@@ -40,16 +42,16 @@ class Prediction(Probabilities):
     _values: Values | None = field(repr=False)  # of the predicted steps, for a law that depends on them
 
     @cached_property
-    def _laws(self) -> list[Law | None]:
+    def laws(self) -> list[Law | None]:
         return self._family.laws(self._values)
 
     @cached_property
     def mean(self) -> Floats:
-        return _by_column(self._laws, len(self.probs), lambda _, law: (self.probs * law.mean()).sum(axis=1))
+        return _by_column(self.laws, len(self.probs), lambda _, law: law.mixed_mean(self.probs))
 
     def quantile(self, level: float) -> Floats:
         level = checks.share("level", level)
-        return _by_column(self._laws, len(self.probs), lambda _, law: law.quantile(self.probs, level))
+        return _by_column(self.laws, len(self.probs), lambda _, law: law.quantile(self.probs, level))
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
         """The central interval that holds the observation with at least this probability."""
@@ -74,11 +76,16 @@ class Prediction(Probabilities):
     def observation_columns(self) -> dict[str, Floats]:
         """What is predicted of the observations, by column heading."""
         columns: dict[str, Floats] = {}
-        for name in ("mean", "lower", "upper") if any(self._laws) else ():
-            columns |= headed(name, getattr(self, name), self._columns, self._laws)
+        for name in ("mean", "lower", "upper") if any(self.laws) else ():
+            columns |= headed(name, getattr(self, name), self._columns, self.laws)
         if hasattr(self._family, "symbols"):
             columns |= {f"P({s})": p for s, p in zip(self._family.symbols, self.symbol_probs.T, strict=True)}
         return columns
+
+    def __repr__(self) -> str:
+        first = self._part(0, slice(_PRINTED_ROWS), Layout(self.layout.states))._frame_columns()
+        more = [["..."] * len(first)] * (len(self.probs) > _PRINTED_ROWS)
+        return text.table([list(first), *zip(*first.values(), strict=True), *more])
 
     def _frame_columns(self) -> dict[str, Any]:
         return super()._frame_columns() | self.observation_columns()

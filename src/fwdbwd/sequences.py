@@ -1,6 +1,7 @@
 """Several sequences, held end to end."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd import checks, frames
+from fwdbwd.covariates import UNNAMED, Needs, set_apart, with_lags
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.values import Columns, Values, as_array, as_columns, as_values, concatenate
+from fwdbwd.values import Columns, Values, as_array, as_columns, as_values, concatenate, is_missing
 from fwdbwd.window import Window
 
 Offsets = NDArray[np.intp]
@@ -55,14 +57,15 @@ class Sequences(checks.Immutable):
         table = frames.wrapped(frame)
         if not hasattr(table, "columns"):
             raise FwdbwdError(f"from_frame takes a pandas or Polars DataFrame; got {checks.show(frame)}")
-        checks.one_of("by", by, *table.columns)
-        keys = table.get_column(by)
-        if keys.null_count():
-            raise FwdbwdError(f"column {checks.show(by)} is missing in row {keys.is_null().arg_true()[0]}")
+        levels = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name is not None]
+        checks.one_of("by", by, *table.columns, *levels)
+        keys = table.get_column(by) if by in table.columns else frame.index.get_level_values(by)
         number_of: dict[Any, int] = {}
         groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys.to_list()], np.intp)
+        for number in [number for key, number in number_of.items() if is_missing(key)][:1]:
+            raise FwdbwdError(f"column {checks.show(by)} is missing in row {np.argmax(groups == number)}")
         rows = np.argsort(groups, kind="stable")
-        table = table.drop(by)[rows]
+        table = table.drop(by, strict=False)[rows]
         origin = replace(frames.origin_of(table, groups[rows]), rows=rows, by=by, names=tuple(number_of))
         values = as_values(table)
         if columns is not None:
@@ -104,7 +107,15 @@ class Sequences(checks.Immutable):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return Sequences([self[number] for number in range(len(self))[index]])
-        return self.values[rows_of(self.offsets, index)]
+        values, labels = (
+            self.values[rows_of(self.offsets, index)],
+            self._origin.labels if self._origin else (),
+        )
+        return (
+            as_columns(values, tuple(n for n in values.columns if n not in labels))
+            if isinstance(values, Columns)
+            else values
+        )
 
     def __iter__(self) -> Iterator[Values]:
         return (self[index] for index in range(len(self)))
@@ -136,14 +147,21 @@ class Data:
         elif self.values is not x and (frame := frames.wrapped(x)) is not None:
             self.origin = frames.origin_of(frame)
 
-    def pick_columns(self, names: tuple[Any, ...] | None = None) -> "Data":
-        """Keep the named columns of a table, or else those that are not dates or ids."""
-        if isinstance(self.values, Columns):
+    def pick_columns(self, names: tuple[Any, ...] | None, needs: Needs, before: Any = None) -> "Data":
+        """Keep the named columns of a table, or else those that are not dates, ids or covariates.
+
+        before: earlier values of the columns that are lagged.
+        """
+        values = set_apart(self.values, needs) if needs else self.values
+        if isinstance(values, Columns):
             labels = self.origin.labels if self.origin else ()
-            names = names or tuple(name for name in self.values.columns if name not in labels)
-            if not names and len(self.values.columns) > 1:
-                raise FwdbwdError(f"the columns of x are all dates or ids: {checks.show(list(labels))}")
-            self.values = as_columns(self.values, names) if names else self.values
+            if names and list(values.columns) == [UNNAMED]:
+                values = Columns(as_columns(values.columns[UNNAMED], names).columns, values.extras)
+            names = names or tuple(name for name in values.columns if name not in labels)
+            if not names:
+                raise FwdbwdError("the columns of x are all dates, ids or covariates")
+            values = as_columns(values, names)
+            self.values = with_lags(values, needs, self.offsets, before or []) if needs.lags else values
         return self
 
     def with_values(self, values: Values) -> "Data":
@@ -176,6 +194,14 @@ class Data:
     def per_sequence(self, numbers: NDArray[np.float64]) -> Any:
         """A float for one sequence, and an array for several."""
         return numbers if self.several else float(numbers[0])
+
+    @contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        """Give a StepError that counts over all the rows its sequence and step."""
+        try:
+            yield
+        except StepError as error:
+            raise self.error_at(error.step, error.problem) from None
 
     def error_at(self, row: int, problem: str) -> StepError:
         return error_at(self.offsets, self.several, row, problem)

@@ -12,6 +12,7 @@ from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import GivenEvidence, Span
 from fwdbwd.engine.serial_pass import SerialPass
+from fwdbwd.sequences import Data
 from fwdbwd.values import Values, as_array
 
 _PRINTED_ROWS = 200
@@ -131,13 +132,13 @@ class Trellis:
 
 
 def build_trellis(
-    dynamics: Dynamics, log_evidence: Floats, states: tuple[Any, ...], observations: Values | None
+    dynamics: Dynamics, data: Data, log_evidence: Floats, states: tuple[Any, ...], observations: Values | None
 ) -> Trellis:
     """The trellis of one sequence, which must be possible."""
     graph, size, time_zero = dynamics.graph, dynamics.n_states, 1 - dynamics.initial_time
     log_evidence = np.concatenate([np.zeros((time_zero, size)), log_evidence])
     n_rows, span = len(log_evidence), Span.whole(len(log_evidence))
-    problem = dynamics.from_origin(GivenEvidence(log_evidence), n_rows)
+    problem = dynamics.from_origin(data, GivenEvidence(log_evidence))
 
     forward = SerialPass(problem, span)
     log_likelihood = float(forward.log_scales.sum())

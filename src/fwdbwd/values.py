@@ -1,7 +1,7 @@
 """Observations, whatever they came as, in a form that can be sliced by time without copying."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -31,15 +31,18 @@ class Coded:
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Named columns of equal length."""
+    """Named columns of equal length. Extras are not observations, but what a model conditions them on."""
 
     columns: dict[Any, "Values"]
+    extras: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter((self.columns or self.extras).values())))
 
     def __getitem__(self, rows: Any) -> "Columns":
-        return Columns({name: column[rows] for name, column in self.columns.items()})
+        return Columns(
+            *({name: c[rows] for name, c in group.items()} for group in (self.columns, self.extras))
+        )
 
 
 Values = NDArray[Any] | str | Coded | Columns
@@ -127,7 +130,10 @@ def is_missing(value: Any) -> bool:
 def missing_rows(x: Values) -> NDArray[np.bool]:
     """Which steps have nothing observed."""
     if isinstance(x, Columns):
-        return np.asarray(np.logical_and.reduce([missing_rows(column) for column in x.columns.values()]))
+        missing = np.logical_and.reduce([missing_rows(column) for column in x.columns.values()])
+        for name, regressor in x.extras.items() if len(x.columns) == 1 else ():
+            missing |= isinstance(name, tuple) and missing_rows(regressor)  # such a step is not scored
+        return np.asarray(missing)
     if isinstance(x, Coded):
         return x.codes < 0
     if not isinstance(x, str) and x.dtype.kind in "fO":
@@ -213,7 +219,7 @@ def as_columns(x: Values, names: tuple[Any, ...]) -> Columns:
         for name in names:
             if name not in x.columns:
                 raise FwdbwdError(f"x has no column {show(name)}; its columns are {show(list(x.columns))}")
-        return Columns({name: x.columns[name] for name in names})
+        return Columns({name: x.columns[name] for name in names}, x.extras)
     array = as_array(x)
     if array.ndim == 1 and len(names) == 1:
         return Columns({names[0]: x})
@@ -237,8 +243,11 @@ def concatenate(parts: list[Values]) -> Values:
         return "".join(map(str, filled))
     first = filled[0]
     if isinstance(first, Columns):
-        tables = [as_columns(part, tuple(first.columns)).columns for part in filled]
-        return Columns({name: concatenate([table[name] for table in tables]) for name in first.columns})
+        tables = [as_columns(part, tuple(first.columns)) for part in filled]
+        return Columns(
+            {name: concatenate([table.columns[name] for table in tables]) for name in first.columns},
+            {name: concatenate([table.extras[name] for table in tables]) for name in first.extras},
+        )
     coded = [
         part for part in filled if isinstance(part, Coded) and part.symbols == getattr(first, "symbols", None)
     ]

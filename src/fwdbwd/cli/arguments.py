@@ -45,6 +45,8 @@ def _counts(text: str) -> list[int]:
     low, dash, high = text.partition("-")
     if "," in text:
         return list(map(_count, text.split(",")))
+    if dash and _count(low) > _count(high):
+        raise argparse.ArgumentTypeError(f"{text!r} runs backwards")
     return list(range(_count(low) if dash else 1, min(_count(high if dash else low), 10_000) + 1))
 
 
@@ -54,6 +56,23 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
+    add(
+        "--initial",
+        choices=["free", "stationary"],
+        help="learn the start, or tie it to the transitions (free)",
+    )
+    add(
+        "--covariate", metavar="NAME", action="append", default=[], help="a column that transitions depend on"
+    )
+    add(
+        "--regressor",
+        metavar="NAME",
+        action="append",
+        dest="regressors",
+        help="one that a regression depends on",
+    )
+    add("--lags", metavar="P", type=_count, help="earlier observations that a regression depends on")
+    add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
     add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
     add("--seed", metavar="N", type=_count, default=0, help="for the starting values (0)")
@@ -80,7 +99,10 @@ def _add_verb(
 
 def _add_analysis(verbs: Any) -> None:
     forecast = _add_verb(verbs, "forecast", "the states and observations after the data")
-    forecast.add_argument("--steps", metavar="N", type=_count, default=10, help="how far to look ahead (10)")
+    forecast.add_argument("--steps", metavar="N", type=_count, help="how far to look ahead (10)")
+    forecast.add_argument(
+        "--future", metavar="FILE", help="the covariates at those steps, if the model has any"
+    )
     check = _add_verb(verbs, "check", "one-step-ahead predictions and pseudo-residuals")
     for verb in forecast, check:
         verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
@@ -106,6 +128,9 @@ def parser() -> argparse.ArgumentParser:
     )
     simulate = _add_verb(verbs, "simulate", "random states and observations", data=False)
     simulate.add_argument("-n", "--length", metavar="T", type=_count, default=100, help="steps to draw (100)")
+    simulate.add_argument(
+        "--covariates", metavar="FILE", help="a row for each step, if the model has covariates"
+    )
     simulate.add_argument("--seed", metavar="N", type=_count, help="makes the draw repeatable")
     fit = _add_verb(verbs, "fit", "learn a model from data", model=False)
     origin = fit.add_mutually_exclusive_group(required=True).add_argument

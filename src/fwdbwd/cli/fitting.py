@@ -14,6 +14,7 @@ from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.recipes import options_of
 from fwdbwd.emissions.registry import FAMILIES
+from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning import fitting
 from fwdbwd.learning.checkpoint import Checkpoint
@@ -24,29 +25,36 @@ from fwdbwd.readers.dataset import Dataset
 from fwdbwd.sequences import Sequences
 from fwdbwd.values import Coded, Columns, Values
 
-_FAMILY_OPTIONS = "covariance", "components"
+_FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "shared_variance"
+_ZERO_INFLATED = "zero-inflated-"
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
+def _recipe(name: str, options: dict[str, Any]) -> Recipe:
+    if name.startswith(_ZERO_INFLATED):
+        return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options))
+    checks.one_of("--emission", name, *(known for known in FAMILIES if known != Independent.family))
+    return FAMILIES[name].using(**{key: options[key] for key in options_of(FAMILIES[name]) if key in options})
+
+
 def _recipes(arguments: Namespace) -> dict[str | None, Recipe]:
     """The family of each column that --emission names, or under None the one for all columns."""
     options, recipes = _given(arguments, *_FAMILY_OPTIONS), {}
-    for text in arguments.emission or ["gaussian"]:
+    if "regressors" in options:
+        options["covariates"] = options.pop("regressors")
+    for text in arguments.emission or [
+        "regression" if options.keys() & {"covariates", "lags"} else "gaussian"
+    ]:
         column, _, name = text.rpartition("=")
-        checks.one_of(
-            "--emission", name.lower(), *(known for known in FAMILIES if known != Independent.family)
-        )
-        family = FAMILIES[name.lower()]
-        recipes[column or None] = family.using(
-            **{key: options[key] for key in options_of(family) if key in options}
-        )
+        recipes[column or None] = _recipe(name.lower(), options)
     if len(recipes) < len(arguments.emission) or (len(recipes) > 1 and None in recipes):
         raise FwdbwdError("give --emission once, or once for each column as --emission COLUMN=FAMILY")
     for option in options.keys() - {key for recipe in recipes.values() for key in recipe.options}:
-        raise FwdbwdError(f"--{option} does not apply to this --emission")
+        flag = option.replace("covariates", "regressor").replace("_", "-")
+        raise FwdbwdError(f"--{flag} does not apply to this --emission")
     return recipes
 
 
@@ -67,7 +75,12 @@ def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | No
         getattr(arguments, "labels", None),
     )
     if None not in recipes:
+        if {*request.columns} - {*recipes}:
+            raise FwdbwdError(
+                "with --emission COLUMN=FAMILY, each column needs one, and --column is not needed"
+            )
         request.columns = [str(name) for name in recipes]
+    request.covariates = list(dict.fromkeys([*arguments.covariate, *(arguments.regressors or ())]))
     request.symbols = {name: () for name, recipe in recipes.items() if recipe.family is Categorical}
     if not arguments.emission:
         request.symbols["symbol"] = ()  # FASTA's one column
@@ -119,19 +132,24 @@ def _states(text: str) -> dict[str, Any]:
 def _fit(arguments: Namespace, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
     options = _given(arguments, "pseudocount", "max_iter")
     if arguments.model is not None:
-        if arguments.emission or _given(arguments, *_FAMILY_OPTIONS):
-            raise FwdbwdError("with --start, the emission is that of the model")
+        if arguments.emission or arguments.covariate or _given(arguments, "initial", *_FAMILY_OPTIONS):
+            raise FwdbwdError(
+                "with --start, the emission, the start and the covariates are those of the model"
+            )
         hmm = load(arguments.model)
         dataset = inputs.dataset_for(hmm, arguments)
         with dataset.naming_rows():
             return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
-    if arguments.labels is not None and (arguments.checkpoint or arguments.scheduler):
-        raise FwdbwdError("--labels takes neither --checkpoint nor --scheduler")
+    if arguments.labels is not None and (
+        arguments.covariate or _given(arguments, "checkpoint", "scheduler", "initial")
+    ):
+        raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --initial and --covariate")
     dataset, x, recipe, labels = _read(arguments)
     options |= {"emission": recipe, "seed": arguments.seed}
     with dataset.naming_rows():
         if labels is not None:
             return fit_supervised(x, labels, **options), dataset
+        options |= _given(arguments, "initial") | {"covariates": arguments.covariate}
         return _learner(arguments).fit(
             x, **_states(arguments.states), checkpoint=checkpoint, **options
         ), dataset
@@ -165,7 +183,8 @@ def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
     dataset, x, recipe, _ = _read(arguments)
     with dataset.naming_rows():
-        options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter")
+        options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter", "initial")
+        options["covariates"] = arguments.covariate
         fits = _learner(arguments).select(x, arguments.states, recipe, **options)
     WRITERS["csv"](sys.stdout.buffer, [tables.selection(fits)])
     _deliver(fits.best, dataset, arguments.output, output_is_free=False)

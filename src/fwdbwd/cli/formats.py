@@ -108,7 +108,8 @@ def _write_json(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
     file.write(b"[")
     for number, batch in enumerate(_batches(tables)):
         parts: list[Any] = []
-        for name, column in zip(batch.column_names, batch.columns, strict=True):
+        for index, (name, column) in enumerate(zip(batch.column_names, batch.columns, strict=True)):
+            name = f"{name}_{index + 1}" if name in batch.column_names[:index] else name
             key = (", " if parts else ",\n{") + json.dumps(name, ensure_ascii=False) + ": "
             parts += [key, _each_value(column, _json_cells).fill_null("null")]
         _write_lines(file, [*parts, "}"], skipped=number == 0)

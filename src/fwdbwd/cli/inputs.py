@@ -10,12 +10,13 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.readers.dataset import Dataset
 from fwdbwd.readers.request import Request, Symbols, folded
+from fwdbwd.values import Columns
 
 
 def refuse_overwriting(arguments: Namespace) -> None:
     for option in "output", "checkpoint":
         written = getattr(arguments, option, None)
-        for name in ("model", "data") if written and Path(written).is_file() else ():
+        for name in ("model", "data", "future", "covariates") if written and Path(written).is_file() else ():
             path = getattr(arguments, name, None)
             path = "/dev/stdin" if path == "-" else path
             if path and Path(path).exists() and Path(path).samefile(str(written)):
@@ -40,6 +41,7 @@ def _symbols(emission: Any) -> dict[str | None, Symbols]:
 def request_for(hmm: HMM, arguments: Namespace) -> Request:
     """The model's columns. --column may name others, which stand for the model's in order."""
     request, own = reading_options(arguments), [str(name) for name in hmm.data_columns or ()]
+    request.covariates = [str(name) for name in hmm.covariates]
     request.count, request.symbols = hmm.emission.n_columns, _symbols(hmm.emission)
     if request.columns and len(request.columns) != request.count:
         raise FwdbwdError(
@@ -53,5 +55,20 @@ def request_for(hmm: HMM, arguments: Namespace) -> Request:
     return request
 
 
+def own_columns(hmm: HMM) -> tuple[Any, ...] | None:
+    """What the model calls the columns that request_for reads."""
+    return (*hmm.data_columns, *hmm.covariates) if hmm.data_columns else None
+
+
+def covariates_in(path: str | None, hmm: HMM) -> Columns | None:
+    if path is None or not hmm.covariates:
+        return None
+    values = Dataset(
+        path, Request([str(name) for name in hmm.covariates], keep_order=True), hmm.covariates
+    ).x.values
+    assert isinstance(values, Columns)
+    return values[:]
+
+
 def dataset_for(hmm: HMM, arguments: Namespace, file: Any = None) -> Dataset:
-    return Dataset(arguments.data, request_for(hmm, arguments), hmm.data_columns, file)
+    return Dataset(arguments.data, request_for(hmm, arguments), own_columns(hmm), file)

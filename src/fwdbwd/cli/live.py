@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fwdbwd.chronology import Chronology
 from fwdbwd.cli import inputs, output, tables
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.labels import Chronology
 from fwdbwd.model import HMM
 from fwdbwd.readers.dataset import refuse_disorder
 from fwdbwd.readers.files import open_source
@@ -22,8 +22,8 @@ from fwdbwd.values import Columns
 
 def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source, first_row: int) -> Any:
     values, probs = batch.values, np.empty((len(batch.values), hmm.n_states))
-    if hmm.data_columns:
-        values = Columns(dict(zip(hmm.data_columns, values.columns.values(), strict=True)))
+    if names := inputs.own_columns(hmm):
+        values = Columns(dict(zip(names, values.columns.values(), strict=True)))
     sequences = np.zeros(len(values), int) if batch.sequences is None else batch.sequences
     order = np.argsort(sequences, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(sequences[order])) + 1):
@@ -49,8 +49,8 @@ def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Any) -> None:
         chronology, n_rows = Chronology(), 0
         with open_source(pipe, label, request, live=True) as source:
             for batch in source.batches():
-                if source.time is not None and not request.keep_order:
-                    chronology.add(batch.table[source.time], batch.sequences)
+                if source.times and not request.keep_order:
+                    chronology.add(batch.table.select(source.times).columns, batch.sequences)
                     if chronology.first_fall is not None:
                         refuse_disorder(source, chronology.first_fall)
                 yield tables.probabilities(hmm, batch.table, _filtered(hmm, batch, streams, source, n_rows))

@@ -12,6 +12,7 @@ from fwdbwd.model import HMM
 from fwdbwd.prediction import Prediction
 from fwdbwd.readers.dataset import Dataset, Places
 from fwdbwd.results import Path, Simulation, runs
+from fwdbwd.values import Columns
 
 _BATCH_CELLS = 1 << 20
 
@@ -77,7 +78,7 @@ def segments(hmm: HMM, dataset: Dataset, path: Any) -> pa.Table:
         "length": lengths,
         "state": _named(hmm.states, run_states),
     }
-    if source.time is not None:
+    if source.times:
         rows = np.union1d(bounds[:-1], bounds[1:] - 1)
         times = dataset.times(rows)
         for name, ends in ("first", bounds[:-1]), ("last", bounds[1:] - 1):
@@ -91,12 +92,14 @@ def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction) -> pa.Table:
     return probabilities(hmm, table, ahead.probs, ahead.observation_columns())
 
 
-def simulation(hmm: HMM, drawn: Simulation) -> pa.Table:
+def simulation(hmm: HMM, drawn: Simulation, covariates: Columns | None) -> pa.Table:
     observations = drawn.observations
     columns = list(observations.values() if isinstance(observations, dict) else np.atleast_2d(observations.T))
     names = ["x"] if len(columns) == 1 else [f"x{number + 1}" for number in range(len(columns))]
     names = [str(name) for name in hmm.data_columns or names]
     cells = [column if column.dtype.kind in "iuf" else list(map(str, column)) for column in columns]
+    for name, column in covariates.columns.items() if covariates else ():
+        cells, names = [*cells, column], [*names, str(name)]
     return beside(pa.table(cells, names), {"state": _named(hmm.states, drawn.states)})
 
 

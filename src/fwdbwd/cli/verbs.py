@@ -55,14 +55,24 @@ def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
 
 
 def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    forecast = hmm.forecast(dataset.x, arguments.steps, arguments.level)
+    future = inputs.covariates_in(arguments.future, hmm)
+    steps = (
+        arguments.steps
+        if arguments.steps is not None
+        else len(future) // len(dataset.x)
+        if future
+        else 1
+        if hmm._needs.lags
+        else 10
+    )
+    forecast = hmm.forecast(dataset.x, steps, arguments.level, future=future)
     output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
 
 
 def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     ahead, residuals = hmm.one_step_ahead(dataset.x, arguments.level), hmm.pseudo_residuals
     columns = ahead.observation_columns()
-    if any(laws := ahead._laws):
+    if any(laws := ahead.laws):
         columns |= headed("residual", residuals(dataset.x), hmm.data_columns, laws)
         columns |= headed("forecast_residual", residuals(dataset.x, "forecast"), hmm.data_columns, laws)
     rows = (
@@ -96,7 +106,7 @@ def _plot(arguments: Namespace, hmm: HMM, dataset: Dataset | None) -> None:
     elif arguments.kind == "trellis":
         drawn = plot.trellis(hmm, dataset.x)
     else:
-        if arguments.kind == "states" and dataset.source.time is not None:
+        if arguments.kind == "states" and dataset.source.times:
             options["times"] = dataset.times(np.arange(len(dataset.x.values)))
         drawn = getattr(plot, arguments.kind)(hmm, dataset.x, **options)
     figure, kind = np.ravel(drawn)[0].figure, Path(arguments.output).suffix[1:].lower() or "png"
@@ -129,25 +139,26 @@ def _with_model(arguments: Namespace) -> None:
     if arguments.verb == "show":
         output.write_text(arguments.output, str(hmm))
     elif arguments.verb == "simulate":
-        output.write_tables(
-            arguments, [tables.simulation(hmm, hmm.simulate(arguments.length, arguments.seed))]
-        )
+        known = inputs.covariates_in(arguments.covariates, hmm)
+        drawn = hmm.simulate(len(known) if known else arguments.length, arguments.seed, covariates=known)
+        output.write_tables(arguments, [tables.simulation(hmm, drawn, known)])
     elif arguments.data is None:
         _plot(arguments, hmm, None)
-    elif _is_live(file := open_binary(arguments.data), arguments):
-        with file:
-            live.filter_pipe(arguments, hmm, file)
     else:
-        dataset = inputs.dataset_for(hmm, arguments, file)
-        if (
-            getattr(arguments, "segments", False)
-            and output.table_format(arguments) == "bed"
-            and not dataset.source.by
-        ):
-            raise FwdbwdError("BED needs named sequences: FASTA, or a table with --by")
-        with dataset.naming_rows():
-            _ON_DATA[arguments.verb](arguments, hmm, dataset)
-        output.note_choices(dataset)
+        with open_binary(arguments.data) as file:
+            _on_data(arguments, hmm, file)
+
+
+def _on_data(arguments: Namespace, hmm: HMM, file: Any) -> None:
+    if _is_live(file, arguments):
+        live.filter_pipe(arguments, hmm, file)
+        return
+    dataset, segments = inputs.dataset_for(hmm, arguments, file), getattr(arguments, "segments", False)
+    if segments and output.table_format(arguments) == "bed" and not dataset.source.by:
+        raise FwdbwdError("BED needs named sequences: FASTA, or a table with --by")
+    with dataset.naming_rows():
+        _ON_DATA[arguments.verb](arguments, hmm, dataset)
+    output.note_choices(dataset)
 
 
 class _CompilingNote(event.Listener):  # type: ignore[misc]

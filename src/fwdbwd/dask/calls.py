@@ -8,8 +8,8 @@ import numpy as np
 from dask import array as dask_array
 
 from fwdbwd import checks
-from fwdbwd.dask.collections import as_parts, opaque, task
 from fwdbwd.dask.spread import Spread, in_window
+from fwdbwd.dask.tasks import opaque, task
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
@@ -29,7 +29,7 @@ class _LazySmoothed(Smoothed):
 
 
 def _spread(hmm: HMM, x: Any, by: Any) -> Spread:
-    return Spread(as_parts(x, by, hmm._data))
+    return Spread(x, by, hmm._data)
 
 
 def _per_sequence(spread: Spread, numbers: Any) -> Any:
@@ -120,19 +120,20 @@ def baum_welch(hmm: HMM, x: Any, *arguments: Any, by: Any = None, **options: Any
     return fitting.baum_welch(hmm, _spread(hmm, x, by), *arguments, **options)
 
 
-def _to_learn_from(x: Any, by: Any, emission: Any) -> Spread:
-    return Spread(as_parts(x, by, partial(fitting.data_for, fitting.recipe_for(emission))))
+def _to_learn_from(x: Any, by: Any, emission: Any, options: dict[str, Any]) -> Spread:
+    recipe = fitting.recipe_for(emission)
+    return Spread(x, by, partial(fitting.data_for, recipe, covariates=options.get("covariates", ())))
 
 
 def fit(
     x: Any, n_states: int, emission: Any = Gaussian, *arguments: Any, by: Any = None, **options: Any
 ) -> Fit:
     """As fwdbwd.fit. One worker searches a sample, and all of them climb."""
-    return fitting.fit(_to_learn_from(x, by, emission), n_states, emission, *arguments, **options)
+    return fitting.fit(_to_learn_from(x, by, emission, options), n_states, emission, *arguments, **options)
 
 
 def select(
     x: Any, n_states: Any = range(1, 6), emission: Any = Gaussian, *, by: Any = None, **options: Any
 ) -> Selection:
     """As fwdbwd.select."""
-    return fitting.select(_to_learn_from(x, by, emission), n_states, emission, **options)
+    return fitting.select(_to_learn_from(x, by, emission, options), n_states, emission, **options)

@@ -1,7 +1,6 @@
 """Any input as parts that lie end to end, with the lengths of the sequences that run through them."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,9 +8,11 @@ import dask
 import numpy as np
 from dask import array as dask_array
 from dask import bag as dask_bag
-from distributed import Client, default_client
+from distributed import Client
 
 from fwdbwd import checks
+from fwdbwd.covariates import UNNAMED
+from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.sequences import Data, Offsets, Sequences
 from fwdbwd.values import Columns, Values, as_columns, as_values
@@ -27,32 +28,6 @@ class Parts(NamedTuple):
     offsets: Offsets  # and so for the sequences
     several: bool
     names: tuple[Any, ...] | None = None
-
-
-def current_client() -> Client | None:
-    try:
-        return default_client()
-    except ValueError:
-        return None
-
-
-def task(function: Callable[..., Any], *arguments: Any) -> Any:
-    return dask.delayed(function, pure=False)(*arguments)
-
-
-def opaque(value: Any) -> Any:
-    """The value as one piece of a graph, which Dask neither looks into nor repeats."""
-    return task(partial(lambda held: held, value))
-
-
-def compute(tasks: list[Any]) -> list[Any]:
-    scheduler = None if current_client() else dask.config.get("scheduler", "threads")
-    return list(dask.compute(*tasks, scheduler=scheduler, optimize_graph=False))
-
-
-def held(tasks: list[Any]) -> list[Any]:
-    """The tasks, with their results kept on the workers if there are any."""
-    return list(dask.persist(*tasks, optimize_graph=False)) if current_client() and tasks else tasks
 
 
 def _starts(lengths: Any) -> Offsets:
@@ -147,7 +122,9 @@ def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
     def columns_of(*samples: Any) -> tuple[Any, ...] | None:
         """The data columns, chosen once for all partitions. This also sees time run back between them."""
         values = read(as_data(pd.concat(samples))).values if samples else None
-        return tuple(values.columns) if isinstance(values, Columns) else None
+        if not isinstance(values, Columns) or UNNAMED in values.columns:
+            return None
+        return *values.columns, *(name for name in values.extras if not isinstance(name, tuple))
 
     def values_of(rows: Any, names: tuple[Any, ...] | None) -> Values:
         return as_columns(as_data(rows).values, names) if names else as_data(rows).values
@@ -168,7 +145,6 @@ def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
 
 
 def as_parts(x: Any, by: Any, read: Reader) -> Parts:
-    """read: turns local input into the data that the model takes."""
     if not dask.is_dask_collection(x):
         return _from_local(read(x if by is None else Sequences.from_frame(x, by)), current_client())
     if hasattr(x, "_meta") and hasattr(x, "divisions"):

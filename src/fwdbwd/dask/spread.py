@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdbwd.checks import Floats
-from fwdbwd.dask.collections import Parts, compute, held, opaque, task
+from fwdbwd.dask.collections import Reader, as_parts
+from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
 from fwdbwd.emissions.base import Family
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution, add, looked_back_rightly, started_from
@@ -42,8 +43,22 @@ class Slab(NamedTuple):
     sequences: Offsets  # the number of each sequence in it
 
 
-def _slab_data(offsets: Offsets, *pieces: Values) -> Data:
-    return Data(Sequences.from_lengths(concatenate(list(pieces)), np.diff(offsets)))
+def _slab_data(offsets: Offsets, read: Reader, *pieces: Values) -> Data:
+    return read(Sequences.from_lengths(concatenate(list(pieces)), np.diff(offsets)))
+
+
+def _rows(start: int, stop: int, held: Any) -> Values:
+    values: Values = held.values if isinstance(held, Data) else held
+    return values[start:stop]
+
+
+def _pieces(sources: list[Any], bounds: Offsets, skipped: list[int], start: int, stop: int) -> list[Any]:
+    """Rows start..stop, as a delayed piece from each source that has some after its skipped rows."""
+    pieces = []
+    for index in range(bounds.searchsorted(start, "right") - 1, bounds.searchsorted(stop)):
+        low, high = np.clip([start, stop], *bounds[index : index + 2]) - bounds[index] + skipped[index]
+        pieces.append(task(partial(_rows, low, high), sources[index]))
+    return pieces
 
 
 def in_window(work: Callable[[HMM, Data], Any], hmm: HMM, data: Data, window: Window) -> Any:
@@ -71,27 +86,22 @@ def _expect(with_emission: bool, hmm: HMM, data: Data) -> Solution:
 
 
 class Spread(Corpus):
-    def __init__(self, parts: Parts) -> None:
-        self.parts = parts = parts._replace(values=held(parts.values))
-        self.slabs, offsets = [], parts.offsets
+    def __init__(self, x: Any, by: Any, read: Reader) -> None:
+        """read: turns local input into the data that the model takes."""
+        parts, reader = as_parts(x, by, read), opaque(read)
+        self.parts = parts._replace(values=[], bounds=np.unique(parts.bounds))
+        self.slabs, offsets, sources = [], parts.offsets, held(parts.values)
         for start, stop in pairwise(np.unique(parts.bounds).tolist()):
             first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
             low, high = max(start - MARGIN, offsets[first]), min(stop + MARGIN, offsets[last])
             local = offsets[first : last + 1].clip(low, high) - low
-            data = task(partial(_slab_data, local), *self._pieces(low, high))
+            pieces = _pieces(sources, parts.bounds, [0] * len(sources), low, high)
+            data = task(partial(_slab_data, local), reader, *pieces)
             self.slabs.append(Slab(data, low, start - low, stop - low, high - low, np.arange(first, last)))
         self._hold([slab.data for slab in self.slabs])
 
     def _hold(self, tasks: list[Any]) -> None:
         self.slabs = [slab._replace(data=data) for slab, data in zip(self.slabs, held(tasks), strict=True)]
-
-    def _pieces(self, start: int, stop: int) -> list[Any]:
-        """Rows start..stop, as a delayed piece from each part that has some."""
-        bounds, pieces = self.parts.bounds, []
-        for index in range(bounds.searchsorted(start, "right") - 1, bounds.searchsorted(stop)):
-            rows = slice(max(start - bounds[index], 0), stop - bounds[index])
-            pieces.append(task(partial(lambda rows, values: values[rows], rows), self.parts.values[index]))
-        return pieces
 
     def settle(
         self, hmm: HMM, work: Work, job: type[jobs.Job], forward: Work | None = None
@@ -102,12 +112,12 @@ class Spread(Corpus):
         """
         if hmm._dynamics.per_step:
             raise FwdbwdError("fwdbwd.dask takes one transition matrix, not one for each step")
-        model, slabs = opaque(hmm), self.slabs
+        slabs = self.slabs
         windows, found = [Window(slab.low, slab.high) for slab in slabs], dict[int, Any]()
 
         def solve(numbers: list[int], work: Work) -> None:
-            tasks = [task(partial(_outcome, work, window=windows[n]), model, slabs[n].data) for n in numbers]
-            found.update(zip(numbers, compute(tasks), strict=True))
+            calls = [partial(_outcome, work, hmm, window=windows[n]) for n in numbers]
+            found.update(zip(numbers, run_beside(calls, [slabs[n].data for n in numbers]), strict=True))
 
         def edges(number: int) -> Any:
             if isinstance(error := found[number], StepError):
@@ -169,7 +179,7 @@ class Spread(Corpus):
     ) -> Result:
         parts = self.parts
 
-        def scan(first_row: int, values: Values) -> tuple[int, Values]:
+        def scan(first_row: int, values: Values) -> sampling.Scan:
             try:
                 return sampling.scan(values, witnesses)
             except StepError as error:
@@ -179,12 +189,12 @@ class Spread(Corpus):
             with alone():
                 return use(sampling.assemble(parts.offsets, parts.several, n_rows, taken, scans, witnesses))
 
-        parts = parts._replace(values=[])  # these functions travel, and so does what they hold
-        scans = [
-            task(scan, first, values) for first, values in zip(parts.bounds, self.parts.values, strict=False)
-        ]
-        taken = [
-            task(concatenate, self._pieces(*rows)) for rows in sampling.stretches(parts.bounds[-1], n_rows)
-        ]
+        def pieces(start: int, stop: int) -> list[Any]:
+            return _pieces(
+                [s.data for s in self.slabs], parts.bounds, [s.low for s in self.slabs], start, stop
+            )
+
+        scans = [task(scan, start, *pieces(start, stop)) for start, stop in pairwise(parts.bounds)]
+        taken = [task(concatenate, pieces(*rows)) for rows in sampling.stretches(parts.bounds[-1], n_rows)]
         result: Result = compute([task(survey, taken, scans)])[0]
         return result

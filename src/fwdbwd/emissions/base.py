@@ -9,7 +9,10 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.covariates import Needs
+from fwdbwd.domains import Domain
 from fwdbwd.emissions.laws import Law
+from fwdbwd.engine.joins import add
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import FwdbwdError
@@ -31,6 +34,7 @@ class Spike(NamedTuple):
     """A state whose spread has shrunk to almost nothing."""
 
     state: int
+    steps: float  # that it holds
     spurious: bool  # another state explains the same values, so the spike only games the likelihood
 
 
@@ -39,9 +43,25 @@ class Family(checks.Immutable, ABC):
 
     family: ClassVar[str]  # its name in a model file
     learnt: ClassVar[tuple[str, ...]]  # the parameters that fitting changes
+    _closed_form: ClassVar[bool] = True
     _start_blur: ClassVar[float] = 0.05  # keeps a starting value off zero, which EM could never leave
     n_states: int
     n_columns: int
+    discrete = False
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether refit finds the best parameters outright. If not, a fit ends by direct maximisation."""
+        return self._closed_form
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    @classmethod
+    def needs_for(cls, **options: Any) -> Needs:
+        """Those of a fit with these options."""
+        return Needs()
 
     @property
     def column_names(self) -> tuple[Any, ...] | None:
@@ -63,6 +83,10 @@ class Family(checks.Immutable, ABC):
     def sample(self, states: Path, rng: np.random.Generator) -> Any:
         """One random observation for each of the states."""
 
+    def sample_given(self, states: Path, rng: np.random.Generator, x: Values | None) -> Any:
+        """As sample, with a table of the steps' covariates."""
+        return self.sample(states, rng)
+
     @abstractmethod
     def parameters(self) -> dict[str, Any]:
         """The arguments that make this emission again."""
@@ -74,6 +98,17 @@ class Family(checks.Immutable, ABC):
     @abstractmethod
     def refit(self, statistics: Any, fixed: Collection[str] = ()) -> Self:
         """The emission that fits the statistics best, with the named parameters held still."""
+
+    @abstractmethod
+    def domains(self) -> dict[Any, Domain]:
+        """The learnt parameters as free numbers. A key is a parameter's name, or a tuple with it."""
+
+    @abstractmethod
+    def gradient(self, statistics: Any) -> dict[Any, Floats]:
+        """Of the expected log-density behind the statistics, in the form that each domain takes."""
+
+    def with_values(self, values: dict[Any, Floats]) -> Self:
+        return self._with(**values)
 
     @property
     def parameter_counts(self) -> dict[str, int]:
@@ -144,8 +179,11 @@ class Family(checks.Immutable, ABC):
     def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Self:
         """Starting values from a rough assignment of steps to states."""
         weights = weights + self._start_blur * weights.mean(axis=0)
-        rough = self.refit(self.statistics(x, weights))
-        return rough.refit(rough.statistics(x, weights))  # statistics are precise near their own fit
+        smoothing = self.pseudocounts(1e-3)
+        rough = self.refit(add(self.statistics(x, weights), smoothing))
+        return rough.refit(
+            add(rough.statistics(x, weights), smoothing)
+        )  # they are precise near their own fit
 
     def spikes(self, occupancy: Floats) -> list[Spike]:
         return []
@@ -159,8 +197,8 @@ class Family(checks.Immutable, ABC):
         return 0.0
 
     @property
-    def sortable(self) -> bool:
-        """Whether sort_keys and reordered work."""
+    def built_in(self) -> bool:
+        """Whether it holds no emission of a user's, so that it can be reordered and has a gradient."""
         return True
 
     def sort_keys(self) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Chance, Domain
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs, weighted_sums
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.results import Path
@@ -23,6 +24,7 @@ class Bernoulli(Family):
     """1 with probability probs[k] in state k, else 0. probs: (K,), or (K, D) for independent columns."""
 
     family = "bernoulli"
+    discrete = True
     learnt = ("probs",)
 
     def __init__(self, probs: Any) -> None:
@@ -52,6 +54,12 @@ class Bernoulli(Family):
     def statistics(self, x: Any, weights: Floats) -> Floats:
         bits = _as_bits(as_values(x), self.n_columns)
         return np.stack([weighted_sums(weights, (bits == value) * 1.0) for value in (0, 1)])
+
+    def domains(self) -> dict[Any, Domain]:
+        return {"probs": Chance(self.probs)}
+
+    def gradient(self, statistics: Floats) -> dict[Any, Floats]:
+        return {"probs": np.moveaxis(statistics, 0, -1)}
 
     def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
         probs = ratio_or(statistics[1], statistics.sum(axis=0), self._outcomes[1])

@@ -7,6 +7,7 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Domain, Simplex
 from fwdbwd.emissions.alphabet import Alphabet, factorise, indicator_features
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs
 from fwdbwd.emissions.laws import Law, TableLaw
@@ -36,6 +37,12 @@ class ProbabilityTable(Family):
     def __init__(self, probs: Any) -> None:
         self.probs = checks.distributions("probs", probs, 2)
         self.n_states = len(self.probs)
+
+    def domains(self) -> dict[Any, Domain]:
+        return {"probs": Simplex(self.probs)}
+
+    def gradient(self, statistics: Floats) -> dict[Any, Floats]:
+        return {"probs": statistics}
 
     def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
         return self._with(probs=ratio_or(statistics, statistics.sum(axis=1, keepdims=True), self.probs))
@@ -117,7 +124,7 @@ class Categorical(ProbabilityTable):
 
     @classmethod
     def blank(cls, x: Values, n_states: int, *, symbols: Any = None, unknown: Any = None) -> Family:
-        symbols = [*(factorise(x).symbols if symbols is None else symbols)]
+        symbols = [*(factorise(x).symbols if symbols is None else checks.names("symbols", symbols, None))]
         symbols += [unknown] * (unknown is not None and unknown not in symbols)
         if not symbols:
             raise FwdbwdError("there are no symbols to learn from: every value is missing")

@@ -9,14 +9,15 @@ _FLOOR_SHARE = 0.01  # of the data's resolution
 _NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
 _FEW_STEPS = 8
 _THIN_SHARE = 0.1  # of the usual deviation
-_ISOLATED = 6  # deviations from every other state
+_ISOLATED, _ISOLATED_CROWD = 6, 3.5  # deviations from every other state, for a few steps and for many
 
 
-def deviation_floors(x: Floats) -> Floats:
+def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
     """The least standard deviation allowed in each column of (n, D) x.
 
     It is tied to the gaps between neighbouring values, and not to the overall spread, so it follows
     the data's units and stays far below the spread of a healthy state however far apart states lie.
+    Correlated columns need a higher floor, as a matrix that is nearly singular loses its digits.
     """
     floors = np.full(x.shape[1], _FLOOR_SHARE)
     for index, column in enumerate(x.T):
@@ -24,7 +25,7 @@ def deviation_floors(x: Floats) -> Floats:
         gaps = np.diff(values)
         gaps = np.sort(gaps[gaps > 1e-14 * abs(values[1:])])  # smaller ones are rounding
         if len(gaps):
-            floors[index] *= gaps[len(gaps) // 10]
+            floors[index] *= gaps[len(gaps) // 10] * (max(len(gaps) / 10, 1) if correlated else 1)
     return floors.clip(1e-150)
 
 
@@ -36,6 +37,7 @@ def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occup
     thin = visited & ((deviations <= _NEAR_FLOOR * floors) | (few & (deviations < _THIN_SHARE * usual)))
     spikes = []
     for state in np.flatnonzero(thin.any(axis=1)):
-        covered = visited & ~thin & (abs(means - means[state]) < _ISOLATED * deviations)
-        spikes.append(Spike(int(state), bool(covered[:, thin[state]].any())))
+        near = abs(means - means[state]) < (_ISOLATED if few[state] else _ISOLATED_CROWD) * deviations
+        covering = visited[:, 0] & near.all(axis=1) & (thin[state] & ~thin).any(axis=1)
+        spikes.append(Spike(int(state), float(occupancy[state]), bool(covering.any())))
     return spikes

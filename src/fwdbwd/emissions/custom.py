@@ -8,17 +8,23 @@ import numpy as np
 from fwdbwd import checks
 from fwdbwd.chain import check_log_evidence
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Domain
 from fwdbwd.emissions.alphabet import indicator_features
 from fwdbwd.emissions.base import UNVISITED, Family
 from fwdbwd.emissions.laws import CustomLaw, Law
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
-from fwdbwd.values import Values, as_array, as_values, missing_rows
+from fwdbwd.values import Values, as_array, as_numbers, as_values, missing_rows
 
 
 def _numbers_in(emission: object) -> dict[str, np.ndarray]:
     arrays = {name: np.asarray(value, object) for name, value in getattr(emission, "__dict__", {}).items()}
     return {name: a for name, a in arrays.items() if a.ndim and all(isinstance(v, float) for v in a.flat)}
+
+
+def _plain(array: np.ndarray) -> Any:
+    """Numbers that a None had made into objects, as numbers again."""
+    return as_values(array.tolist()) if array.dtype.kind == "O" else array
 
 
 class Custom(Family):
@@ -44,7 +50,7 @@ class Custom(Family):
         rows, wanted = np.zeros((len(array), self.n_states)), (int(observed.sum()), self.n_states)
         method = f"{type(self.emission).__name__}.log_density"
         if wanted[0]:
-            found = np.asarray(self.emission.log_density(array[observed]))
+            found = np.asarray(self.emission.log_density(_plain(array[observed])))
             if found.shape != wanted or found.dtype.kind not in "biuf":
                 name = f"the {found.dtype} array from {method}"
                 checks.wrong_shape(name, found.shape, wanted, "with a number for each step and state")
@@ -68,7 +74,13 @@ class Custom(Family):
             return None
         weights = weights[observed]
         weights[:, weights.sum(axis=0) < UNVISITED**2] += 1e-100  # so that a refit never divides 0 by 0
-        return self.method("statistics", "learning")(array[observed], weights)
+        return self.method("statistics", "learning")(_plain(array[observed]), weights)
+
+    def domains(self) -> dict[Any, Domain]:
+        return {}
+
+    def gradient(self, statistics: Any) -> dict[Any, Floats]:
+        return {}
 
     def refit(self, statistics: Any, fixed: Collection[str] = ()) -> Self:
         return (
@@ -84,21 +96,23 @@ class Custom(Family):
 
     @classmethod
     def blank(cls, x: Values, n_states: int, *, emission: Any = None) -> Family:
-        return cls(emission, n_states)
+        return cls(emission if hasattr(emission, "refit") else emission(n_states), n_states)
 
     @classmethod
     def witnesses(cls, x: Values, **options: Any) -> Path:
         return super().witnesses(x) if as_array(x).dtype.kind in "biuf" else np.arange(0)
 
     def features(self, x: Values) -> Floats:
-        array = as_array(x)
-        return array.reshape(len(array), -1) * 1.0 if array.dtype.kind in "biuf" else indicator_features(x)
+        try:
+            return as_numbers(x, None)
+        except FwdbwdError:
+            return indicator_features(x)
 
     def compact(self, x: Values) -> Values:
         return x
 
     @property
-    def sortable(self) -> bool:
+    def built_in(self) -> bool:
         return False
 
     def describe(self, columns: tuple[Any, ...] | None) -> dict[str, Floats]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Definite, Domain, Positive, Real
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, labelled_rows, ratio_or
 from fwdbwd.emissions.collapse import deviation_floors
 from fwdbwd.emissions.laws import Law, ScipyLaw
@@ -37,6 +38,13 @@ def _checked_covariances(value: Any, n_states: int, n_columns: int) -> Floats:
             matrix = checks.show(matrices[index].tolist())
             raise FwdbwdError(f"{checks.place('covariances', index)} is not positive definite: {matrix}")
     return matrices
+
+
+def _refuse_extremes(x: Floats) -> None:
+    refuse_infinities(x)
+    refuse_values(x, abs(x) > 1e145, "is too large to be squared and summed; rescale the data")
+    tiny = np.fmax.reduce(abs(x), axis=0, initial=0) < 1e-140
+    refuse_values(x, tiny & (abs(x) > 0), "and the rest are too small to be squared; rescale the data")
 
 
 class Gaussian(Family):
@@ -114,6 +122,24 @@ class Gaussian(Family):
         fitted = ratio_or(scatter.sum(shared), counts[..., None].sum(shared), self.covariances)
         return safe_covariances(fitted, self.covariances, self._floors)
 
+    def domains(self) -> dict[Any, Domain]:
+        means = Real(self.means, self._form.deviations.reshape(self.means.shape))
+        if self.covariances is not None:
+            return {"means": means, "covariances": Definite(self.covariances)}
+        floors = self._floors if self.variances.ndim == 2 else self._floors.min()
+        return {"means": means, "variances": Positive(self.variances, floors**2)}
+
+    def gradient(self, statistics: Moments) -> dict[Any, Floats]:
+        counts, first, second = statistics
+        if isinstance(self._form, Diagonal):
+            precisions = self._form.deviations**-2
+            spread = ((second * precisions - counts) / 2).sum(tuple(range(self.variances.ndim, 2)))
+            return {"means": (first * precisions).reshape(self.means.shape), "variances": spread}
+        precisions = np.linalg.inv(self._form.covariances)
+        spread = (precisions @ second @ precisions - counts[..., None] * precisions) / 2
+        means = (precisions @ first[..., None]).reshape(self.means.shape)
+        return {"means": means, "covariances": spread.sum(axis=0) if self.covariances.ndim == 2 else spread}
+
     def refit(self, statistics: Moments, fixed: Collection[str] = ()) -> Self:
         counts, first, second = statistics
         shifts = first / np.where(counts > UNVISITED, counts, np.inf) * ("means" not in fixed)
@@ -132,18 +158,18 @@ class Gaussian(Family):
         return changed
 
     def guarded(self, sample: Values) -> Self:
+        _refuse_extremes(as_numbers(sample, self.n_columns))
         guarded = self._with()
-        guarded._floors[:] = deviation_floors(as_numbers(sample, self.n_columns))
+        guarded._floors[:] = deviation_floors(
+            as_numbers(sample, self.n_columns), self.covariances is not None
+        )
         return guarded
 
     @classmethod
     def blank(cls, x: Values, n_states: int, *, covariance: str = "diagonal") -> "Gaussian":
         checks.one_of("covariance", covariance, *COVARIANCE_KINDS)
         numbers = as_numbers(x, None)
-        refuse_infinities(numbers)
-        refuse_values(
-            numbers, abs(numbers) > 1e145, "is too large to be squared and summed; rescale the data"
-        )
+        _refuse_extremes(numbers)
         known = np.ma.masked_invalid(numbers)
         means = np.tile(known.mean(axis=0).filled(0), (n_states, 1))
         variances = np.maximum(known.var(axis=0).filled(1), deviation_floors(numbers) ** 2)

@@ -1,12 +1,15 @@
 """Rows whose columns each have a family of their own."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.covariates import Needs
+from fwdbwd.domains import Domain
 from fwdbwd.emissions.base import Family, Recipe, Spike
 from fwdbwd.emissions.custom import as_family, unwrapped
 from fwdbwd.emissions.laws import Law
@@ -16,9 +19,37 @@ from fwdbwd.results import Path
 from fwdbwd.values import Columns, Values, as_columns, as_values
 
 
+def _needs_of(part: Any) -> Needs:
+    if isinstance(part, Family):
+        return part.needs
+    recipe = as_recipe(part)
+    return recipe.family.needs_for(**recipe.options)
+
+
+def _joint_needs(parts: Mapping[Any, Any]) -> Needs:
+    needs = {name: _needs_of(part) for name, part in parts.items()}
+    regressors = dict.fromkeys(column for need in needs.values() for column in need.regressors)
+    return Needs(
+        (), tuple(regressors), tuple((name, count) for name, need in needs.items() for _, count in need.lags)
+    )
+
+
 def _by_column(x: Values, parts: Mapping[Any, Any]) -> Iterator[tuple[Any, Any, Values]]:
-    columns = as_columns(x, tuple(parts)).columns
-    return ((name, part, columns[name]) for name, part in parts.items())
+    table = as_columns(x, tuple(parts))
+    for name, part in parts.items():
+        yield (
+            name,
+            part,
+            Columns({name: table.columns[name]}, table.extras) if _needs_of(part) else table.columns[name],
+        )
+
+
+@contextmanager
+def _naming(column: Any) -> Iterator[None]:
+    try:
+        yield
+    except StepError as error:
+        raise StepError(f"column {checks.show(column)}: {error.problem}", error.step) from None
 
 
 class Independent(Family):
@@ -69,17 +100,20 @@ class Independent(Family):
     def _log_density(self, x: Values) -> Floats:
         total = np.zeros((len(x), self.n_states))
         for name, part, column in _by_column(x, self._parts):
-            try:
+            with _naming(name):
                 total += part._log_density(column)
-            except StepError as error:
-                raise StepError(f"column {checks.show(name)}: {error.problem}", error.step) from None
         return total
 
     def sample(self, states: Path, rng: np.random.Generator) -> dict[Any, Any]:
-        return {name: part.sample(states, rng).reshape(len(states)) for name, part in self._parts.items()}
+        return self.sample_given(states, rng, None)
+
+    def sample_given(self, states: Path, rng: np.random.Generator, x: Values | None) -> dict[Any, Any]:
+        return {
+            name: part.sample_given(states, rng, x).reshape(len(states)) for name, part in self._parts.items()
+        }
 
     def laws(self, x: Values | None) -> list[Law | None]:
-        columns = {} if x is None else as_columns(x, self.column_names).columns
+        columns = {} if x is None else {name: column for name, _, column in _by_column(x, self._parts)}
         return [part.laws(columns.get(name))[0] for name, part in self._parts.items()]
 
     def observed(self, x: Values) -> Floats:
@@ -90,7 +124,21 @@ class Independent(Family):
 
     @classmethod
     def columns_for(cls, **options: Any) -> tuple[Any, ...]:
+        if not isinstance(options.get("parts"), Mapping):
+            raise FwdbwdError('for a family per column, give a dict such as {"n": Poisson, "x": Gaussian}')
         return tuple(options["parts"])
+
+    @classmethod
+    def needs_for(cls, **options: Any) -> Needs:
+        return _joint_needs(options["parts"])
+
+    @property
+    def needs(self) -> Needs:
+        return _joint_needs(self._parts)
+
+    @property
+    def closed_form(self) -> bool:
+        return all(part.closed_form for part in self._parts.values())
 
     def parameters(self) -> dict[str, Any]:
         return {"parts": dict(self._parts)}
@@ -102,6 +150,27 @@ class Independent(Family):
     def statistics(self, x: Any, weights: Floats) -> dict[Any, Any]:
         return {name: part.statistics(c, weights) for name, part, c in _by_column(as_values(x), self._parts)}
 
+    def domains(self) -> dict[Any, Domain]:
+        return {
+            (name, (key,)): domain
+            for name, part in self._parts.items()
+            for key, domain in part.domains().items()
+        }
+
+    def with_values(self, values: dict[Any, Floats]) -> Self:
+        by_part: dict[Any, dict[Any, Floats]] = {}
+        for (name, (key,)), value in values.items():
+            by_part.setdefault(name, {})[key] = value
+        return type(self)(
+            self._parts | {name: self._parts[name].with_values(v) for name, v in by_part.items()}
+        )
+
+    def gradient(self, statistics: dict[Any, Any]) -> dict[Any, Floats]:
+        parts = self._parts.items()
+        return {
+            (name, (key,)): slope for name, p in parts for key, slope in p.gradient(statistics[name]).items()
+        }
+
     def refit(self, statistics: dict[Any, Any], fixed: Collection[str] = ()) -> Self:
         parts = self._parts.items()
         return type(self)(
@@ -110,7 +179,11 @@ class Independent(Family):
 
     @classmethod
     def blank(cls, x: Values, n_states: int, *, parts: Any = None) -> Family:
-        return cls({name: blank_from(as_recipe(part), c, n_states) for name, part, c in _by_column(x, parts)})
+        blanks = {}
+        for name, part, column in _by_column(x, parts):
+            with _naming(name):
+                blanks[name] = blank_from(as_recipe(part), column, n_states)
+        return cls(blanks)
 
     @classmethod
     def witnesses(cls, x: Values, **options: Any) -> Path:
@@ -125,7 +198,7 @@ class Independent(Family):
     def compact(self, x: Values) -> Values:
         if not isinstance(x, Columns):
             return x
-        return Columns({name: part.compact(column) for name, part, column in _by_column(x, self._parts)})
+        return Columns({name: part.compact(x.columns[name]) for name, part in self._parts.items()}, x.extras)
 
     def guarded(self, sample: Values) -> Self:
         return type(self)({name: part.guarded(c) for name, part, c in _by_column(sample, self._parts)})
@@ -147,8 +220,8 @@ class Independent(Family):
         return sum(part.log_prior(pseudocounts[name]) for name, part in self._parts.items())
 
     @property
-    def sortable(self) -> bool:
-        return all(part.sortable for part in self._parts.values())
+    def built_in(self) -> bool:
+        return all(part.built_in for part in self._parts.values())
 
     def sort_keys(self) -> Floats:
         return np.hstack([part.sort_keys() for part in self._parts.values()])

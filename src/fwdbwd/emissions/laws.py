@@ -30,6 +30,10 @@ class Law(ABC):
     def bracket(self, level: float) -> tuple[Any, Any]:
         """Bounds on this quantile that hold for every state."""
 
+    def mixed_mean(self, weights: Floats) -> Floats:
+        """The mean of each row's mixture of states."""
+        return np.asarray((weights * self.mean()).sum(axis=1))
+
     def log_tails(self, x: Floats) -> Floats:
         """log P(X < x) and log P(X > x), stacked. Each gets half of P(X = x)."""
         below = np.exp(self.log_cdf(x)) - (np.exp(self.log_density(x)) / 2 if self.discrete else 0)
@@ -150,3 +154,38 @@ class CustomLaw(Law):
         grid = np.concatenate([-sizes[::-1], [0], sizes])
         above = np.exp(self.log_cdf(grid[:, None])) >= level
         return grid[max(int(above.any(axis=1).argmax()) - 1, 0)], grid[above.all(axis=1).argmax()]
+
+
+class CircularLaw(ScipyLaw):
+    """An angle, taken within half a turn of 0."""
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return np.asarray(np.log((self._law.cdf(x) - self._law.cdf(-np.pi)).clip(1e-300, 1)))
+
+    def log_tails(self, x: Floats) -> Floats:
+        return Law.log_tails(self, (x + np.pi) % (2 * np.pi) - np.pi).clip(-40)
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        return -np.pi, np.pi
+
+    def mixed_mean(self, weights: Floats) -> Floats:
+        """The direction of the mean of the unit vectors."""
+        from scipy.special import i0e, i1e
+
+        concentrations, means = self._law.args
+        return np.asarray(
+            np.angle(weights @ (i1e(concentrations) / i0e(concentrations) * np.exp(1j * means)))
+        )
+
+
+class WithZerosLaw(MixedLaw):
+    """A law with extra zeros."""
+
+    def __init__(self, base: Law, zeros: Floats) -> None:
+        super().__init__(
+            np.stack([1 - zeros, zeros], axis=1), [base, TableLaw(np.zeros(1), np.ones((len(zeros), 1)))]
+        )
+
+    def quantile(self, weights: Floats, level: float) -> Floats:
+        quantiles = super().quantile(weights, level)
+        return np.where(abs(quantiles) < 1e-15 * abs(np.max(self.bracket(level)[1])), 0, quantiles)

@@ -7,11 +7,13 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Domain, Simplex
 from fwdbwd.emissions.base import Family, Spike, ratio_or
 from fwdbwd.emissions.categorical import draw_columns
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values, missing_rows
 
@@ -100,6 +102,16 @@ class GaussianMixture(Family):
         shares = self._shares(numbers)[1] * (weights * ~missing_rows(numbers)[:, None])[..., None]
         return shares.sum(axis=0), self._components.statistics(numbers, shares.reshape(len(numbers), -1))
 
+    def domains(self) -> dict[Any, Domain]:
+        return {"weights": Simplex(self.weights), **self._components.domains()}
+
+    def with_values(self, values: dict[Any, Floats]) -> Self:
+        inner = {name: value for name, value in values.items() if name != "weights"}
+        return self._of(values.get("weights", self.weights), self._components.with_values(inner))
+
+    def gradient(self, statistics: tuple[Floats, Moments]) -> dict[Any, Floats]:
+        return {"weights": statistics[0], **self._components.gradient(statistics[1])}
+
     def refit(self, statistics: tuple[Floats, Moments], fixed: Collection[str] = ()) -> Self:
         counts, moments = statistics
         weights = ratio_or(counts, counts.sum(axis=1, keepdims=True) * ("weights" not in fixed), self.weights)
@@ -108,6 +120,11 @@ class GaussianMixture(Family):
     @classmethod
     def blank(cls, x: Values, n_states: int, *, components: int = 2, covariance: str = "diagonal") -> Family:
         shape = n_states, checks.whole_number("components", components, 1)
+        if components > len(x):
+            raise FwdbwdError(f"components is {components}, but x has only {len(x)} steps")
+        checks.fits_in_memory(
+            f"a search with {components} components", 40 * len(x) * n_states * components, "use fewer"
+        )
         return cls._of(
             np.full(shape, 1 / components), Gaussian.blank(x, n_states * components, covariance=covariance)
         )

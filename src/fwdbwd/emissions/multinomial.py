@@ -70,6 +70,8 @@ class Multinomial(ProbabilityTable):
     @classmethod
     def blank(cls, x: Values, n_states: int) -> Family:
         counts = as_counts(x, None)
+        if counts.shape[1] < 2:
+            raise FwdbwdError("a Multinomial needs a column of counts for each of two or more categories")
         trials = int(np.median(np.nansum(counts, axis=1)))
         return cls(np.full((n_states, counts.shape[1]), 1 / counts.shape[1]), trials)
 

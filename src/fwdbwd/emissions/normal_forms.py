@@ -15,7 +15,7 @@ from fwdbwd.values import refuse_infinities
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _ROOT_HALF = np.sqrt(0.5)
-_LEAST_CORRELATION_EIGENVALUE = 1e-8  # below it, rounding would swamp the gains of EM
+_LEAST_CORRELATION_EIGENVALUE = 1e-12  # a last resort, for a state far wider than the floors foresaw
 
 
 class Moments(NamedTuple):

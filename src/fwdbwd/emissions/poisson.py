@@ -7,6 +7,7 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
+from fwdbwd.domains import Domain, Positive
 from fwdbwd.emissions.base import Family, ratio_or, weighted_sums
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.results import Path
@@ -35,6 +36,7 @@ class Poisson(Family):
     """Counts with mean rates[k] in state k. rates: (K,), or (K, D) for D independent columns."""
 
     family = "poisson"
+    discrete = True
     learnt = ("rates",)
     _start_blur = 0.001
 
@@ -68,6 +70,12 @@ class Poisson(Family):
     def statistics(self, x: Any, weights: Floats) -> Floats:
         counts = as_counts(as_values(x), self.n_columns)
         return weighted_sums(weights, np.hstack([np.fmax(counts, 0), counts >= 0]))
+
+    def domains(self) -> dict[Any, Domain]:
+        return {"rates": Positive(self.rates)}
+
+    def gradient(self, statistics: Floats) -> dict[Any, Floats]:
+        return {"rates": statistics[:, : self.n_columns] - self._rates * statistics[:, self.n_columns :]}
 
     def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
         sums, steps = statistics[:, : self.n_columns], statistics[:, self.n_columns :]

@@ -20,7 +20,7 @@ def as_recipe(emission: Any) -> Recipe:
         raise FwdbwdError(
             f"emission must be a class such as {name}; to start from given parameters, use baum_welch"
         )
-    if isinstance(emission, type) or not hasattr(emission, "refit"):
+    if isinstance(emission, type) or not (hasattr(emission, "refit") or callable(emission)):
         raise FwdbwdError(
             f"emission is {checks.show(emission)}; it must be a family such as fwdbwd.Gaussian, "
             "or an instance of your own with statistics and refit methods"

@@ -84,7 +84,7 @@ class LanePass:
     def _weigh_stopping(self, final: Floats) -> None:
         last_rows = self._span.ends - 1
         at = self._at(last_rows)
-        self._stopping = np.where(final > 0, self._tiles.evidence[at] * final, -0.0)
+        self._stopping = np.where(final > 0, self._tiles.evidence[at] * final, -0.0)  # -0.0 is a true zero
         totals = (self._tiles.predicted[at] * self._stopping).sum(axis=1)
         if (totals < scaled.FLOOR).any():
             raise UnprovenError
@@ -132,7 +132,7 @@ class LanePass:
         """Give the last row the evidence that makes probs its smoothed probabilities."""
         at = self._at(self._n_rows - 1)
         ratios = probs / np.maximum(self._tiles.predicted[at], scaled.FLUSHED)
-        self._tiles.evidence[at] = np.where(ratios > 0, ratios / ratios.max(), -0.0)
+        self._tiles.evidence[at] = np.where(ratios > 0, ratios / ratios.max(), -0.0)  # a true zero
 
     def smoothed(self, row: int) -> Floats:
         return self._tiles.predicted[self._at(row)].copy()

@@ -56,6 +56,17 @@ class Graph:
     def origins(self) -> Floats:
         return self.sources.astype(np.float64)
 
+    def find(self, sources: Ints, targets: Ints) -> Ints:
+        """The index of each of these links, or -1 where there is none."""
+        keys = np.append(self.targets * self.n_states + self.sources, self.n_states**2)
+        wanted = targets * self.n_states + sources
+        links = np.searchsorted(keys, wanted)
+        return np.where(keys[links] == wanted, links, -1)
+
+    def aligned(self, other: "Graph", values: Floats) -> Floats:
+        """Values for another graph's links, on the links of this one."""
+        return values if other is self else np.append(values, 0)[other.find(self.sources, self.targets)]
+
     def sum_by_source(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.sources, values, self.n_states), np.float64)
 

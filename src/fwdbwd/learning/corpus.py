@@ -3,8 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from fwdbwd.emissions.base import Family
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.errors import StepError
 from fwdbwd.learning import sampling
 from fwdbwd.model import HMM
 from fwdbwd.results import Path
@@ -32,6 +30,7 @@ class Counts(NamedTuple):
     last: Floats  # (K,): sequences that end in each state
     steps: Floats  # (K,): steps spent in each state
     emission: Any
+    coefficients: Any = None  # the gradient for a LogitTransition
 
 
 class Corpus(ABC):
@@ -78,33 +77,43 @@ class LocalCorpus(Corpus):
             ends = at(self._first_rows, start, stop, probs), at(self._last_rows, start, stop, probs)
             return *ends, family.statistics(values[start:stop], probs) if with_emission else None
 
-        job = jobs.Smooth(hmm.n_states, None, len(hmm._dynamics.graph.sources), statistic)
+        def with_covariates(
+            start: int, stop: int, probs: Floats, pairs: Floats
+        ) -> tuple[Floats, Any, Floats]:
+            return (
+                pairs.sum(axis=0),
+                statistic(start, stop, probs),
+                dynamics.logit_gradient(self.data, start, pairs),
+            )
+
+        dynamics, size, n_links = hmm._dynamics, hmm.n_states, len(hmm._dynamics.graph.sources)
+        job = (
+            jobs.SmoothEachPair(size, n_links, with_covariates)
+            if dynamics.logit
+            else jobs.Smooth(size, None, n_links, statistic)
+        )
         solution = hmm._solve(self.data, job, evidence=self._evidence(hmm))
-        links, (first, last, emission) = solution.total
-        steps = hmm._dynamics.graph.sum_by_source(links) + last
+        links, (first, last, emission), *coefficients = solution.total
+        steps, log_likelihood = (
+            dynamics.graph.sum_by_source(links) + last,
+            math.fsum(solution.log_likelihoods),
+        )
         return solution._replace(
-            total=Counts(math.fsum(solution.log_likelihoods), first, links, last, steps, emission)
+            total=Counts(log_likelihood, first, links, last, steps, emission, *coefficients)
         )
 
     def score(self, hmm: HMM) -> float:
         return math.fsum(hmm._solve(self.data, jobs.Job(), evidence=self._evidence(hmm)).log_likelihoods)
 
-    @contextmanager
-    def _placing_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except StepError as error:
-            raise self.data.error_at(error.step, error.problem) from None
-
     def suited_to(self, family: Family) -> "LocalCorpus":
-        with self._placing_errors():
+        with self.data.placing_errors():
             return LocalCorpus(self.data.with_values(family.compact(self.data.values)))
 
     def inspect(
         self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
     ) -> Result:
         data = self.data
-        with self._placing_errors():
+        with self.data.placing_errors():
             scans = [sampling.scan(data.values, witnesses)]
         taken = [data.values[start:stop] for start, stop in sampling.stretches(len(data.values), n_rows)]
         return use(sampling.assemble(data.offsets, data.several, n_rows, taken, scans, witnesses))

@@ -11,11 +11,13 @@ from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.recipes import as_recipe
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning import from_nothing, search
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
-from fwdbwd.learning.em import MaximumLikelihood, Run
+from fwdbwd.learning.direct import start_run
+from fwdbwd.learning.em import Run
+from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, Selection, report
 from fwdbwd.learning.sampling import Survey, Witnesses
@@ -34,8 +36,13 @@ def recipe_for(emission: Any) -> Recipe:
     return Independent.using(parts=emission) if isinstance(emission, Mapping) else as_recipe(emission)
 
 
-def data_for(recipe: Recipe, x: Any) -> Data:
-    return Data(x).pick_columns(recipe.family.columns_for(**recipe.options))
+def covariate_names(covariates: Any) -> tuple[Any, ...]:
+    return checks.names("covariates", [covariates] if isinstance(covariates, str) else covariates, None)
+
+
+def data_for(recipe: Recipe, x: Any, covariates: Any = ()) -> Data:
+    names, needs = recipe.family.columns_for(**recipe.options), recipe.family.needs_for(**recipe.options)
+    return Data(x).pick_columns(names, needs._replace(transition=covariate_names(covariates)))
 
 
 def witnesses_for(recipe: Recipe) -> Witnesses:
@@ -50,18 +57,29 @@ def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]
 def _require_alike(saved: HMM, wanted: HMM) -> None:
     def outline(hmm: HMM) -> Any:
         emission = hmm._family
-        return type(emission), hmm.n_states, hmm.data_columns, emission.describe(None).keys()
+        return (
+            type(emission),
+            hmm.n_states,
+            hmm.covariates,
+            hmm._dynamics.stationary,
+            hmm.data_columns,
+            emission.describe(None).keys(),
+        )
 
     if outline(saved) != outline(wanted):
         raise FwdbwdError("the checkpoint holds a different kind of model; delete it, or name another file")
 
 
-def _guarded(hmm: HMM, survey: Survey) -> tuple[HMM, int]:
+def _guarded(hmm: HMM, rule: MaximumLikelihood, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
+    """The model and the rule, once they have seen what the data is like."""
     from_nothing.require_observations(survey)
     try:
-        return hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values))), survey.n_observed
-    except FwdbwdError:  # the E-step meets the same value, and knows its place
-        return hmm, survey.n_observed
+        hmm._family.log_density(survey.sample.values)
+    except StepError:  # the E-step meets the same value, and knows its place
+        return hmm, rule, survey.n_observed
+    with from_nothing.placed(survey), survey.sample.placing_errors():
+        hmm = hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values)))
+        return hmm, from_nothing.see_covariates(rule, hmm, survey), survey.n_observed
 
 
 def baum_welch(
@@ -74,6 +92,8 @@ def baum_welch(
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
     """Improve a model by EM, until an iteration gains less than tol; tol=None runs max_iter of them.
+
+    Where EM has no closed form, the likelihood is maximised directly.
 
     fixed: parts to hold still: "initial", "transition", "final", "emission", or a parameter of the
         emission such as "means". Probabilities that are zero stay zero.
@@ -91,17 +111,18 @@ def baum_welch(
         _require_alike(saved[0], hmm)
         hmm = saved[0]
     corpus = _as_corpus(x, hmm._data).suited_to(hmm._family)
-    hmm, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm))
-    with watching("EM", max_iter, kept) as on_step:
-        run = Run(corpus, rule, hmm).advance(*limits, on_step, for_good=True)
-    return report(run, rule.n_parameters, n_observed, rule.learns_emission)
+    hmm, rule, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm, rule))
+    with watching("fitting", max_iter, kept) as on_step:
+        run = start_run(corpus, rule, hmm).advance(*limits, on_step, for_good=True)
+    return report(run, rule, n_observed)
 
 
 def _carried_on(saved: HMM, plan: from_nothing.Plan, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
-    template = from_nothing.template_for(survey, plan.recipe, plan.n_states, plan.states)
+    template = plan.shaped(from_nothing.template_for(survey, plan.recipe, plan.n_states, plan.states))
     _require_alike(saved.replace(columns=template.columns) if saved.columns is None else saved, template)
-    model, n_observed = _guarded(saved.replace(states=template.states), survey)
-    return model, MaximumLikelihood(template, (), plan.pseudocount), n_observed
+    return _guarded(
+        saved.replace(states=template.states), MaximumLikelihood(template, (), plan.pseudocount), survey
+    )
 
 
 def _best_run(
@@ -114,7 +135,11 @@ def _best_run(
     inspect = partial(corpus.inspect, SAMPLE_ROWS, witnesses_for(plan.recipe))
     if saved:
         model, rule, n_observed = inspect(partial(_carried_on, saved, plan))
-        return Run(corpus.suited_to(model._family), rule, model).advance(*limits, on_step), rule, n_observed
+        return (
+            start_run(corpus.suited_to(model._family), rule, model).advance(*limits, on_step),
+            rule,
+            n_observed,
+        )
     on_step.searched = False
     leaders: from_nothing.Leaders = inspect(partial(from_nothing.scout, plan, on_step))
     on_step.searched = True
@@ -133,6 +158,7 @@ def fit(
     seed: Any = 0,
     initial: str = "free",
     *,
+    covariates: Any = (),
     states: Any = None,
     n_starts: int = search.STARTS,
     max_iter: int = MAX_ITER,
@@ -144,18 +170,32 @@ def fit(
 
     emission: a family such as Gaussian or Gaussian.using(covariance="full"), a dict with one for each
         column, or an instance of your own.
+    initial: "free" to learn the start, or "stationary" to tie it to the transition matrix.
+    covariates: columns of x that the transitions depend on.
     states: names for the states, in that order.
     max_iter, tol, pseudocount, checkpoint: as for baum_welch. The first two apply to the final climb.
     """
     n_states = checks.whole_number("n_states", n_states, 1)
     n_starts = checks.whole_number("n_starts", n_starts, 1)
-    checks.one_of("initial", initial, "free")
+    checks.one_of("initial", initial, "free", "stationary")
+    if initial == "stationary" and covariate_names(covariates):
+        raise FwdbwdError("transitions that depend on covariates have no stationary start")
     what, advice = f"a search with {n_states:,} states", "use baum_welch with a sparse model"
     checks.fits_in_memory(what, 200 * n_starts * n_states**2, advice)
     plan = from_nothing.Plan(
-        recipe_for(emission), n_states, states, n_starts, pseudocount, checks.generator(seed)
+        recipe_for(emission),
+        n_states,
+        states,
+        n_starts,
+        pseudocount,
+        checks.generator(seed),
+        initial == "stationary",
+        covariate_names(covariates),
     )
-    limits, corpus = checked_limits(max_iter, tol), _as_corpus(x, partial(data_for, plan.recipe))
+    limits, corpus = (
+        checked_limits(max_iter, tol),
+        _as_corpus(x, partial(data_for, plan.recipe, covariates=covariates)),
+    )
 
     saved = None
     if kept := Checkpoint.of(checkpoint):
@@ -167,7 +207,7 @@ def fit(
     ) as on_step:
         best, rule, n_observed = _best_run(corpus, plan, saved, limits, on_step)
         on_step(best)
-    return report(best.relabelled(from_nothing.in_order(best.model)), rule.n_parameters, n_observed)
+    return report(best.relabelled(from_nothing.in_order(best.model)), rule, n_observed)
 
 
 def select(
@@ -186,5 +226,5 @@ def select(
         raise FwdbwdError(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
-    corpus = _as_corpus(x, partial(data_for, recipe_for(emission)))
+    corpus = _as_corpus(x, partial(data_for, recipe_for(emission), covariates=options.get("covariates", ())))
     return Selection({size: fit(corpus, size, emission, **options) for size in sorted(sizes)}, criterion)

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwdbwd import text
+from fwdbwd import checks, text
 from fwdbwd.checks import Floats, show
 from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.m_step import MaximumLikelihood
+from fwdbwd.learning.uncertainty import Estimate, estimates
 from fwdbwd.model import HMM
+
+_FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +31,8 @@ class Fit:
     degenerate: (
         bool  # a state has shrunk onto a few values that others explain, which inflates the likelihood
     )
+    _run: Run  # holds on to the data, for standard errors
+    _rule: MaximumLikelihood
 
     @property
     def converged(self) -> bool:
@@ -40,8 +46,35 @@ class Fit:
     def bic(self) -> float:
         return self.n_parameters * math.log(self.n_observations) - 2 * self.log_likelihood
 
-    def summary(self) -> str:
-        """The parameters, the measures of fit and any warnings, as text."""
+    def estimates(self, level: float = 0.95) -> list[Estimate]:
+        """Each number of the model with its standard error and interval, or a note on why not."""
+        return estimates(self._run, self._rule, checks.share("level", level))
+
+    def _uncertainty(self, level: float) -> str:
+        rows: list[list[object]] = [
+            ["parameter", "state", "estimate", "se", f"{100 * level:g}% interval", ""]
+        ]
+        for name, state, value, se, lower, upper, note in self.estimates(level):
+            rows.append(
+                [
+                    name,
+                    state,
+                    *((round(value, 10), "", "") if note else (value, se, f"{lower:.6g} to {upper:.6g}")),
+                    note,
+                ]
+            )
+        return text.table(rows)
+
+    def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
+        """The parameters, the measures of fit and any warnings, as text.
+
+        standard_errors: by default, given if they are few and quick to work out.
+        """
+        if standard_errors is None:
+            quick = self.n_parameters * self.n_observations * self.model.n_states <= _QUICK_ERRORS
+            standard_errors = (
+                quick and self.n_parameters <= _FEW_ERRORS and self.converged and self.model._family.built_in
+            )
         measures: list[list[object]] = [
             ["Log-likelihood", f"{self.log_likelihood:.4f}"],
             ["AIC", f"{self.aic:.4f}"],
@@ -50,13 +83,15 @@ class Fit:
             ["Observations", self.n_observations],
             ["Stopped", f"{self.stop_reason}, after {len(self.history) - 1} iterations"],
         ]
+        errors = self._uncertainty(level) if standard_errors else ""
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
-        return "\n\n".join(filter(None, [str(self.model), text.table(measures), warnings]))
+        return "\n\n".join(filter(None, [str(self.model), errors, text.table(measures), warnings]))
 
-    __repr__ = summary
+    def __repr__(self) -> str:
+        return self.summary(standard_errors=False)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.summary())}</pre>"
+        return f"<pre>{html.escape(repr(self))}</pre>"
 
 
 def _warnings(run: Run, watch_spikes: bool) -> Iterator[str]:
@@ -70,23 +105,25 @@ def _warnings(run: Run, watch_spikes: bool) -> Iterator[str]:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
     for state in run.unvisited:
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
-    spikes = sorted(run.model._family.spikes(run.occupancy)) if watch_spikes else []
-    for state, spurious in dict(spikes).items():
+    spikes = sorted(run.model._family.spikes(run.occupancy), key=lambda s: s.spurious) if watch_spikes else []
+    for state, steps, spurious in sorted({spike.state: spike for spike in spikes}.values()):
         advice = "try fewer states" if spurious else "look for outliers, repeated values or redundant columns"
-        steps = f"{run.occupancy[state]:.0f} step(s)"
-        yield f"{named(state)}, with {steps}, has almost no spread, which inflates the likelihood; {advice}"
+        spike = f"{named(state)} has almost no spread on {steps:.0f} step(s)"
+        yield f"{spike}, which inflates the likelihood; {advice}"
 
 
-def report(run: Run, n_parameters: int, n_observations: int, learnt_emission: bool = True) -> Fit:
+def report(run: Run, rule: MaximumLikelihood, n_observations: int) -> Fit:
     return Fit(
         model=run.model,
         log_likelihood=run.counts.log_likelihood,
         history=np.array(run.history),
         stop_reason=run.stop.value,
-        n_parameters=n_parameters,
+        n_parameters=rule.n_parameters,
         n_observations=n_observations,
-        warnings=tuple(_warnings(run, learnt_emission)),
-        degenerate=learnt_emission and run.degenerate,
+        warnings=tuple(_warnings(run, rule.learns_emission)),
+        degenerate=rule.learns_emission and run.degenerate,
+        _run=run,
+        _rule=rule,
     )
 
 

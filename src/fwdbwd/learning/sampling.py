@@ -12,6 +12,7 @@ from fwdbwd.values import Values, as_array, concatenate, missing_rows
 
 _SCANNED_ROWS = 1 << 20
 _STRETCHES = 32
+_SCARCE_ROWS = 1000
 
 Witnesses = Callable[[Values], Path] | None
 
@@ -31,7 +32,16 @@ def stretches(length: int, n_rows: int) -> list[tuple[int, int]]:
 
 
 def _picked(values: Values, witnesses: Witnesses) -> Values:
-    rows = np.unique(witnesses(values)) if witnesses and len(values) else np.arange(0)
+    return _at(values, np.unique(witnesses(values)) if witnesses and len(values) else np.arange(0))
+
+
+class Scan(NamedTuple):
+    n_observed: int
+    witnesses: Values
+    scarce: Values  # some observed steps from where most are missing, as the stretches may hit none
+
+
+def _at(values: Values, rows: Path) -> Values:
     return (
         as_array(values)[rows]
         if isinstance(values, str) and len(rows)
@@ -39,17 +49,19 @@ def _picked(values: Values, witnesses: Witnesses) -> Values:
     )
 
 
-def scan(values: Values, witnesses: Witnesses) -> tuple[int, Values]:
-    """How many steps are observed, and the witnesses among them."""
-    n_observed, picked = 0, []
+def scan(values: Values, witnesses: Witnesses) -> Scan:
+    n_observed, picked, scarce = 0, [], []
     for start in range(0, len(values), _SCANNED_ROWS):
         part = values[start : start + _SCANNED_ROWS]
-        n_observed += len(part) - int(np.count_nonzero(missing_rows(part)))
+        missing = missing_rows(part)
+        n_observed += len(part) - (n_missing := int(np.count_nonzero(missing)))
+        if n_missing > 0.9 * len(part):
+            scarce.append(_at(part, np.flatnonzero(~missing)[:_SCARCE_ROWS]))
         try:
             picked.append(_picked(part, witnesses))
         except StepError as error:
             raise StepError(error.problem, start + error.step) from None
-    return n_observed, concatenate(picked)
+    return Scan(n_observed, concatenate(picked), concatenate(scarce))
 
 
 def assemble(
@@ -57,11 +69,11 @@ def assemble(
     several: bool,
     n_rows: int,
     taken: list[Values],
-    scans: list[tuple[int, Values]],
+    scans: list[Scan],
     witnesses: Witnesses,
 ) -> Survey:
     """The survey, from the rows of the stretches and the scans of all the parts of the data."""
-    n_observed = sum(count for count, _ in scans)
+    n_observed = sum(found.n_observed for found in scans)
     if offsets[-1] <= n_rows:
         whole = Data(Sequences.from_lengths(taken[0], np.diff(offsets)) if several else taken[0])
         return Survey(whole, True, n_observed)
@@ -70,6 +82,7 @@ def assemble(
     bounds = np.union1d(
         np.arange(len(starts) + 1) * size, stretch * size + np.minimum(offsets - starts[stretch], size)
     )
-    singles = _picked(concatenate([picked for _, picked in scans]), witnesses)
+    singles = _picked(concatenate([found.witnesses for found in scans]), witnesses)
+    singles = concatenate([singles, concatenate([found.scarce for found in scans])[:n_rows]])
     lengths = np.append(np.diff(bounds), np.ones(len(singles)))
     return Survey(Data(Sequences.from_lengths(concatenate([*taken, singles]), lengths)), False, n_observed)

@@ -17,8 +17,9 @@ from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning import fitting
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.em import MaximumLikelihood, Run
+from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.from_nothing import template_for
+from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.model import HMM
@@ -92,20 +93,13 @@ def fit_supervised(
     # The labelled steps alone give the emission a start, and say how common unknown symbols are.
     counts = _LabelledCorpus(Data(values[known]), labels[known]).expect(model, True)
     smoothing = MaximumLikelihood(model, (), pseudocount, counts.emission)
-    if model._family.pseudocounts(1) is None:
-        rows = np.concatenate(
-            [np.flatnonzero(labels.codes == state)[:_START_ROWS_PER_STATE] for state in range(size)]
-        )
-        started = model._family.started(
-            values[rows], np.eye(size)[labels.codes[rows]], checks.generator(seed)
-        )
-        model = model.replace(emission=unwrapped(started))
-    else:
-        model = MaximumLikelihood(model, ("initial", "transition"), 0.1, counts.emission).update(
-            model, counts
-        )
+    rows = np.concatenate(
+        [np.flatnonzero(labels.codes == state)[:_START_ROWS_PER_STATE] for state in range(size)]
+    )
+    started = model._family.started(values[rows], np.eye(size)[labels.codes[rows]], checks.generator(seed))
+    model = model.replace(emission=unwrapped(started))
 
     with watching("EM", limits[0]) as on_step:
-        run = Run(_LabelledCorpus(data, labels), smoothing, model).advance(*limits, on_step)
-    fit = report(run, smoothing.n_parameters, survey.n_observed)
+        run = start_run(_LabelledCorpus(data, labels), smoothing, model).advance(*limits, on_step)
+    fit = report(run, smoothing, survey.n_observed)
     return replace(fit, log_likelihood=float(np.sum(run.model.log_likelihood(data))))

@@ -32,7 +32,9 @@ class _Column:
         numbers = family.observed(values)
         names = names[: numbers.shape[1]]
         if column not in names:
-            checks.one_of("column", column, *names, *range(numbers.shape[1]))
+            checks.one_of(
+                "column", column, *(names if names and isinstance(column, str) else range(numbers.shape[1]))
+            )
         self.index = names.index(column) if column in names else column
         self.name = label(names[self.index]) if names else "observation"
         self.numbers, self.law = numbers[:, self.index], family.laws(values)[self.index]
@@ -83,7 +85,12 @@ def states(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0, times: Any = No
         low, high = (extreme.reduceat(shown.numbers, starts) for extreme in (np.fmin, np.fmax))
         top.fill_between(middles, low, high, color="0.15", linewidth=0.5)
     else:
-        top.plot(shown.numbers, "." if shown.symbols else ".-", color="0.15", linewidth=1, markersize=2)
+        breaks = shown.data.offsets[1:-1]  # no line joins one sequence to the next
+        steps, numbers = (
+            np.insert(np.arange(n_rows), breaks, breaks),
+            np.insert(shown.numbers, breaks, np.nan),
+        )
+        top.plot(steps, numbers, "." if shown.symbols else ".-", color="0.15", linewidth=1, markersize=2)
         if shown.symbols and len(shown.symbols) <= _SHOWN_SYMBOLS:
             top.set_yticks(range(len(shown.symbols)), map(label, shown.symbols))
     top.set_ylabel(top.get_ylabel() or shown.name)

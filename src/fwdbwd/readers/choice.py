@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.labels import DATE, is_id_name, is_time_name
-from fwdbwd.readers.cells import MISSING_NUMBER, NUMBER, SymbolParser
+from fwdbwd.labels import is_id_name, is_time, timeline
+from fwdbwd.readers.cells import MISSING_NUMBER, SymbolParser
 from fwdbwd.readers.request import Request, folded
 
 _SAMPLE_ROWS = 1000
-_OTHER_LABELS = "row", "position", "sequence", "series", "state"
+_OTHER_LABELS = "position", "sequence", "series", "state"
 _DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
 
 
@@ -46,31 +46,21 @@ def _sample(column: Any) -> list[str]:
     return [str(cell).strip() for cell in column.slice(0, _SAMPLE_ROWS).drop_null().to_pylist()]
 
 
-def _is_time(heading: str, cells: list[str], request: Request) -> bool:
-    if not cells or 2 * sum(bool(DATE.fullmatch(cell)) for cell in cells) > len(cells):
-        return bool(cells)
-    if folded(heading) in ("t", "time") and request.by is None and all(map(NUMBER.fullmatch, cells)):
-        times = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*", cell)]
-        steps = np.sign(np.diff(times))
-        return bool(abs(steps.sum()) >= 0.8 * abs(steps).sum())  # otherwise they are durations
-    return is_time_name(heading)
-
-
-def time_column(table: pa.Table, request: Request, taken: set[int]) -> int | None:
-    """The column that says when each row happened: one of dates, or else the coarsest count of time."""
+def time_columns(table: pa.Table, request: Request, taken: set[int]) -> list[int]:
+    """The columns that say when each row happened, the coarsest first."""
     headings = table.column_names
     if request.sort is not None:
-        return find_column(headings, request.sort)
-    samples = {index: _sample(table[index]) for index in range(len(headings)) if index not in taken}
-    timed = [index for index, cells in samples.items() if _is_time(headings[index], cells, request)]
-    return min(
-        timed, key=lambda i: (not DATE.fullmatch(samples[i][0]), folded(headings[i]) != "year"), default=None
+        return [find_column(headings, request.sort)]
+    return timeline({i: (heading, _sample(table[i])) for i, heading in enumerate(headings) if i not in taken})
+
+
+def _is_label(heading: str, cells: list[str]) -> bool:
+    return (
+        is_id_name(heading)
+        or folded(heading) in _OTHER_LABELS
+        or _counts_rows(cells)
+        or is_time(heading, cells)
     )
-
-
-def _is_label(heading: str, cells: list[str], request: Request) -> bool:
-    named = is_id_name(heading) or folded(heading) in _OTHER_LABELS or heading.startswith("__index")
-    return named or _counts_rows(cells) or _is_time(heading, cells, request)
 
 
 def _could_be_data(heading: str, column: Any, request: Request) -> bool:
@@ -78,7 +68,7 @@ def _could_be_data(heading: str, column: Any, request: Request) -> bool:
     symbols = request.symbols_of(heading)
     parser = SymbolParser(symbols or (), request.missing, MISSING_NUMBER)
     cells = [cell for cell in _sample(column) if parser.known_code(cell) != -1]
-    if not cells or _is_label(heading, cells, request):
+    if not cells or _is_label(heading, cells):
         return False
     if symbols == ():
         return True
@@ -86,21 +76,39 @@ def _could_be_data(heading: str, column: Any, request: Request) -> bool:
     return pa.types.is_boolean(column.type) or 2 * sum(bool(fitting(cell)) for cell in cells) >= len(cells)
 
 
+def _refuse_doubtful(table: pa.Table, request: Request, has_header: bool) -> None:
+    first, *others = table.column_names
+    if has_header and not others and folded(first) not in map(folded, request.columns):
+        if is_id_name(first) or is_time(first, _sample(table[0])):
+            raise FwdbwdError(
+                f"its one column, {show(first)}, seems to hold dates or ids; to use it, say --column"
+            )
+    elif not (has_header or request.delimiter) and len(others) == (request.count or 1) == 1:
+        cells = _sample(table[0]) + _sample(table[1])
+        if all(cell.lstrip("-").isdecimal() for cell in cells):
+            raise FwdbwdError(
+                "these could be two columns, or one with decimal commas; say --column or --delimiter"
+            )
+
+
 def data_columns(table: pa.Table, request: Request, has_header: bool) -> dict[str, int]:
     """The data columns by name, with their places in the table. The table is a sample of the file."""
     headings = table.column_names
     unnamed = not has_header or len(headings) == 1
+    if request.any_name_will_do or not request.columns:
+        _refuse_doubtful(table, request, has_header)
     if request.columns and not (request.any_name_will_do and unnamed):
         return {name: find_column(headings, name) for name in request.columns}
-    others = [i for i in range(len(headings)) if request.by is None or i != find_column(headings, request.by)]
+    taken = [find_column(headings, name) for name in (request.by, *request.covariates) if name is not None]
+    others = [index for index in range(len(headings)) if index not in taken]
     if len(headings) > 1:
         others = [index for index in others if _could_be_data(headings[index], table[index], request)]
     if len(others) != (request.count or 1):
         need = (
-            "say which hold the data"
+            "it is not clear which hold the data"
             if request.count is None
-            else f"the model takes {request.count}; name them"
+            else f"the model takes {request.count}"
         )
-        raise FwdbwdError(f"the columns are {listed(headings)}, and {need} with --column NAME")
+        raise FwdbwdError(f"the columns are {listed(headings)}, and {need}; name them with --column NAME")
     names = request.columns or [headings[index].strip() for index in others]
     return {name: find_column(headings, headings[index]) for name, index in zip(names, others, strict=True)}

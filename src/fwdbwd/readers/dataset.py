@@ -13,9 +13,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fwdbwd.checks import show
+from fwdbwd.chronology import Chronology
 from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.labels import Chronology
 from fwdbwd.readers.files import Rereadable, open_binary, open_source
 from fwdbwd.readers.request import Batch, Request, Source
 from fwdbwd.sequences import Sequences
@@ -50,12 +50,9 @@ class Dataset:
         self._chronology, self._sorted = Chronology(), np.empty(0, np.intp)
         with open_source(self._file.rewound(), self._label, request) as self.source:
             stores, last = self._read()
-            if (
-                request.sort is None
-                and (row := self._chronology.first_fall)
-                and not self._chronology.reversed
-            ):
-                refuse_disorder(self.source, row)
+            if request.sort is None:
+                self._check_times()
+        self.order_unknown = bool(self._chronology.n_rows) and not self._chronology.directions
         self.reversed = request.sort is None and self._chronology.reversed
         if request.sort is not None:
             self._sort()
@@ -84,21 +81,32 @@ class Dataset:
                 lengths = counts + np.pad(lengths, (0, len(counts) - len(lengths)))
                 self._scattered |= bool((np.diff(batch.sequences, prepend=latest) < 0).any())
                 latest = batch.sequences[-1]
-            if self.source.time is not None and not self._request.keep_order:
-                self._chronology.add(batch.table[self.source.time], batch.sequences)
+            if self.source.times and not self._request.keep_order:
+                self._chronology.add(batch.table.select(self.source.times).columns, batch.sequences)
         if batch is None:
             raise FwdbwdError("it has no data")
         self._offsets = np.cumsum([0, *lengths, *[0] * (len(self.source.names) - len(lengths))])
         return stores, batch
 
+    def _check_times(self) -> None:
+        chronology, source = self._chronology, self.source
+        if chronology.first_fall is not None and not chronology.reversed:
+            refuse_disorder(source, chronology.first_fall)
+        for direction in chronology.directions[:1]:
+            if direction.n_read == direction.read_until < chronology.n_rows:
+                raise FwdbwdError(
+                    f"{source.place(direction.read_until, 0, 0)} has no {show(source.time_heading)}, so it "
+                    "looks like a row of totals or a footnote; remove it, or say --keep-order"
+                )
+
     def _sort(self) -> None:
         """Work out each row's place. This is the one step that holds something for every row in memory."""
-        readings, keys, sequences = self._chronology.readings, [], []
+        readings, keys, sequences = self._chronology.directions, [], []
         for batch, _ in self.batches():
-            keys.append([reading.keys(batch.table[self.source.time]) for reading in readings])
+            keys.append([reading.keys([batch.table[self.source.times[0]]])[:, 0] for reading in readings])
             sequences.append(np.zeros(len(batch.values)) if batch.sequences is None else batch.sequences)
         heading = f"{self._label}: --sort {self._request.sort}"
-        if not readings or readings[0].unread:
+        if not readings or readings[0].n_read < self._offsets[-1]:
             raise FwdbwdError(f"{heading}: not every cell is a number or a date in one format")
         orders = [
             np.lexsort((np.concatenate(key), np.concatenate(sequences))) for key in zip(*keys, strict=True)
@@ -142,7 +150,7 @@ class Dataset:
         for batch, places in self.batches():
             places = np.arange(places.start, places.stop) if isinstance(places, slice) else places
             wanted = np.flatnonzero(rows[rows.searchsorted(places).clip(max=len(rows) - 1)] == places)
-            cells += batch.table[self.source.time].take(wanted).chunks
+            cells += batch.table[self.source.times[0]].take(wanted).chunks
             found.append(places[wanted])
         return pa.chunked_array(cells).take(np.argsort(np.concatenate(found)))
 

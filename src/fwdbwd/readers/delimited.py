@@ -64,7 +64,7 @@ class DelimitedText(Tables):
         if top and not self.header and not request.delimiter:
             self.delimiter = _NO_DELIMITER  # the commas are inside the values of a single column
             top, self.header = find_header(self._split(head), request)
-        top *= self.header  # lines above a table without a header are not known to be a title
+        top = top if self.header else 0  # lines above a table without a header are not known to be a title
         (cells,) = self._split(head[top : top + 1] or [""])
         self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
         self._schema = pa.schema([pa.field(name, pa.string(), metadata=VERBATIM) for name in self.headings])
@@ -95,7 +95,7 @@ class DelimitedText(Tables):
                     delimiter=self.delimiter,
                     quote_char=False if tabs else '"',
                     newlines_in_values=True,
-                    ignore_empty_lines=len(names) > 1,
+                    ignore_empty_lines=sum(bool(heading.strip()) for heading in self.headings) > 1,
                     invalid_row_handler=self._refuse_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(

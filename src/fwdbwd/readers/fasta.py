@@ -25,7 +25,12 @@ class FastaSource(Source):
         symbols = request.symbols_of("symbol")
         if symbols is None:
             raise FwdbwdError("FASTA holds letters, so it needs a categorical emission")
-        if request.by or request.sort or (request.columns and not request.any_name_will_do):
+        if (
+            request.by
+            or request.sort
+            or request.covariates
+            or (request.columns and not request.any_name_will_do)
+        ):
             raise FwdbwdError(
                 "FASTA has no columns to choose with --column, --by or --sort; each record is a sequence"
             )

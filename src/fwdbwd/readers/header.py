@@ -58,6 +58,12 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
     if width == 1 and len(rows[used[0]]) == 1:
         return _in_one_column([row[0] for row in rows], is_data, request)
 
+    # A few lines that an empty one sets apart from a line of names are a title, even with numbers in them.
+    for line in used[1:6]:
+        names = len(rows[line]) == filled[line] == width and not any(map(is_data, rows[line]))
+        if names and not request.symbols and line - 1 not in used and line + 1 in used:
+            return line, True
+
     # The header is the fullest line above the first full line of data.
     usual = median_high(filled[line] for line in used)
     full = [line for line in used if len(rows[line]) >= width and 2 * filled[line] > usual] or used

@@ -24,6 +24,7 @@ class Request:
     columns: Sequence[str] = ()  # the data columns, if they are known by name
     any_name_will_do: bool = False  # in a file with one column, or with no header
     count: int | None = None  # otherwise, how many there must be
+    covariates: Sequence[str] = ()  # further columns of numbers, which come after the data
     by: str | None = None  # the column that names each row's sequence
     symbols: dict[str | None, Symbols] = field(default_factory=dict)  # by column; None is for all
     missing: Sequence[str] = ()  # further spellings of a missing value
@@ -36,7 +37,7 @@ class Request:
 
     def symbols_of(self, column: str) -> Symbols | None:
         """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
-        return self.symbols.get(column, self.symbols.get(None))
+        return None if column in self.covariates else self.symbols.get(column, self.symbols.get(None))
 
 
 class Batch(NamedTuple):
@@ -60,7 +61,7 @@ class Tables(ABC):
 class Source(ABC):
     """An open file. Its attributes are complete once its batches have been read."""
 
-    time: int | None = None  # the place of the column of dates
+    times: Sequence[int] = ()  # the places of the columns of time, the coarsest first
     time_heading: str | None = None
     has_header = False
     by: str | None = None  # the heading of the sequences' names

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from fwdbwd.checks import show
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.readers.cells import NumberParser, SymbolParser
-from fwdbwd.readers.choice import data_columns, find_column, time_column
+from fwdbwd.readers.cells import MISSING, NumberParser, SymbolParser
+from fwdbwd.readers.choice import data_columns, find_column, time_columns
 from fwdbwd.readers.request import Batch, Request, Source, Tables, folded
 from fwdbwd.values import Columns, Values
 
-_TOTAL = re.compile(r"((grand )?totals?|sum|average):?")
+_TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 
 
 def _empty_rows(table: pa.Table) -> np.ndarray:
@@ -58,7 +58,8 @@ class TableSource(Source):
         request, symbols = self._request, self._request.symbols_of(name)
         if symbols is None:
             return NumberParser(request.missing, request.decimal, commas_likely=self._file.delimiter == ";")
-        return SymbolParser(symbols, request.missing)
+        blanks = [text for text in MISSING if symbols or text != "none"]  # it may well be a category
+        return SymbolParser(symbols, request.missing, blanks)
 
     def batches(self) -> Iterator[Batch]:
         tables, request = self._file.tables(), self._request
@@ -70,12 +71,16 @@ class TableSource(Source):
         if self._file.header and list(map(folded, headings)) != list(map(folded, request.columns)):
             self.chosen = headings
         self.has_header = self._file.header
+        observed = set(places.values())
+        places |= {name: find_column(sample.column_names, name) for name in request.covariates}
         parsers = {name: self._parser(name) for name in places}
         if request.by is not None:
             places[request.by] = find_column(sample.column_names, request.by)
             self.by = sample.column_names[places[request.by]]
-        self.time = time_column(sample, request, taken=set(places.values()))
-        self.time_heading = None if self.time is None else sample.column_names[self.time].strip()
+        self.times = time_columns(
+            sample, request, taken=observed | {places[request.by]} if request.by else observed
+        )
+        self.time_heading = sample.column_names[self.times[0]].strip() if self.times else None
         names, n_rows = SymbolParser((), (), blanks=[""]), 0
         named = sum(bool(heading.strip()) for heading in sample.column_names)
         for table in self._steps(chain([sample], tables), all_data=len(parsers) >= named):

@@ -1,0 +1,37 @@
+"""How often 95% confidence intervals hold the true value."""
+
+import numpy as np
+
+import fwdbwd as fb
+from benchmarks.timing import print_header, print_row
+from fwdbwd.describe import quantities
+
+REPEATS, LENGTH = 200, 1000
+STICKY = [[0.9, 0.1], [0.2, 0.8]]
+LOGIT = fb.LogitTransition([[0, -2], [-1.5, 0]], [[0, 1], [-0.5, 0]], "z")
+MODELS = {
+    "Gaussian, stationary": fb.HMM("stationary", STICKY, fb.Gaussian([0, 3], [1, 2])),
+    "zero-inflated gamma": fb.HMM(
+        "stationary", STICKY, fb.ZeroInflated(fb.Gamma([2, 6], [1, 2]), [0.2, 0.1])
+    ),
+    "autoregression, with a covariate on transitions": fb.HMM(
+        [1, 0], LOGIT, fb.Regression([0, 2], [0.5, 0.2], 1, lags=1)
+    ),
+}
+
+
+def main() -> None:
+    print_header(
+        f"{REPEATS} fits of {LENGTH:,} steps", "intervals", "share that cover", "least for a parameter"
+    )
+    for name, model in MODELS.items():
+        truth, hits = quantities(model._dynamics, model.states, model.emission.describe(None)), {}
+        for seed in range(REPEATS):
+            table = {"z": np.random.default_rng([1, seed]).normal(size=LENGTH)}
+            x = model.simulate(LENGTH, seed, covariates=table).observations
+            for estimate in fb.baum_welch(model, table | {"x": x} if model.covariates else x).estimates():
+                if not estimate.note:
+                    covered = estimate.lower <= truth[estimate.name][estimate.state] <= estimate.upper
+                    hits.setdefault((estimate.name, estimate.state), []).append(covered)
+        every = np.concatenate(list(hits.values()))
+        print_row(name, len(every), f"{every.mean():.1%}", f"{min(map(np.mean, hits.values())):.1%}")

@@ -1,0 +1,81 @@
+"""What follows from the chain alone: a path's probability, a random path, and the steps ahead."""
+
+import numpy as np
+
+from fwdbwd.checks import Floats
+from fwdbwd.dynamics import Dynamics
+from fwdbwd.engine import wide
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.kernels.walk import walk
+from fwdbwd.results import Path
+from fwdbwd.sequences import Data
+from fwdbwd.values import Columns
+
+_BLOCK_LINKS = 1 << 20
+
+
+def log_probs(dynamics: Dynamics, data: Data, path: Path) -> Floats:
+    """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
+    transitions, graph = dynamics.transitions(data), dynamics.graph
+    links = graph.find(path[:-1], path[1:])
+    terms, block = np.full(len(path), -np.inf), max(_BLOCK_LINKS // (len(graph.sources) + 1), 1)
+    for start in range(0, len(links), block if transitions.vary else len(path) + 1):
+        part = links[start : start + block] if transitions.vary else links
+        try:
+            logs, rows = transitions.leaving(start, start + len(part)).logs, np.flatnonzero(part >= 0)
+        except StepError as error:
+            raise StepError(error.problem, start + error.step) from None
+        terms[start + rows + 1] = logs[rows * transitions.vary, part[rows]]
+    terms[data.first_rows] = wide.log(dynamics.start.wide)[path[data.first_rows]]
+    if dynamics.final is not None:
+        terms[data.last_rows] += wide.log(wide.of(dynamics.final))[path[data.last_rows]]
+    return terms
+
+
+def random_path(
+    dynamics: Dynamics, length: int, rng: np.random.Generator, covariates: Columns | None
+) -> Path:
+    """With stop probabilities it may be shorter than asked."""
+    if dynamics.per_step:
+        dynamics.check_length(length, "length")
+    graph, skipped = dynamics.graph, 1 - dynamics.initial_time
+    path = np.empty(length + skipped, np.intp)
+    if not length:
+        return path[:0]
+    path[0], uniforms = rng.choice(dynamics.n_states, p=dynamics.initial), rng.random(len(path))
+    stops = np.zeros(dynamics.n_states) if dynamics.final is None else dynamics.final.copy()
+
+    def go(weights: Floats, start: int, stop: int) -> int:
+        return walk(
+            graph.outgoing,
+            np.ascontiguousarray(weights[:, graph.by_source]),
+            stops,
+            uniforms[start:],
+            path[start:stop],
+        )
+
+    if dynamics.logit and covariates:
+        values, block = dynamics.logit.read(covariates, [0]), max(_BLOCK_LINKS // len(graph.sources), 1)
+        for start in range(0, length - 1, block):
+            go(dynamics.logit_weights(values[start + 1 : start + 1 + block]).plain, start, start + 1 + block)
+        return path
+    return path[skipped : go(dynamics.values, 0, len(path))]
+
+
+def ahead(dynamics: Dynamics, probs: Floats, steps: int, log_matrices: Floats | None) -> Floats:
+    """(n, K) distributions after 1 to `steps` more steps, given that there are: (n, steps, K).
+
+    log_matrices: (n, steps, K, K), if they depend on covariates.
+    """
+    out = np.empty((len(probs), steps, dynamics.n_states))
+    if log_matrices is None:
+        values = dynamics.constant_values("a forecast")
+        matrix = dynamics.sparse_matrix(values) if dynamics.n_states > 100 else dynamics.graph.scatter(values)
+    for step in range(steps):
+        probs = (
+            probs @ matrix if log_matrices is None else (probs[:, None] @ np.exp(log_matrices[:, step]))[:, 0]
+        )
+        if not probs.sum(axis=1).all():
+            raise FwdbwdError(f"the chain is certain to stop within {step + 1} step(s) of the data's end")
+        out[:, step] = probs = probs / probs.sum(axis=1, keepdims=True)
+    return out

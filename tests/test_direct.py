@@ -1,0 +1,225 @@
+"""Stationary starts, covariates and regressions: gradients, inference, and published fits."""
+
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import EXAMPLE_DATA, shared_file
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import by_recursion
+from scipy import sparse, special, stats
+
+import fwdbwd as fb
+from fwdbwd.learning.coordinates import Coordinates
+from fwdbwd.learning.corpus import LocalCorpus
+from fwdbwd.learning.m_step import MaximumLikelihood
+
+rng = np.random.default_rng(0)
+ROWS, NORMAL = rng.dirichlet(np.ones(3), 3), fb.Gaussian([0, 1, 2], [1, 2, 1])
+LOGIT = fb.LogitTransition(rng.normal(size=(3, 3)), rng.normal(size=(3, 3, 2)), ["u", "v"])
+TABLE = dict(zip("xuv", rng.normal(1, 1, (3, 90)), strict=True))
+REGRESSION = fb.Regression([0, 1, 2], rng.normal(0, 0.3, (3, 3)), [1, 2, 1], "u", lags=2)
+RICH = fb.HMM(ROWS[0], LOGIT, REGRESSION)
+RATES = pd.read_csv(EXAMPLE_DATA / "fedfunds.csv")
+
+
+def assert_gradient_is_right(hmm, x, **options):
+    rule, corpus = MaximumLikelihood(hmm, **options), LocalCorpus(hmm._data(x))
+    coordinates = Coordinates(hmm, rule)
+    assert len(coordinates.start) == rule.n_parameters
+    assert_allclose(coordinates.model(coordinates.start).log_likelihood(x), hmm.log_likelihood(x), rtol=1e-12)
+    free = coordinates.start + np.random.default_rng(0).normal(0, 0.1, len(coordinates.start))
+
+    def objective(at):
+        return np.sum(coordinates.model(at).log_likelihood(x)) + rule.log_prior(coordinates.model(at))
+
+    expected = [(objective(free + step) - objective(free - step)) / 2e-5 for step in 1e-5 * np.eye(len(free))]
+    model = coordinates.model(free)
+    assert_allclose(
+        coordinates.gradient(free, model, corpus.expect(model, True)), expected, rtol=1e-6, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("hmm", "options"),
+    [
+        (fb.HMM("stationary", ROWS, NORMAL), {}),
+        (fb.HMM("stationary", ROWS, NORMAL, initial_time=0), {"pseudocount": 0.5}),
+        (fb.HMM("stationary", sparse.csr_array([[0.5, 0.5, 0], [0, 0.2, 0.8], [0.6, 0, 0.4]]), NORMAL), {}),
+        (fb.HMM(ROWS[0], 0.9 * ROWS, NORMAL, final=[0.1] * 3, initial_time=0), {"pseudocount": 2}),
+        (fb.HMM(ROWS[0], 0.9 * ROWS, NORMAL, final=[0.1] * 3), {"fixed": ["final", "means"]}),
+        (RICH, {}),
+        (RICH.replace(emission=fb.Independent({"x": REGRESSION})), {}),
+    ],
+)
+def test_gradients_against_finite_differences(hmm, options, piece_rows):
+    piece_rows(30)
+    assert_gradient_is_right(
+        hmm, fb.Sequences.from_lengths(TABLE if hmm.covariates else TABLE["x"], [60, 1, 29]), **options
+    )
+
+
+def plain_answers(rows):
+    x, u, v = (TABLE[name][rows] for name in "xuv")
+    matrices = special.softmax(
+        LOGIT.intercepts + np.einsum("ijp,pt->tij", LOGIT.slopes, [u[1:], v[1:]]), axis=2
+    )
+    means = REGRESSION.intercepts + np.c_[x[1:-1], x[:-2], u[2:]] @ REGRESSION.slopes.T
+    evidence = np.r_[np.zeros((2, 3)), stats.norm.logpdf(x[2:, None], means, np.sqrt([1, 2, 1]))]
+    return by_recursion(ROWS[0], matrices, evidence)
+
+
+@pytest.mark.parametrize("rows", [None, 7])
+def test_covariates_and_lags_in_every_method(rows, piece_rows, tmp_path):
+    if rows:
+        piece_rows(rows)
+    RICH.save(tmp_path / "model.json")
+    hmm, x = fb.load(tmp_path / "model.json"), fb.Sequences.from_lengths(TABLE, [40, 50])
+    truth = plain_answers(slice(40, None))  # so no lag may come from the first sequence
+    assert hmm.log_likelihood(x)[1] == pytest.approx(truth.log_likelihood, rel=1e-12)
+    assert_allclose(hmm.filter(x)[1].probs, truth.filtered, atol=1e-12)
+    assert_allclose(hmm.smooth(x, "each")[1].pairwise, truth.pairwise, atol=1e-12)
+    assert_allclose(hmm.smooth(x, "sum")[1].pairwise, truth.pairwise.sum(axis=0), atol=1e-11)
+    assert_allclose(hmm.trellis(x)[1].log_beta, truth.log_beta, atol=1e-10)
+    assert_allclose(
+        [hmm.viterbi(x).log_prob[1], hmm.path_log_prob(x, hmm.viterbi(x).path)[1]], truth.best_log_prob
+    )
+    assert_allclose(
+        (hmm.sample_paths(x, 4000, seed=0)[:, 40:] == 0).mean(axis=0), truth.smoothed[:, 0], atol=0.04
+    )
+    assert list(np.flatnonzero(np.isnan(hmm.pseudo_residuals(x)))) == [0, 1, 40, 41]
+
+
+def test_covariates_and_lags_in_a_stream_a_forecast_and_on_dask(tmp_path):
+    frame, truth, stream, rows = pd.DataFrame(TABLE), plain_answers(slice(None)), RICH.stream(), []
+    for start in range(0, 90, 3):
+        rows += [stream.update(frame[start : start + 1]), stream.update(frame[start + 1 : start + 3])]
+        stream.save(tmp_path / "stream.json")
+        stream = fb.load_stream(tmp_path / "stream.json")
+    assert_allclose(np.concatenate(rows), truth.filtered, atol=1e-12)
+
+    forecast, ahead = RICH.forecast(frame[:89], 1, future=frame[89:]), RICH.one_step_ahead(frame)
+    assert_allclose([forecast.mean[0], forecast.upper[0]], [ahead.mean[89], ahead.upper[89]])
+
+    spread = dd.from_pandas(frame, npartitions=4)
+    assert_allclose(fb.dask.smooth(RICH, spread).probs.compute(), truth.smoothed, atol=1e-11)
+    assert_allclose(
+        fb.dask.baum_welch(RICH, spread, 2).history, fb.baum_welch(RICH, frame, 2).history, rtol=1e-9
+    )
+
+
+def test_simulated_covariate_effects_are_recovered_in_any_units():
+    z = np.random.default_rng(1).normal(size=6000)
+    logit = fb.LogitTransition([[0, -2], [-1, 0]], [[0, 1], [-0.5, 0]], "z")
+    truth = fb.HMM([1, 0], logit, fb.Regression([0, 3], [1, -1], 1, "z"))
+    x = truth.simulate(6000, seed=0, covariates={"z": z}).observations
+    recipe = fb.Regression.using(covariates=["z"], shared_variance=True)
+    fit = fb.fit({"x": x, "z": z}, 2, recipe, covariates="z", n_starts=8)
+    assert_allclose(fit.model.transition.coefficients, logit.coefficients, atol=0.15)
+    assert_allclose(fit.model.emission.slopes[:, 0], [1, -1], atol=0.05)
+    moved = fb.fit({"x": x + 1e6, "z": 1e4 * z + 1e7}, 2, recipe, covariates="z", n_starts=8)
+    assert moved.log_likelihood == pytest.approx(fit.log_likelihood, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: RICH.smooth(TABLE["x"]), "covariate 'u'"),
+        (
+            lambda: RICH.smooth(TABLE | {"v": np.where(np.arange(90) == 5, np.nan, 0)}),
+            "step 5 .* covariate 'v' is nan",
+        ),
+        (lambda: RICH.forecast(TABLE, 2), "give their values as future"),
+        (lambda: RICH.simulate(2, covariates=TABLE), "90 rows; it must have 2"),
+        (lambda: fb.fit(TABLE, 2, initial="stationary", covariates="u"), "no stationary start"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(fb.FwdbwdError, match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("n_states", "loss", "aic", "bic"),
+    [(2, 342.31827, 692.6365, 703.3278), (3, 329.46028, 676.9206, 700.976)],
+)
+def test_stationary_earthquakes(n_states, loss, aic, bic):
+    fit = fb.fit(pd.read_csv(shared_file("data/earthquakes.csv")), n_states, fb.Poisson, initial="stationary")
+    assert fit.log_likelihood == pytest.approx(-loss, abs=1e-5)
+    assert_allclose([fit.aic, fit.bic], [aic, bic], atol=1e-4, rtol=0)
+    at_zero = [(e.name, e.state) for e in fit.estimates() if e.note == "boundary" and np.isnan(e.se)]
+    assert at_zero == [("to 0", 2)] * (n_states == 3)
+
+
+def test_federal_funds_against_stata():
+    fit = fb.fit(RATES, 2, fb.Gaussian.using(covariance="tied"), initial="stationary")
+    assert fit.log_likelihood == pytest.approx(-508.63592, abs=1e-5)
+    errors = [e.se for name in ("to 0", "mean") for e in fit.estimates() if e.name == name]
+    assert_allclose(errors, [0.0104002, 0.0268434, 0.1767083, 0.2999889], rtol=0.001)
+    assert "0.176708" in fit.summary()
+    stata = pd.read_csv(shared_file("data/fedfunds.csv"))
+    assert_allclose(fit.model.filter(RATES).probs[:, 0], stata["ref_filtered_low"], atol=1e-5)
+    assert_allclose(fit.model.smooth(RATES).probs[:, 0], stata["ref_smoothed_low"], atol=1e-5)
+    assert_allclose(fit.model.one_step_ahead(RATES).mean, stata["ref_onestep_mean"], atol=1e-4)
+
+
+def test_federal_funds_with_a_lag():
+    fit = fb.fit(RATES, 2, fb.Regression.using(lags=1, shared_variance=True), initial="stationary")
+    assert fit.log_likelihood == pytest.approx(-264.71069, abs=1e-5)
+    assert_allclose(fit.model.emission.slopes[:, 0], [0.7631424, 1.061174], atol=1e-5)
+
+
+def test_elk():
+    elk = pd.read_csv(shared_file("data/elk.csv"))
+    emission = {"step": fb.ZeroInflated(fb.Gamma), "angle_legacy": fb.VonMises}
+    fit = fb.fit(fb.Sequences.from_frame(elk, "ID"), 2, emission, covariates="dist_water")
+    assert_allclose([fit.log_likelihood, fit.aic], [-1887.446, 3804.891], atol=5e-4, rtol=0)
+    slopes = fit.model.transition.slopes[[0, 1], [1, 0], 0] * elk["dist_water"].std()
+    assert_allclose(slopes, [-0.3657492, 1.059078], atol=1e-3)
+
+
+def test_speed_and_accuracy():
+    speed = pd.read_csv(shared_file("data/speed.csv"))
+    assert fb.fit(speed["rt"], 2).log_likelihood == pytest.approx(-88.73, abs=0.005)
+    z = (
+        (speed["Pacc"] - speed["Pacc"].mean()) / speed["Pacc"].std()
+    ).shift()  # depmixS4 reads the row before
+    fit = fb.fit({"rt": speed["rt"], "z": z}, 2, covariates="z")
+    assert fit.log_likelihood == pytest.approx(-44.2, abs=0.005)
+    assert_allclose(
+        fit.model.transition.coefficients[[0, 1], [1, 0]], [[-0.9518, 1.3924], [-2.472, -3.581]], atol=2e-3
+    )
+
+
+def test_standard_errors_of_one_state_are_the_textbook_ones():
+    x = np.random.default_rng(0).normal(7e6, 1e-3, 400)
+    fit = fb.fit(x, 1)
+    assert_allclose([e.se for e in fit.estimates()[:2]], [x.std() / 20, x.std() / 800**0.5], rtol=0.01)
+    twins = fb.baum_welch(
+        fb.HMM("stationary", [[0.5, 0.5]] * 2, fb.Gaussian([0, 0], 1)), x, fixed=["emission"]
+    )
+    assert {e.note for e in twins.estimates() if e.name.startswith("to")} == {"not identified"}
+    x[0] = 0
+    with pytest.raises(fb.FwdbwdError, match="changed since the fit"):
+        fit.estimates()
+
+
+def test_the_command_line(command):
+    rates = EXAMPLE_DATA / "fedfunds.csv"
+    assert (
+        "-264.7107"
+        in command(f"fit {rates} --states 2 --lags 1 --shared-variance --initial stationary -o ar.json").out
+    )
+    assert_allclose(float(command(f"score ar.json {rates}").rows[0]["log_likelihood"]), -264.71069, atol=1e-5)
+    logit = fb.LogitTransition([[0, -2], [-1, 0]], [[0, 1], [-1, 0]], "z")
+    fb.HMM([1, 0], logit, fb.ZeroInflated(fb.Gamma([2, 9], [1, 2]), [0.2, 0.1])).save("truth.json")
+    pd.DataFrame({"z": np.random.default_rng(0).normal(size=500)}).to_csv("z.csv", index=False)
+    command("simulate truth.json --covariates z.csv --seed 0 -o drawn.csv")
+    fitted = command("fit drawn.csv --states 2 --emission zero-inflated-gamma --covariate z -o fit.json")
+    assert "95% interval" in fitted.out
+    decoded = [int(row["state"]) for row in command("decode fit.json drawn.csv").rows]
+    assert_array_equal(decoded, fb.load("fit.json").viterbi(pd.read_csv("drawn.csv")).path)
+    Path("future.csv").write_text("z\n0\n1\n")
+    assert len(command("forecast fit.json drawn.csv --future future.csv").rows) == 2
