@@ -122,3 +122,18 @@ def test_a_trellis_prints_what_a_float_cannot_hold():
     assert trellis.alpha[-1, 0] == 0
     assert "500  0         1e-500" in str(trellis)
     assert len(str(trellis).splitlines()) < len(trellis.to_text().splitlines())
+
+
+def test_equally_likely_paths_are_not_left_to_rounding():
+    """Scores that are multiples of log 3 tie often, and whole numbers settle them exactly."""
+    rng = np.random.default_rng(0)
+    moves, evidence = np.array([[1, 0, 2], [2, 1, 0], [0, 2, 1]]), rng.integers(3, size=(3000, 3))
+    scores, origins = evidence[0], []
+    for row in evidence[1:]:
+        origins.append((scores[:, None] + moves).argmax(axis=0))
+        scores = (scores[:, None] + moves).max(axis=0) + row
+    path = [scores.argmax()]
+    for origin in reversed(origins):
+        path.append(origin[path[-1]])
+    chain = fb.Chain(np.ones(3) / 3, 3.0**moves / 13)
+    assert list(chain.viterbi(evidence * np.log(3)).path) == path[::-1]
