@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GENOME := examples/data/lambda_phage.fasta
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu-check
 
 demo: $(VENV)/.has-core
 	@mkdir -p build
@@ -23,6 +23,12 @@ lint: $(VENV)/.has-lint
 
 bench: $(VENV)/.has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+
+# For a machine with a card, and a PYTHON that already has the cuda extra, pytest and mpmath.
+gpu-check:
+	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "no GPU"'
+	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m pytest -q tests/cuda_checks.py
+	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m benchmarks gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -4,5 +4,14 @@ import sys
 from importlib import import_module
 
 if __name__ == "__main__":  # worker processes import this module too
-    for name in sys.argv[1:] or ["speed", "scaling", "startup", "large", "fitting", "coverage"]:
+    for name in sys.argv[1:] or [
+        "speed",
+        "scaling",
+        "startup",
+        "large",
+        "switching",
+        "gradients",
+        "fitting",
+        "coverage",
+    ]:
         import_module(f"benchmarks.{name}").main()

@@ -1,4 +1,5 @@
 import csv
+import importlib
 import io
 import os
 import re
@@ -83,3 +84,12 @@ def run_python(code, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def optional(name):
+    """A library that `make test` does not install. CI does, and there its tests may not skip."""
+    return (
+        importlib.import_module(name)
+        if os.environ.get("FWDBWD_TEST_EVERYTHING")
+        else pytest.importorskip(name)
+    )

@@ -66,7 +66,7 @@ _HOMES = {
     "load_stream": "model",
     "select": "learning.fitting",
 }
-_MODULES = "dask", "plot"
+_MODULES = "dask", "hmmlearn", "jax", "plot", "torch"
 __all__ = list(_HOMES)
 
 

@@ -17,7 +17,7 @@ def check_log_evidence(rows: Floats, what: str) -> Floats:
     return rows
 
 
-class _CheckedEvidence(Evidence):
+class CheckedEvidence(Evidence):
     def __init__(self, values: Values, n_states: int) -> None:
         self._values, self._n_states = values, n_states
 
@@ -40,7 +40,7 @@ class Chain(Inference):
         super().__init__(dynamics, tuple(range(dynamics.n_states)))
 
     def _evidence(self, values: Values) -> Evidence:
-        return _CheckedEvidence(values, self._dynamics.n_states)
+        return CheckedEvidence(values, self._dynamics.n_states)
 
     def __repr__(self) -> str:
         return f"<Chain: {self.n_states} states>"

@@ -4,7 +4,7 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Problem, Span
-from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length
+from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length, to_tile
 from fwdbwd.kernels import passes, scaled
 from fwdbwd.kernels.jit import Floats
 from fwdbwd.kernels.simd import LANES
@@ -42,6 +42,7 @@ class LanePass:
 
     def __init__(self, problem: Problem, span: Span) -> None:
         self._final, self._span, self._graph = problem.final, span, problem.transitions.graph
+        self._pair_weights = problem.pair_weights
         self._initial = problem.initial.wide
         self._weights = problem.transitions.leaving(span.start, span.stop).plain[0]
         self._n_rows = n_rows = span.stop - span.start
@@ -122,6 +123,10 @@ class LanePass:
         ):
             raise UnprovenError
         if pairs is not None:
+            if self._pair_weights is not None:
+                tiles.evidence[...] *= to_tile(
+                    "weights", self._pair_weights[span.start : span.stop, None], self._length
+                )
             skipped = marks(
                 span.bounds[1:-1], 0, span.low + 1, min(span.high + 1, self._n_rows), self._length
             )

@@ -69,6 +69,7 @@ class Problem:
     evidence: Evidence
     offsets: Ints
     window: Window | None = None
+    pair_weights: Floats | None = None  # what the links out of each row count for, if not 1
 
     @property
     def n_states(self) -> int:

@@ -9,7 +9,8 @@ from fwdbwd.kernels import logspace
 from fwdbwd.kernels.fixed_lag import smooth_by_lag
 from fwdbwd.kernels.jit import Floats, Ints
 
-_NO_PAIRS = np.empty((1, 0)), 0, 0
+_UNWEIGHTED = np.empty(0)
+_NO_PAIRS = np.empty((1, 0)), 0, 0, _UNWEIGHTED
 
 
 class SerialPass:
@@ -17,6 +18,9 @@ class SerialPass:
 
     def __init__(self, problem: Problem, span: Span) -> None:
         self._final, self._span, initial = problem.final, span, problem.initial.wide
+        self._pair_weights = (
+            _UNWEIGHTED if problem.pair_weights is None else problem.pair_weights[span.start : span.stop]
+        )
         self._links = links = problem.transitions.graph.incoming
         self._weights = problem.transitions.leaving(span.start, span.stop).plain_and_wide
         rows = problem.evidence.rows(span.start, span.stop)
@@ -69,7 +73,7 @@ class SerialPass:
             probs[span.bounds[1:] - 1] = self._last_rows()
         if last is not None:
             probs[-1] = last
-        counted = _NO_PAIRS if pairs is None else (pairs, span.low, span.high)
+        counted = _NO_PAIRS if pairs is None else (pairs, span.low, span.high, self._pair_weights)
         logspace.backward(
             links.starts,
             links.sources,

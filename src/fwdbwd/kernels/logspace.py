@@ -185,12 +185,13 @@ def backward(
     pairs: Floats,
     pairs_from: int,
     pairs_to: int,
+    pair_weights: Floats,
     work: Floats,
 ) -> None:
     """Smooth each sequence back from its last row of probs, which is the filtered one unless given.
 
     Adds the probability of each link from step t, for pairs_from <= t < pairs_to, to the row
-    t - pairs_from of pairs, or to its only row.
+    t - pairs_from of pairs, or to its only row. It is multiplied by pair_weights[t], if there are any.
     """
     n, plain, origins = tables.shape[3], pointer(work, 0), pointer(sources, 0)
     whole = n - n % LANES if len(sources) == n * n else 0
@@ -206,6 +207,7 @@ def backward(
             )
             here, counted, total = pointer(probs, t, 0), pairs_from <= t < pairs_to, 0.0
             counts = pointer(pairs, min(t - pairs_from, len(pairs) - 1) if counted else 0, 0)
+            weight = pair_weights[t] if len(pair_weights) else 1.0
             for k in range(n):
                 plain[k], here[k] = state[0][k] * power_of_two(state[1][k]), 0.0
                 total += here[n + k]
@@ -221,7 +223,7 @@ def backward(
                         shares = load(plain, i) * load(matrix[0], first + i) * ratio
                         store(here, i, load(here, i) + shares)
                         if counted:
-                            store(counts, first + i, load(counts, first + i) + shares)
+                            store(counts, first + i, load(counts, first + i) + shares * weight)
                 for edge in range(first + vectorised, starts[j + 1]):
                     i = origins[edge]
                     share = (
@@ -231,7 +233,7 @@ def backward(
                     )
                     here[i] += share * ratio
                     if counted:
-                        counts[edge] += share * ratio
+                        counts[edge] += share * ratio * weight
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from fwdbwd.covariates import UNNAMED, extra_columns
 from fwdbwd.domains import whitening
-from fwdbwd.emissions.base import Recipe
+from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.recipes import blank_from
 from fwdbwd.errors import FwdbwdError, StepError
@@ -20,6 +20,7 @@ from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import Search, standing
 from fwdbwd.logit import LogitTransition
 from fwdbwd.model import HMM
+from fwdbwd.results import Path
 from fwdbwd.sequences import Data
 from fwdbwd.values import Columns, as_numbers
 
@@ -63,19 +64,23 @@ def in_order(hmm: HMM, sample: Data | None = None) -> HMM:
     """The model with its states in their canonical order. A user's emission needs data for that."""
     family = hmm._family
     if family.built_in:
-        order = np.lexsort(family.sort_keys().T[::-1])
-        family = family.reordered(order)
-    elif sample is None:
+        return reordered(hmm, np.lexsort(family.sort_keys().T[::-1]))
+    if sample is None:
         return hmm
-    else:  # all that we know of it is how to refit it
-        probs, features = hmm.smooth(sample).probs, np.nan_to_num(family.features(sample.values))
-        order = np.lexsort(features.T[::-1] @ probs / np.maximum(probs.sum(axis=0), 1e-300))
-        family = family.refit(family.statistics(sample.values, np.ascontiguousarray(probs[:, order])))
+    # All that we know of it is how to refit it.
+    probs, features = hmm.smooth(sample).probs, np.nan_to_num(family.features(sample.values))
+    order = np.lexsort(features.T[::-1] @ probs / np.maximum(probs.sum(axis=0), 1e-300))
+    statistics = family.statistics(sample.values, np.ascontiguousarray(probs[:, order]))
+    return reordered(hmm, order, family.refit(statistics))
+
+
+def reordered(hmm: HMM, order: Path, family: Family | None = None) -> HMM:
+    """State k takes the parameters of state order[k]. family: the emission, already in that order."""
     logit, square = hmm._dynamics.logit, np.ix_(order, order)
     return hmm.replace(
         initial="stationary" if hmm._dynamics.stationary else hmm.initial[order],
         transition=logit.with_coefficients(logit.coefficients[square]) if logit else hmm.transition[square],
-        emission=unwrapped(family),
+        emission=unwrapped(hmm._family.reordered(order) if family is None else family),
     )
 
 

@@ -1,0 +1,13 @@
+"""hmmlearn's estimators on this engine: `from fwdbwd.hmmlearn import hmm`. Needs scikit-learn."""
+
+from importlib.util import find_spec
+
+from fwdbwd.errors import FwdbwdError
+
+if find_spec("sklearn") is None:
+    raise FwdbwdError('this needs scikit-learn; in a clone of fwdbwd, run: pip install ".[sklearn]"')
+
+from fwdbwd.hmmlearn import base, hmm
+from fwdbwd.hmmlearn.hmm import from_hmmlearn
+
+__all__ = ["base", "from_hmmlearn", "hmm"]

@@ -1,0 +1,76 @@
+"""The log-likelihood as a JAX function, which works under jit, grad and vmap. It runs on the CPU engine."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.potentials import Batch, check_shapes
+
+if find_spec("jax") is None:
+    raise FwdbwdError('this needs JAX; in a clone of fwdbwd, run: pip install ".[jax]"')
+
+import jax
+import jax.numpy as jnp
+
+
+def _on_host(function: Any, shapes: Any, *arguments: Any) -> Any:
+    """function(the arguments as NumPy arrays), which has no derivative."""
+
+    def host(*arrays: Any) -> Any:
+        results = function(*map(np.asarray, arrays))
+        return jax.tree.map(lambda like, result: np.asarray(result, like.dtype), shapes, results)
+
+    @jax.custom_jvp
+    def call(*arrays: Any) -> Any:
+        return jax.pure_callback(host, shapes, *arrays, vmap_method="sequential")
+
+    def refuse(*_: Any) -> Any:
+        raise FwdbwdError("fwdbwd.jax.log_likelihood has no second derivative")
+
+    call.defjvp(refuse)
+    return call(*arguments)
+
+
+def _value(*arguments: Any) -> Any:
+    shape = jax.ShapeDtypeStruct(arguments[2].shape[:1], arguments[2].dtype)
+    return _on_host(lambda *arrays: Batch(*arrays).log_likelihood(), shape, *arguments)
+
+
+def _forward(*arguments: Any) -> tuple[Any, Any]:
+    value = _value(*arguments)
+    return value, (*arguments[:3], jnp.where(value == -jnp.inf, 0, arguments[3]))
+
+
+def _backward(saved: Any, weights: Any) -> tuple[Any, ...]:
+    def gradients(*arrays: Any) -> Any:
+        return Batch(*arrays[:4]).posteriors(arrays[4], arrays[2].dtype)
+
+    shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in saved[:3])
+    return *_on_host(gradients, shapes, *saved, weights), None
+
+
+@jax.custom_vjp
+def _log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any) -> Any:
+    return _value(log_initial, log_transition, log_evidence, lengths)
+
+
+_log_likelihood.defvjp(_forward, _backward)
+
+
+def log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any = None) -> Any:
+    """The log of the sum over paths of exp(their potentials): (B,), or a scalar for (T, K) evidence.
+
+    log_initial: (K,). log_transition: (K, K), from row to column. log_evidence: (B, T, K), padded.
+    lengths: (B,). An impossible sequence scores -inf, and its gradient is zero.
+    """
+    arrays = [jnp.asarray(array) for array in (log_initial, log_transition, log_evidence)]
+    initial, transition, evidence = (array.astype(jnp.result_type(*arrays, jnp.float32)) for array in arrays)
+    if lengths is None and evidence.ndim > 1:
+        lengths = jnp.full(evidence.shape[:-2], evidence.shape[-2])
+    lengths = jnp.asarray(0 if lengths is None else lengths)
+    if evidence.ndim == 2:
+        return log_likelihood(initial, transition, evidence[None], lengths.ravel())[0]
+    check_shapes(initial.shape, transition.shape, evidence.shape, lengths.shape)
+    return _log_likelihood(initial, transition, evidence, lengths)
