@@ -3,15 +3,8 @@
 import sys
 from importlib import import_module
 
+ALL = "speed", "scaling", "startup", "large", "switching", "gradients", "fitting", "coverage"
+
 if __name__ == "__main__":  # worker processes import this module too
-    for name in sys.argv[1:] or [
-        "speed",
-        "scaling",
-        "startup",
-        "large",
-        "switching",
-        "gradients",
-        "fitting",
-        "coverage",
-    ]:
+    for name in sys.argv[1:] or ALL:
         import_module(f"benchmarks.{name}").main()

@@ -19,6 +19,12 @@ def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
     return min(times), result
 
 
+def in_turns(calls: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
+    """best_time for each call, over a few rounds, which evens out a noisy machine."""
+    rounds = [{name: best_time(call) for name, call in calls.items()} for _ in range(3)]
+    return {name: min((timed[name] for timed in rounds), key=lambda pair: pair[0]) for name in calls}
+
+
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

@@ -1,5 +1,6 @@
 """The log-likelihood as a JAX function, which works under jit, grad and vmap. It runs on the CPU engine."""
 
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +14,7 @@ if find_spec("jax") is None:
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.buffer_callback import buffer_callback
 
 
 def _on_host(function: Any, shapes: Any, *arguments: Any) -> Any:
@@ -22,9 +24,16 @@ def _on_host(function: Any, shapes: Any, *arguments: Any) -> Any:
         results = function(*map(np.asarray, arrays))
         return jax.tree.map(lambda like, result: np.asarray(result, like.dtype), shapes, results)
 
+    def in_place(_context: Any, outputs: Any, *arrays: Any) -> None:
+        jax.tree.map(lambda output, result: np.copyto(np.asarray(output), result), outputs, host(*arrays))
+
     @jax.custom_jvp
     def call(*arrays: Any) -> Any:
-        return jax.pure_callback(host, shapes, *arrays, vmap_method="sequential")
+        return jax.lax.platform_dependent(
+            *arrays,
+            cpu=buffer_callback(in_place, shapes, vmap_method="sequential"),  # which copies no input
+            default=partial(jax.pure_callback, host, shapes, vmap_method="sequential"),
+        )
 
     def refuse(*_: Any) -> Any:
         raise FwdbwdError("fwdbwd.jax.log_likelihood has no second derivative")
@@ -57,6 +66,7 @@ def _log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, le
 
 
 _log_likelihood.defvjp(_forward, _backward)
+_compiled = jax.jit(_log_likelihood)  # or each eager call would compile its callback again
 
 
 def log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any = None) -> Any:
@@ -73,4 +83,4 @@ def log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, len
     if evidence.ndim == 2:
         return log_likelihood(initial, transition, evidence[None], lengths.ravel())[0]
     check_shapes(initial.shape, transition.shape, evidence.shape, lengths.shape)
-    return _log_likelihood(initial, transition, evidence, lengths)
+    return _compiled(initial, transition, evidence, lengths)

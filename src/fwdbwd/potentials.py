@@ -89,11 +89,14 @@ class Batch:
 
     def posteriors(self, weights: Any, dtype: Any) -> tuple[Any, Any, Any]:
         """The gradients of weights @ log_likelihood: first states (K,), moves (K, K), marginals (B, T, K)."""
-        probs, size = np.empty((len(self._data.values), self._shape[2]), dtype), self._shape[2]
-        by_row = np.repeat(np.asarray(weights, np.float64), self._lengths)
+        size, by_row = self._shape[2], np.repeat(np.asarray(weights, np.float64), self._lengths)
+        probs = np.empty((len(by_row), size), dtype)
         self._problem.pair_weights = by_row
-        total = self._solve(jobs.Smooth(size, probs, len(self._graph.sources))).total
-        probs *= by_row[:, None].astype(dtype)
+
+        def weigh(start: int, stop: int, rows: Floats) -> None:
+            np.multiply(rows, by_row[start:stop, None], out=probs[start:stop])
+
+        total = self._solve(jobs.Smooth(size, None, len(self._graph.sources), weigh)).total
         moves = self._graph.scatter(total[0]) if total else np.zeros((size, size))
         return probs[self._data.first_rows].sum(axis=0, dtype=np.float64), moves, self._padded(probs, 0)
 

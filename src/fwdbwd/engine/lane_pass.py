@@ -47,11 +47,8 @@ class LanePass:
         self._weights = problem.transitions.leaving(span.start, span.stop).plain[0]
         self._n_rows = n_rows = span.stop - span.start
         self._length = length = tile_length(n_rows)
-        self._rounds, n_states, initial = (
-            _max_rounds(problem, n_rows),
-            problem.n_states,
-            problem.initial.plain,
-        )
+        self._rounds = _max_rounds(problem, n_rows)
+        n_states, initial = problem.n_states, problem.initial.plain
         self._tiles = tiles = passes.Tiles(
             scratch("evidence", (length, n_states, LANES)),
             scratch("predicted", (length + 1, n_states, LANES)),
@@ -98,9 +95,8 @@ class LanePass:
         with np.errstate(divide="ignore"):
             np.log(from_tile(self._tiles.predicted[: self._length], self._span.low, out), out=out)
         opening = self._span.bounds[self._span.entry is not None : -1] - self._span.low
-        out[opening[(opening >= 0) & (opening < len(out))]] = wide.log(
-            self._initial
-        )  # it may be too small for a float
+        # The start may be too small for a float.
+        out[opening[(opening >= 0) & (opening < len(out))]] = wide.log(self._initial)
 
     def filter(self, out: Floats) -> None:
         scaled.filtered(self._tiles.predicted, self._tiles.evidence, self._tiles.scales)
@@ -123,14 +119,17 @@ class LanePass:
         ):
             raise UnprovenError
         if pairs is not None:
-            if self._pair_weights is not None:
-                tiles.evidence[...] *= to_tile(
-                    "weights", self._pair_weights[span.start : span.stop, None], self._length
-                )
-            skipped = marks(
-                span.bounds[1:-1], 0, span.low + 1, min(span.high + 1, self._n_rows), self._length
-            )
-            scaled.pair_sums(graph.incoming, self._weights, tiles.evidence, beta, skipped, pairs[0])
+            self._sum_pairs(tiles.evidence, beta, pairs[0])
+
+    def _sum_pairs(self, filtered: Floats, ratios: Floats, sums: Floats) -> None:
+        span, graph = self._span, self._graph
+        if self._pair_weights is not None:
+            filtered *= to_tile("weights", self._pair_weights[span.start : span.stop, None], self._length)
+        skipped = marks(span.bounds[1:-1], 0, span.low + 1, min(span.high + 1, self._n_rows), self._length)
+        room = 2, graph.n_states * graph.incoming.dense, scaled.PAIR_STEPS, LANES
+        scaled.pair_sums(
+            graph.incoming, self._weights, filtered, ratios, skipped, scratch("by_state", room), sums
+        )
 
     @np.errstate(under="ignore")
     def _pin(self, probs: Floats) -> None:

@@ -25,7 +25,7 @@ from fwdbwd.model import HMM
 from fwdbwd.sequences import Data, Sequences
 
 _SAMPLE_ROWS = 2048
-_STARTS, _START_ITERATIONS = 6, 2
+_STARTS = 4
 
 
 class ConvergenceMonitor:
@@ -173,7 +173,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if wanted:
             rule, rng = MaximumLikelihood(template, ["initial"], 0.1), self._rng(self.random_state)
             search = Search(LocalCorpus(survey.sample), template, rule, rng, lambda run: None)
-            rough = search.best_start(_STARTS, _START_ITERATIONS)
+            rough = search.best_start(_STARTS)
             # The rough transitions suit only the rough emission.
             moves = rough.transition if wanted >= self._attributes.keys() else template.transition
             values = {"s": template.initial, "t": moves, **self._starting_values(rough.emission, sample)}

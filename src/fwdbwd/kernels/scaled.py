@@ -21,6 +21,7 @@ from fwdbwd.kernels.simd import (
     load,
     maximum,
     minimum,
+    pointer,
     sign_is_clear,
     splat,
     store,
@@ -32,7 +33,8 @@ FLUSHED = 1e-290
 FLOOR = 1e-265
 _LOG_FLUSHED = math.log(FLUSHED)
 _LOWEST = -1.7976931348623157e308
-_PAIR_STEPS = 16  # steps summed at a time, so that their vectors stay in cache
+PAIR_STEPS = 25  # steps summed at a time, so that their vectors stay in cache
+_CROWDED = 16  # states, from which one state's steps compete for a few cache sets unless they are gathered
 
 
 @routine
@@ -179,13 +181,52 @@ def smoothed(predicted: Floats, evidence: Floats, scales: Floats, beta: Floats, 
     return True
 
 
+@helper
+def _add_dense_links(before: Floats, after: Floats, n_targets: int, by_state: Floats, sums: Floats) -> None:
+    """The links from every state into the first n_targets, four of which share each load."""
+    n_steps, n, _ = before.shape
+    sources, targets, per_state, per_step = (
+        pointer(before, 0, 0, 0),
+        pointer(after, 0, 0, 0),
+        LANES,
+        n * LANES,
+    )
+    if n >= _CROWDED:
+        for t in range(n_steps):
+            for k in range(n):
+                store(by_state[0, k], t, load(before[t], k))
+                store(by_state[1, k], t, load(after[t], k))
+        sources, targets = pointer(by_state, 0, 0, 0, 0), pointer(by_state, 1, 0, 0, 0)
+        per_state, per_step = PAIR_STEPS * LANES, LANES
+    for j in range(0, n_targets, 4):
+        for i in range(n):
+            a = b = c = d = splat(0.0)
+            for t in range(n_steps):
+                value, at = load(sources, i * per_state + t * per_step), j * per_state + t * per_step
+                a = fma(value, load(targets, at), a)
+                b = fma(value, load(targets, at + per_state), b)
+                c = fma(value, load(targets, at + 2 * per_state), c)
+                d = fma(value, load(targets, at + 3 * per_state), d)
+            sums[j * n + i] += lane_sum(a)
+            sums[(j + 1) * n + i] += lane_sum(b)
+            sums[(j + 2) * n + i] += lane_sum(c)
+            sums[(j + 3) * n + i] += lane_sum(d)
+
+
 @kernel
 def pair_sums(
-    links: Links, weights: Floats, filtered: Floats, ratios: Floats, skipped: Ints, sums: Floats
+    links: Links,
+    weights: Floats,
+    filtered: Floats,
+    ratios: Floats,
+    skipped: Ints,
+    by_state: Floats,
+    sums: Floats,
 ) -> None:
     """Set the zeroed sum of each link i -> j to its weight * filtered[t, i] * ratios[t + 1, j] over all t.
 
     Steps marked in `skipped` count no link into them. ratios is overwritten, and has a spare row at the end.
+    by_state: (2, K, PAIR_STEPS, LANES) scratch.
     """
     length, n, _ = filtered.shape
     for t in range(length):
@@ -197,22 +238,11 @@ def pair_sums(
             ratios[length, k, lane] = ratios[0, k, lane + 1] if lane + 1 < LANES else 0.0
 
     blocked = n - n % 4 if links.dense else 0
-    for start in range(0, length, _PAIR_STEPS):
-        stop = min(start + _PAIR_STEPS, length)
+    for start in range(0, length, PAIR_STEPS):
+        stop = min(start + PAIR_STEPS, length)
         before, after = filtered[start:stop], ratios[start + 1 : stop + 1]
-        for j in range(0, blocked, 4):
-            for i in range(n):
-                a = b = c = d = splat(0.0)
-                for t in range(len(before)):
-                    value = load(before[t], i)
-                    a = fma(value, load(after[t], j), a)
-                    b = fma(value, load(after[t], j + 1), b)
-                    c = fma(value, load(after[t], j + 2), c)
-                    d = fma(value, load(after[t], j + 3), d)
-                sums[j * n + i] += lane_sum(a)
-                sums[(j + 1) * n + i] += lane_sum(b)
-                sums[(j + 2) * n + i] += lane_sum(c)
-                sums[(j + 3) * n + i] += lane_sum(d)
+        if blocked:
+            _add_dense_links(before, after, blocked, by_state, sums)
         for j in range(blocked, n):
             for edge in range(links.starts[j], links.starts[j + 1]):
                 a = splat(0.0)

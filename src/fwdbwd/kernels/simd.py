@@ -187,7 +187,9 @@ def on_stack(_typing: Any, count: Any) -> Any:
     """A pointer to a constant number of floats, which last until the calling function returns."""
 
     def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return cgutils.alloca_once(builder, ir.DoubleType(), count.literal_value)
+        memory = cgutils.alloca_once(builder, ir.DoubleType(), count.literal_value)
+        memory.align = 64  # a load across two cache lines costs double
+        return memory
 
     return types.CPointer(types.float64)(count), emit
 

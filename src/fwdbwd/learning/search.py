@@ -99,10 +99,9 @@ class Search:
         likeness = (overlap / overlap.sum(axis=1, keepdims=True) + 0.01) * (1 - np.eye(self._size))
         return [self._rearranged(probs, likeness) for _ in range(number)]
 
-    def best_start(self, n_starts: int, iterations: int) -> HMM:
-        """The best of a few guesses, each after a few iterations."""
-        runs = (self._fresh().advance(iterations, None, self._on_step) for _ in range(n_starts))
-        return max(runs, key=standing).model
+    def best_start(self, n_starts: int) -> HMM:
+        """The best of a few guesses, with no climbing."""
+        return max((self._fresh() for _ in range(n_starts)), key=standing).model
 
     def best_runs(self, n_starts: int) -> list[Run]:
         """Runs to distinct peaks, best first. They may not have converged yet."""
