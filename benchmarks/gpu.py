@@ -23,11 +23,9 @@ def dynamax_seconds(arrays: tuple[np.ndarray, ...], ours: torch.Tensor) -> float
     if jax.default_backend() != "gpu":
         return None
     jax.config.update("jax_enable_x64", True)
-    initial, transition, evidence = (
-        np.exp(arrays[0]),
-        np.exp(arrays[1]),
-        jax.device_put(arrays[2][:, :_PEER_STEPS]),
-    )
+    initial = np.exp(arrays[0])
+    transition = np.exp(arrays[1])
+    evidence = jax.device_put(arrays[2][:, :_PEER_STEPS])
     run = jax.jit(
         jax.vmap(lambda rows: hmm_smoother(initial, jax.numpy.asarray(transition), rows).smoothed_probs)
     )

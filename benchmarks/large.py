@@ -34,10 +34,8 @@ def smooth_a_file(length: int) -> str:
         with parquet.ParquetWriter(paths[1], block.schema) as writer:
             for _ in range(length // _ROWS):
                 writer.write_table(block)
-        start, command = (
-            time.perf_counter(),
-            [sys.executable, "-c", _PEAK_OF_COMMAND, "smooth", *paths[:2], "-o"],
-        )
+        start = time.perf_counter()
+        command = [sys.executable, "-c", _PEAK_OF_COMMAND, "smooth", *paths[:2], "-o"]
         peak = subprocess.run([*command, paths[2]], capture_output=True, text=True, check=True).stdout.strip()
         return f"{time.perf_counter() - start:.0f} s, {peak} MB in all"
 

@@ -17,10 +17,8 @@ def random_batch(seed, size, lengths, evidence="outliers"):
 
 def plain_answers(initial, transition, evidence, lengths, weights):
     """The log-likelihoods, the best scores, and the gradients of weights @ log-likelihoods."""
-    scores, gradients = (
-        np.zeros((2, len(lengths))),
-        [0 * initial, np.zeros_like(transition), np.zeros_like(evidence)],
-    )
+    scores = np.zeros((2, len(lengths)))
+    gradients = [0 * initial, np.zeros_like(transition), np.zeros_like(evidence)]
     for number in np.flatnonzero(lengths):
         rows = slice(lengths[number])
         truth = by_recursion(

@@ -73,10 +73,8 @@ class Dynamics(checks.Immutable):
 
         if self.sparse:
             graph, values = _sparse_links(matrix)
-            sums, counts = (
-                graph.sum_by_source(values),
-                np.bincount(graph.sources, minlength=size),
-            )
+            sums = graph.sum_by_source(values)
+            counts = np.bincount(graph.sources, minlength=size)
         else:
             graph = Graph.of(matrix.sum(axis=0) if self.per_step else matrix)
             values, sums, counts = graph.gather(matrix), matrix.sum(axis=-1), (matrix > 0).sum(axis=-1)

@@ -107,10 +107,8 @@ class Sequences(checks.Immutable):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return Sequences([self[number] for number in range(len(self))[index]])
-        values, labels = (
-            self.values[rows_of(self.offsets, index)],
-            self._origin.labels if self._origin else (),
-        )
+        values = self.values[rows_of(self.offsets, index)]
+        labels = self._origin.labels if self._origin else ()
         return (
             as_columns(values, tuple(n for n in values.columns if n not in labels))
             if isinstance(values, Columns)

@@ -77,10 +77,8 @@ class Stream:
 
     def _run(self, state: StreamState, final: Floats | None = None) -> SerialPass:
         """The forward pass over the window."""
-        span, evidence = (
-            Span.whole(len(state.log_evidence))._replace(entry=state.entry),
-            GivenEvidence(state.log_evidence),
-        )
+        span = Span.whole(len(state.log_evidence))._replace(entry=state.entry)
+        evidence = GivenEvidence(state.log_evidence)
         return SerialPass(
             Problem(self.model._dynamics.start, self._transitions(state), final, evidence, span.bounds), span
         )

@@ -100,10 +100,8 @@ class Trellis:
 
         scale = np.concatenate([[np.nan] * (1 - first_time), self.log_scale])
         with np.errstate(divide="ignore"):
-            log_gamma, log_xi = (
-                np.log(self.gamma),
-                np.log(self.xi).reshape(len(self.xi), len(self.states) ** 2),
-            )
+            log_gamma = np.log(self.gamma)
+            log_xi = np.log(self.xi).reshape(len(self.xi), len(self.states) ** 2)
         blocks = [
             block(
                 "Forward",

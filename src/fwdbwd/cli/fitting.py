@@ -69,11 +69,9 @@ def _numbered(column: Values) -> Values:
 
 def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | None]:
     """The file, its observations, their family, and their labels if there are any."""
-    recipes, request, labels = (
-        _recipes(arguments),
-        inputs.reading_options(arguments),
-        getattr(arguments, "labels", None),
-    )
+    recipes = _recipes(arguments)
+    request = inputs.reading_options(arguments)
+    labels = getattr(arguments, "labels", None)
     if None not in recipes:
         if {*request.columns} - {*recipes}:
             raise FwdbwdError(

@@ -39,10 +39,8 @@ def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source
 
 
 def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Any) -> None:
-    request, label = (
-        inputs.request_for(hmm, arguments),
-        "standard input" if arguments.data == "-" else arguments.data,
-    )
+    request = inputs.request_for(hmm, arguments)
+    label = "standard input" if arguments.data == "-" else arguments.data
     streams: dict[int, Stream] = defaultdict(partial(hmm.stream, 0))
 
     def answers() -> Iterator[pa.Table]:

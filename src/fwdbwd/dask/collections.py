@@ -74,10 +74,8 @@ def _regrouped(
     """Move rows between the workers, so that each sequence lies in one partition, in its own order."""
     from dask import dataframe
 
-    numbers, firsts = (
-        opaque({name: n for n, name in enumerate(lengths)}),
-        _starts([sum(t[1]) for t in tallies]),
-    )
+    numbers = opaque({name: n for n, name in enumerate(lengths)})
+    firsts = _starts([sum(t[1]) for t in tallies])
 
     def numbered(frame: Any, number_of: dict[Any, int], first: int) -> Any:
         sequence = frame[by].astype(object).map(number_of).astype(np.int64)

@@ -159,10 +159,8 @@ class GaussianMixture(Family):
         return self._of(self.weights.ravel()[moved], self._components.reordered(moved.ravel()))
 
     def describe(self, columns: tuple[Any, ...] | None) -> dict[str, Floats]:
-        rows, count = (
-            {"weight": self.weights.ravel(), **self._components.describe(columns)},
-            self.n_components,
-        )
+        rows = {"weight": self.weights.ravel(), **self._components.describe(columns)}
+        count = self.n_components
         return {
             f"component {m + 1} {label}": row[m::count] for m in range(count) for label, row in rows.items()
         }

@@ -115,10 +115,8 @@ class Full:
     def _complete_moments(self, x: Floats, weights: Floats) -> Floats:
         """Weighted sums of z z', where z is x - mean with a 1 appended: (K, D + 1, D + 1)."""
         length, size = tile_length(len(x)), x.shape[1] + 1
-        sums, work = (
-            np.zeros((len(self.means), size, size)),
-            scratch("work", (2, size, gaussian.STEPS, LANES)),
-        )
+        sums = np.zeros((len(self.means), size, size))
+        work = scratch("work", (2, size, gaussian.STEPS, LANES))
         gaussian.full_moments(
             *_with_tile("x", x, length), *_with_tile("weights", weights, length), self.means, sums, work
         )

@@ -37,24 +37,18 @@ class Regression(Family):
     ) -> None:
         needs = self.needs_for(covariates=covariates, lags=lags)
         self.covariates, self.lags = needs.regressors, int(lags)
-        self.intercepts, self.variances = (
-            checks.numbers("intercepts", intercepts, 1),
-            checks.positive("variances", variances, 0, 1),
-        )
+        self.intercepts = checks.numbers("intercepts", intercepts, 1)
+        self.variances = checks.positive("variances", variances, 0, 1)
         self.n_states, slopes = len(self.intercepts), checks.numbers("slopes", slopes, 1, 2)
-        self.slopes, wanted = (
-            slopes.reshape(len(slopes), -1),
-            (self.n_states, self.lags + len(self.covariates)),
-        )
+        self.slopes = slopes.reshape(len(slopes), -1)
+        wanted = (self.n_states, self.lags + len(self.covariates))
         if self.slopes.shape != wanted:
             checks.wrong_shape("slopes", slopes.shape, wanted, "with a column for each lag and covariate")
         if self.variances.shape not in ((), wanted[:1]):
             checks.wrong_shape("variances", self.variances.shape, wanted[:1], "or one number")
-        self._basis, self._floor, self._centre = (
-            np.eye(1 + wanted[1]),
-            np.full(1, 1e-150),
-            np.zeros(wanted[1]),
-        )
+        self._basis = np.eye(1 + wanted[1])
+        self._floor = np.full(1, 1e-150)
+        self._centre = np.zeros(wanted[1])
 
     @classmethod
     def needs_for(cls, **options: Any) -> Needs:
@@ -132,10 +126,8 @@ class Regression(Family):
             if free.any()
             else cross
         )
-        changes, scatter = (
-            (steps @ moves @ basis)[:, 0] * free,
-            statistics[:, -1, -1] - (steps * cross).sum(axis=(1, 2)),
-        )
+        changes = (steps @ moves @ basis)[:, 0] * free
+        scatter = statistics[:, -1, -1] - (steps * cross).sum(axis=(1, 2))
         shared = tuple(range(self.variances.ndim, 1))
         variances = ratio_or(
             scatter.sum(shared), counts.sum(shared) * ("variances" not in fixed), self.variances

@@ -93,10 +93,8 @@ class SerialPass:
         n_rows, n_states = self._shape
         out = np.empty((max(n_rows - lag, 0), n_states))
         if len(out):
-            shares, work = (
-                scratch("shares", (lag, len(self._links.sources))),
-                scratch("lagged", (2, n_states)),
-            )
+            shares = scratch("shares", (lag, len(self._links.sources)))
+            work = scratch("lagged", (2, n_states))
             smooth_by_lag(self._links, self._weights, self.tables, lag, shares, out, work)
         return out
 

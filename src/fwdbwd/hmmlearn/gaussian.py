@@ -132,11 +132,9 @@ class GaussianHMM(_NormalEstimator):
         self.means_ = np.array(self._new_means(emission.means, statistics, np.asarray(self.means_weight)))
         if "c" not in self.params:
             return
-        kind, counts, scatter = (
-            self.covariance_type,
-            statistics.counts,
-            self._scatter(emission.means, statistics),
-        )
+        kind = self.covariance_type
+        counts = statistics.counts
+        scatter = self._scatter(emission.means, statistics)
         matrices = kind in _MATRIX_TYPES
         default_prior = _DEFAULT_PRIOR * _products(scales, scales, matrices)
         prior = default_prior if self.covars_prior is None else self.covars_prior

@@ -98,10 +98,8 @@ def diagonal_moments(
                 for t in range(start, min(start + 4 * STEPS, len(x))):
                     value = load(x[t], d) - broadcast(means[k], d)
                     observed = value == value  # noqa: PLR0124
-                    weight, value = (
-                        where(observed, load(weights[t], k), splat(0.0)),
-                        where(observed, value, splat(0.0)),
-                    )
+                    weight = where(observed, load(weights[t], k), splat(0.0))
+                    value = where(observed, value, splat(0.0))
                     count += weight
                     first += weight * value
                     second = fma(weight * value, value, second)

@@ -200,11 +200,9 @@ def backward(
         if not ends_given:
             _to_plain(n, filtered_at(tables, end), pointer(probs, end, 0))
         for t in range(end - 1, bounds[sequence] - 1, -1):
-            state, following, matrix = (
-                filtered_at(tables, t),
-                predicted_at(tables, t + 1),
-                matrix_at(weights, t),
-            )
+            state = filtered_at(tables, t)
+            following = predicted_at(tables, t + 1)
+            matrix = matrix_at(weights, t)
             here, counted, total = pointer(probs, t, 0), pairs_from <= t < pairs_to, 0.0
             counts = pointer(pairs, min(t - pairs_from, len(pairs) - 1) if counted else 0, 0)
             weight = pair_weights[t] if len(pair_weights) else 1.0
@@ -243,11 +241,9 @@ def sample(
     """Draw each sequence of paths, (n, draws), back from its last row, which the caller has set."""
     for sequence in range(len(bounds) - 1):
         for t in range(bounds[sequence + 1] - 2, bounds[sequence] - 1, -1):
-            state, following, matrix = (
-                filtered_at(tables, t),
-                predicted_at(tables, t + 1),
-                matrix_at(weights, t),
-            )
+            state = filtered_at(tables, t)
+            following = predicted_at(tables, t + 1)
+            matrix = matrix_at(weights, t)
             for draw in range(paths.shape[1]):
                 j = paths[t + 1, draw]
                 paths[t, draw], left = 0, uniforms[t, draw] * following[0][j]

@@ -185,12 +185,10 @@ def smoothed(predicted: Floats, evidence: Floats, scales: Floats, beta: Floats, 
 def _add_dense_links(before: Floats, after: Floats, n_targets: int, by_state: Floats, sums: Floats) -> None:
     """The links from every state into the first n_targets, four of which share each load."""
     n_steps, n, _ = before.shape
-    sources, targets, per_state, per_step = (
-        pointer(before, 0, 0, 0),
-        pointer(after, 0, 0, 0),
-        LANES,
-        n * LANES,
-    )
+    sources = pointer(before, 0, 0, 0)
+    targets = pointer(after, 0, 0, 0)
+    per_state = LANES
+    per_step = n * LANES
     if n >= _CROWDED:
         for t in range(n_steps):
             for k in range(n):

@@ -89,10 +89,8 @@ def close(
     length = len(log_evidence)
     for sequence in range(len(ends)):
         last = ends[sequence] - 1
-        prior, evidence = (
-            vectors[last % length, :, last // length],
-            log_evidence[last % length, :, last // length],
-        )
+        prior = vectors[last % length, :, last // length]
+        evidence = log_evidence[last % length, :, last // length]
         top = peak = best = -math.inf
         for k in range(len(prior)):
             if prior[k] > -math.inf:

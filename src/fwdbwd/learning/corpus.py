@@ -94,10 +94,8 @@ class LocalCorpus(Corpus):
         )
         solution = hmm._solve(self.data, job, evidence=self._evidence(hmm))
         links, (first, last, emission), *coefficients = solution.total
-        steps, log_likelihood = (
-            dynamics.graph.sum_by_source(links) + last,
-            math.fsum(solution.log_likelihoods),
-        )
+        steps = dynamics.graph.sum_by_source(links) + last
+        log_likelihood = math.fsum(solution.log_likelihoods)
         return solution._replace(
             total=Counts(log_likelihood, first, links, last, steps, emission, *coefficients)
         )

@@ -102,11 +102,9 @@ def baum_welch(
     """
     if not isinstance(hmm, HMM):
         raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
-    limits, rule, kept = (
-        checked_limits(max_iter, tol),
-        MaximumLikelihood(hmm, fixed, pseudocount),
-        Checkpoint.of(checkpoint),
-    )
+    limits = checked_limits(max_iter, tol)
+    rule = MaximumLikelihood(hmm, fixed, pseudocount)
+    kept = Checkpoint.of(checkpoint)
     if kept and (saved := kept.resumed()):
         _require_alike(saved[0], hmm)
         hmm = saved[0]
@@ -192,10 +190,8 @@ def fit(
         initial == "stationary",
         covariate_names(covariates),
     )
-    limits, corpus = (
-        checked_limits(max_iter, tol),
-        _as_corpus(x, partial(data_for, plan.recipe, covariates=covariates)),
-    )
+    limits = checked_limits(max_iter, tol)
+    corpus = _as_corpus(x, partial(data_for, plan.recipe, covariates=covariates))
 
     saved = None
     if kept := Checkpoint.of(checkpoint):

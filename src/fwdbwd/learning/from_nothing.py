@@ -128,10 +128,8 @@ def scout(plan: Plan, on_step: Callable[[Run], None], survey: Survey) -> Leaders
     if plan.n_states > survey.n_observed:
         raise FwdbwdError(f"n_states is {plan.n_states}, but x has only {survey.n_observed} observation(s)")
     template = template_for(survey, plan.recipe, plan.n_states, plan.states)
-    rule, sample = (
-        MaximumLikelihood(template, (), plan.pseudocount),
-        LocalCorpus(survey.sample).suited_to(template._family),
-    )
+    rule = MaximumLikelihood(template, (), plan.pseudocount)
+    sample = LocalCorpus(survey.sample).suited_to(template._family)
     runs = Search(sample, template, rule, plan.rng, on_step).best_runs(plan.n_starts)[:_RESERVES]
     if not template._family.built_in:
         runs = [Run(sample, rule, in_order(run.model, sample.data)) for run in runs]

@@ -42,10 +42,8 @@ class MaximumLikelihood:
         for name in names:
             checks.one_of("a name in fixed", name, *_CHAIN_PARTS, "emission", *parts)
         self.held_by_caller = bool(names)
-        self.fixed, self.fixed_in_emission = (
-            {*names} & {*_CHAIN_PARTS},
-            {*names} - {*_CHAIN_PARTS, "emission"},
-        )
+        self.fixed = {*names} & {*_CHAIN_PARTS}
+        self.fixed_in_emission = {*names} - {*_CHAIN_PARTS, "emission"}
         if dynamics.per_step and "transition" not in self.fixed:
             raise FwdbwdError('a matrix for each step cannot be learnt; hold them with fixed=["transition"]')
         self.fixed |= {"final"} if "transition" in self.fixed or start.final is None else set()

@@ -38,13 +38,11 @@ class Search:
         rng: np.random.Generator,
         on_step: Callable[[Run], None],
     ) -> None:
-        self._corpus, self._template, self._rule, self._rng, self._on_step = (
-            corpus,
-            template,
-            rule,
-            rng,
-            on_step,
-        )
+        self._corpus = corpus
+        self._template = template
+        self._rule = rule
+        self._rng = rng
+        self._on_step = on_step
         self._blank: Family = template._family
         self._guesser = Guesser(self._blank.features(corpus.data.values), rng)
         self._size, self._numbers = template.n_states, count()

@@ -86,10 +86,8 @@ def states(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0, times: Any = No
         top.fill_between(middles, low, high, color="0.15", linewidth=0.5)
     else:
         breaks = shown.data.offsets[1:-1]  # no line joins one sequence to the next
-        steps, numbers = (
-            np.insert(np.arange(n_rows), breaks, breaks),
-            np.insert(shown.numbers, breaks, np.nan),
-        )
+        steps = np.insert(np.arange(n_rows), breaks, breaks)
+        numbers = np.insert(shown.numbers, breaks, np.nan)
         top.plot(steps, numbers, "." if shown.symbols else ".-", color="0.15", linewidth=1, markersize=2)
         if shown.symbols and len(shown.symbols) <= _SHOWN_SYMBOLS:
             top.set_yticks(range(len(shown.symbols)), map(label, shown.symbols))
