@@ -30,11 +30,11 @@ def dynamax_filter(initial: jax.Array, transition: jax.Array, evidence: jax.Arra
 
 def in_torch(function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Callable[[], Any]:
     tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
-    return lambda: torch.autograd.grad(function(*tensors).sum(), tensors)
+    return lambda: torch.autograd.grad(-function(*tensors).mean(), tensors)
 
 
 def in_jax(function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Callable[[], Any]:
-    on_device, run = jax.device_put(arrays), jax.jit(jax.value_and_grad(lambda a: function(*a).sum()))
+    on_device, run = jax.device_put(arrays), jax.jit(jax.value_and_grad(lambda a: -function(*a).mean()))
     return lambda: jax.block_until_ready(run(on_device))[1]
 
 

@@ -5,6 +5,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ import fwdbwd as fb
 from benchmarks.cases import draw, normal_model, sticky
 from benchmarks.scaling import measured
 from benchmarks.timing import print_header, print_row
+from fwdbwd.learning.m_step import MaximumLikelihood
 
 _ROWS = 10**6
 _PEAK_OF_COMMAND = """
@@ -44,8 +47,21 @@ def loopback_bytes() -> int:
     return int(Path("/proc/net/dev").read_text().partition("lo:")[2].split()[0])
 
 
+def per_iteration(model: fb.HMM, x: Any) -> np.ndarray:
+    """The median bytes and seconds from one M-step to the next."""
+    readings, update = [], MaximumLikelihood.update
+
+    def metered(*arguments: Any) -> fb.HMM:
+        readings.append((loopback_bytes(), time.perf_counter()))
+        return update(*arguments)
+
+    with patch.object(MaximumLikelihood, "update", metered):
+        fb.dask.baum_welch(model, x, 10, None)
+    return np.median(np.diff(readings, axis=0), axis=0)
+
+
 def traffic() -> None:
-    """What crosses the sockets of a cluster on this machine, from the difference between two fits."""
+    """What crosses the sockets of a cluster on this machine."""
     import dask.array as da
     from distributed import Client, LocalCluster
 
@@ -53,13 +69,8 @@ def traffic() -> None:
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster):
         for n_states, length, parts in (4, 10**6, 10), (4, 10**7, 10), (4, 10**7, 100), (32, 10**7, 10):
-            model, costs = normal_model(sticky(n_states)), []
             x = da.random.default_rng(0).normal(n_states / 2, n_states / 3, length, chunks=length // parts)
-            for iterations in 1, 1, 11:
-                before = loopback_bytes(), time.perf_counter()
-                fb.dask.baum_welch(model, x, iterations, None)
-                costs.append(np.subtract((loopback_bytes(), time.perf_counter()), before))
-            moved, seconds = (costs[2] - costs[1]) / 10
+            moved, seconds = per_iteration(normal_model(sticky(n_states)), x)
             shape = f"K = {n_states}, T = {length:,}, {parts} partitions"
             print_row(shape, f"{moved / 1e3:.0f}", f"{moved / 1e3 / parts:.0f}", f"{seconds:.2f}")
 

@@ -68,13 +68,13 @@ def test_chunks_of_a_mixing_chain_meet_without_growing(monkeypatch):
     monkeypatch.setattr(gpu, "SHORTEST_CHUNK", 25)
     rng = np.random.default_rng(0)
     batch = np.zeros(2), logs([[0.6, 0.4], [0.3, 0.7]]), rng.normal(size=(1, 110, 2)), np.array([110])
-    passes = gpu._Pass(*on_device(*batch))
-    passes.filter()
-    probs, pairs = passes.smooth()
+    chunked = gpu.DeviceBatch(*on_device(*batch))
+    _, moves, probs = chunked.expectations()
     _, _, expected = plain_answers(*batch, [1])
-    assert passes.chunks == 5
+    assert chunked.chunks == 5
     assert_allclose(probs.cpu(), expected[2], atol=1e-12)
-    assert_allclose(pairs[0].cpu(), expected[1], atol=1e-10)
+    assert_allclose(chunked.marginals().cpu(), expected[2], atol=1e-12)
+    assert_allclose(moves.cpu(), expected[1], atol=1e-10)
 
 
 def test_bad_input_is_named():
@@ -83,6 +83,8 @@ def test_bad_input_is_named():
     assert fb.torch.log_likelihood(initial, transition, evidence).tolist() == pytest.approx(
         [np.log(32), -np.inf]
     )
+    _, gradients = kernel_answers((np.zeros(2), np.zeros((2, 2)), evidence.cpu().numpy(), [5, 5]), [1, 1])
+    assert [gradient.sum() for gradient in gradients] == pytest.approx([1, 4, 5])
     with pytest.raises(fb.StepError, match=r"sequence 1, step 3 .*impossible"):
         fb.torch.marginals(initial, transition, evidence)
     with pytest.raises(fb.FwdbwdError, match="is 6"):
@@ -106,6 +108,7 @@ def test_long_sequences_on_a_stream_against_the_cpu(matrix, size):
     )
     with torch.cuda.stream(torch.cuda.Stream()):
         value, gradients = kernel_answers(batch, [1, 1, 1])
-    assert_allclose(value, Batch(*batch).log_likelihood(), rtol=1e-11)
-    for found, expected in zip(gradients, Batch(*batch).posteriors(np.ones(3), float), strict=True):
-        assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+    scores, *expected = Batch(*batch).expectations()
+    assert_allclose(value, scores, rtol=1e-11)
+    for found, truth in zip(gradients[1:], expected, strict=True):
+        assert_allclose(found, truth, rtol=1e-9, atol=1e-9)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 
 @pytest.mark.parametrize("seed", range(2))
 def test_under_jit_grad_and_vmap(seed):
-    batch, weights = random_batch(seed, 4, [90, 0, 1, 33]), np.array([0.5, 3, -2, 1])
+    batch, weights = random_batch(seed, 4, [90, 0, 1, 33]), np.array([0.5, 3, -2, 1] if seed else [-0.25] * 4)
     scores, _, expected = plain_answers(*batch, weights)
     one_by_one = jax.vmap(fb.jax.log_likelihood, (None, None, 0, 0))
     for function in fb.jax.log_likelihood, one_by_one:

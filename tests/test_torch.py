@@ -26,7 +26,8 @@ def tensors(batch, dtype=torch.float64):
 def test_values_and_gradients_against_the_plain_recursion(seed, piece_rows):
     if seed > 3:
         piece_rows(50)
-    batch, weights = random_batch(seed, [3, 17][seed // 2 % 2], [150, 0, 1, 33]), np.array([0.5, 3, -2, 1])
+    batch = random_batch(seed, [3, 17][seed // 2 % 2], [150, 0, 1, 33])
+    weights = np.array([0.5, 3, -2, 1] if seed % 3 else [-0.25] * 4)
     scores, best, gradients = plain_answers(*batch, weights)
     arguments = tensors(batch)
     found = fb.torch.log_likelihood(*arguments)
@@ -53,8 +54,9 @@ def small(dtype=torch.float64):
 def test_gradcheck_and_opcheck():
     assert torch.autograd.gradcheck(fb.torch.log_likelihood, small())
     plain = [tensor.detach() for tensor in small()]
-    torch.library.opcheck(torch.ops.fwdbwd.log_likelihood, small())
-    torch.library.opcheck(torch.ops.fwdbwd.posteriors, [*plain, torch.ones(2, dtype=torch.float64)])
+    torch.library.opcheck(torch.ops.fwdbwd.log_likelihood, [*small(), True])
+    torch.library.opcheck(torch.ops.fwdbwd.log_likelihood, [*plain, False])
+    torch.library.opcheck(torch.ops.fwdbwd.marginals, plain)
     torch.library.opcheck(torch.ops.fwdbwd.viterbi, plain)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.potentials import Batch, check_shapes
+from fwdbwd.potentials import Batch, alike, check_shapes
 
 if find_spec("jax") is None:
     raise FwdbwdError('this needs JAX; in a clone of fwdbwd, run: pip install ".[jax]"')
@@ -42,27 +42,30 @@ def _on_host(function: Any, shapes: Any, *arguments: Any) -> Any:
     return call(*arguments)
 
 
-def _value(*arguments: Any) -> Any:
-    shape = jax.ShapeDtypeStruct(arguments[2].shape[:1], arguments[2].dtype)
-    return _on_host(lambda *arrays: Batch(*arrays).log_likelihood(), shape, *arguments)
-
-
-def _forward(*arguments: Any) -> tuple[Any, Any]:
-    value = _value(*arguments)
-    return value, (*arguments[:3], jnp.where(value == -jnp.inf, 0, arguments[3]))
-
-
-def _backward(saved: Any, weights: Any) -> tuple[Any, ...]:
-    def gradients(*arrays: Any) -> Any:
-        return Batch(*arrays[:4]).posteriors(arrays[4], arrays[2].dtype)
-
-    shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in saved[:3])
-    return *_on_host(gradients, shapes, *saved, weights), None
+def _like(array: Any, ndim: int | None = None) -> Any:
+    return jax.ShapeDtypeStruct(array.shape[:ndim], array.dtype)
 
 
 @jax.custom_vjp
-def _log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any) -> Any:
-    return _value(log_initial, log_transition, log_evidence, lengths)
+def _log_likelihood(*batch: Any) -> Any:
+    return _on_host(lambda *arrays: Batch(*arrays).log_likelihood(), _like(batch[2], 1), *batch)
+
+
+def _forward(*batch: Any) -> tuple[Any, Any]:
+    shapes = _like(batch[2], 1), _like(batch[1]), _like(batch[2])
+    scores, moves, marginals = _on_host(lambda *arrays: Batch(*arrays).expectations(), shapes, *batch)
+    return scores, (batch, scores, moves, marginals)
+
+
+def _backward(saved: Any, weights: Any) -> tuple[Any, ...]:
+    batch, scores, moves, marginals = saved
+
+    def weighed_moves(moves: Any, weights: Any, *arrays: Any) -> Any:
+        return moves * weights[0] if alike(weights) else Batch(*arrays).expectations(weights)[1]
+
+    by_step = marginals * jnp.where(scores > -jnp.inf, weights, 0)[:, None, None]
+    moves = _on_host(weighed_moves, _like(moves), moves, weights, *batch)
+    return by_step[:, :1].sum(axis=(0, 1)), moves, by_step, None
 
 
 _log_likelihood.defvjp(_forward, _backward)

@@ -33,6 +33,11 @@ def check_shapes(
             checks.wrong_shape(name, tuple(shape), tuple(wanted), "to match log_evidence")
 
 
+def alike(weights: Any) -> bool:
+    """Whether all sequences count the same, as in a sum or a mean. Then their moves need no second pass."""
+    return len(weights) > 0 and bool(((weights == weights[0]) & (abs(weights) < np.inf)).all())
+
+
 def _shifted(name: str, potentials: Any) -> tuple[Floats, float]:
     """The potentials less their largest, as the engine needs weights of at most 1; and that largest."""
     logs = np.array(potentials, np.float64)
@@ -53,7 +58,8 @@ class Batch:
 
     def __init__(self, log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any) -> None:
         check_shapes(log_initial.shape, log_transition.shape, log_evidence.shape, lengths.shape)
-        self._shape = _, n_steps, n_states = log_evidence.shape
+        self._potentials, self._evidence = (log_initial, log_transition), log_evidence
+        _, n_steps, n_states = log_evidence.shape
         self._lengths = lengths = _checked_lengths(lengths, n_steps)
         self._used = np.arange(n_steps) < lengths[:, None] if (lengths < n_steps).any() else None
         rows = log_evidence.reshape(-1, n_states) if self._used is None else log_evidence[self._used]
@@ -71,37 +77,47 @@ class Batch:
         with self._data.placing_errors():
             solution = solve(self._problem, job)
         if solution.first_impossible is not None and not impossible_ok:
-            raise self._data.error_at(
-                solution.first_impossible, "the evidence is impossible: every path to it has -inf"
-            )
-        return solution
+            problem = "the evidence is impossible: every path to it has -inf"
+            raise self._data.error_at(solution.first_impossible, problem)
+        return solution._replace(log_likelihoods=solution.log_likelihoods + self._shifts)
 
     def _padded(self, rows: Any, padding: int) -> Any:
-        shape = (*self._shape[:2], *rows.shape[1:])
+        shape = (*self._evidence.shape[:2], *rows.shape[1:])
         if self._used is None:
             return rows.reshape(shape)
         padded = np.full(shape, padding, rows.dtype)
         padded[self._used] = rows
         return padded
 
+    def _empty_probs(self) -> Any:
+        return np.empty((len(self._data.values), self._graph.n_states), self._evidence.dtype)
+
     def log_likelihood(self) -> Floats:
-        return np.asarray(self._solve(jobs.Job(), impossible_ok=True).log_likelihoods + self._shifts)
+        return self._solve(jobs.Job(), impossible_ok=True).log_likelihoods
 
-    def posteriors(self, weights: Any, dtype: Any) -> tuple[Any, Any, Any]:
-        """The gradients of weights @ log_likelihood: first states (K,), moves (K, K), marginals (B, T, K)."""
-        size, by_row = self._shape[2], np.repeat(np.asarray(weights, np.float64), self._lengths)
-        probs = np.empty((len(by_row), size), dtype)
-        self._problem.pair_weights = by_row
+    def marginals(self) -> Any:
+        probs = self._empty_probs()
+        self._solve(jobs.Smooth(self._graph.n_states, probs, None))
+        return self._padded(probs, 0)
 
-        def weigh(start: int, stop: int, rows: Floats) -> None:
-            np.multiply(rows, by_row[start:stop, None], out=probs[start:stop])
+    def expectations(self, weights: Any = None) -> tuple[Floats, Floats, Any]:
+        """The log-likelihoods (B,), the expected moves (K, K), and the marginals (B, T, K).
 
-        total = self._solve(jobs.Smooth(size, None, len(self._graph.sources), weigh)).total
-        moves = self._graph.scatter(total[0]) if total else np.zeros((size, size))
-        return probs[self._data.first_rows].sum(axis=0, dtype=np.float64), moves, self._padded(probs, 0)
+        Each sequence's moves count for its weight, or for 1. An impossible one has no moves or marginals.
+        """
+        probs, size = self._empty_probs(), self._graph.n_states
+        if weights is not None:
+            self._problem.pair_weights = np.repeat(np.asarray(weights, np.float64), self._lengths)
+        found = self._solve(jobs.Smooth(size, probs, len(self._graph.sources)), impossible_ok=True)
+        if found.first_impossible is not None:
+            scores = self.log_likelihood()
+            possible = Batch(*self._potentials, self._evidence, self._lengths * (scores > -np.inf))
+            return scores, *possible.expectations(weights)[1:]
+        moves = self._graph.scatter(found.total[0]) if found.total else np.zeros((size, size))
+        return found.log_likelihoods, moves, self._padded(probs, 0)
 
     def viterbi(self) -> tuple[Path, Floats]:
         """The best paths, (B, T) with -1 in the padding, and their scores."""
         path = np.empty(len(self._data.values), np.int64)
-        scores = self._solve(jobs.Viterbi(path)).log_likelihoods + self._shifts
+        scores = self._solve(jobs.Viterbi(path)).log_likelihoods
         return self._padded(path, -1), scores

@@ -1,7 +1,6 @@
 """Running the CUDA kernels on tensors, in place and on the caller's stream.
 
-Only flags come back to the host. Each function returns None for input that it finds invalid or
-impossible, and the CPU engine then says what is wrong and where.
+Only flags come back to the host.
 """
 
 import math
@@ -22,9 +21,8 @@ _ROUNDS, _GROWTH = 3, 16
 _SIMULATED = not hasattr(cuda, "as_cuda_array") or cuda.jit.__module__.endswith("simulator.api")
 
 
-def takes(evidence: Tensor) -> bool:
-    fits = evidence.shape[2] <= kernels.MAX_STATES and evidence.numel() > 0
-    return bool(fits and (evidence.is_cuda or _SIMULATED))
+class DeclinedError(Exception):
+    """The input is for the CPU engine, which also says what is wrong with invalid input, and where."""
 
 
 def _for_kernel(argument: Any) -> Any:
@@ -58,10 +56,12 @@ def _wide(potentials: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
     return torch.stack([logs.exp(), mantissas, exponents]).contiguous(), shift
 
 
-class _Pass:
-    """The forward pass, and then the backward one, over chunks of `size` steps."""
+class DeviceBatch:
+    """As potentials.Batch, over chunks of `size` steps."""
 
     def __init__(self, initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> None:
+        if not (evidence.is_cuda or _SIMULATED) or not evidence.numel() or len(initial) > kernels.MAX_STATES:
+            raise DeclinedError
         self.evidence, self.lengths = evidence.contiguous(), lengths.long().contiguous()
         self.n_sequences, self.n_steps, self.n_states = evidence.shape
         self.size = max(SHORTEST_CHUNK, -(-self.n_sequences * self.n_steps // BLOCKS))
@@ -69,7 +69,8 @@ class _Pass:
         self.matrix, move_shift = _wide(transition, evidence.device)
         self.shifts = (start_shift + (self.lengths - 1) * move_shift) * (self.lengths > 0)
         in_range = (lengths >= 0) & (lengths <= self.n_steps)
-        self.valid = not lengths.is_floating_point() and bool((in_range & self.shifts.isfinite()).all())
+        if lengths.is_floating_point() or not (in_range & self.shifts.isfinite()).all():
+            raise DeclinedError
         self.filtered = self.zeros(self.n_sequences, self.n_steps, 2, self.n_states)
 
     @property
@@ -96,8 +97,7 @@ class _Pass:
                     return
             self.size *= _GROWTH
 
-    def filter(self) -> Tensor:
-        """The log-likelihoods: (B,), and NaN for invalid evidence."""
+    def log_likelihood(self) -> Tensor:
         log_scales = self.zeros(self.n_sequences, self.n_steps)
 
         def run(rerun: bool, unsettled: Tensor) -> None:
@@ -106,40 +106,37 @@ class _Pass:
             self.launch(kernels.forward, *inputs, self.filtered, log_scales, unsettled)
 
         self.settle(run)
-        return log_scales.sum(dim=1) + self.shifts
+        scores = log_scales.sum(dim=1) + self.shifts
+        if scores.isnan().any():
+            raise DeclinedError
+        return scores
 
-    def smooth(self) -> tuple[Tensor, Tensor]:
-        """After filter: the marginals, (B, T, K), and each sequence's moves, (B, K, K)."""
-        probs, square = self.zeros(*self.evidence.shape), (self.n_states, self.n_states)
+    def smooth(self, counting: bool) -> tuple[Tensor, Tensor]:
+        """After log_likelihood: the marginals, (B, T, K), and if counting each chunk's moves, transposed."""
+        probs = self.zeros(*self.evidence.shape)
 
         def run(rerun: bool, unsettled: Tensor, pairs: Tensor | None = None) -> None:
             inputs = self.filtered, rerun, pairs is not None, _copied(probs[:, :: self.size])
             pairs = self.zeros(1, 1, 1) if pairs is None else pairs
             self.launch(kernels.backward, *inputs, probs, pairs, unsettled)
 
-        if self.chunks > 1:
+        if self.chunks > 1 or not counting:
             self.settle(run)
-        pairs = self.zeros(self.n_sequences * self.chunks, *square)
-        run(True, self.zeros(1), pairs)
-        return probs, pairs.view(self.n_sequences, -1, *square).sum(dim=1).mT
+        pairs = self.zeros(self.n_sequences * self.chunks * counting, self.n_states, self.n_states)
+        if counting:
+            run(True, self.zeros(1), pairs)
+        return probs, pairs
 
+    def marginals(self) -> Tensor:
+        if not self.log_likelihood().isfinite().all():
+            raise DeclinedError
+        return self.smooth(counting=False)[0]
 
-def log_likelihood(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> Tensor | None:
-    passes = _Pass(initial, transition, evidence, lengths)
-    if not passes.valid:
-        return None
-    scores = passes.filter()
-    return None if scores.isnan().any() else scores
-
-
-def posteriors(
-    initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor, Tensor] | None:
-    """As potentials.Batch.posteriors."""
-    passes = _Pass(initial, transition, evidence, lengths)
-    if not (passes.valid and passes.filter().isfinite().all()):
-        return None
-    probs, pairs = passes.smooth()
-    weights = weights.double().where(lengths > 0, 0)[:, None, None]
-    probs *= weights
-    return probs[:, 0].sum(dim=0), (pairs * weights).sum(dim=0).contiguous(), probs
+    def expectations(self, weights: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        scores = self.log_likelihood()
+        self.lengths = self.lengths * scores.isfinite()
+        probs, pairs = self.smooth(counting=True)
+        moves = pairs.view(self.n_sequences, -1, *pairs.shape[1:]).sum(dim=1).mT
+        if weights is not None:
+            moves *= weights.where(self.lengths > 0, 0)[:, None, None]
+        return scores, moves.sum(dim=0), probs
