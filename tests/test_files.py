@@ -219,3 +219,15 @@ def test_dates_that_run_backwards(command, form):
     assert "line 9: column 'date' goes back in time" in command("filter normal.json data.csv", shuffled).err
     assert command("filter normal.json data.csv --sort date").rows == forwards[5:] + forwards[:5]
     assert command("filter normal.json data.csv --keep-order").code == 0
+
+
+def test_a_heading_may_wrap_onto_a_second_line(command):
+    found = command("decode normal.json data.csv", 'date,"rate\n(percent)"\n2020-01-01,1.5\n2020-01-02,90\n')
+    assert [(row["rate\n(percent)"], row["state"]) for row in found.rows] == [("1.5", "low"), ("90", "high")]
+
+
+@pytest.mark.parametrize("notes", [('"5 inch', '"fine'), ('"', '"')])
+def test_stray_quotes_do_not_swallow_rows(notes, command):
+    found = command("decode normal.json data.csv", "x,note\n1,{}\n2,ok\n3,{}\n4,end\n".format(*notes))
+    assert "line 2 opens a quote" in found.err
+    assert found.code == 1

@@ -60,23 +60,38 @@ class DelimitedText(Tables):
         lines = first.split(b"\n", _HEAD_LINES + (request.skip or 0))[:-1]
         head = [line.decode() for line in lines[request.skip or 0 :]]
         self.delimiter: str = request.delimiter or _sniff(head)
-        top, self.header = find_header(self._split(head), request)
+        rows, starts = self._split(head)
+        top, self.header = find_header(rows, request)
         if top and not self.header and not request.delimiter:
             self.delimiter = _NO_DELIMITER  # the commas are inside the values of a single column
-            top, self.header = find_header(self._split(head), request)
+            rows, starts = self._split(head)
+            top, self.header = find_header(rows, request)
         top = top if self.header else 0  # lines above a table without a header are not known to be a title
-        (cells,) = self._split(head[top : top + 1] or [""])
+        cells = rows[top] if rows else [""]
         self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
         self._schema = pa.schema([pa.field(name, pa.string(), metadata=VERBATIM) for name in self.headings])
-        self.lines_above = (request.skip or 0) + top + self.header
+        self.lines_above = (request.skip or 0) + starts[top + self.header]
         self._first = first[sum(len(line) + 1 for line in lines[: self.lines_above]) :]
         self.regular_rows = float("inf")
+        self._quoted_field = re.compile(  # its text, and its closing quote if it has one
+            rf'(?:^|(?<={re.escape(self.delimiter)}))"((?:[^"]|"")*+)("?)'.encode(), re.MULTILINE
+        )
 
-    def _split(self, lines: list[str]) -> list[list[str]]:
+    def _split(self, lines: list[str]) -> tuple[list[list[str]], list[int]]:
+        """The records, which may wrap inside quotes, and the line on which each starts."""
+        rows, starts = [], [0]
         try:
-            return [next(csv.reader([line], delimiter=self.delimiter)) or [""] for line in lines]
+            for group in [[line] for line in lines] if self.delimiter == "\t" else [lines]:
+                reader, above = (
+                    csv.reader((f"{line}\n" for line in group), delimiter=self.delimiter),
+                    starts[-1],
+                )
+                for row in reader:
+                    rows.append([cell.rstrip("\n") for cell in row] or [""])
+                    starts.append(above + reader.line_num)
         except csv.Error as error:
             raise FwdbwdError(f"it is not a table: {error}") from None
+        return rows, starts
 
     def _refuse_ragged(self, row: Any) -> str:
         if row.text.strip(f' \t"{self.delimiter}'):
@@ -119,23 +134,35 @@ class DelimitedText(Tables):
     def _whole_records(self) -> Iterator[bytes]:
         """The blocks, joined where one ends inside quotes."""
         held: list[bytes] = []
-        opens_field = rf'(?:^|(?<={re.escape(self.delimiter)}))"(?:[^"]|"")*+("?)'.encode()
         for block in chain([self._first], self._blocks):
             held.append(block)
             if self.delimiter != "\t" and (len(held) > 1 or b'"' in block):
-                unclosed = b'"' not in block or b"" in re.findall(opens_field, b"".join(held), re.MULTILINE)
-                if unclosed:
+                fields = self._quoted_field.findall(b"".join(held)) if b'"' in block else [(b"", b"")]
+                if fields and not fields[-1][1]:
                     continue
             yield b"".join(held)
             held.clear()
         if held:
             raise FwdbwdError("a quoted field is never closed")
 
+    def _refuse_stray_quotes(self, block: bytes, first_line: int) -> None:
+        """Two cells that each open with a quote read as one field, which swallows the rows between them."""
+        delimiter = self.delimiter.encode()
+        for field in self._quoted_field.finditer(block):
+            text, following = field[1], block[field.end() : field.end() + 1]
+            ditto_marks = text.startswith(b"\n") and text.endswith(delimiter)
+            if b"\n" in text and (following not in delimiter + b"\n" or ditto_marks):
+                line = first_line + block.count(b"\n", 0, field.start())
+                raise FwdbwdError(f"line {line} opens a quote and does not close it; close or remove it")
+
     def tables(self) -> Iterator[pa.Table]:
         n_lines = n_rows = 0
         for block in filter(None, self._whole_records()):
             table = self._parse(block, self.lines_above + n_lines + 1)
-            n_lines += block.count(b"\n")
+            n_new = block.count(b"\n")
+            if len(table) < n_new and self.delimiter != "\t" and b'"' in block:
+                self._refuse_stray_quotes(block, self.lines_above + n_lines + 1)
+            n_lines += n_new
             if n_lines != n_rows + len(table):
                 self.regular_rows = min(self.regular_rows, n_rows)
             n_rows += len(table)
