@@ -8,7 +8,6 @@ import fwdbwd as fb
 
 jax = optional("jax")
 jax.config.update("jax_enable_x64", True)
-pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -13,7 +13,6 @@ from fwdbwd.describe import dwell_times
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution, solve
-from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.frames import Origin
@@ -23,7 +22,7 @@ from fwdbwd.sequences import Data, Offsets, Sequences, rows_of
 from fwdbwd.stationary import log_stationary
 from fwdbwd.stream import Stream
 from fwdbwd.trellis import Trellis, build_trellis
-from fwdbwd.values import Columns, Values, as_array, as_values, is_hashable, objects
+from fwdbwd.values import Columns, Values, as_values
 
 
 def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
@@ -194,39 +193,13 @@ class Inference(checks.Immutable, ABC):
         solution = self._solve(data, jobs.Viterbi(path))
         return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
 
-    def _state_indices(self, path: Any, data: Data) -> Path:
-        steps = as_array(data.matching("path", path))
-        if steps.ndim == 1 and steps.dtype.kind in "biuf":
-            indices = np.where(np.isin(steps, np.arange(self.n_states)), steps, -1).astype(np.intp)
-        else:
-            steps = steps if steps.ndim == 1 else objects(map(tuple, steps.tolist()))
-            index_of = {
-                name: index
-                for names in (range(self.n_states), self.states)
-                for index, name in enumerate(names)
-            }
-            indices = np.array(
-                [index_of.get(s, -1) if is_hashable(s) else -1 for s in steps.tolist()], np.intp
-            )
-        for row in np.flatnonzero(indices < 0)[:1]:
-            problem = f"is neither a state's name nor an index from 0 to {self.n_states - 1}"
-            raise data.error_at(int(row), f"{checks.show(steps[row])} in path {problem}")
-        return indices
-
     def path_log_prob(self, x: Any, path: Any) -> Any:
         """log P(path, x), or -inf. path: (T,) state indices or names, end to end for a Sequences."""
         data = self._data(x)
-        indices = self._state_indices(path, data)
+        indices = paths.state_indices(path, self.states, data)
         with data.placing_errors():
-            terms, evidence = paths.log_probs(self._dynamics, data, indices), self._evidence(data.values)
-        block = max(CACHE_CELLS // self.n_states, 1)
-        for start in range(0, len(terms), block):
-            states = indices[start : start + block]
-            try:
-                rows = evidence.rows(start, start + len(states))
-            except StepError as error:
-                raise data.error_at(start + error.step, error.problem) from None
-            terms[start : start + block] += rows[np.arange(len(states)), states]
+            terms = paths.log_probs(self._dynamics, data, indices)
+            paths.add_evidence(terms, self._evidence(data.values), indices, self.n_states)
         sums = np.zeros(len(data.offsets) - 1)
         sums[np.diff(data.offsets) > 0] = np.add.reduceat(terms, data.first_rows)
         return data.per_sequence(sums)

@@ -1,17 +1,49 @@
-"""What follows from the chain alone: a path's probability, a random path, and the steps ahead."""
+"""What needs no forward pass: a given path's probability, a random path, and the steps ahead."""
+
+from typing import Any
 
 import numpy as np
 
+from fwdbwd import checks
 from fwdbwd.checks import Floats
 from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import wide
+from fwdbwd.engine.pieces import CACHE_CELLS
+from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.kernels.walk import walk
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
-from fwdbwd.values import Columns
+from fwdbwd.values import Columns, as_array, is_hashable, objects
 
 _BLOCK_LINKS = 1 << 20
+
+
+def state_indices(path: Any, states: tuple[Any, ...], data: Data) -> Path:
+    """A user's path, of names or indices, as indices."""
+    steps, numbers = as_array(data.matching("path", path)), range(len(states))
+    if steps.ndim == 1 and steps.dtype.kind in "biuf":
+        indices = np.where(np.isin(steps, numbers), steps, -1).astype(np.intp)
+    else:
+        steps = steps if steps.ndim == 1 else objects(map(tuple, steps.tolist()))
+        index_of = {name: index for names in (numbers, states) for index, name in enumerate(names)}
+        indices = np.array([index_of.get(s, -1) if is_hashable(s) else -1 for s in steps.tolist()], np.intp)
+    for row in np.flatnonzero(indices < 0)[:1]:
+        problem = f"is neither a state's name nor an index from 0 to {len(states) - 1}"
+        raise data.error_at(int(row), f"{checks.show(steps[row])} in path {problem}")
+    return indices
+
+
+def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -> None:
+    """Add each row's log-evidence in the path's state to its term."""
+    block = max(CACHE_CELLS // n_states, 1)
+    for start in range(0, len(path), block):
+        states = path[start : start + block]
+        try:
+            rows = evidence.rows(start, start + len(states))
+        except StepError as error:
+            raise StepError(error.problem, start + error.step) from None
+        terms[start : start + block] += rows[np.arange(len(states)), states]
 
 
 def log_probs(dynamics: Dynamics, data: Data, path: Path) -> Floats:
