@@ -170,3 +170,56 @@ def test_hmmlearn_is_never_imported():
         print("hmmlearn" in sys.modules)
     """
     assert run_python(code) == "False"
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_a_constant_column_keeps_the_usual_prior(kind):
+    mine, peer, x, _ = pair("GaussianHMM", kind)
+    x[:, 1] = 0.1
+    assert mine.fit(x).score(x) == pytest.approx(peer.fit(x).score(x), rel=1e-8)
+
+
+def test_a_repeated_column_does_not_stop_the_others_from_being_learnt():
+    groups = np.random.default_rng(0).normal([[[0]], [[40]]], [[[1]], [[3]]], (2, 100, 2))[..., [0, 0, 1]]
+    model = ours.GaussianHMM(2, "full", random_state=0).fit(np.vstack(groups))
+    expected = [np.cov(group.T, bias=True) for group in groups]
+    assert_allclose(model.covars_[model.means_[:, 0].argsort()], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("setting", "value"), [("tol", 1e9), ("n_iter", 1)])
+def test_settings_on_the_monitor(setting, value):
+    mine, peer, x, _ = pair("GaussianHMM", "diag", tol=-np.inf)
+    monitors = mine.monitor_, peer.monitor_
+    for model in mine, peer:
+        setattr(model.monitor_, setting, value)
+        model.fit(x)
+    assert monitors[0].iter == monitors[1].iter < 10
+    assert mine.set_params(tol=-1e9, n_iter=3).fit(x).monitor_.iter == 3
+
+
+def test_habits_of_real_scripts():
+    class Pair(ours.GaussianHMM):
+        def __init__(self, label="mine"):
+            super().__init__(n_components=2)
+            self.label = label
+
+    mine, peer, x, _ = pair("GaussianHMM", "full")
+    assert clone(Pair()).fit(x).n_features == 3
+    for model in mine, peer:
+        model.score(x)
+        model.covars_[0] += np.eye(3)
+        model.transmat_ = model.transmat_.tolist()
+    assert mine.score(x) == pytest.approx(peer.score(x), rel=1e-10)
+    assert (mine.n_features, mine.transmat_.shape) == (3, (2, 2))
+    assert mine.score(np.vstack([x, [np.nan] * 3])) == pytest.approx(peer.score(x), rel=1e-10)
+
+    counts = np.random.default_rng(0).poisson(3, (50, 3))
+    assert len(ours.MultinomialHMM(2, n_trials=counts.sum(axis=1)).fit(counts).predict(counts[:9])) == 9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_left_to_right_chain_of_the_users_gets_its_states_in_order(seed):
+    x = np.random.default_rng(seed).normal(np.tile(np.repeat([5, 0, 10], 30), 5))[:, None]
+    model = ours.GaussianHMM(3, init_params="cm", params="cmt", random_state=seed)
+    model.startprob_, model.transmat_ = [1, 0, 0], [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]]
+    assert_allclose(model.fit(x, [90] * 5).means_.ravel(), [5, 0, 10], atol=0.3)

@@ -1,20 +1,20 @@
 """What the estimators share. They hold the parameters as attributes, and the library does the work."""
 
-import sys
-from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
 
 from fwdbwd import checks
 from fwdbwd.chain import Chain
 from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.hmmlearn.monitor import ConvergenceMonitor
 from fwdbwd.learning.corpus import Counts, LocalCorpus
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.from_nothing import reordered, template_for
@@ -28,29 +28,6 @@ _SAMPLE_ROWS = 2048
 _STARTS = 4
 
 
-class ConvergenceMonitor:
-    """The log-likelihood before each update. Assign a subclass to monitor_ to change when a fit stops."""
-
-    def __init__(self, tol: float, n_iter: int, verbose: bool) -> None:
-        self.tol, self.n_iter, self.verbose, self.iter = tol, n_iter, verbose, 0
-        self.history: deque[float] = deque()
-
-    def report(self, log_prob: float) -> None:
-        self.history.append(log_prob)
-        self.iter += 1
-        if self.verbose:
-            gain = log_prob - self.history[-2] if self.iter > 1 else np.nan
-            print(f"{self.iter:10d} {log_prob:16.8f} {gain:+16.8f}", file=sys.stderr)
-
-    @property
-    def converged(self) -> bool:
-        """Whether the last gain was below tol. Running out of iterations is not converging."""
-        return len(self.history) > 1 and self.history[-1] - self.history[-2] < self.tol
-
-    def __repr__(self) -> str:
-        return f"<ConvergenceMonitor: {self.iter} of {self.n_iter} iterations, converged={self.converged}>"
-
-
 def dirichlet_mode(counts: Floats, prior: Any, previous: Floats) -> Floats:
     """Each row's likeliest distribution under the prior. A row with no weight stays as it was."""
     weights = np.maximum(counts + (np.asarray(prior) - 1), 0)
@@ -62,6 +39,24 @@ def quotient(numerators: Floats, denominators: Floats, previous: Floats) -> Floa
         return np.where(denominators > 1e-300, numerators / denominators, previous)
 
 
+def _has(model: Any, attribute: str) -> bool:
+    """A GaussianHMM keeps covars_ under another name, and cannot always read it back before it is used."""
+    return hasattr(model, f"_{attribute}") or hasattr(model, attribute)
+
+
+def _require(model: Any, *attributes: str) -> None:
+    if missing := [name for name in attributes if not _has(model, name)]:
+        raise NotFittedError(f"this {type(model).__name__} has no {', '.join(missing)}; fit it, or set them")
+
+
+def _in_order_of_time(hmm: HMM, data: Data) -> HMM:
+    """States that come early in their sequences go first, which is what a left-to-right chain needs."""
+    path, lengths = hmm.viterbi(data).path, np.diff(data.offsets)
+    times = (np.arange(len(path)) - data.offsets[:-1].repeat(lengths)) / lengths.repeat(lengths)
+    visits = np.bincount(path, minlength=hmm.n_states)
+    return reordered(hmm, np.argsort(np.bincount(path, times, hmm.n_states) / np.maximum(visits, 1)))
+
+
 class _Enough(Exception):
     pass
 
@@ -71,8 +66,8 @@ class _Updates:
 
     learns_emission = True
 
-    def __init__(self, estimator: "Estimator", scales: Floats) -> None:
-        self._estimator, self._scales = estimator, scales
+    def __init__(self, estimator: "Estimator") -> None:
+        self._estimator = estimator
 
     def log_prior(self, hmm: HMM) -> float:
         return 0.0
@@ -85,8 +80,8 @@ class _Updates:
         if "t" in model.params:
             prior = np.where(hmm.transition > 0, model.transmat_prior, 1)
             model.transmat_ = dirichlet_mode(hmm._dynamics.graph.scatter(counts.links), prior, hmm.transition)
-        model._update(hmm.emission, counts.emission, self._scales)
-        return model.to_fwdbwd()
+        model._update(hmm.emission, counts.emission)
+        return model.as_hmm(model)
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -103,28 +98,30 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     verbose: bool
     params: str
     init_params: str
+    n_features: int | None
     startprob_: Floats
     transmat_: Floats
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Hold a constructor's arguments untouched, as scikit-learn requires."""
-        for name in self._get_param_names():
+        for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
         self.monitor_ = ConvergenceMonitor(self.tol, self.n_iter, self.verbose)
+        self._monitored = {name: arguments[name] for name in ("tol", "n_iter", "verbose")}
 
     @staticmethod
     def _emission(model: Any) -> Family:
         raise NotImplementedError
 
     def _recipe(self, values: np.ndarray) -> Recipe:
+        """The family to start from. It also notes what the data says of the model, such as n_features."""
         raise NotImplementedError
 
-    def _starting_values(self, emission: Any, sample: Floats) -> dict[str, Floats]:
-        """The emission's attributes by letter, from a rough fit."""
+    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
+        """The emission's attributes by letter, from a rough fit. all_ours: they replace all of the user's."""
         raise NotImplementedError
 
-    def _update(self, emission: Any, statistics: Any, scales: Floats) -> None:
-        """scales: for each column, 1, or less if its values are in small units."""
+    def _update(self, emission: Any, statistics: Any) -> None:
         raise NotImplementedError
 
     def _n_emission_parameters(self) -> int:
@@ -132,82 +129,105 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def as_hmm(cls, model: Any) -> HMM:
-        # hmmlearn's own covars_ cannot be read before the estimator has seen data.
-        needed = [
-            name for name in cls._attributes.values() if name != "covars_" or not hasattr(model, "_covars_")
-        ]
-        check_is_fitted(model, ["startprob_", "transmat_", *needed])
-        if np.shape(model.startprob_) != (model.n_components,):
-            checks.wrong_shape(
-                "startprob_", np.shape(model.startprob_), (model.n_components,), "for n_components"
-            )
-        return HMM(model.startprob_, model.transmat_, cls._emission(model))
+        _require(model, "startprob_", "transmat_", *cls._attributes.values())
+        initial = checks.distributions("startprob_", model.startprob_, 1)
+        if len(initial) != model.n_components:
+            checks.wrong_shape("startprob_", initial.shape, (model.n_components,), "for n_components")
+        return HMM(initial, checks.distributions("transmat_", model.transmat_, 2), cls._emission(model))
 
     def to_fwdbwd(self) -> HMM:
         """The same model as an fwdbwd.HMM."""
-        return self.as_hmm(self)
+        hmm = self.as_hmm(self)
+        # Scripts rely on this: once a model has been used, lists are arrays and n_features is known.
+        for name in vars(self).keys() & {"startprob_", "transmat_", *self._attributes.values()}:
+            setattr(self, name, np.asarray(getattr(self, name)))
+        first = next(iter(self._attributes.values()))
+        width, stated = np.shape(getattr(self, first))[-1], getattr(self, "n_features", None)
+        if stated not in (None, width):
+            raise FwdbwdError(f"n_features is {stated}, but {first} has {width} column(s)")
+        self.n_features = width
+        return hmm
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "startprob_")
 
-    def _sequences(self, X: Any, lengths: Any) -> Sequences:
+    def _rows(self, X: Any) -> np.ndarray:
         values = np.asarray(X)
-        if not values.ndim or not len(values):
-            raise FwdbwdError(f"X must have a row for each sample, and at least one; got {checks.show(X)}")
-        values = values[:, 0] if values.shape[1:] == (1,) else values
-        return Sequences.from_lengths(values, [len(values)] if lengths is None else lengths)
+        if values.ndim not in (1, 2) or not values.size:
+            raise FwdbwdError(
+                f"X has shape {values.shape}; it must be (n_samples, n_features), and not empty"
+            )
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    def _sequences(self, X: Any, lengths: Any) -> Sequences:
+        rows = self._rows(X)
+        return Sequences.from_lengths(rows, np.atleast_1d(len(rows) if lengths is None else lengths))
+
+    def _ask(self, question: Callable[[HMM, Sequences], Any], X: Any, lengths: Any) -> Any:
+        hmm, sequences = self.to_fwdbwd(), self._sequences(X, lengths)
+        width = np.asarray(sequences.values)[0].size
+        if width != hmm.emission.n_columns:
+            raise FwdbwdError(f"X has {width} column(s), but the model takes {hmm.emission.n_columns}")
+        return question(hmm, sequences)
 
     def _rng(self, random_state: Any) -> np.random.Generator:
         if isinstance(random_state, np.random.Generator):
             return random_state
         return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
-    def _initialise(self, corpus: LocalCorpus) -> Floats:
-        """Set what init_params names, and what has not been set. Returns a sample of the rows."""
+    def _initialise(self, corpus: LocalCorpus) -> None:
+        """Set what init_params names, and what has not been set."""
         recipe = self._recipe(np.asarray(corpus.data.values))
+        names = {"s": "startprob_", "t": "transmat_", **self._attributes}
+        wanted = {key for key, name in names.items() if key in self.init_params or not _has(self, name)}
+        if not wanted:
+            return
         survey: Survey = corpus.inspect(_SAMPLE_ROWS, recipe.family.witnesses, lambda found: found)
         template = template_for(survey, recipe, self.n_components)
-        sample = np.asarray(survey.sample.values, float).reshape(len(survey.sample.values), -1)
-        names = {"s": "startprob_", "t": "transmat_", **self._attributes}
-        wanted = {key for key, name in names.items() if key in self.init_params or not hasattr(self, name)}
-        if wanted:
-            rule, rng = MaximumLikelihood(template, ["initial"], 0.1), self._rng(self.random_state)
-            search = Search(LocalCorpus(survey.sample), template, rule, rng, lambda run: None)
-            rough = search.best_start(_STARTS)
-            # The rough transitions suit only the rough emission.
-            moves = rough.transition if wanted >= self._attributes.keys() else template.transition
-            values = {"s": template.initial, "t": moves, **self._starting_values(rough.emission, sample)}
-            for letter in wanted:
-                setattr(self, names[letter], np.array(values[letter]))
-        return sample
+        rule, rng = MaximumLikelihood(template, ["initial"], 0.1), self._rng(self.random_state)
+        rough = Search(LocalCorpus(survey.sample), template, rule, rng, lambda run: None).best_start(_STARTS)
+        if "t" not in wanted:
+            rough = _in_order_of_time(rough, corpus.data)
+        # Each part of the rough model suits only the other parts.
+        all_ours = wanted >= {"t", *self._attributes}
+        starts = {"s": template.initial, "t": (rough if all_ours else template).transition}
+        starts |= self._starting_values(rough.emission, all_ours)
+        for letter in wanted:
+            setattr(self, names[letter], np.array(starts[letter]))
+
+    def _reset_monitor(self) -> None:
+        """A setting changed on the estimator is passed on, and one changed on the monitor stays."""
+        for name, passed_on in self._monitored.items():
+            if getattr(self, name) != passed_on:
+                self._monitored[name] = getattr(self, name)
+                setattr(self.monitor_, name, getattr(self, name))
+        self.monitor_.history.clear()
+        self.monitor_.iter = 0
 
     def fit(self, X: Any, lengths: Any = None) -> Self:
         """Learn the parameters that `params` names, by at most n_iter iterations of EM."""
         checks.whole_number("n_components", self.n_components, 1)
         n_iter = checks.whole_number("n_iter", self.n_iter, 0)
         corpus = LocalCorpus(Data(self._sequences(X, lengths)))
-        rule = _Updates(self, small_unit_scales(self._initialise(corpus)))
-        if type(self.monitor_) is ConvergenceMonitor:
-            self.monitor_ = ConvergenceMonitor(self.tol, n_iter, self.verbose)
-        self.monitor_.history.clear()
-        self.monitor_.iter = 0
+        self._initialise(corpus)
+        self._reset_monitor()
 
         def report(run: Run) -> None:
             self.monitor_.report(run.history[-2])
-            if self.monitor_.converged:
+            if self.monitor_.converged or self.monitor_.iter == self.monitor_.n_iter:
                 raise _Enough
 
         with suppress(_Enough):
-            Run(corpus, rule, self.to_fwdbwd()).advance(n_iter, None, report, for_good=True)
+            Run(corpus, _Updates(self), self.to_fwdbwd()).advance(n_iter, None, report, for_good=True)
         return self
 
     def score(self, X: Any, lengths: Any = None) -> float:
         """The log-likelihood of all the sequences."""
-        return float(self.to_fwdbwd().log_likelihood(self._sequences(X, lengths)).sum())
+        return float(self._ask(HMM.log_likelihood, X, lengths).sum())
 
     def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Floats]:
         """The log-likelihood, and the smoothed probabilities."""
-        result = self.to_fwdbwd().smooth(self._sequences(X, lengths))
+        result = self._ask(HMM.smooth, X, lengths)
         return float(result.log_likelihood.sum()), result.probs
 
     def predict_proba(self, X: Any, lengths: Any = None) -> Floats:
@@ -216,7 +236,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def filter_proba(self, X: Any, lengths: Any = None) -> Floats:
         """Each state's probability given its sequence so far: (n_samples, n_components)."""
-        return self.to_fwdbwd().filter(self._sequences(X, lengths)).probs
+        return np.asarray(self._ask(HMM.filter, X, lengths).probs)
 
     def decode(self, X: Any, lengths: Any = None, algorithm: str | None = None) -> tuple[float, np.ndarray]:
         """A score and the states: for "viterbi" the path's log-probability, for "map" the expected hits."""
@@ -225,9 +245,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if algorithm == "map":
             probs = self.predict_proba(X, lengths)
             return float(probs.max(axis=1).sum()), probs.argmax(axis=1)
-        # Of equally likely paths hmmlearn takes the one through the highest states, and we the lowest.
+        # On its way back, hmmlearn breaks a tie towards the higher state, and the engine towards the lower.
         backwards = np.arange(self.n_components)[::-1]
-        best = reordered(self.to_fwdbwd(), backwards).viterbi(self._sequences(X, lengths))
+        best = self._ask(lambda hmm, x: reordered(hmm, backwards).viterbi(x), X, lengths)
         return float(best.log_prob.sum()), backwards[best.path]
 
     def predict(self, X: Any, lengths: Any = None) -> np.ndarray:
@@ -248,7 +268,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return drawn.observations.reshape(n_samples, hmm.emission.n_columns), drawn.states
 
     def get_stationary_distribution(self) -> Floats:
-        check_is_fitted(self, "transmat_")
+        _require(self, "transmat_")
         return np.array(Chain("stationary", self.transmat_).initial)
 
     def _n_parameters(self) -> int:
@@ -259,9 +279,3 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def bic(self, X: Any, lengths: Any = None) -> float:
         return -2 * self.score(X, lengths) + self._n_parameters() * float(np.log(len(X)))
-
-
-def small_unit_scales(sample: Floats) -> Floats:
-    """Twice each column's standard deviation, but at most 1."""
-    doubled = 2 * np.ma.masked_invalid(sample).std(axis=0).filled(0)
-    return np.where(doubled > 0, np.minimum(doubled, 1), 1)

@@ -12,7 +12,6 @@ from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
-from fwdbwd.sequences import Sequences
 from fwdbwd.values import as_counts
 
 
@@ -20,10 +19,10 @@ class _TableEstimator(Estimator):
     _attributes: ClassVar[dict[str, str]] = {"e": "emissionprob_"}
     emissionprob_: Floats
 
-    def _starting_values(self, emission: Any, sample: Floats) -> dict[str, Floats]:
+    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
         return {"e": emission.probs}
 
-    def _update(self, emission: Any, statistics: Floats, scales: Floats) -> None:
+    def _update(self, emission: Any, statistics: Floats) -> None:
         if "e" in self.params:
             self.emissionprob_ = dirichlet_mode(
                 statistics, getattr(self, "emissionprob_prior", 1), emission.probs
@@ -35,8 +34,6 @@ class _TableEstimator(Estimator):
 
 class CategoricalHMM(_TableEstimator):
     """X is one column of symbols, numbered from 0. emissionprob_: (n_components, n_features)."""
-
-    n_features: int | None
 
     def __init__(
         self,
@@ -59,7 +56,13 @@ class CategoricalHMM(_TableEstimator):
 
     @staticmethod
     def _emission(model: Any) -> Family:
-        return Categorical(model.emissionprob_)
+        return Categorical(checks.distributions("emissionprob_", model.emissionprob_, 2))
+
+    def _rows(self, X: Any) -> np.ndarray:
+        rows = super()._rows(X)
+        if rows.ndim == 2 and len(rows) > 1:
+            raise FwdbwdError(f"X has shape {rows.shape}; it must be one column of symbols")
+        return rows.ravel()
 
     def _recipe(self, values: np.ndarray) -> Recipe:
         if self.n_features is None:
@@ -101,18 +104,17 @@ class MultinomialHMM(_TableEstimator):
         return Multinomial(model.emissionprob_, int(trials[0]) if len(trials) == 1 else None)
 
     def _recipe(self, values: np.ndarray) -> Recipe:
+        if values.ndim == 1:
+            raise FwdbwdError(
+                "X must have a column of counts for each category; for symbols, use CategoricalHMM"
+            )
         counts = as_counts(values, None)
         totals = counts.sum(axis=1)
+        trials = totals if self.n_trials is None else self.n_trials
+        if np.shape(trials) not in ((), totals.shape) or (abs(totals - trials) > 0).any():
+            raise FwdbwdError("each row of X must sum to n_trials")
         self.n_features, self._trials_seen = counts.shape[1], np.unique(totals[~np.isnan(totals)])
         return Multinomial.using()
-
-    def _sequences(self, X: Any, lengths: Any) -> Sequences:
-        sequences = super()._sequences(X, lengths)
-        if self.n_trials is not None:
-            totals = as_counts(sequences.values, None).sum(axis=1)
-            if np.shape(self.n_trials) not in ((), totals.shape) or (abs(totals - self.n_trials) > 0).any():
-                raise FwdbwdError("each row of X must sum to n_trials")
-        return sequences
 
 
 class PoissonHMM(Estimator):
@@ -149,10 +151,10 @@ class PoissonHMM(Estimator):
         self.n_features = values[0].size
         return Poisson.using()
 
-    def _starting_values(self, emission: Any, sample: Floats) -> dict[str, Floats]:
+    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
         return {"l": emission.rates.reshape(self.n_components, -1)}
 
-    def _update(self, emission: Any, statistics: Floats, scales: Floats) -> None:
+    def _update(self, emission: Any, statistics: Floats) -> None:
         if "l" in self.params:
             sums, steps = np.hsplit(statistics, 2)
             means, total = quotient(sums, steps, emission.rates.reshape(sums.shape)), steps.sum(axis=0)

@@ -11,9 +11,11 @@ from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import Moments
-from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient, small_unit_scales
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
 
 _DEFAULT_PRIOR, _DEFAULT_MIN_COVAR = 0.01, 0.001
+_RIDGE = 1e-7  # relative to the variances
 _MATRIX_TYPES = "full", "tied"
 
 
@@ -21,13 +23,27 @@ def _products(a: Floats, b: Floats, matrices: bool) -> Floats:
     return a[..., :, None] * b[..., None, :] if matrices else a * b
 
 
+def _variances(values: np.ndarray) -> Floats:
+    """Of each column, and 0 for one that varies by no more than rounding."""
+    columns = np.asarray(values, np.float64).reshape(len(values), -1)
+    known = np.ma.masked_invalid(columns) if np.isnan(columns).any() else columns
+    variances, means = np.ma.filled(known.var(axis=0), 0), np.ma.filled(known.mean(axis=0), 0)
+    return np.where(np.sqrt(variances) > 1e-12 * abs(means), variances, 0)
+
+
 def _usable_or(covars: Floats, previous: Floats, matrices: bool) -> Floats:
-    """A spread that has collapsed stays as it was."""
+    """A variance that has collapsed stays as it was, and a singular matrix gets a slight ridge."""
     if not matrices:
         return np.where(covars > 1e-14 * previous, covars, previous)
-    scales = np.sqrt(abs(np.diagonal(covars, 0, -2, -1))).clip(1e-150)
-    usable = np.linalg.eigvalsh(covars / _products(scales, scales, True))[..., 0] > 1e-12
-    return np.where(usable[..., None, None], covars, previous)
+    found, identity = np.diagonal(covars, 0, -2, -1), np.eye(covars.shape[-1])
+    variances = _usable_or(found, np.diagonal(previous, 0, -2, -1), False)
+    covars = np.where(identity, variances[..., None], covars)
+    scales = _products(np.sqrt(variances), np.sqrt(variances), True)
+    least = np.linalg.eigvalsh(covars / scales)[..., :1, None]
+    ridge = (
+        _RIDGE * identity * variances.reshape(-1, len(identity)).max(axis=0)
+    )  # shared, so it favours no state
+    return np.where(least > -_RIDGE / 2, covars + (least < 1e-12) * ridge, previous)
 
 
 class _NormalEstimator(Estimator):
@@ -44,10 +60,15 @@ class _NormalEstimator(Estimator):
         checks.one_of("covariance_type", model.covariance_type, "spherical", "diag", "full", "tied")
         return str(model.covariance_type)
 
-    def _starting_covars(self, variances: Floats, sample: Floats) -> Floats:
+    def _see(self, values: np.ndarray) -> None:
+        """The default priors are for data of ordinary size, so they shrink for a column in small units."""
+        self.n_features, self._data_variances = values[0].size, _variances(values)
+        self._scales = np.where(self._data_variances > 0, np.minimum(4 * np.sqrt(self._data_variances), 1), 1)
+
+    def _starting_covars(self, rough: Floats, all_ours: bool) -> Floats:
         """From (..., D) variances, in the shape of the covariance_type."""
-        default = _DEFAULT_MIN_COVAR * small_unit_scales(sample) ** 2
-        variances = variances + (default if self.min_covar is None else self.min_covar)
+        least = _DEFAULT_MIN_COVAR * self._scales**2 if self.min_covar is None else self.min_covar
+        variances = np.broadcast_to(rough if all_ours else self._data_variances, rough.shape) + least
         kind = self._type_of(self)
         if kind in _MATRIX_TYPES:
             matrices = variances[..., None] * np.eye(variances.shape[-1])
@@ -90,10 +111,13 @@ class GaussianHMM(_NormalEstimator):
 
     @property
     def covars_(self) -> Floats:
-        covars, size = self._covars_, np.shape(self.means_)[1] if hasattr(self, "means_") else self.n_features
-        if self._type_of(self) in _MATRIX_TYPES:
-            return np.array(np.broadcast_to(covars, (self.n_components, size, size)))
-        return np.asarray(covars.reshape(self.n_components, -1, 1) * np.eye(size))
+        covars, kind = self._covars_, self._type_of(self)
+        if kind == "full":
+            return covars  # itself, so that it can be edited in place
+        if kind == "tied":
+            return np.tile(covars, (self.n_components, 1, 1))
+        size = covars.shape[1] if kind == "diag" else np.shape(self.means_)[1]
+        return np.asarray(covars.reshape(len(covars), -1, 1) * np.eye(size))
 
     @covars_.setter
     def covars_(self, covars: Any) -> None:
@@ -107,19 +131,19 @@ class GaussianHMM(_NormalEstimator):
         kind = _NormalEstimator._type_of(model)
         if kind in _MATRIX_TYPES:
             return Gaussian(means, covariances=covars)
-        return Gaussian(means, covars.reshape(len(covars), -1)[:, 0] if kind == "spherical" else covars)
+        if kind == "spherical" and covars.ndim == 2:
+            if np.ptp(covars, axis=1).any():
+                raise FwdbwdError("spherical covars_ must be the same for all the features of a state")
+            covars = covars[:, 0]
+        return Gaussian(means, covars)
 
     def _recipe(self, values: np.ndarray) -> Recipe:
-        self.n_features = values[0].size
+        self._see(values)
         return Gaussian.using()
 
-    def _starting_values(self, emission: Any, sample: Floats) -> dict[str, Floats]:
+    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
         means = emission.means.reshape(self.n_components, -1)
-        if "m" in self.init_params or not hasattr(self, "means_"):
-            variances = emission.variances.reshape(means.shape)
-        else:  # the rough variances suit only the rough means
-            variances = np.broadcast_to(np.nanvar(sample, axis=0), means.shape)
-        return {"m": means, "c": self._starting_covars(variances, sample)}
+        return {"m": means, "c": self._starting_covars(emission.variances.reshape(means.shape), all_ours)}
 
     def _scatter(self, old_means: Floats, moments: Moments) -> Floats:
         """About the new means, from moments about the old, with the means' prior counted in."""
@@ -128,7 +152,7 @@ class GaussianHMM(_NormalEstimator):
         shift = products(moved, moments.counts * moved - moments.first) - products(moments.first, moved)
         return np.asarray(moments.second + shift + products(np.asarray(self.means_weight) * pulled, pulled))
 
-    def _update(self, emission: Gaussian, statistics: Moments, scales: Floats) -> None:
+    def _update(self, emission: Gaussian, statistics: Moments) -> None:
         self.means_ = np.array(self._new_means(emission.means, statistics, np.asarray(self.means_weight)))
         if "c" not in self.params:
             return
@@ -136,7 +160,7 @@ class GaussianHMM(_NormalEstimator):
         counts = statistics.counts
         scatter = self._scatter(emission.means, statistics)
         matrices = kind in _MATRIX_TYPES
-        default_prior = _DEFAULT_PRIOR * _products(scales, scales, matrices)
+        default_prior = _DEFAULT_PRIOR * _products(self._scales, self._scales, matrices)
         prior = default_prior if self.covars_prior is None else self.covars_prior
         previous = emission.covariances if matrices else emission.variances
         if matrices:
@@ -193,12 +217,12 @@ class GMMHMM(_NormalEstimator):
         return GaussianMixture(model.weights_, means, covars)
 
     def _recipe(self, values: np.ndarray) -> Recipe:
-        self.n_features = values[0].size
+        self._see(values)
         return GaussianMixture.using(components=self.n_mix)
 
-    def _starting_values(self, emission: Any, sample: Floats) -> dict[str, Floats]:
+    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
         shape = self.n_components, self.n_mix, -1
-        covars = self._starting_covars(emission.variances.reshape(shape), sample)
+        covars = self._starting_covars(emission.variances.reshape(shape), all_ours)
         return {"w": emission.weights, "m": emission.means.reshape(shape), "c": covars}
 
     def _n_emission_parameters(self) -> int:
@@ -226,7 +250,7 @@ class GMMHMM(_NormalEstimator):
         scale = np.asarray(0 if self.covars_weight is None else self.covars_weight)
         return scatter.sum(shared) + 2 * scale, counts.sum(shared) + n_shared + 2 * (shape + 1)
 
-    def _update(self, emission: Any, statistics: tuple[Floats, Moments], scales: Floats) -> None:
+    def _update(self, emission: Any, statistics: tuple[Floats, Moments]) -> None:
         shares, matrices = statistics[0], self.covariance_type in _MATRIX_TYPES
         moments = Moments(*(part.reshape(*shares.shape, *part.shape[1:]) for part in statistics[1]))
         weight = np.broadcast_to(self.means_weight, shares.shape)[..., None]
