@@ -1,7 +1,9 @@
 """Smoothing on a GPU in float64, beside dynamax on the same card if it is installed."""
 
 import os
+from functools import partial
 from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -11,6 +13,13 @@ from benchmarks.cases import sticky
 from benchmarks.timing import best_time, print_header, print_row
 
 _PEER_STEPS = 200_000  # dynamax takes one step after another, so its time is scaled up from this many
+
+
+def on_the_card(*tensors: torch.Tensor) -> torch.Tensor:
+    with patch("fwdbwd.torch.operators._on_host", side_effect=AssertionError("the CUDA kernel did not run")):
+        probs = fb.torch.marginals(*tensors)
+    torch.cuda.synchronize()
+    return probs
 
 
 def dynamax_seconds(arrays: tuple[np.ndarray, ...], ours: torch.Tensor) -> float | None:
@@ -37,19 +46,11 @@ def dynamax_seconds(arrays: tuple[np.ndarray, ...], ours: torch.Tensor) -> float
 def main() -> None:
     print_header(torch.cuda.get_device_name(), "ms", "dynamax ms", "ratio", "aim")
     for shape, aim in ((1, 10**7, 16), 10), ((1024, 1000, 64), 3):
-        arrays = (
-            np.full(shape[2], -np.log(shape[2])),
-            np.log(sticky(shape[2])),
-            np.random.default_rng(0).normal(size=shape),
-        )
-        tensors = [torch.tensor(array, device="cuda") for array in arrays]
-        seconds, (probs, _) = best_time(
-            lambda tensors=tensors: (fb.torch.marginals(*tensors), torch.cuda.synchronize())
-        )
-        theirs = dynamax_seconds(arrays, probs)
-        peer = (
-            ("not on this card", "")
-            if theirs is None
-            else (f"{1e3 * theirs:.0f}", f"{theirs / seconds:.1f}×")
-        )
-        print_row("B = {:,}, T = {:,}, K = {}".format(*shape), f"{1e3 * seconds:.1f}", *peer, f"{aim}×")
+        size, evidence = shape[2], np.random.default_rng(0).normal(size=shape)
+        arrays = np.full(size, -np.log(size)), np.log(sticky(size)), evidence
+        ours, probs = best_time(partial(on_the_card, *(torch.tensor(a, device="cuda") for a in arrays)))
+        peer = "not on this card", ""
+        if theirs := dynamax_seconds(arrays, probs):
+            scaled = f" (scaled up from {_PEER_STEPS:,} steps)" * (shape[1] > _PEER_STEPS)
+            peer = f"{1e3 * theirs:.0f}{scaled}", f"{theirs / ours:.1f}×"
+        print_row("B = {:,}, T = {:,}, K = {}".format(*shape), f"{1e3 * ours:.1f}", *peer, f"{aim}×")

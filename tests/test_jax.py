@@ -35,3 +35,13 @@ def test_single_precision_and_an_impossible_sequence():
 def test_second_derivatives_are_refused():
     with pytest.raises(fb.FwdbwdError, match="no second derivative"):
         jax.hessian(lambda x: fb.jax.log_likelihood(np.zeros(2), np.zeros((2, 2)), x))(np.zeros((3, 2)))
+
+
+def test_an_empty_sequence_spoils_no_gradient():
+    lengths = np.array([3, 0])
+
+    def per_step(*arrays):
+        return jax.numpy.where(lengths > 0, fb.jax.log_likelihood(*arrays, lengths) / lengths, 0).sum()
+
+    gradients = jax.grad(per_step, (0, 1, 2))(np.zeros(2), np.zeros((2, 2)), np.zeros((2, 3, 2), np.float32))
+    assert_allclose([gradient.sum() for gradient in gradients], [1 / 3, 2 / 3, 1], rtol=1e-6)

@@ -61,13 +61,29 @@ def test_gradcheck_and_opcheck():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
-def test_tensors_come_back_in_their_own_type(dtype):
+def test_tensors_come_back_in_their_own_type_or_float32(dtype):
     arguments = small(dtype)
     found = fb.torch.log_likelihood(*arguments)
     results = found, fb.torch.marginals(*arguments), fb.torch.viterbi(*arguments).log_prob
-    assert {tensor.dtype for tensor in (*results, *torch.autograd.grad(found.sum(), arguments[:3]))} == {
-        dtype
-    }
+    assert {tensor.dtype for tensor in results} == {torch.float32 if dtype == torch.bfloat16 else dtype}
+    assert {tensor.dtype for tensor in torch.autograd.grad(found.sum(), arguments[:3])} == {dtype}
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_under_torch_func():
+    initial, transition, evidence, _ = small()
+
+    def alone(rows):
+        return fb.torch.log_likelihood(initial, transition, rows[None])[0]
+
+    expected = fb.torch.marginals(initial, transition, evidence)
+    torch.testing.assert_close(torch.func.vmap(torch.func.grad(alone))(evidence), expected)
+    (gradient,) = torch.autograd.grad(torch.func.vmap(alone)(evidence).sum(), evidence)
+    torch.testing.assert_close(gradient, expected)
+    with pytest.raises(fb.FwdbwdError, match="no forward-mode"):
+        torch.func.jacfwd(alone)(evidence[0])
+    with pytest.raises(fb.FwdbwdError, match="no second derivatives"):
+        torch.func.jacrev(torch.func.grad(alone))(evidence[0])
 
 
 def test_under_compile():

@@ -63,9 +63,9 @@ def _backward(saved: Any, weights: Any) -> tuple[Any, ...]:
     def weighed_moves(moves: Any, weights: Any, *arrays: Any) -> Any:
         return moves * weights[0] if alike(weights) else Batch(*arrays).expectations(weights)[1]
 
-    by_step = marginals * jnp.where(scores > -jnp.inf, weights, 0)[:, None, None]
+    by_step = marginals * jnp.where((scores > -jnp.inf) & (batch[3] > 0), weights, 0)[:, None, None]
     moves = _on_host(weighed_moves, _like(moves), moves, weights, *batch)
-    return by_step[:, :1].sum(axis=(0, 1)), moves, by_step, None
+    return by_step[:, :1].sum(axis=(0, 1)).astype(batch[0].dtype), moves, by_step, None
 
 
 _log_likelihood.defvjp(_forward, _backward)
@@ -79,7 +79,9 @@ def log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, len
     lengths: (B,). An impossible sequence scores -inf, and its gradient is zero.
     """
     arrays = [jnp.asarray(array) for array in (log_initial, log_transition, log_evidence)]
-    initial, transition, evidence = (array.astype(jnp.result_type(*arrays, jnp.float32)) for array in arrays)
+    initial, transition, evidence = (
+        array.astype(jnp.promote_types(array.dtype, jnp.float32)) for array in arrays
+    )
     if lengths is None and evidence.ndim > 1:
         lengths = jnp.full(evidence.shape[:-2], evidence.shape[-2])
     lengths = jnp.asarray(0 if lengths is None else lengths)

@@ -11,6 +11,6 @@ from fwdbwd.errors import FwdbwdError
 if find_spec("torch") is None:
     raise FwdbwdError('this needs PyTorch; in a clone of fwdbwd, run: pip install ".[torch]"')
 
-from fwdbwd.torch.operators import BestPaths, log_likelihood, marginals, viterbi
+from fwdbwd.torch.calls import BestPaths, log_likelihood, marginals, viterbi
 
 __all__ = ["BestPaths", "log_likelihood", "marginals", "viterbi"]

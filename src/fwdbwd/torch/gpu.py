@@ -62,14 +62,14 @@ class DeviceBatch:
     def __init__(self, initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> None:
         if not (evidence.is_cuda or _SIMULATED) or not evidence.numel() or len(initial) > kernels.MAX_STATES:
             raise DeclinedError
-        self.evidence, self.lengths = evidence.contiguous(), lengths.long().contiguous()
+        self.evidence, self.lengths = evidence.contiguous(), lengths.contiguous()
         self.n_sequences, self.n_steps, self.n_states = evidence.shape
         self.size = max(SHORTEST_CHUNK, -(-self.n_sequences * self.n_steps // BLOCKS))
         self.start, start_shift = _wide(initial, evidence.device)
         self.matrix, move_shift = _wide(transition, evidence.device)
         self.shifts = (start_shift + (self.lengths - 1) * move_shift) * (self.lengths > 0)
         in_range = (lengths >= 0) & (lengths <= self.n_steps)
-        if lengths.is_floating_point() or not (in_range & self.shifts.isfinite()).all():
+        if not (in_range & self.shifts.isfinite()).all():
             raise DeclinedError
         self.filtered = self.zeros(self.n_sequences, self.n_steps, 2, self.n_states)
 
