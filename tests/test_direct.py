@@ -223,3 +223,70 @@ def test_the_command_line(command):
     assert_array_equal(decoded, fb.load("fit.json").viterbi(pd.read_csv("drawn.csv")).path)
     Path("future.csv").write_text("z\n0\n1\n")
     assert len(command("forecast fit.json drawn.csv --future future.csv").rows) == 2
+
+
+def two_states(emission, length=500, seed=0):
+    return fb.HMM([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], emission).simulate(length, seed=seed)
+
+
+def test_a_logit_coefficient_at_infinity_is_a_boundary():
+    drawn = two_states(fb.Gaussian([0, 9], 1))
+    stays = np.append(False, np.diff(drawn.states) == 0)
+    rare = stays & (np.arange(500) % 10 == 0)  # no move ever comes with it
+    fit = fb.fit(pd.DataFrame({"y": drawn.observations, "rare": rare * 1.0}), 2, covariates="rare")
+    notes = {(each.name, each.state): each.note for each in fit.estimates()}
+    assert notes["logit to 1: rare", 0] == notes["logit to 0: rare", 1] == "boundary"
+    assert notes["logit to 1: intercept", 0] == notes["logit to 0: intercept", 1] == ""
+
+
+def test_an_outlying_covariate_does_not_pin_the_slopes():
+    logit = fb.LogitTransition([[0, -2], [-2, 0]], [[0, 1.5], [-1.5, 0]], "z")
+    truth, z = fb.HMM([0.5, 0.5], logit, fb.Gaussian([0, 3], 1)), np.random.default_rng(11).normal(size=500)
+    frame = pd.DataFrame({"y": truth.simulate(500, seed=2, covariates={"z": z}).observations, "z": z})
+    frame.loc[100, "z"] = 99999
+    assert fb.fit(frame, 2, covariates="z").log_likelihood > truth.log_likelihood(frame)
+
+
+def test_constant_and_correlated_regressors_against_least_squares():
+    year = np.linspace(1990, 2020, 300)
+    y = ((year - 2000) / 10) ** 3 + np.random.default_rng(0).normal(size=300)
+    frame = pd.DataFrame({"y": y, "a": year, "b": year**2, "c": year**3, "k": 0.1})
+    found = {
+        each.name: each for each in fb.fit(frame, 1, fb.Regression.using(covariates=[*"abck"])).estimates()
+    }
+    coefficients, covariance = np.polyfit(year - 2005, y, 3, cov=True)
+    assert_allclose(found["slope c"].value, coefficients[0], rtol=1e-5)
+    assert_allclose(found["slope c"].se, np.sqrt(covariance[0, 0] * 296 / 300), rtol=1e-3)
+    assert found["slope k"].note == "not identified"
+
+
+def test_twin_states_get_no_standard_errors():
+    fit = fb.fit(np.random.default_rng(0).binomial(8, 0.5, 500), 2, fb.Poisson, initial="stationary")
+    assert [each.note for each in fit.estimates()[:2]] == ["not identified"] * 2
+
+
+@pytest.mark.parametrize(
+    "truth", [fb.StudentT([0, 4], [1, 1], [1, 1]), fb.Gamma([2.67e5, 2.69e5], [1.16e-3] * 2)]
+)
+def test_very_heavy_tails_and_very_narrow_peaks(truth):
+    x = two_states(truth, 400, seed=1).observations
+    floor = fb.HMM([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], truth).log_likelihood(x)
+    assert fb.fit(x, 2, type(truth)).log_likelihood > floor
+
+
+def test_fixing_one_of_two_parameters_that_move_together():
+    z = np.random.default_rng(0).normal(size=200)
+    frame, start = pd.DataFrame({"y": np.exp(z / 3), "z": z}), ("stationary", [[1]])
+    gamma = fb.baum_welch(fb.HMM(*start, fb.Gamma([2], [9])), frame["y"], fixed="shapes").model.emission
+    assert_allclose([*gamma.shapes, *gamma.scales], [2, frame["y"].mean() / 2], rtol=1e-5)
+    line = fb.baum_welch(
+        fb.HMM(*start, fb.Regression([9], [2], 1, "z")), frame, fixed="slopes"
+    ).model.emission
+    assert_allclose([*line.slopes[0], *line.intercepts], [2, np.mean(frame["y"] - 2 * z)], rtol=1e-5)
+
+
+def test_the_ends_of_an_autoregression():
+    hmm = fb.HMM([1], [[1]], fb.Regression([50], [[0.95]], 1, lags=1))
+    assert_allclose(hmm.simulate(3, seed=0).observations, 1000, atol=9)
+    with pytest.raises(fb.FwdbwdError, match="one is missing"):
+        hmm.forecast([1, 2, np.nan], 1)

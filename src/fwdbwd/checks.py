@@ -151,6 +151,16 @@ def one_of(name: str, value: object, *choices: object) -> None:
         raise FwdbwdError(f"{name} is {show(value)}; it must be one of {', '.join(map(repr, choices))}")
 
 
+def column_names(name: str, value: Any) -> tuple[Any, ...]:
+    """One name or several. Values given in their place are refused."""
+    listed = [value] if isinstance(value, str) else value
+    if getattr(value, "ndim", 1) > 1 or any(
+        isinstance(item, float) for item in np.ravel(np.array(listed, object))
+    ):
+        raise FwdbwdError(f"{name} takes the names of columns of the data, not their values")
+    return names(name, listed, None)
+
+
 def names(name: str, value: Any, count: int | None) -> tuple[Any, ...]:
     """Distinct, hashable names, in a fixed order."""
     try:

@@ -27,7 +27,8 @@ def _probabilities(dynamics: Dynamics, targets: tuple[object, ...]) -> Rows:
 def _others(dynamics: Dynamics, targets: tuple[object, ...]) -> Rows:
     if dynamics.logit is None:
         return {} if dynamics.varies else {"mean dwell time": dwell_times(dynamics)}
-    terms, coefficients = ("intercept", *dynamics.logit.covariates), dynamics.logit.coefficients
+    slopes = ("slope of intercept" if name == "intercept" else name for name in dynamics.logit.covariates)
+    terms, coefficients = ("intercept", *slopes), dynamics.logit.coefficients
     return {
         f"logit to {name}: {term}": coefficients[:, target, index]
         for target, name in enumerate(targets)

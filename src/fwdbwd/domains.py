@@ -12,6 +12,7 @@ import numpy as np
 from fwdbwd.checks import Floats
 
 _LOGIT_LIMIT = 40.0
+_ROUNDING = 1e-13
 
 
 class Domain(ABC):
@@ -62,6 +63,22 @@ class Positive(Domain):
 
     def pull(self, free: Floats, gradient: Floats) -> Floats:
         return np.asarray(np.reshape(gradient, self._moves.shape)[self._moves])
+
+
+class ShapeAndScale(Domain):
+    """(2, K) shapes and scales, by the logarithms of the shape and of the mean, which are uncorrelated."""
+
+    def __init__(self, shapes: Floats, scales: Floats, most: float) -> None:
+        self._means, self._units = shapes * scales, 1 / np.sqrt(np.maximum(shapes, 1))
+        self.start = np.append(np.log(shapes), np.zeros(len(shapes)))
+        self.upper = np.append(np.log(np.maximum(shapes, most)), np.full(len(shapes), np.inf))
+
+    def value(self, free: Floats) -> Floats:
+        log_shapes, shifts = free.reshape(2, -1)
+        return np.stack([np.exp(log_shapes), self._means * np.exp(shifts * self._units - log_shapes)])
+
+    def pull(self, free: Floats, gradient: Floats) -> Floats:
+        return np.append(gradient[0] - gradient[1], gradient[1] * self._units)
 
 
 class Simplex(Domain):
@@ -132,11 +149,26 @@ class Definite(Domain):
 
 
 def whitening(regressors: Floats) -> Floats:
-    """A basis for (intercept, slopes) in which each step moves the fitted values by about 1."""
+    """A basis for (intercept, slopes) whose steps move the fitted values by about 1, and independently."""
     known = regressors[np.isfinite(regressors).all(axis=1)]
     known = known if len(known) else np.zeros((1, regressors.shape[1]))
     centre, spread = known.mean(axis=0), known.std(axis=0)
-    scales = 1 / np.where(spread > 0, spread, 1)
-    basis = np.diag(np.append(1, scales))
-    basis[1:, 0] = -centre * scales
+    varies = spread > _ROUNDING * abs(centre)
+    scales = 1 / np.where(varies, spread, np.maximum(abs(centre), 1))
+    scores = (known - centre) * scales * varies
+    variances, axes = np.linalg.eigh(np.einsum("ni,nj->ij", scores, scores) / len(scores))
+    mixing = axes / np.sqrt(np.where(variances > _ROUNDING, variances, 1)) @ axes.T * scales
+    basis = np.eye(1 + len(centre))
+    basis[1:] = np.column_stack([-mixing @ centre, mixing])
     return basis
+
+
+def without_outliers(covariates: Floats) -> Floats:
+    """Values far beyond the bulk of their column, pulled in. One of them would set the scale of a slope."""
+    tamed = covariates.copy()
+    for column in tamed.T:
+        known = column[np.isfinite(column)]
+        low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (0, 0)
+        if low < high:
+            column.clip(low - 3 * (high - low), high + 3 * (high - low), out=column)
+    return tamed

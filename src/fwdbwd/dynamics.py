@@ -228,5 +228,6 @@ class Dynamics(checks.Immutable):
 
     def constant_values(self, purpose: str) -> Floats:
         if self.varies:
-            raise FwdbwdError(f"{purpose} needs a model with one transition matrix, not one for each step")
+            advice = "; transition.at(covariates) gives one" if self.logit else ""
+            raise FwdbwdError(f"{purpose} needs one transition matrix, not one for each step{advice}")
         return np.asarray(self._values[0])

@@ -19,9 +19,7 @@ class LogitTransition(checks.Immutable):
     """
 
     def __init__(self, intercepts: Any, slopes: Any, covariates: Any) -> None:
-        self.covariates = checks.names(
-            "covariates", [covariates] if isinstance(covariates, str) else covariates, None
-        )
+        self.covariates = checks.column_names("covariates", covariates)
         self.intercepts = checks.numbers("intercepts", intercepts, 2)
         self.slopes = np.atleast_3d(checks.numbers("slopes", slopes, 2, 3))
         size = len(self.intercepts)

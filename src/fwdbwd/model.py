@@ -109,6 +109,10 @@ class HMM(Inference):
                 for sequence in np.flatnonzero(np.diff(data.offsets) >= lag):
                     row = data.offsets[sequence + 1] - lag
                     column[sequence * steps] = as_numbers(data.values.columns[name][row : row + 1], 1)[0, 0]
+                if np.isnan(column).any():
+                    raise FwdbwdError(
+                        f"an autoregression is forecast from its last {count} value(s); one is missing"
+                    )
         return table
 
     def one_step_ahead(self, x: Any, level: float = 0.95) -> Prediction:

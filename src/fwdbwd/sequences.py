@@ -150,6 +150,8 @@ class Data:
 
         before: earlier values of the columns that are lagged.
         """
+        for name in set(names or ()) & set(needs.columns):
+            raise FwdbwdError(f"the column {checks.show(name)} cannot be both observed and a covariate")
         values = set_apart(self.values, needs) if needs else self.values
         if isinstance(values, Columns):
             labels = self.origin.labels if self.origin else ()

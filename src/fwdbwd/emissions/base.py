@@ -103,6 +103,14 @@ class Family(checks.Immutable, ABC):
     def domains(self) -> dict[Any, Domain]:
         """The learnt parameters as free numbers. A key is a parameter's name, or a tuple with it."""
 
+    def free_domains(self, fixed: Collection[str]) -> dict[Any, Domain]:
+        """The domains of what is not fixed."""
+        return {
+            key: domain
+            for key, domain in self.domains().items()
+            if not any(name in fixed for name in (key if isinstance(key, tuple) else [key]))
+        }
+
     @abstractmethod
     def gradient(self, statistics: Any) -> dict[Any, Floats]:
         """Of the expected log-density behind the statistics, in the form that each domain takes."""

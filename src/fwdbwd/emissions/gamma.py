@@ -7,7 +7,7 @@ import numpy as np
 
 from fwdbwd import checks
 from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Positive
+from fwdbwd.domains import Domain, Positive, ShapeAndScale
 from fwdbwd.emissions.scalar import MAX_SHAPE, ScalarFamily, gamma_shapes, moments
 
 
@@ -45,13 +45,22 @@ class Gamma(ScalarFamily):
         shapes = gamma_shapes(np.log(means[0]) - means[1])
         return {"shapes": shapes, "scales": self.scales * means[0] / shapes}
 
-    def _slopes(self, means: Floats) -> dict[str, Floats]:
+    def _slopes(self, means: Floats) -> dict[Any, Floats]:
         from scipy.special import digamma
 
-        return {"shapes": self.shapes * (means[1] - digamma(self.shapes)), "scales": means[0] - self.shapes}
+        slopes = np.stack([self.shapes * (means[1] - digamma(self.shapes)), means[0] - self.shapes])
+        return {self.learnt: slopes, "shapes": slopes[0], "scales": slopes[1]}
 
     def domains(self) -> dict[Any, Domain]:
-        return {"shapes": Positive(self.shapes, most=MAX_SHAPE), "scales": Positive(self.scales)}
+        return {self.learnt: ShapeAndScale(self.shapes, self.scales, MAX_SHAPE)}
+
+    def free_domains(self, fixed: Collection[str]) -> dict[Any, Domain]:
+        apart = {"shapes": Positive(self.shapes, most=MAX_SHAPE), "scales": Positive(self.scales)}
+        return super().free_domains(fixed) or {name: apart[name] for name in apart if name not in fixed}
+
+    def with_values(self, values: dict[Any, Floats]) -> Self:
+        both = values.get(self.learnt)
+        return self._with(**values) if both is None else self._with(shapes=both[0], scales=both[1])
 
     @classmethod
     def _matching(cls, x: Floats, weights: Floats, floor: float) -> Self:

@@ -16,7 +16,7 @@ from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
-from fwdbwd.values import Values, as_numbers, refuse_infinities
+from fwdbwd.values import Values, as_numbers, refuse_infinities, refuse_values
 
 
 class Regression(Family):
@@ -53,7 +53,7 @@ class Regression(Family):
     @classmethod
     def needs_for(cls, **options: Any) -> Needs:
         given, lags = options.get("covariates", ()), checks.whole_number("lags", options.get("lags", 0), 0)
-        names = checks.names("covariates", [given] if isinstance(given, str) else given, None)
+        names = checks.column_names("covariates", given)
         if not (names or lags) or lags > 1000:
             raise FwdbwdError("a Regression needs covariates, or from 1 to 1,000 lags, or both")
         return Needs((), names, ((UNNAMED, lags),) if lags else ())
@@ -85,15 +85,15 @@ class Regression(Family):
         return self.sample_given(states, rng, None)
 
     def sample_given(self, states: Path, rng: np.random.Generator, x: Values | None) -> Any:
-        """Lags before the first step count as 0."""
-        noise = (
-            rng.standard_normal(len(states)) * np.broadcast_to(np.sqrt(self.variances), self.n_states)[states]
-        )
+        """Lags before the first step stand at the level that its state would settle at, or else at 0."""
+        deviations = np.broadcast_to(np.sqrt(self.variances), self.n_states)
         design = regressors(x, self.covariates, 0) if self.covariates else np.empty((len(states), 0))
-        drawn = np.append(
-            np.zeros(self.lags),
-            self.intercepts[states] + (design * self.slopes[states, self.lags :]).sum(axis=1) + noise,
-        )
+        if self.lags:
+            refuse_values(design, np.isnan(design), "cannot be a regressor when simulating with lags")
+        levels = self.intercepts[states] + (design * self.slopes[states, self.lags :]).sum(axis=1)
+        pull = 1 - self.slopes[states[:1], : self.lags].sum()
+        before = np.full(self.lags, levels[:1].sum() / pull if pull > 1e-3 else 0)
+        drawn = np.append(before, levels + rng.standard_normal(len(states)) * deviations[states])
         for step, state in enumerate(states if self.lags else ()):
             drawn[step + self.lags] += self.slopes[state, : self.lags] @ drawn[step : step + self.lags][::-1]
         return drawn[self.lags :]
@@ -117,7 +117,7 @@ class Regression(Family):
 
     def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
         basis, floor = self._basis, self._floor
-        free = np.array(["intercepts" not in fixed, *["slopes" not in fixed] * self.slopes.shape[1]])
+        free = self._free_coefficients(fixed)
         moves = np.eye(len(free)) if free.all() else np.linalg.inv(basis)[free]  # in whitened terms
         gram, cross = moves @ statistics[:, :-1, :-1] @ moves.T, statistics[:, -1:, :-1] @ moves.T
         counts = statistics[:, 0, 0]
@@ -146,6 +146,16 @@ class Regression(Family):
             ("intercepts", "slopes"): Real(np.column_stack([self.intercepts, self.slopes]), units, basis),
             "variances": Positive(self.variances, floor[0] ** 2),
         }
+
+    def free_domains(self, fixed: Collection[str]) -> dict[Any, Domain]:
+        domains = super().free_domains(fixed)
+        if (free := self._free_coefficients(fixed)).any() and not free.all():
+            units = np.sqrt(self.variances).reshape(-1, 1) * np.diag(self._basis) * free
+            domains["intercepts", "slopes"] = Real(np.column_stack([self.intercepts, self.slopes]), units)
+        return domains
+
+    def _free_coefficients(self, fixed: Collection[str]) -> Any:
+        return np.array(["intercepts" not in fixed, *["slopes" not in fixed] * self.slopes.shape[1]])
 
     def compact(self, x: Values) -> Values:
         return x

@@ -71,8 +71,12 @@ class StudentT(ScalarFamily):
 
     @classmethod
     def _matching(cls, x: Floats, weights: Floats, floor: float) -> Self:
-        means, variances = moments(x, weights, floor)
-        return cls(means, np.sqrt(variances), np.full(len(means), 8))
+        """By quartiles, as the moments of a heavy tail say nothing of the bulk."""
+        order = x[:, 0].argsort(kind="stable")
+        shares = weights[order].cumsum(axis=0)
+        low, middle, high = (x[order, 0][(shares >= level).argmax(axis=0)] for level in (0.25, 0.5, 0.75))
+        scales = np.where(high - low > floor, (high - low) / 1.45, np.sqrt(moments(x, weights, floor)[1]))
+        return cls(middle, scales, np.full(len(middle), 5))
 
     def _centre_and_spread(self) -> tuple[Floats, Floats]:
         return self.locations, self.scales

@@ -90,6 +90,9 @@ class ZeroInflated(Family):
     def domains(self) -> dict[Any, Domain]:
         return self.base.domains() | {"zeros": Chance(self.zeros)}
 
+    def free_domains(self, fixed: Collection[str]) -> dict[Any, Domain]:
+        return self.base.free_domains(fixed) | ({} if "zeros" in fixed else {"zeros": Chance(self.zeros)})
+
     def with_values(self, values: dict[Any, Floats]) -> Self:
         inner = {name: value for name, value in values.items() if name != "zeros"}
         return type(self)(self.base.with_values(inner), values.get("zeros", self.zeros))
@@ -120,7 +123,11 @@ class ZeroInflated(Family):
         return self.base.spikes(occupancy * (1 - self.zeros))
 
     def sort_keys(self) -> Floats:
-        return self.base.sort_keys()
+        (law,) = self.base.laws(None)
+        assert law
+        with np.errstate(all="ignore"):
+            means = law.mixed_mean(np.eye(self.n_states)) * (1 - self.zeros)
+        return np.column_stack([np.nan_to_num(means), self.base.sort_keys()])
 
     def reordered(self, order: Path) -> Self:
         return type(self)(self.base.reordered(order), self.zeros[order])

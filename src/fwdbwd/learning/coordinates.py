@@ -26,10 +26,6 @@ def _through_stationary_start(hmm: HMM, first: Floats) -> Floats:
     return graph.gather(probs[:, None] * matrix * pull)
 
 
-def _is_fixed(key: Any, fixed: set[str]) -> bool:
-    return any(name in fixed for name in (key if isinstance(key, tuple) else [key]))
-
-
 class Coordinates:
     """Free numbers around a model. What the rule holds still has none."""
 
@@ -46,11 +42,8 @@ class Coordinates:
             values = np.append(dynamics.values[0], hmm.final[stops] if hmm.final is not None else [])
             domains["moves"] = Simplex(values, np.append(dynamics.graph.sources, stops))
         if rule.learns_emission and hmm._family.built_in:
-            domains |= {
-                (_EMISSION, key): d
-                for key, d in hmm._family.domains().items()
-                if not _is_fixed(key, rule.fixed_in_emission)
-            }
+            free = hmm._family.free_domains(rule.fixed_in_emission)
+            domains |= {(_EMISSION, key): domain for key, domain in free.items()}
         self._domains = domains
         self._cuts = np.cumsum([len(domain.start) for domain in domains.values()])[:-1].astype(int)
         self.start, self.lower, self.upper = (
@@ -60,12 +53,16 @@ class Coordinates:
             for name in ("start", "lower", "upper")
         )
 
+    def _marking(self, marks: list[bool]) -> Any:
+        return np.repeat(np.array(marks, bool), [len(domain.start) for domain in self._domains.values()])
+
     @property
     def are_log_odds(self) -> Any:
-        return np.repeat(
-            [isinstance(d, Simplex) for d in self._domains.values()],
-            [len(d.start) for d in self._domains.values()],
-        )
+        return self._marking([isinstance(domain, Simplex) for domain in self._domains.values()])
+
+    @property
+    def are_logit_coefficients(self) -> Any:
+        return self._marking([key == "logit" for key in self._domains])
 
     def _split(self, free: Floats) -> list[tuple[Any, Domain, Floats]]:
         return list(zip(self._domains, self._domains.values(), np.split(free, self._cuts), strict=False))

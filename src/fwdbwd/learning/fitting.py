@@ -37,7 +37,7 @@ def recipe_for(emission: Any) -> Recipe:
 
 
 def covariate_names(covariates: Any) -> tuple[Any, ...]:
-    return checks.names("covariates", [covariates] if isinstance(covariates, str) else covariates, None)
+    return checks.column_names("covariates", covariates)
 
 
 def data_for(recipe: Recipe, x: Any, covariates: Any = ()) -> Data:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fwdbwd.checks import Floats
 from fwdbwd.covariates import UNNAMED, extra_columns
-from fwdbwd.domains import whitening
+from fwdbwd.domains import whitening, without_outliers
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.recipes import blank_from
@@ -105,12 +106,23 @@ class Plan(NamedTuple):
         return hmm.replace(initial="stationary") if self.stationary else hmm
 
 
+def _tamed_covariates(hmm: HMM, sample: Data) -> Floats:
+    return without_outliers(as_numbers(extra_columns(sample.values, hmm.transition.covariates), None))
+
+
 def see_covariates(rule: MaximumLikelihood, hmm: HMM, survey: Survey) -> MaximumLikelihood:
-    if logit := hmm._dynamics.logit:
-        rule.covariate_basis = whitening(
-            as_numbers(extra_columns(survey.sample.values, logit.covariates), None)
-        )
+    if hmm._dynamics.logit:
+        rule.covariate_basis = whitening(_tamed_covariates(hmm, survey.sample))
     return rule
+
+
+def _heats(hmm: HMM, sample: LocalCorpus) -> list[LocalCorpus]:
+    """The data to climb on in turn. An outlying covariate pins its slope near 0, so it is tamed at first."""
+    values = sample.data.values
+    if not (hmm._dynamics.logit and isinstance(values, Columns)):
+        return [sample]
+    tamed = dict(zip(hmm.transition.covariates, _tamed_covariates(hmm, sample.data).T, strict=True))
+    return [LocalCorpus(sample.data.with_values(Columns(values.columns, values.extras | tamed))), sample]
 
 
 class Leaders(NamedTuple):
@@ -133,13 +145,15 @@ def scout(plan: Plan, on_step: Callable[[Run], None], survey: Survey) -> Leaders
     runs = Search(sample, template, rule, plan.rng, on_step).best_runs(plan.n_starts)[:_RESERVES]
     if not template._family.built_in:
         runs = [Run(sample, rule, in_order(run.model, sample.data)) for run in runs]
-    rule = see_covariates(
-        MaximumLikelihood(shaped := plan.shaped(template), (), plan.pseudocount), shaped, survey
-    )
+    shaped = plan.shaped(template)
+    rule = see_covariates(MaximumLikelihood(shaped, (), plan.pseudocount), shaped, survey)
     if not rule.closed_form:  # EM has fitted a simpler model, or crept; the ranking may change from here
         starts = [plan.shaped(_loosened(run.model, 1e-3)) for run in runs[:_DIRECT_FINALISTS]]
         with placed(survey):
-            runs = [DirectRun(sample, rule, model).advance(_DIRECT_HEAT, 1e-2, on_step) for model in starts]
+            for heat in _heats(shaped, sample):
+                watch = on_step if heat is sample else lambda run: None
+                runs = [DirectRun(heat, rule, model).advance(_DIRECT_HEAT, 1e-2, watch) for model in starts]
+                starts = [run.model for run in runs]
         runs.sort(key=standing, reverse=True)
     return Leaders(rule, [run.on(None) for run in runs], survey.whole, survey.n_observed)
 

@@ -9,7 +9,7 @@ from fwdbwd import describe
 from fwdbwd.checks import Floats
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.coordinates import Coordinates
-from fwdbwd.learning.em import Run
+from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.model import HMM
 
@@ -39,24 +39,91 @@ def _jacobian(function: Callable[[Floats], Floats], at: Floats, size: int) -> Fl
     ).T
 
 
-def estimates(run: Run, rule: MaximumLikelihood, level: float) -> list[Estimate]:
-    from scipy.special import ndtri
-
-    hmm = run.model
-    if rule.learns_emission and not hmm._family.built_in:
+def _require_attainable(run: Run, rule: MaximumLikelihood) -> None:
+    if rule.learns_emission and not run.model._family.built_in:
         raise FwdbwdError("standard errors need a built-in emission")
     if rule.n_parameters > MAX_PARAMETERS:
         raise FwdbwdError(
             f"standard errors take up to {MAX_PARAMETERS:,} parameters; this has {rule.n_parameters:,}"
         )
-    if not np.isclose(run.corpus.score(hmm), run.counts.log_likelihood, rtol=1e-9):
+    if not np.isclose(run.corpus.score(run.model), run.counts.log_likelihood, rtol=1e-9):
         raise FwdbwdError("the data has been changed since the fit, so its standard errors cannot be had")
-    coordinates = Coordinates(hmm, rule)
-    centre = np.where(coordinates.are_log_odds, np.maximum(coordinates.start, _NEAR_ZERO), coordinates.start)
 
-    def gradient(free: Floats) -> Floats:
-        model = coordinates.model(free)
-        return coordinates.gradient(free, model, run.corpus.expect(model, rule.learns_emission))
+
+class _Peak:
+    """The shape of the likelihood around a fit. Directions are columns, in the free numbers."""
+
+    def __init__(self, run: Run, rule: MaximumLikelihood) -> None:
+        self._run, self._rule = run, rule
+        self.coordinates = free = Coordinates(run.model, rule)
+        self.centre = np.where(free.are_log_odds, np.maximum(free.start, _NEAR_ZERO), free.start)
+        information = -_jacobian(self._gradient, self.centre, len(self.centre))
+        information = (information + information.T) / 2
+
+        room = np.minimum(free.start - free.lower, free.upper - free.start)
+        extreme = np.where(free.are_log_odds, self.centre < _RARE, np.isfinite(room))
+        self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))
+        curvatures, inner_axes = np.linalg.eigh(information[np.ix_(~self.on_boundary, ~self.on_boundary)])
+        axes = np.zeros((len(self.centre), len(curvatures)))
+        axes[~self.on_boundary] = inner_axes
+
+        endless = np.array([self._is_endless(*pair) for pair in zip(axes.T, curvatures, strict=True)], bool)
+        curved = curvatures > max(1e-8 * curvatures.max(initial=0), 1e-6)
+        self.endless, self.flat = axes[:, endless], axes[:, ~curved & ~endless]
+        self.spread = axes[:, curved & ~endless] / np.sqrt(
+            curvatures[curved & ~endless]
+        )  # root of covariance
+
+    def _gradient(self, free: Floats) -> Floats:
+        model = self.coordinates.model(free)
+        return self.coordinates.gradient(
+            free, model, self._run.corpus.expect(model, self._rule.learns_emission)
+        )
+
+    def _is_endless(self, axis: Floats, curvature: float) -> bool:
+        """Whether logit coefficients are on their way to infinity along an axis.
+
+        A standard error from a true peak, the log-likelihood is about 0.5 lower on both sides.
+        """
+        axis = axis * self.coordinates.are_logit_coefficients
+        if curvature > 10 * _FLAT or axis @ axis < 0.5:
+            return False
+        step = axis / np.sqrt(max(curvature, 1e-8))
+        there = [self._run.corpus.score(self.coordinates.model(self.centre + move)) for move in (step, -step)]
+        falls = self._run.counts.log_likelihood - np.array(there)
+        return bool(falls.max() > 0.05 and (falls.min() < 0.05 or curvature <= 1e-6))
+
+    def note_on(self, slopes: Floats) -> str:
+        """Why a quantity with these slopes has no standard error, if it has none."""
+        steepest = abs(slopes).max()
+        at_a_limit = abs(slopes[self.on_boundary]).max(initial=0) >= steepest / 2
+        if at_a_limit or np.linalg.norm(slopes @ self.endless) > 0.01 * steepest:
+            return "boundary"
+        if np.linalg.norm(slopes @ self.flat) > 1e-3 * steepest:
+            return "not identified" if self._run.stop == Stop.CONVERGED else "not converged"
+        return ""
+
+    def interval(self, slopes: Floats, level: float) -> tuple[float, list[Floats]]:
+        """The standard error, and the interval's ends. They are free numbers, so they keep within range."""
+        from scipy.special import ndtri
+
+        se = float(np.linalg.norm(slopes @ self.spread))
+        line = self.spread @ (slopes @ self.spread) / se * ndtri((1 + level) / 2)
+        limits = self.coordinates.lower, self.coordinates.upper
+        return se, [(self.centre + sign * line).clip(*limits) for sign in (-1, 1)]
+
+
+def _twins(emission: list[Estimate], n_states: int) -> set[int]:
+    """States with the same emission as another. How they share the steps is arbitrary."""
+    values, errors = np.reshape([(each.value, each.se) for each in emission], (-1, n_states, 2)).T
+    margins = 0.01 * np.fmax(errors[:, None], errors)
+    alike = ~(abs(values[:, None] - values) > np.nan_to_num(margins)).any(axis=2) & (margins > 0).any(axis=2)
+    return set(np.flatnonzero((alike & ~np.eye(n_states, dtype=bool)).any(axis=1)).tolist())
+
+
+def estimates(run: Run, rule: MaximumLikelihood, level: float) -> list[Estimate]:
+    _require_attainable(run, rule)
+    hmm, peak = run.model, _Peak(run, rule)
 
     def rows_of(model: HMM) -> dict[str, Floats]:
         return describe.quantities(model._dynamics, model.states, model._family.describe(model.columns))
@@ -66,41 +133,30 @@ def estimates(run: Run, rule: MaximumLikelihood, level: float) -> list[Estimate]
     angles = np.array([name.endswith("mean angle") for name, _ in labels])
 
     def quantities(free: Floats) -> Floats:
-        moved = rows_of(coordinates.model(free))
+        moved = rows_of(peak.coordinates.model(free))
         found = np.ravel([moved[name] for name in rows])
         with np.errstate(invalid="ignore"):
             return np.where(angles, values + (found - values + np.pi) % (2 * np.pi) - np.pi, found)
 
-    information = -_jacobian(gradient, centre, len(centre))
-    information = (information + information.T) / 2
-    limits = np.minimum(coordinates.start - coordinates.lower, coordinates.upper - coordinates.start)
-    extreme = np.where(coordinates.are_log_odds, centre < _RARE, np.isfinite(limits))
-    on_boundary = (limits < 1e-3) | (extreme & (np.diag(information) < _FLAT))
-    curvatures, axes = np.linalg.eigh(information[np.ix_(~on_boundary, ~on_boundary)])
-    known = curvatures > max(1e-8 * curvatures.max(initial=0), 1e-6)
-    spread = axes[:, known] / np.sqrt(curvatures[known])  # its square is the covariance
     with np.errstate(invalid="ignore"):
-        slopes = np.nan_to_num(_jacobian(quantities, centre, len(values)))
+        slopes = np.nan_to_num(_jacobian(quantities, peak.centre, len(values)))
 
-    def estimate(index: int) -> Estimate:
-        value, slope, inner = float(values[index]), abs(slopes[index]), slopes[index, ~on_boundary]
-        if slope.max(initial=0) <= 1e-10 * abs(value):
+    def estimate(index: int, note: str = "") -> Estimate:
+        value, slope = float(values[index]), slopes[index]
+        if abs(slope).max(initial=0) <= 1e-10 * abs(value):
             chosen = rule.held_by_caller or labels[index][0].startswith("logit")
             note = "boundary" if value in (0, 1, np.inf) and not chosen else "fixed"
-        elif slope[on_boundary].max(initial=0) >= slope.max() / 2:
-            note = "boundary"
-        elif np.linalg.norm(inner @ axes[:, ~known]) > 1e-3 * slope.max():
-            note = "not identified"
-        else:
-            # The interval runs along a line in the free numbers, so it keeps within the parameter's range.
-            se, line = float(np.linalg.norm(inner @ spread)), np.zeros(len(centre))
-            line[~on_boundary] = spread @ (inner @ spread) / se * ndtri((1 + level) / 2)
-            reached = [(centre + sign * line).clip(coordinates.lower, coordinates.upper) for sign in (-1, 1)]
-            lower, upper = (
-                value + slopes[index] @ (free - centre) if angles[index] else quantities(free)[index]
-                for free in reached
-            )
-            return Estimate(*labels[index], value, se, float(lower), float(upper), "")
-        return Estimate(*labels[index], value, np.nan, np.nan, np.nan, note)
+        if note := note or peak.note_on(slope):
+            return Estimate(*labels[index], value, np.nan, np.nan, np.nan, note)
+        se, ends = peak.interval(slope, level)
+        lower, upper = (
+            value + slope @ (end - peak.centre) if angles[index] else quantities(end)[index] for end in ends
+        )
+        return Estimate(*labels[index], value, se, float(lower), float(upper), "")
 
-    return [estimate(index) for index in range(len(values))]
+    found = [estimate(index) for index in range(len(values))]
+    twins = _twins(found[: hmm.n_states * len(hmm._family.describe(hmm.columns))], hmm.n_states)
+    return [
+        estimate(index, each.note or "not identified") if index % hmm.n_states in twins else each
+        for index, each in enumerate(found)
+    ]
