@@ -152,3 +152,20 @@ def test_the_command_takes_a_scheduler(cluster, command):
         )
     for line in "decode normal.json drawn.csv", "fit drawn.csv --states 2 -o fit.json":
         assert command(f"{line} --scheduler {cluster.scheduler_address}").out == command(line).out
+
+
+def test_interleaved_rows_an_index_and_out_without_a_client():
+    frame = pd.DataFrame({"unit": np.arange(12) % 2, "x": np.random.default_rng(0).normal(size=12)})
+    local, out = fb.Sequences.from_frame(frame, "unit"), np.empty((12, 2))
+    assert_same_as_local(STICKY, dd.from_pandas(frame, npartitions=2), local, by="unit")
+    indexed = dd.from_pandas(frame.set_index("unit"), npartitions=2, sort=False)
+    assert fb.dask.smooth(STICKY, indexed, out=out, by="unit").probs is out
+    assert_allclose(out, STICKY.smooth(local).probs, atol=1e-12)
+
+
+def test_the_frames_in_a_bag_are_matched_by_column_name():
+    frame = pd.DataFrame({"a": [0.0, 1], "b": [50.0, 51]})
+    hmm, frames = fb.HMM([1], [[1]], fb.Gaussian([[0, 50]], 1)), [frame, frame[["b", "a"]]]
+    assert_allclose(
+        fb.dask.log_likelihood(hmm, db.from_sequence(frames, npartitions=2)), -1 - 2 * np.log(2 * np.pi)
+    )

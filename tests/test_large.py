@@ -1,6 +1,7 @@
 """Data on disk, and fits that are killed or interrupted."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -79,9 +80,8 @@ def wait_for(condition):
 
 def test_a_killed_fit_resumes_from_its_checkpoint(command):
     with start_long_fit("-o", "model.json") as process:
-        wait_for(
-            lambda: Path("kept.json").exists() and "stage" not in json.loads(Path("kept.json").read_text())
-        )
+        wait_for(Path("kept.json").exists)
+        wait_for(lambda: json.loads(Path("kept.json").read_text())["checkpoint"]["log_likelihood"])
         process.kill()
     assert not Path("model.json").exists()
     x, kept = np.loadtxt("noise.csv", skiprows=1), fb.load("kept.json")
@@ -100,3 +100,29 @@ def test_ctrl_c_keeps_the_best_model(command):
     assert process.returncode == 130
     assert fb.load("model.json").to_json() == fb.load("kept.json").to_json()
     assert fb.load("model.json").states == ("a", "b", "c")
+
+
+def test_no_other_fit_takes_up_a_checkpoint(tmp_path):
+    x, path = np.random.default_rng(0).normal(size=(60, 2)), tmp_path / "kept.json"
+    tied, options = fb.Gaussian.using(covariance="tied"), {"n_starts": 2, "checkpoint": path}
+    first = fb.fit(x, 2, tied, **options)
+    kept = path.read_text()
+    for call, message in [
+        (lambda: fb.fit(x, 2, fb.Gaussian.using(covariance="full"), **options), "different kind of model"),
+        (lambda: fb.fit(x + 1, 2, tied, **options), "other data"),
+        (
+            lambda: fb.baum_welch(first.model.replace(initial=[0.5, 0.5]), x, checkpoint=path),
+            "another starting",
+        ),
+    ]:
+        with pytest.raises(fb.FwdbwdError, match=message):
+            call()
+    assert path.read_text() == kept
+    assert fb.baum_welch(fb.load(path), x, checkpoint=path).log_likelihood >= first.log_likelihood
+
+
+def test_a_checkpoint_of_format_1_carries_on(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "data" / "checkpoint_format_1.json", tmp_path)
+    x = [0, 1, 0, 9, 8, 9, 1, 0]
+    expected = fb.load(path).log_likelihood(x)
+    assert fb.fit(x, 2, fb.Poisson, checkpoint=path).history[0] == pytest.approx(expected)

@@ -1,7 +1,10 @@
 import json
 import pickle
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -99,3 +102,23 @@ def test_a_pipe_is_answered_row_by_row(command):
                 assert process.stdout.readline() == "id,umbrella,state,p_rain,p_dry\n"
             assert float(process.stdout.readline().split(",")[3]) == pytest.approx(float(answer["p_rain"]))
     assert process.returncode == 0
+
+
+def test_ctrl_c_on_a_pipe_keeps_the_rows(command):
+    Path("out.csv").write_text("earlier")
+    arguments = [sys.executable, "-m", "fwdbwd", "filter", "normal.json", "-", "-o", "out.csv"]
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, text=True, preexec_fn=restore) as process:
+        print("1\n2", file=process.stdin, flush=True)
+        while process.poll() is None and not any(draft.stat().st_size for draft in Path().glob(".*out.csv")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert Path("out.csv").read_text() == "earlier"
+    assert len(Path("out.unfinished.csv").read_text().splitlines()) == 3
+
+
+def test_a_gap_in_the_first_row_of_a_pipe_does_not_pick_the_column(command):
+    arguments = [sys.executable, "-m", "fwdbwd", "filter", "normal.json", "-"]
+    done = subprocess.run(arguments, input="temp,hum\nNA,40\n", capture_output=True, text=True)
+    assert "name them with --column" in done.stderr

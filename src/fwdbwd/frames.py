@@ -28,7 +28,7 @@ def wrapped(x: Any) -> Any:
     except nw.exceptions.DuplicateError as error:
         raise FwdbwdError(re.sub(r"\s+", " ", f"x has two columns of one name. {error}")) from None
     if isinstance(native, nw.LazyFrame):
-        raise FwdbwdError("x is a lazy frame; collect it first")
+        raise FwdbwdError("x is a lazy frame; collect it first, or for Dask use fwdbwd.dask")
     return native if isinstance(native, nw.DataFrame | nw.Series) else None
 
 

@@ -142,7 +142,7 @@ def check_version(fields: Any, key: str, newest: int, what: str) -> None:
 def build(fields: Any, make: type[Any]) -> Any:
     """The model that a file's fields describe."""
     check_version(fields, "format", FORMAT, "a model file")
-    arguments = {key: value for key, value in fields.items() if key not in ("format", "stage")}
+    arguments = {key: value for key, value in fields.items() if key not in ("format", "checkpoint")}
     if "emission" in arguments:
         arguments["emission"] = _emission(arguments["emission"])
     if isinstance(arguments.get("transition"), dict):

@@ -12,6 +12,18 @@ from fwdbwd.sequences import Data
 from fwdbwd.values import shares_memory
 
 
+def check_output(out: Any, shape: tuple[int, ...], n_states: int | None) -> None:
+    if getattr(out, "shape", None) != shape:
+        checks.wrong_shape("out", getattr(out, "shape", ()), shape, "like the result")
+    kind = np.dtype(out.dtype)
+    if n_states is None and kind.kind != "f":
+        raise FwdbwdError(f"out holds {kind}, which cannot hold probabilities")
+    if n_states is not None and not (kind.kind in "iu" and np.iinfo(kind).max >= n_states - 1):
+        raise FwdbwdError(f"out holds {kind}, which cannot hold the states")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise FwdbwdError("out must be writeable")
+
+
 def output_array(out: Any, data: Data, row_shape: tuple[int, ...], n_states: int | None = None) -> Any:
     """An array for a result: of floats, or of indices if n_states is given."""
     shape = len(data.values), *row_shape
@@ -19,17 +31,9 @@ def output_array(out: Any, data: Data, row_shape: tuple[int, ...], n_states: int
         if (size := 8 * math.prod(shape)) > 1 << 28:
             checks.fits_in_memory(f"a result of shape {shape}", size, "pass a memory-mapped array as out=")
         return np.empty(shape, np.float64 if n_states is None else np.intp)
-    if getattr(out, "shape", None) != shape:
-        checks.wrong_shape("out", getattr(out, "shape", ()), shape, "like the result")
-    kind = np.dtype(out.dtype)
-    if not (
-        kind.kind == "f" if n_states is None else kind.kind in "iu" and np.iinfo(kind).max >= n_states - 1
-    ):
-        raise FwdbwdError(
-            f"out holds {kind}, which cannot hold {'probabilities' if n_states is None else 'the states'}"
-        )
-    if isinstance(out, np.ndarray) and (not out.flags.writeable or shares_memory(data.values, out)):
-        raise FwdbwdError("out must be writeable, and apart from x")
+    check_output(out, shape, n_states)
+    if isinstance(out, np.ndarray) and shares_memory(data.values, out):
+        raise FwdbwdError("out must be apart from x")
     return out
 
 

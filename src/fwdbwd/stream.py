@@ -1,6 +1,7 @@
 """Filtering and fixed-lag smoothing of a sequence that arrives in parts, in constant memory."""
 
 import json
+from numbers import Number
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -123,6 +124,8 @@ class Stream:
     def update(self, chunk: Any) -> Floats:
         """Take in some steps, and return the probabilities of those that are now settled: (n, K)."""
         state, n_states = self._unfinished(), self.model.n_states
+        if isinstance(chunk, Number):
+            raise FwdbwdError(f"a chunk is a list of steps; for one step, pass [{chunk}]")
         data = self.model._data(chunk, list(state.recent.T))
         if len(data.offsets) != 2:
             raise FwdbwdError("a stream is one sequence; give each sequence a stream of its own")

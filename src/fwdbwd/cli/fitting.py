@@ -154,9 +154,8 @@ def _fit(arguments: Namespace, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
 
 
 def _keep_unfinished(hmm: HMM, path: str, checkpoint: str | None) -> None:
-    """An unfinished model never takes the place of a file."""
-    while path != "-" and Path(path).exists() and not checkpoint:
-        path = f"{path.removesuffix('.json')}.unfinished.json"
+    if path != "-" and not checkpoint:
+        path = output.unused_name(path)
     if not Path(path).exists():
         output.write_text(path, hmm.to_json().rstrip())
     output.note(
@@ -174,6 +173,8 @@ def fit(arguments: Namespace) -> None:
         if hmm := checkpoint.model:
             _keep_unfinished(hmm, path, arguments.checkpoint)
         raise
+    if checkpoint.carried_on:
+        output.note(f"carried on from {arguments.checkpoint}")
     _deliver(result, dataset, path, output_is_free=path != "-")
 
 

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -39,14 +40,16 @@ def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source
 
 
 def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Any) -> None:
-    request = inputs.request_for(hmm, arguments)
+    request = replace(inputs.request_for(hmm, arguments), live=True)
     label = "standard input" if arguments.data == "-" else arguments.data
     streams: dict[int, Stream] = defaultdict(partial(hmm.stream, 0))
 
     def answers() -> Iterator[pa.Table]:
         chronology, n_rows = Chronology(), 0
-        with open_source(pipe, label, request, live=True) as source:
+        with open_source(pipe, label, request) as source:
             for batch in source.batches():
+                if not n_rows:
+                    output.note_columns(source)
                 if source.times and not request.keep_order:
                     chronology.add(batch.table.select(source.times).columns, batch.sequences)
                     if chronology.first_fall is not None:
@@ -56,4 +59,4 @@ def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Any) -> None:
             if not n_rows:
                 raise FwdbwdError("it has no data")
 
-    output.write_tables(arguments, answers())
+    output.write_tables(arguments, answers(), salvage=True)

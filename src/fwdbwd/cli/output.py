@@ -1,6 +1,7 @@
 """Where results and messages go."""
 
 import gzip
+import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -16,15 +17,20 @@ from fwdbwd.cli.formats import WRITERS
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.readers.choice import listed
 from fwdbwd.readers.dataset import Dataset
+from fwdbwd.readers.request import Source
 
 
 def note(message: str) -> None:
     print(f"fwdbwd: {message}", file=sys.stderr, flush=True)
 
 
+def note_columns(source: Source) -> None:
+    if source.chosen:
+        note(f"took the data from the column headed {listed(list(source.chosen))}")
+
+
 def note_choices(dataset: Dataset) -> None:
-    if dataset.source.chosen:
-        note(f"took the data from the column headed {listed(list(dataset.source.chosen))}")
+    note_columns(dataset.source)
     if dataset.order_unknown:
         note(
             f"could not read the dates in {show(dataset.source.time_heading)}, and took the rows as they came"
@@ -33,15 +39,32 @@ def note_choices(dataset: Dataset) -> None:
         note(f"column {show(dataset.source.time_heading)} runs backwards, so the last row was read first")
 
 
+def unused_name(path: str) -> str:
+    """Unfinished work never takes the place of a file."""
+    name = Path(path)
+    while name.exists():
+        name = name.with_stem(f"{name.stem}.unfinished")
+    return str(name)
+
+
 @contextmanager
-def opened(path: str | None, may_compress: bool = False) -> Iterator[Any]:
+def opened(path: str | None, may_compress: bool = False, salvage: bool = False) -> Iterator[Any]:
+    """salvage: keep what was written before Ctrl-C, as its input cannot be read again."""
     if path is None or path == "-":
         yield sys.stdout.buffer
         return
-    with replacing(path) as draft, draft.open("wb") as file:
-        compressed = may_compress and path.lower().endswith(".gz")
-        with gzip.GzipFile("", "wb", 4, file) if compressed else nullcontext(file) as stream:
-            yield stream
+    compressed = may_compress and path.lower().endswith(".gz")
+    with replacing(path) as draft:
+        try:
+            with (
+                draft.open("wb") as file,
+                gzip.GzipFile("", "wb", 4, file) if compressed else nullcontext(file) as stream,
+            ):
+                yield stream
+        except KeyboardInterrupt:
+            if salvage and draft.is_file():
+                note(f"interrupted; the rows so far are in {shutil.move(draft, unused_name(path))}")
+            raise
 
 
 def write_text(path: str | None, text: str) -> None:
@@ -56,7 +79,7 @@ def table_format(arguments: Namespace) -> str:
     return str(arguments.format or (suffix if suffix in WRITERS else "csv"))
 
 
-def write_tables(arguments: Namespace, tables: Iterable[pa.Table]) -> None:
+def write_tables(arguments: Namespace, tables: Iterable[pa.Table], salvage: bool = False) -> None:
     """Write tables with the same columns as one."""
-    with opened(arguments.output, may_compress=table_format(arguments) != "parquet") as file:
+    with opened(arguments.output, table_format(arguments) != "parquet", salvage) as file:
         WRITERS[table_format(arguments)](file, tables)

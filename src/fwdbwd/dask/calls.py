@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from itertools import pairwise as neighbours
 from typing import Any, Literal
 
 import numpy as np
@@ -13,10 +14,13 @@ from fwdbwd.dask.tasks import opaque, task
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.frames import Origin
+from fwdbwd.inference import Inference
 from fwdbwd.learning import fitting
 from fwdbwd.learning.result import Fit, Selection
 from fwdbwd.model import HMM
+from fwdbwd.outputs import check_output
 from fwdbwd.results import BestPath, Layout, Smoothed
 from fwdbwd.sequences import Data
 from fwdbwd.window import Window
@@ -29,6 +33,8 @@ class _LazySmoothed(Smoothed):
 
 
 def _spread(hmm: HMM, x: Any, by: Any) -> Spread:
+    if not isinstance(hmm, Inference):
+        raise FwdbwdError(f"fwdbwd.dask takes a model first, and then the data; got a {type(hmm).__name__}")
     return Spread(x, by, hmm._data)
 
 
@@ -56,6 +62,18 @@ def _lazy(
         block = task(partial(in_window, work, window=window), model, slab.data)
         blocks.append(dask_array.from_delayed(block, (size, *like.shape[1:]), meta=like))
     return dask_array.concatenate(blocks) if blocks else dask_array.from_array(like)
+
+
+def _delivered(result: Any, out: Any, n_states: int | None = None) -> Any:
+    """The lazy result; or out, filled a part at a time, as a worker could only write to a copy of it."""
+    if out is None:
+        return result
+    check_output(out, result.shape, n_states)
+    for block, (start, stop) in zip(
+        result.blocks, neighbours(np.cumsum([0, *result.chunks[0]])), strict=True
+    ):
+        out[start:stop] = block.compute()
+    return out
 
 
 def _own_rows(data: Data) -> slice:
@@ -92,7 +110,9 @@ def log_likelihood(hmm: HMM, x: Any, *, by: Any = None) -> Any:
     return _per_sequence(spread, spread.log_likelihoods(hmm, impossible_ok=True))
 
 
-def smooth(hmm: HMM, x: Any, pairwise: Literal["sum", "each"] | None = None, *, by: Any = None) -> Smoothed:
+def smooth(
+    hmm: HMM, x: Any, pairwise: Literal["sum", "each"] | None = None, *, out: Any = None, by: Any = None
+) -> Smoothed:
     """As HMM.smooth, with .probs (T, K) and .path (T,) as Dask arrays."""
     checks.one_of("pairwise", pairwise, None, "sum", "each")
     spread, size = _spread(hmm, x, by), hmm.n_states
@@ -103,15 +123,15 @@ def smooth(hmm: HMM, x: Any, pairwise: Literal["sum", "each"] | None = None, *, 
     elif pairwise == "each":
         ends = np.diff(np.unique(spread.parts.offsets).searchsorted(np.unique(spread.parts.bounds), "right"))
         pairs = _lazy(hmm, spread, windows, _pairs, np.empty((0, size, size)), ends)
-    probs = _lazy(hmm, spread, windows, _probs, np.empty((0, size)))
+    probs = _delivered(_lazy(hmm, spread, windows, _probs, np.empty((0, size))), out)
     return _LazySmoothed(probs, _per_sequence(spread, log_likelihoods), _layout(hmm, spread, by), pairs)
 
 
-def viterbi(hmm: HMM, x: Any, *, by: Any = None) -> BestPath:
+def viterbi(hmm: HMM, x: Any, *, out: Any = None, by: Any = None) -> BestPath:
     """As HMM.viterbi, with .path (T,) as a Dask array."""
     spread = _spread(hmm, x, by)
     log_probs, _, windows = spread.settle(hmm, _decode_without_rows, jobs.Viterbi)
-    path = _lazy(hmm, spread, windows, _path, np.empty(0, np.intp))
+    path = _delivered(_lazy(hmm, spread, windows, _path, np.empty(0, np.intp)), out, hmm.n_states)
     return BestPath(path, _per_sequence(spread, log_probs), _layout(hmm, spread, by))
 
 

@@ -34,10 +34,27 @@ def _starts(lengths: Any) -> Offsets:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.intp)])
 
 
+def _column_names(values: Values) -> tuple[Any, ...] | None:
+    """Of the observations and covariates. They are chosen once, so that all parts agree on their order."""
+    if not isinstance(values, Columns) or UNNAMED in values.columns:
+        return None
+    return *values.columns, *(name for name in values.extras if not isinstance(name, tuple))
+
+
+def _with_columns(values: Values, names: tuple[Any, ...] | None) -> Values:
+    if not names or not len(values):
+        return values
+    return as_columns(
+        Columns(values.columns | values.extras) if isinstance(values, Columns) else values, names
+    )
+
+
 def _from_bag(bag: Any, read: Reader) -> Parts:
     parts = held([task(lambda items: read(Sequences(items)), part) for part in bag.to_delayed()])
     lengths = compute([task(lambda data: np.diff(data.offsets), part) for part in parts])
-    values = [task(lambda data: data.values, part) for part in parts]
+    first = next((part for part, own in zip(parts, lengths, strict=True) if own.sum()), parts[0])
+    names = opaque(compute([task(lambda data: _column_names(data.values), first)])[0])
+    values = [task(lambda data, names: _with_columns(data.values, names), part, names) for part in parts]
     return Parts(values, _starts([part.sum() for part in lengths]), _starts(np.concatenate(lengths)), True)
 
 
@@ -87,18 +104,18 @@ def _regrouped(
     frame = dataframe.from_delayed(marked, numbered(meta, {}, 0), verify_meta=False).set_index(
         _SEQUENCE, divisions=divisions
     )
-    return held(
-        [
-            task(lambda f: f.sort_values([_SEQUENCE, _ROW]).drop(columns=_ROW), part)
-            for part in frame.to_delayed()
-        ]
-    )
+    ordered = [
+        task(lambda f: f.sort_values([_SEQUENCE, _ROW]).drop(columns=_ROW), p) for p in frame.to_delayed()
+    ]
+    return held(ordered, even_locally=True)
 
 
 def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
     import pandas as pd
 
     if by is not None:
+        if by == frame.index.name and by not in getattr(frame, "columns", ()):
+            frame = frame.reset_index()
         checks.one_of("by", by, *getattr(frame, "columns", ()))
     parts = held(list(frame.to_delayed()))
     tallies = compute([task(_tally, part, by) for part in parts])
@@ -118,14 +135,11 @@ def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
         return Data(rows if by is None else Sequences.from_frame(rows, by))
 
     def columns_of(*samples: Any) -> tuple[Any, ...] | None:
-        """The data columns, chosen once for all partitions. This also sees time run back between them."""
-        values = read(as_data(pd.concat(samples))).values if samples else None
-        if not isinstance(values, Columns) or UNNAMED in values.columns:
-            return None
-        return *values.columns, *(name for name in values.extras if not isinstance(name, tuple))
+        """Reading rows of all partitions together also sees time run back between them."""
+        return _column_names(read(as_data(pd.concat(samples))).values) if samples else None
 
     def values_of(rows: Any, names: tuple[Any, ...] | None) -> Values:
-        return as_columns(as_data(rows).values, names) if names else as_data(rows).values
+        return _with_columns(as_data(rows).values, names)
 
     ends = [
         task(lambda rows: rows.iloc[np.unique(np.linspace(0, len(rows) - 1, 50).astype(int))], part)

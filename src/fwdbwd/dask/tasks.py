@@ -28,14 +28,18 @@ def opaque(value: Any) -> Any:
     return task(partial(lambda held: held, value))
 
 
-def compute(tasks: list[Any]) -> list[Any]:
+def _options() -> dict[str, Any]:
     scheduler = None if current_client() else dask.config.get("scheduler", "threads")
-    return list(dask.compute(*tasks, scheduler=scheduler, optimize_graph=False))
+    return {"scheduler": scheduler, "optimize_graph": False}
 
 
-def held(tasks: list[Any]) -> list[Any]:
+def compute(tasks: list[Any]) -> list[Any]:
+    return list(dask.compute(*tasks, **_options()))
+
+
+def held(tasks: list[Any], even_locally: bool = False) -> list[Any]:
     """The tasks, with their results kept on the workers if there are any."""
-    return list(dask.persist(*tasks, optimize_graph=False)) if current_client() and tasks else tasks
+    return list(dask.persist(*tasks, **_options())) if tasks and (even_locally or current_client()) else tasks
 
 
 def run_beside(calls: Sequence[Callable[[Any], Any]], data: list[Any]) -> list[Any]:

@@ -18,6 +18,7 @@ from fwdbwd.results import Path
 from fwdbwd.values import Coded, Values, as_values, objects
 
 UNKNOWN = "<unknown>"
+_MOST_CODED = 1 << 20  # letters; more may lie on disk, and their codes would fill the memory
 _SMOOTHED_SYMBOLS = 10  # a larger alphabet shares the smoothing of this many, or it would drown the counts
 
 
@@ -142,6 +143,8 @@ class Categorical(ProbabilityTable):
 
     def compact(self, x: Values) -> Values:
         if not isinstance(x, np.ndarray) or x.dtype.kind in "biuf":
+            return x
+        if x.dtype.kind in "SU" and len(x) > _MOST_CODED:
             return x
         codes = self._alphabet.encode(x)
         return Coded(np.where(codes < len(self.symbols), codes, -1).astype(np.int32), self.symbols)

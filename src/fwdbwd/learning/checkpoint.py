@@ -1,25 +1,51 @@
 """Keeping the best model of a fit as it goes, so that a killed or interrupted fit loses little."""
 
+import hashlib
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 from fwdbwd import modelfile
 from fwdbwd.atomic import FilePath, write_text
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.em import Run
 from fwdbwd.model import HMM
 
 _SECONDS_BETWEEN_SAVES = 1.0
+_FROM_NOTHING = "search"
+
+
+def outline(hmm: HMM) -> tuple[Any, ...]:
+    """What a fit leaves unchanged."""
+    emission = hmm._family
+    shape = type(emission), emission.parameter_counts, emission.describe(None).keys()
+    return *shape, hmm.n_states, hmm.covariates, hmm._dynamics.stationary, hmm.data_columns
+
+
+class _Best(NamedTuple):
+    searched: bool  # whether the search for starting values was over, so that the run is on all the data
+    sound: bool
+    objective: float
+    log_likelihood: float
+    model: HMM
 
 
 class Checkpoint:
-    """The best model so far, in memory and, if there is a path, as a model file."""
+    """The best model so far, in memory and, if there is a path, as a model file.
+
+    The file also says where the fit started and what the model scores, so that no other fit takes it up.
+    """
 
     def __init__(self, path: FilePath | None = None) -> None:
-        self.path, self._saved_at = path, -float("inf")
+        self.path, self._saved_at = path, -math.inf
         self.present: Callable[[HMM], HMM] = lambda model: model
-        self._best: tuple[tuple[bool, bool, float], HMM] | None = None
+        self.carried_on = False
+        self._best: _Best | None = None
+        self._start = _FROM_NOTHING
+        self._expected: Any = None
 
     @staticmethod
     def of(checkpoint: "FilePath | Checkpoint | None") -> "Checkpoint | None":
@@ -27,31 +53,58 @@ class Checkpoint:
             checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         )
 
-    def resumed(self) -> tuple[HMM, bool] | None:
-        """The model in the file, and whether the search for starting values had ended by then."""
-        if self.path is None or not Path(self.path).exists():
+    def require(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise FwdbwdError(f"the checkpoint {self.path} {problem}; delete it, or name another file")
+
+    def resumed(self, start: HMM | None = None, fixed: Collection[str] = ()) -> HMM | None:
+        """The model to carry on from. An unfinished search is repeated, being quick beside the climb."""
+        if self.path is None:
+            return None
+        if start:
+            self._start = hashlib.sha256(f"{start.to_json()}{sorted(fixed)}".encode()).hexdigest()[:16]
+        if not Path(self.path).exists():
             return None
         with modelfile.reading(self.path) as fields:
-            searched = fields.get("stage") != "search"
-            return modelfile.build(fields, HMM), searched
+            model, notes = modelfile.build(fields, HMM), fields.get("checkpoint")
+        if isinstance(notes, dict):
+            same = notes.get("start") == self._start or (
+                start is not None and start.to_json() == model.to_json()
+            )
+            self.require(same, "is from a fit with another starting model, or other fixed parts")
+            self._expected = notes.get("log_likelihood")
+            if not isinstance(self._expected, float):
+                return None
+        self.carried_on = True
+        return cast(HMM, model)
+
+    def confirmed(self, run: Run) -> Run:
+        """The run that carries on, if its data gives the model the score that was saved."""
+        found = run.counts.log_likelihood
+        same = self._expected is None or math.isclose(found, self._expected, rel_tol=1e-8, abs_tol=1e-8)
+        self.require(same, "is from a fit to other data")
+        return run
 
     @property
     def model(self) -> HMM | None:
-        return None if self._best is None else self.present(self._best[1])
+        return None if self._best is None else self.present(self._best.model)
 
     def save(self) -> None:
-        if self.path is not None and self._best is not None:
-            stage = {} if self._best[0][0] else {"stage": "search"}
-            write_text(self.path, modelfile.render(stage | self.present(self._best[1])._file_fields()))
+        if self.path is not None and (best := self._best):
+            notes = {"start": self._start, "log_likelihood": best.log_likelihood if best.searched else None}
+            write_text(
+                self.path, modelfile.render(self.present(best.model)._file_fields() | {"checkpoint": notes})
+            )
             self._saved_at = time.monotonic()
 
     def offer(self, run: Run, searched: bool) -> None:
         """Keep the run's model if it is the best. Any climb on all the data beats any run of the search."""
-        hoped = searched, True, run.history[-1]
-        if self._best is None or hoped > self._best[0]:
-            standing = searched, not run.degenerate, run.history[-1]
-            if self._best is None or standing > self._best[0]:
-                self._best = standing, run.model
+        if self._best is None or (searched, True, run.history[-1]) > self._best[:3]:
+            offered = _Best(
+                searched, not run.degenerate, run.history[-1], run.counts.log_likelihood, run.model
+            )
+            if self._best is None or offered[:3] > self._best[:3]:
+                self._best = offered
                 if time.monotonic() > self._saved_at + _SECONDS_BETWEEN_SAVES:
                     self.save()
 

@@ -13,7 +13,7 @@ from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.recipes import as_recipe
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning import from_nothing, search
-from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.checkpoint import Checkpoint, outline
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
@@ -55,17 +55,6 @@ def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]
 
 
 def _require_alike(saved: HMM, wanted: HMM) -> None:
-    def outline(hmm: HMM) -> Any:
-        emission = hmm._family
-        return (
-            type(emission),
-            hmm.n_states,
-            hmm.covariates,
-            hmm._dynamics.stationary,
-            hmm.data_columns,
-            emission.describe(None).keys(),
-        )
-
     if outline(saved) != outline(wanted):
         raise FwdbwdError("the checkpoint holds a different kind of model; delete it, or name another file")
 
@@ -105,13 +94,13 @@ def baum_welch(
     limits = checked_limits(max_iter, tol)
     rule = MaximumLikelihood(hmm, fixed, pseudocount)
     kept = Checkpoint.of(checkpoint)
-    if kept and (saved := kept.resumed()):
-        _require_alike(saved[0], hmm)
-        hmm = saved[0]
+    if kept and (saved := kept.resumed(hmm, rule.named_fixed)):
+        _require_alike(saved, hmm)
+        hmm = saved
     corpus = _as_corpus(x, hmm._data).suited_to(hmm._family)
     hmm, rule, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm, rule))
     with watching("fitting", max_iter, kept) as on_step:
-        run = start_run(corpus, rule, hmm).advance(*limits, on_step, for_good=True)
+        run = on_step.confirmed(start_run(corpus, rule, hmm)).advance(*limits, on_step, for_good=True)
     return report(run, rule, n_observed)
 
 
@@ -133,20 +122,14 @@ def _best_run(
     inspect = partial(corpus.inspect, SAMPLE_ROWS, witnesses_for(plan.recipe))
     if saved:
         model, rule, n_observed = inspect(partial(_carried_on, saved, plan))
-        return (
-            start_run(corpus.suited_to(model._family), rule, model).advance(*limits, on_step),
-            rule,
-            n_observed,
-        )
+        run = on_step.confirmed(start_run(corpus.suited_to(model._family), rule, model))
+        return run.advance(*limits, on_step), rule, n_observed
     on_step.searched = False
     leaders: from_nothing.Leaders = inspect(partial(from_nothing.scout, plan, on_step))
     on_step.searched = True
     corpus = corpus.suited_to(leaders.runs[0].model._family)
-    return (
-        from_nothing.finish(leaders, corpus, lambda run: run.advance(*limits, on_step)),
-        leaders.rule,
-        leaders.n_observed,
-    )
+    best = from_nothing.finish(leaders, corpus, lambda run: run.advance(*limits, on_step))
+    return best, leaders.rule, leaders.n_observed
 
 
 def fit(
@@ -196,8 +179,7 @@ def fit(
     saved = None
     if kept := Checkpoint.of(checkpoint):
         kept.present = from_nothing.in_order
-        model, searched = kept.resumed() or (None, False)
-        saved = model if searched else None  # a search is quick beside the climb, and repeats exactly
+        saved = kept.resumed()
     with watching(
         f"fitting {n_states} states", search.ITERATIONS * n_starts // search.STARTS, kept
     ) as on_step:
@@ -215,6 +197,8 @@ def select(
 ) -> Selection:
     """A fit for each number of states, and .best by criterion, "bic" or "aic". Options go to fit."""
     checks.one_of("criterion", criterion, "bic", "aic")
+    if options.get("checkpoint") is not None:
+        raise FwdbwdError("select takes no checkpoint, as a file holds one fit; call fit for each count")
     sizes = (
         {checks.whole_number("n_states", n, 1) for n in n_states} if isinstance(n_states, Iterable) else set()
     )

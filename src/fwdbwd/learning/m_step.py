@@ -41,7 +41,7 @@ class MaximumLikelihood:
         names = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
         for name in names:
             checks.one_of("a name in fixed", name, *_CHAIN_PARTS, "emission", *parts)
-        self.held_by_caller = bool(names)
+        self.named_fixed = {*names}
         self.fixed = {*names} & {*_CHAIN_PARTS}
         self.fixed_in_emission = {*names} - {*_CHAIN_PARTS, "emission"}
         if dynamics.per_step and "transition" not in self.fixed:

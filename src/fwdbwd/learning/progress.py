@@ -20,6 +20,9 @@ class Watcher:
     def __reduce__(self) -> tuple[Any, ...]:
         return Watcher, ()
 
+    def confirmed(self, run: Run) -> Run:
+        return self._checkpoint.confirmed(run) if self._checkpoint else run
+
     def __call__(self, run: Run) -> None:
         if self._checkpoint:
             self._checkpoint.offer(run, self.searched)

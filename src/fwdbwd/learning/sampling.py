@@ -42,11 +42,10 @@ class Scan(NamedTuple):
 
 
 def _at(values: Values, rows: Path) -> Values:
-    return (
-        as_array(values)[rows]
-        if isinstance(values, str) and len(rows)
-        else values[rows if len(rows) else slice(0)]
-    )
+    """A copy, as even an empty view would keep all of the values in memory."""
+    if isinstance(values, str):
+        return as_array(values)[rows] if len(rows) else ""
+    return values[rows]
 
 
 def scan(values: Values, witnesses: Witnesses) -> Scan:

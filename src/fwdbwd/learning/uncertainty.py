@@ -144,7 +144,7 @@ def estimates(run: Run, rule: MaximumLikelihood, level: float) -> list[Estimate]
     def estimate(index: int, note: str = "") -> Estimate:
         value, slope = float(values[index]), slopes[index]
         if abs(slope).max(initial=0) <= 1e-10 * abs(value):
-            chosen = rule.held_by_caller or labels[index][0].startswith("logit")
+            chosen = rule.named_fixed or labels[index][0].startswith("logit")
             note = "boundary" if value in (0, 1, np.inf) and not chosen else "fixed"
         if note := note or peak.note_on(slope):
             return Estimate(*labels[index], value, np.nan, np.nan, np.nan, note)

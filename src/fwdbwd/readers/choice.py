@@ -68,8 +68,10 @@ def _could_be_data(heading: str, column: Any, request: Request) -> bool:
     symbols = request.symbols_of(heading)
     parser = SymbolParser(symbols or (), request.missing, MISSING_NUMBER)
     cells = [cell for cell in _sample(column) if parser.known_code(cell) != -1]
-    if not cells or _is_label(heading, cells):
+    if _is_label(heading, cells):
         return False
+    if not cells:  # on a pipe, its values may be yet to come
+        return request.live and bool(heading.strip()) and len(column) < _SAMPLE_ROWS
     if symbols == ():
         return True
     fitting = parser.resembles if symbols else _DRESSED_NUMBER.fullmatch

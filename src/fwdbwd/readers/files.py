@@ -75,20 +75,17 @@ def _blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 
 @contextmanager
-def open_source(stream: Any, label: str, request: Request, live: bool = False) -> Iterator[Source]:
-    """A binary file as a source, by what its content says it is. Errors come out with the label.
-
-    live: take whatever has arrived, and wait for no more.
-    """
+def open_source(stream: Any, label: str, request: Request) -> Iterator[Source]:
+    """A binary file as a source, by what its content says it is. Errors come out with the label."""
     with _naming(label):
         signature = stream.peek(4)[:4]
         if signature == b"PAR1":
             yield TableSource(ParquetTables(stream), request)
             return
         stream = gzip.GzipFile(fileobj=stream, mode="rb") if signature[:2] == b"\x1f\x8b" else stream
-        blocks = _blocks(stream.read1 if live else stream.read)
+        blocks = _blocks(stream.read1 if request.live else stream.read)
         first = next(blocks, b"")
-        while live and not reaches_data(first, request) and (more := next(blocks, b"")):
+        while request.live and not reaches_data(first, request) and (more := next(blocks, b"")):
             first += more
         if not first.strip():
             raise FwdbwdError("it is empty")

@@ -34,6 +34,7 @@ class Request:
     header: bool | None = None
     sort: str | None = None  # the column to put the rows in order by
     keep_order: bool = False  # whatever the dates say
+    live: bool = False  # take whatever has arrived, and wait for no more
 
     def symbols_of(self, column: str) -> Symbols | None:
         """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
