@@ -16,6 +16,8 @@ from fwdbwd.model import HMM
 MAX_PARAMETERS = 2000
 _STEP = 1e-4
 _FLAT = 0.01  # with less information than this, a log-odds or a logarithm is on its way to infinity
+_NO_CURVATURE = 1e-6
+_NEAR, _FAR = 5.0, 1e4  # steps in the free numbers
 _RARE = -4.0  # log-odds
 _NEAR_ZERO = -15.0  # log-odds from which a probability's effects can still be told from rounding
 
@@ -68,7 +70,7 @@ class _Peak:
         axes[~self.on_boundary] = inner_axes
 
         endless = np.array([self._is_endless(*pair) for pair in zip(axes.T, curvatures, strict=True)], bool)
-        curved = curvatures > max(1e-8 * curvatures.max(initial=0), 1e-6)
+        curved = curvatures > max(1e-8 * curvatures.max(initial=0), _NO_CURVATURE)
         self.endless, self.flat = axes[:, endless], axes[:, ~curved & ~endless]
         self.spread = axes[:, curved & ~endless] / np.sqrt(
             curvatures[curved & ~endless]
@@ -83,15 +85,17 @@ class _Peak:
     def _is_endless(self, axis: Floats, curvature: float) -> bool:
         """Whether logit coefficients are on their way to infinity along an axis.
 
-        A standard error from a true peak, the log-likelihood is about 0.5 lower on both sides.
+        Around a true peak the log-likelihood falls on both sides, by about what its curvature says.
         """
         axis = axis * self.coordinates.are_logit_coefficients
         if curvature > 10 * _FLAT or axis @ axis < 0.5:
             return False
-        step = axis / np.sqrt(max(curvature, 1e-8))
-        there = [self._run.corpus.score(self.coordinates.model(self.centre + move)) for move in (step, -step)]
-        falls = self._run.counts.log_likelihood - np.array(there)
-        return bool(falls.max() > 0.05 and (falls.min() < 0.05 or curvature <= 1e-6))
+        reach = min(curvature**-0.5, _NEAR) if curvature > _NO_CURVATURE else _FAR
+        models = (self.coordinates.model(self.centre + move * axis) for move in (reach, -reach))
+        falls = [self._run.counts.log_likelihood - self._run.corpus.score(model) for model in models]
+        if curvature > _NO_CURVATURE:
+            return bool(min(falls) < 0.1 * curvature * reach**2 / 2)
+        return max(falls) > _FLAT  # or else it is flat all the way
 
     def note_on(self, slopes: Floats) -> str:
         """Why a quantity with these slopes has no standard error, if it has none."""
