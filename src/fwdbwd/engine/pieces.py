@@ -10,7 +10,7 @@ from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.problem import Problem
 from fwdbwd.kernels.jit import Ints
 
-CACHE_CELLS = 1 << 17  # rows times states of a piece that stays in cache
+CACHE_CELLS = 3 << 16  # rows times states of a piece that stays in cache
 MAX_CELLS = 5 << 18  # and of the largest piece, which bounds working memory
 MAX_PRODUCTS = 1 << 30  # rows times links of the largest piece, which bounds the wait after Ctrl-C
 MIN_ROWS = 1 << 13  # shorter lanes would spend much of their time on settling
