@@ -231,3 +231,10 @@ def test_stray_quotes_do_not_swallow_rows(notes, command):
     found = command("decode normal.json data.csv", "x,note\n1,{}\n2,ok\n3,{}\n4,end\n".format(*notes))
     assert "line 2 opens a quote" in found.err
     assert found.code == 1
+
+
+@pytest.mark.parametrize("header", ["date,x\n,-", "Details,Values\ndate,x"])
+def test_a_second_line_of_header_is_not_a_step(header, command):
+    rows = "\n2020-01-01,1.5\n2020-01-02,2.5\n2020-01-03,90\n"
+    expected = command("smooth normal.json data.csv --column x", "date,x" + rows).rows
+    assert command("smooth normal.json data.csv --column x", header + rows).rows == expected != []

@@ -69,7 +69,8 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
     full = [line for line in used if len(rows[line]) >= width and 2 * filled[line] > usual] or used
     first = next((line for line in full if any(map(is_data, rows[line]))), full[0] + 1)
     above = [line for line in used if line < first and len(rows[line]) > 1]
-    top = max(above, key=filled.__getitem__, default=first)
+    wanted = {folded(name) for name in request.columns}
+    top = max(above, key=lambda line: (filled[line], len(wanted & {*map(folded, rows[line])})), default=first)
     below = rows[next((line for line in full if line > top), top)]
 
     def differs(column: int, cell: str, under: str) -> bool:

@@ -25,6 +25,11 @@ def _empty_rows(table: pa.Table) -> np.ndarray:
     return np.asarray(reduce(pc.and_, (column.is_null() for column in table.columns)))
 
 
+def _holds_units(table: pa.Table, columns: list[int]) -> bool:
+    """Whether the first row has neither a time nor a value, as when a dash stands for no unit."""
+    return len(table) > 1 and all((table[column][0].as_py() or "").strip() in ("", "-") for column in columns)
+
+
 class TableSource(Source):
     def __init__(self, file: Tables, request: Request) -> None:
         self._file, self._request, self.names = file, request, []
@@ -81,6 +86,8 @@ class TableSource(Source):
             sample, request, taken=observed | {places[request.by]} if request.by else observed
         )
         self.time_heading = sample.column_names[self.times[0]].strip() if self.times else None
+        if self.times and self._file.delimiter and _holds_units(sample, [*self.times, *observed]):
+            sample, self._file.lines_above = sample.slice(1), self._file.lines_above + 1
         names, n_rows = SymbolParser((), (), blanks=[""]), 0
         named = sum(bool(heading.strip()) for heading in sample.column_names)
         for table in self._steps(chain([sample], tables), all_data=len(parsers) >= named):
