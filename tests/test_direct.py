@@ -290,3 +290,11 @@ def test_the_ends_of_an_autoregression():
     assert_allclose(hmm.simulate(3, seed=0).observations, 1000, atol=9)
     with pytest.raises(fb.FwdbwdError, match="one is missing"):
         hmm.forecast([1, 2, np.nan], 1)
+
+
+def test_states_that_share_an_emission_by_design_keep_their_errors():
+    cycle = fb.HMM(
+        [1, 0, 0, 0], 0.9 * np.eye(4) + 0.1 * np.roll(np.eye(4), 1, 1), fb.Gaussian([0, 5, 0, -5], 1)
+    )
+    fit = fb.baum_welch(cycle, cycle.simulate(1000, seed=0).observations, fixed="means")
+    assert [each.note for each in fit.estimates() if each.name == "mean dwell time"] == [""] * 4

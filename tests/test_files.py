@@ -233,7 +233,7 @@ def test_stray_quotes_do_not_swallow_rows(notes, command):
     assert found.code == 1
 
 
-@pytest.mark.parametrize("header", ["date,x\n,-", "Details,Values\ndate,x"])
+@pytest.mark.parametrize("header", ["date,x\n,-", "Details,Values\ndate,x", '"Rates 2020\ndate,x'])
 def test_a_second_line_of_header_is_not_a_step(header, command):
     rows = "\n2020-01-01,1.5\n2020-01-02,2.5\n2020-01-03,90\n"
     expected = command("smooth normal.json data.csv --column x", "date,x" + rows).rows

@@ -126,3 +126,10 @@ def test_a_checkpoint_of_format_1_carries_on(tmp_path):
     x = [0, 1, 0, 9, 8, 9, 1, 0]
     expected = fb.load(path).log_likelihood(x)
     assert fb.fit(x, 2, fb.Poisson, checkpoint=path).history[0] == pytest.approx(expected)
+
+
+def test_a_checkpoint_in_which_a_probability_reached_zero(tmp_path):
+    start = fb.HMM([1], [[1]], fb.Categorical([[0.4, 0.4, 0.2]], symbols="abc"))
+    for _ in range(2):
+        fit = fb.baum_welch(start, "aabb", max_iter=2, checkpoint=tmp_path / "kept.json")
+    assert fit.history[0] == pytest.approx(4 * np.log(0.5))

@@ -98,6 +98,19 @@ def test_under_compile():
     torch.testing.assert_close(*(torch.autograd.grad(value, arguments[:3]) for value in (found, expected)))
 
 
+def test_torch_func_under_compile():
+    initial, transition, evidence, _ = (tensor.detach() for tensor in small())
+    log_likelihood = fb.torch.log_likelihood
+
+    def total(rows):
+        return log_likelihood(initial, transition, rows).sum()
+
+    gradient = torch.compile(torch.func.grad(total), backend="aot_eager")(evidence)
+    torch.testing.assert_close(gradient, fb.torch.marginals(initial, transition, evidence))
+    with pytest.raises(Exception, match="no forward-mode"):
+        torch.compile(lambda rows: torch.func.jvp(total, (rows,), (rows,)), backend="aot_eager")(evidence)
+
+
 def test_an_impossible_sequence_has_no_gradient_and_spoils_no_other():
     arguments = small()
     with torch.no_grad():

@@ -3,7 +3,7 @@
 import operator
 import os
 import reprlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -154,6 +154,8 @@ def one_of(name: str, value: object, *choices: object) -> None:
 def column_names(name: str, value: Any) -> tuple[Any, ...]:
     """One name or several. Values given in their place are refused."""
     listed = [value] if isinstance(value, str) else value
+    if isinstance(value, Iterator):
+        raise FwdbwdError(f"{name} must be a list, as it is read more than once")
     if getattr(value, "ndim", 1) > 1 or any(
         isinstance(item, float) for item in np.ravel(np.array(listed, object))
     ):

@@ -43,7 +43,8 @@ def unused_name(path: str) -> str:
     """Unfinished work never takes the place of a file."""
     name = Path(path)
     while name.exists():
-        name = name.with_stem(f"{name.stem}.unfinished")
+        stem, dot, endings = name.name.partition(".")
+        name = name.with_name(f"{stem}.unfinished{dot}{endings}")
     return str(name)
 
 

@@ -50,10 +50,15 @@ def _with_columns(values: Values, names: tuple[Any, ...] | None) -> Values:
 
 
 def _from_bag(bag: Any, read: Reader) -> Parts:
-    parts = held([task(lambda items: read(Sequences(items)), part) for part in bag.to_delayed()])
+    def as_data(items: Any) -> Data:
+        sequences = Sequences(items)
+        return read(sequences) if len(sequences.values) else Data(sequences)
+
+    parts = held([task(as_data, part) for part in bag.to_delayed()])
     lengths = compute([task(lambda data: np.diff(data.offsets), part) for part in parts])
     first = next((part for part, own in zip(parts, lengths, strict=True) if own.sum()), parts[0])
-    names = opaque(compute([task(lambda data: _column_names(data.values), first)])[0])
+    (found,) = compute([task(lambda data: _column_names(data.values), first)])
+    names = opaque(found if found and len(found) > 1 else None)  # a lone column may go by any name
     values = [task(lambda data, names: _with_columns(data.values, names), part, names) for part in parts]
     return Parts(values, _starts([part.sum() for part in lengths]), _starts(np.concatenate(lengths)), True)
 

@@ -141,12 +141,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         # Scripts rely on this: once a model has been used, lists are arrays and n_features is known.
         for name in vars(self).keys() & {"startprob_", "transmat_", *self._attributes.values()}:
             setattr(self, name, np.asarray(getattr(self, name)))
-        first = next(iter(self._attributes.values()))
-        width, stated = np.shape(getattr(self, first))[-1], getattr(self, "n_features", None)
-        if stated not in (None, width):
-            raise FwdbwdError(f"n_features is {stated}, but {first} has {width} column(s)")
-        self.n_features = width
+        self.n_features = self._width(hmm.emission)
         return hmm
+
+    def _width(self, emission: Any) -> int:
+        return int(emission.n_columns)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "startprob_")

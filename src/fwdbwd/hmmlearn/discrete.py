@@ -58,6 +58,11 @@ class CategoricalHMM(_TableEstimator):
     def _emission(model: Any) -> Family:
         return Categorical(checks.distributions("emissionprob_", model.emissionprob_, 2))
 
+    def _width(self, emission: Any) -> int:
+        if self.n_features not in (None, width := len(emission.symbols)):
+            raise FwdbwdError(f"n_features is {self.n_features}, but emissionprob_ has {width} column(s)")
+        return width
+
     def _rows(self, X: Any) -> np.ndarray:
         rows = super()._rows(X)
         if rows.ndim == 2 and len(rows) > 1:

@@ -3,13 +3,14 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from fwdbwd import modelfile
 from fwdbwd.atomic import FilePath, write_text
+from fwdbwd.emissions.base import Family
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.em import Run
 from fwdbwd.model import HMM
@@ -18,11 +19,18 @@ _SECONDS_BETWEEN_SAVES = 1.0
 _FROM_NOTHING = "search"
 
 
+def _sizes(part: Any) -> Any:
+    if isinstance(part, Family):
+        return type(part), _sizes(part.parameters())
+    if isinstance(part, Mapping):
+        return {name: _sizes(value) for name, value in part.items()}
+    return getattr(part, "size", None)
+
+
 def outline(hmm: HMM) -> tuple[Any, ...]:
     """What a fit leaves unchanged."""
-    emission = hmm._family
-    shape = type(emission), emission.parameter_counts, emission.describe(None).keys()
-    return *shape, hmm.n_states, hmm.covariates, hmm._dynamics.stationary, hmm.data_columns
+    emission = _sizes(hmm._family), hmm._family.describe(None).keys()
+    return emission, hmm.n_states, hmm.covariates, hmm._dynamics.stationary, hmm.data_columns
 
 
 class _Best(NamedTuple):

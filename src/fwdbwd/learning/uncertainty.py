@@ -159,6 +159,8 @@ def estimates(run: Run, rule: MaximumLikelihood, level: float) -> list[Estimate]
         return Estimate(*labels[index], value, se, float(lower), float(upper), "")
 
     found = [estimate(index) for index in range(len(values))]
+    if not peak.flat.size:  # the transitions tell any like states apart
+        return found
     twins = _twins(found[: hmm.n_states * len(hmm._family.describe(hmm.columns))], hmm.n_states)
     return [
         estimate(index, each.note or "not identified") if index % hmm.n_states in twins else each

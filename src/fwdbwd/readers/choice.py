@@ -71,7 +71,7 @@ def _could_be_data(heading: str, column: Any, request: Request) -> bool:
     if _is_label(heading, cells):
         return False
     if not cells:  # on a pipe, its values may be yet to come
-        return request.live and bool(heading.strip()) and len(column) < _SAMPLE_ROWS
+        return request.live and bool(heading.strip()) and len(column) == 1
     if symbols == ():
         return True
     fitting = parser.resembles if symbols else _DRESSED_NUMBER.fullmatch

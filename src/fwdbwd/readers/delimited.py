@@ -19,6 +19,7 @@ from fwdbwd.readers.request import Request, Tables
 VERBATIM = {b"origin": b"text"}  # marks a column whose cells can go back into a text file as they came
 _HEAD_LINES = 200
 _SNIFFED_LINES = 10
+_WRAPPED_LINES = 10
 _NO_DELIMITER = "\x1f"
 _QUOTED = r'"((?:[^"]|"")*)"'
 
@@ -42,6 +43,16 @@ def reaches_data(head: bytes, request: Request) -> bool:
     lines, is_data = head.decode().splitlines()[request.skip or 0 :], data_test(request)
     cells = re.split(r'[,;|\t"]', lines[-1]) if lines else []
     return len(lines) > _SNIFFED_LINES or any(map(is_data, cells)) or head.startswith(b">")
+
+
+def _grouped(lines: list[str], reach: int) -> Iterator[list[str]]:
+    """Each line alone, unless it opens a quote that one of the next few closes."""
+    start = 0
+    while start < len(lines):
+        odd = [place for place, line in enumerate(lines[start : start + reach]) if line.count('"') % 2]
+        size = odd[1] + 1 if len(odd) > 1 and odd[0] == 0 else 1
+        yield lines[start : start + size]
+        start += size
 
 
 def _unquote(cells: Any) -> Any:
@@ -81,7 +92,7 @@ class DelimitedText(Tables):
         """The records, which may wrap inside quotes, and the line on which each starts."""
         rows, starts = [], [0]
         try:
-            for group in [[line] for line in lines] if self.delimiter == "\t" else [lines]:
+            for group in _grouped(lines, 0 if self.delimiter == "\t" else _WRAPPED_LINES):
                 reader, above = (
                     csv.reader((f"{line}\n" for line in group), delimiter=self.delimiter),
                     starts[-1],
@@ -151,7 +162,7 @@ class DelimitedText(Tables):
         for field in self._quoted_field.finditer(block):
             text, following = field[1], block[field.end() : field.end() + 1]
             ditto_marks = text.startswith(b"\n") and text.endswith(delimiter)
-            if b"\n" in text and (following not in delimiter + b"\n" or ditto_marks):
+            if b"\n" in text and (following not in delimiter + b" \n" or ditto_marks):
                 line = first_line + block.count(b"\n", 0, field.start())
                 raise FwdbwdError(f"line {line} opens a quote and does not close it; close or remove it")
 

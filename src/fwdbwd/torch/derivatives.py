@@ -1,7 +1,7 @@
 """The operators with their derivatives, or with a refusal where they have none."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ def _refuse_forward_mode(*_: Any) -> NoReturn:
 
 
 def _differentiable(operator: Any, save: Callable[..., None], back: Callable[..., Any]) -> Callable[..., Any]:
-    """torch.compile takes the operator. torch.func needs a Function, which can also refuse forward mode."""
+    """torch.func needs the rules in a Function, which can also refuse forward mode."""
     operator.register_autograd(back, setup_context=save)
 
     class Rules(torch.autograd.Function):
@@ -24,7 +24,11 @@ def _differentiable(operator: Any, save: Callable[..., None], back: Callable[...
         setup_context, backward = staticmethod(save), staticmethod(back)
         jvp = staticmethod(_refuse_forward_mode)
 
-    return lambda *inputs: operator(*inputs) if torch.compiler.is_compiling() else Rules.apply(*inputs)
+    @torch.compiler.allow_in_graph
+    def call(*inputs: Any) -> Any:
+        return operator(*inputs) if torch.jit.is_tracing() else Rules.apply(*inputs)
+
+    return cast(Callable[..., Any], call)
 
 
 def _save_expectations(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
