@@ -11,7 +11,7 @@ from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Evidence, GivenEvidence, Problem, Span, Start
 from fwdbwd.engine.serial_pass import SerialPass
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.logit import LogitTransition
 from fwdbwd.sequences import Data
 from fwdbwd.stationary import log_stationary
@@ -179,10 +179,8 @@ class Dynamics(checks.Immutable):
         """Those of the row after each of start..stop, which rule the move into it; 0 if there is no move."""
         assert self.logit
         first, last = data.offsets.searchsorted((start + 1, min(stop + 1, len(data.values))))
-        try:
+        with counting_from(1):
             values = self.logit.read(data.values[start + 1 : stop + 1], data.offsets[first:last] - start - 1)
-        except StepError as error:
-            raise StepError(error.problem, error.step + 1) from None
         return np.pad(values, ((0, stop - start - len(values)), (0, 0)))
 
     def logit_weights(self, covariates: Floats) -> Weights:

@@ -1,5 +1,8 @@
 """The exceptions that fwdbwd raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FwdbwdError(ValueError):
     """Input was refused. The message names the place and the value."""
@@ -20,3 +23,12 @@ class StepError(FwdbwdError):
         if self.sequence is not None:
             place = f"sequence {self.sequence}, {place}"
         return f"{place} (counting from 0): {self.problem}"
+
+
+@contextmanager
+def counting_from(first_step: int) -> Iterator[None]:
+    """For work on a part of the data that starts at this step."""
+    try:
+        yield
+    except StepError as error:
+        raise StepError(error.problem, first_step + error.step) from None

@@ -10,7 +10,7 @@ from fwdbwd.dynamics import Dynamics
 from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.kernels.walk import walk
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data
@@ -39,10 +39,8 @@ def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -
     block = max(CACHE_CELLS // n_states, 1)
     for start in range(0, len(path), block):
         states = path[start : start + block]
-        try:
+        with counting_from(start):
             rows = evidence.rows(start, start + len(states))
-        except StepError as error:
-            raise StepError(error.problem, start + error.step) from None
         terms[start : start + block] += rows[np.arange(len(states)), states]
 
 
@@ -53,10 +51,8 @@ def log_probs(dynamics: Dynamics, data: Data, path: Path) -> Floats:
     terms, block = np.full(len(path), -np.inf), max(_BLOCK_LINKS // (len(graph.sources) + 1), 1)
     for start in range(0, len(links), block if transitions.vary else len(path) + 1):
         part = links[start : start + block] if transitions.vary else links
-        try:
+        with counting_from(start):
             logs, rows = transitions.leaving(start, start + len(part)).logs, np.flatnonzero(part >= 0)
-        except StepError as error:
-            raise StepError(error.problem, start + error.step) from None
         terms[start + rows + 1] = logs[rows * transitions.vary, part[rows]]
     terms[data.first_rows] = wide.log(dynamics.start.wide)[path[data.first_rows]]
     if dynamics.final is not None:

@@ -14,7 +14,7 @@ from fwdbwd.engine.pieces import CACHE_CELLS, MAX_PRODUCTS
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span
 from fwdbwd.engine.serial_pass import SerialPass
 from fwdbwd.engine.transitions import Transitions, Weights
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.kernels.fixed_lag import add_in_turn
 from fwdbwd.values import Columns, Values, as_columns, as_numbers
 
@@ -87,13 +87,11 @@ class Stream:
     def _widened(self, state: StreamState, values: Values) -> StreamState:
         """The state with more steps in its window."""
         logit = self.model._dynamics.logit
-        try:
+        with counting_from(state.n_steps):
             log_evidence = self.model._evidence(values).rows(0, len(values))
             covariates = (
                 logit.read(values, [] if state.n_steps else [0]) if logit else np.empty((len(values), 0))
             )
-        except StepError as error:
-            raise StepError(error.problem, state.n_steps + error.step) from None
         return state._replace(
             n_steps=state.n_steps + len(values),
             log_evidence=np.concatenate([state.log_evidence, log_evidence]),
@@ -161,9 +159,8 @@ class Stream:
         state = self._state
 
         def listed(values: Floats) -> Any:
-            return np.where(
-                np.isfinite(values), values, np.array(None)
-            ).tolist()  # JSON has no infinity or NaN
+            """JSON has no infinity or NaN."""
+            return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
         fields = {
             "stream_format": FORMAT,

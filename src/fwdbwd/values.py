@@ -1,6 +1,7 @@
 """Observations, whatever they came as, in a form that can be sliced by time without copying."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -160,13 +161,19 @@ def _parse_numbers(x: NDArray[Any]) -> Floats:
     return np.array([row if len(row) == width else [np.nan] * width for row in rows])
 
 
+@contextmanager
+def naming_column(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except StepError as error:
+        raise StepError(f"column {show(name)}: {error.problem}", error.step) from None
+
+
 def _numbers_by_column(x: Columns) -> Floats:
     parts = []
     for name, column in x.columns.items():
-        try:
+        with naming_column(name):
             parts.append(as_numbers(column, 1))
-        except StepError as error:
-            raise StepError(f"column {show(name)}: {error.problem}", error.step) from None
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 

@@ -56,15 +56,12 @@ def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
 
 def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     future = inputs.covariates_in(arguments.future, hmm)
-    steps = (
-        arguments.steps
-        if arguments.steps is not None
-        else len(future) // len(dataset.x)
-        if future
-        else 1
-        if hmm._needs.lags
-        else 10
-    )
+    if arguments.steps is not None:
+        steps = arguments.steps
+    elif future:
+        steps = len(future) // len(dataset.x)
+    else:
+        steps = 1 if hmm._needs.lags else 10
     forecast = hmm.forecast(dataset.x, steps, arguments.level, future=future)
     output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
 

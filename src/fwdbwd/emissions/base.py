@@ -189,9 +189,8 @@ class Family(checks.Immutable, ABC):
         weights = weights + self._start_blur * weights.mean(axis=0)
         smoothing = self.pseudocounts(1e-3)
         rough = self.refit(add(self.statistics(x, weights), smoothing))
-        return rough.refit(
-            add(rough.statistics(x, weights), smoothing)
-        )  # they are precise near their own fit
+        # Statistics are precise near their own fit, so they are taken again.
+        return rough.refit(add(rough.statistics(x, weights), smoothing))
 
     def spikes(self, occupancy: Floats) -> list[Spike]:
         return []

@@ -70,9 +70,7 @@ class Gamma(ScalarFamily):
 
     def _centre_and_spread(self) -> tuple[Floats, Floats]:
         spread = np.sqrt(self.shapes) * self.scales
-        return self.shapes * self.scales, np.where(
-            self.shapes < MAX_SHAPE / 2, spread, np.minimum(spread, self._floor)
-        )
+        return self.shapes * self.scales, self._floored_at_cap(spread, self.shapes)
 
     def features(self, x: Any) -> Floats:
         return np.log(super().features(x))

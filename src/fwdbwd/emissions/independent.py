@@ -1,7 +1,6 @@
 """Rows whose columns each have a family of their own."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +13,9 @@ from fwdbwd.emissions.base import Family, Recipe, Spike
 from fwdbwd.emissions.custom import as_family, unwrapped
 from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.recipes import as_recipe, blank_from
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.results import Path
-from fwdbwd.values import Columns, Values, as_columns, as_values
+from fwdbwd.values import Columns, Values, as_columns, as_values, naming_column
 
 
 def _needs_of(part: Any) -> Needs:
@@ -42,14 +41,6 @@ def _by_column(x: Values, parts: Mapping[Any, Any]) -> Iterator[tuple[Any, Any, 
             part,
             Columns({name: table.columns[name]}, table.extras) if _needs_of(part) else table.columns[name],
         )
-
-
-@contextmanager
-def _naming(column: Any) -> Iterator[None]:
-    try:
-        yield
-    except StepError as error:
-        raise StepError(f"column {checks.show(column)}: {error.problem}", error.step) from None
 
 
 class Independent(Family):
@@ -100,7 +91,7 @@ class Independent(Family):
     def _log_density(self, x: Values) -> Floats:
         total = np.zeros((len(x), self.n_states))
         for name, part, column in _by_column(x, self._parts):
-            with _naming(name):
+            with naming_column(name):
                 total += part._log_density(column)
         return total
 
@@ -181,7 +172,7 @@ class Independent(Family):
     def blank(cls, x: Values, n_states: int, *, parts: Any = None) -> Family:
         blanks = {}
         for name, part, column in _by_column(x, parts):
-            with _naming(name):
+            with naming_column(name):
                 blanks[name] = blank_from(as_recipe(part), column, n_states)
         return cls(blanks)
 

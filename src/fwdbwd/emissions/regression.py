@@ -62,6 +62,10 @@ class Regression(Family):
     def needs(self) -> Needs:
         return Needs((), self.covariates, ((UNNAMED, self.lags),) if self.lags else ())
 
+    @property
+    def _deviations(self) -> Floats:
+        return np.broadcast_to(np.sqrt(self.variances), self.n_states)
+
     def _read(self, x: Any) -> tuple[Floats, Floats, Any]:
         """The observations, (n, 1), their regressors, and which steps have them all."""
         x = Data(x).pick_columns(None, self.needs).values[:]
@@ -86,14 +90,13 @@ class Regression(Family):
 
     def sample_given(self, states: Path, rng: np.random.Generator, x: Values | None) -> Any:
         """Lags before the first step stand at the level that its state would settle at, or else at 0."""
-        deviations = np.broadcast_to(np.sqrt(self.variances), self.n_states)
         design = regressors(x, self.covariates, 0) if self.covariates else np.empty((len(states), 0))
         if self.lags:
             refuse_values(design, np.isnan(design), "cannot be a regressor when simulating with lags")
         levels = self.intercepts[states] + (design * self.slopes[states, self.lags :]).sum(axis=1)
         pull = 1 - self.slopes[states[:1], : self.lags].sum()
         before = np.full(self.lags, levels[:1].sum() / pull if pull > 1e-3 else 0)
-        drawn = np.append(before, levels + rng.standard_normal(len(states)) * deviations[states])
+        drawn = np.append(before, levels + rng.standard_normal(len(states)) * self._deviations[states])
         for step, state in enumerate(states if self.lags else ()):
             drawn[step + self.lags] += self.slopes[state, : self.lags] @ drawn[step : step + self.lags][::-1]
         return drawn[self.lags :]
@@ -209,8 +212,7 @@ class Regression(Family):
         return self._means(self._centre[None]).T
 
     def spikes(self, occupancy: Floats) -> list[Spike]:
-        deviations = np.broadcast_to(np.sqrt(self.variances), self.n_states)[:, None]
-        return find_spikes(self._centres(), deviations, self._floor, occupancy)
+        return find_spikes(self._centres(), self._deviations[:, None], self._floor, occupancy)
 
     def sort_keys(self) -> Floats:
         return self._centres()
@@ -224,9 +226,8 @@ class Regression(Family):
             *(f"lag {lag + 1}" for lag in range(self.lags)),
             *(f"slope {name}" for name in self.covariates),
         ]
-        deviations = np.broadcast_to(np.sqrt(self.variances), self.n_states)
         return {
             "intercept": self.intercepts,
             **dict(zip(labels, self.slopes.T, strict=True)),
-            "sd": deviations,
+            "sd": self._deviations,
         }

@@ -14,9 +14,8 @@ from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.results import Path
 from fwdbwd.values import Values, as_numbers, as_values, refuse_values
 
-MAX_SHAPE = (
-    1e6  # a gamma this narrow, or a t or negative binomial this near its limit, has no digits to spare
-)
+# A gamma this narrow, or a t or negative binomial this near its limit, has no digits to spare.
+MAX_SHAPE = 1e6
 
 
 def gamma_shapes(gaps: Floats) -> Floats:
@@ -77,6 +76,10 @@ class ScalarFamily(Family):
     def _centre_and_spread(self) -> tuple[Floats, Floats] | None:
         """For a family that can collapse onto a point."""
         return None
+
+    def _floored_at_cap(self, spreads: Floats, shapes: Floats) -> Floats:
+        """A state whose shape has run up to its cap counts as collapsed."""
+        return np.where(shapes < MAX_SHAPE / 2, spreads, np.minimum(spreads, self._floor))
 
     @classmethod
     def _known(cls, x: Values) -> tuple[Floats, Any]:

@@ -89,9 +89,7 @@ class VonMises(ScalarFamily):
 
     def _centre_and_spread(self) -> tuple[Floats, Floats]:
         spread = 1 / np.sqrt(self.concentrations + 0.3)
-        return self.means, np.where(
-            self.concentrations < MAX_SHAPE / 2, spread, np.minimum(spread, self._floor)
-        )
+        return self.means, self._floored_at_cap(spread, self.concentrations)
 
     def features(self, x: Any) -> Floats:
         angles = super().features(x)

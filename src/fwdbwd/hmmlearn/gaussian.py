@@ -40,9 +40,8 @@ def _usable_or(covars: Floats, previous: Floats, matrices: bool) -> Floats:
     covars = np.where(identity, variances[..., None], covars)
     scales = _products(np.sqrt(variances), np.sqrt(variances), True)
     least = np.linalg.eigvalsh(covars / scales)[..., :1, None]
-    ridge = (
-        _RIDGE * identity * variances.reshape(-1, len(identity)).max(axis=0)
-    )  # shared, so it favours no state
+    # One ridge for all states, so that it favours none.
+    ridge = _RIDGE * identity * variances.reshape(-1, len(identity)).max(axis=0)
     return np.where(least > -_RIDGE / 2, covars + (least < 1e-12) * ridge, previous)
 
 

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from fwdbwd.kernels.elementary import LN2, LN2_HIGH, LN2_LOW
+from fwdbwd.kernels.sweep import JOIN_TOLERANCE
+
 MAX_STATES = 256
-_LN2, _LN2_HIGH, _LN2_LOW = math.log(2), 6.93147180369123816490e-01, 1.90821492927058770002e-10
-_TRUSTED, _TOLERANCE, _NEGLIGIBLE = 1e-250, 1e-13, 1e-200
+_TRUSTED, _NEGLIGIBLE = 1e-250, 1e-200
 _M, _E, _PLAIN, _SPARE, _RATIO, _SHIFT = range(6)  # the rows of a block's shared memory
 
 Array = Any
@@ -70,10 +72,10 @@ def _weighed(m: float, e: float, log_evidence: float) -> tuple[float, float]:
     if m == 0 or log_evidence == -math.inf:
         return 0.0, -math.inf
     if log_evidence < -1e15:  # it has no digits left for a mantissa
-        whole, rest = log_evidence / _LN2, 0.0
+        whole, rest = log_evidence / LN2, 0.0
     else:
-        whole = float(math.floor(log_evidence / _LN2 + 0.5))
-        rest = log_evidence - whole * _LN2_HIGH - whole * _LN2_LOW
+        whole = float(math.floor(log_evidence / LN2 + 0.5))
+        rest = log_evidence - whole * LN2_HIGH - whole * LN2_LOW
     m, gained = math.frexp(m * math.exp(rest))
     return m, whole + (e + gained)
 
@@ -122,14 +124,14 @@ def forward(
         for i in range(n):
             total += shared[_PLAIN, i]
         if k == 0:
-            scale = top + peak * _LN2 + math.log(total) if total > 0 else -math.inf
+            scale = top + peak * LN2 + math.log(total) if total > 0 else -math.inf
             log_scales[sequence, t] = math.nan if top == math.inf else scale
         factor = 1 / total if total > 0 else 0.0
         m *= factor
         if rerun:
             old_m, old_e = filtered[sequence, t, 0, k], filtered[sequence, t, 1, k]
             gap = max(min(old_e - e, 64.0), -64.0) if m > 0 and old_m > 0 else 0.0
-            if cuda.syncthreads_and(1 if abs(_scaled(old_m, gap) - m) <= _TOLERANCE * m else 0):
+            if cuda.syncthreads_and(1 if abs(_scaled(old_m, gap) - m) <= JOIN_TOLERANCE * m else 0):
                 return
         filtered[sequence, t, 0, k], filtered[sequence, t, 1, k] = m, e
         m, e = _predicted(shared, n, matrix)
@@ -188,7 +190,7 @@ def backward(
                 if counting:
                     pairs[cuda.blockIdx.x, j, k] += share
         later = later / total if total > 0 else 0.0  # keeps rounding from piling up
-        close = abs(probs[sequence, t, k] - later) <= _TOLERANCE * later + _NEGLIGIBLE
+        close = abs(probs[sequence, t, k] - later) <= JOIN_TOLERANCE * later + _NEGLIGIBLE
         if rerun and not counting and cuda.syncthreads_and(1 if close else 0):
             return
         probs[sequence, t, k] = later

@@ -7,7 +7,7 @@ from fwdbwd.kernels.simd import Lanes, bits_add, bits_and, bits_left, bits_right
 
 LN2 = math.log(2)
 # The high part ends in zero bits, so that whole multiples of it are exact.
-_LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
+LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # adding this rounds to a whole number and leaves it in the low bits
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
@@ -26,7 +26,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
 def split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
     """(m, n) with exp(x) = m * 2**n, m near 1 and n whole. For |x| < 1e15."""
     n = fma(x, splat(1 / LN2), splat(_ROUNDER)) - _ROUNDER
-    remainder = fma(n, splat(-_LN2_LOW), fma(n, splat(-_LN2_HIGH), x))
+    remainder = fma(n, splat(-LN2_LOW), fma(n, splat(-LN2_HIGH), x))
     return _polynomial(_EXP_SERIES, remainder), n
 
 

@@ -27,10 +27,19 @@ def _sizes(part: Any) -> Any:
     return getattr(part, "size", None)
 
 
-def outline(hmm: HMM) -> tuple[Any, ...]:
+def _outline(hmm: HMM) -> tuple[Any, ...]:
     """What a fit leaves unchanged."""
     emission = _sizes(hmm._family), hmm._family.describe(None).keys()
     return emission, hmm.n_states, hmm.covariates, hmm._dynamics.stationary, hmm.data_columns
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise FwdbwdError(f"the checkpoint {problem}; delete it, or name another file")
+
+
+def require_alike(saved: HMM, wanted: HMM) -> None:
+    _require(_outline(saved) == _outline(wanted), "holds a different kind of model")
 
 
 class _Best(NamedTuple):
@@ -61,10 +70,6 @@ class Checkpoint:
             checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         )
 
-    def require(self, holds: bool, problem: str) -> None:
-        if not holds:
-            raise FwdbwdError(f"the checkpoint {self.path} {problem}; delete it, or name another file")
-
     def resumed(self, start: HMM | None = None, fixed: Collection[str] = ()) -> HMM | None:
         """The model to carry on from. An unfinished search is repeated, being quick beside the climb."""
         if self.path is None:
@@ -79,7 +84,7 @@ class Checkpoint:
             same = notes.get("start") == self._start or (
                 start is not None and start.to_json() == model.to_json()
             )
-            self.require(same, "is from a fit with another starting model, or other fixed parts")
+            _require(same, f"{self.path} is from a fit with another starting model, or other fixed parts")
             self._expected = notes.get("log_likelihood")
             if not isinstance(self._expected, float):
                 return None
@@ -90,7 +95,7 @@ class Checkpoint:
         """The run that carries on, if its data gives the model the score that was saved."""
         found = run.counts.log_likelihood
         same = self._expected is None or math.isclose(found, self._expected, rel_tol=1e-8, abs_tol=1e-8)
-        self.require(same, "is from a fit to other data")
+        _require(same, f"{self.path} is from a fit to other data")
         return run
 
     @property

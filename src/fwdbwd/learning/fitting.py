@@ -13,7 +13,7 @@ from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.recipes import as_recipe
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning import from_nothing, search
-from fwdbwd.learning.checkpoint import Checkpoint, outline
+from fwdbwd.learning.checkpoint import Checkpoint, require_alike
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
@@ -36,13 +36,11 @@ def recipe_for(emission: Any) -> Recipe:
     return Independent.using(parts=emission) if isinstance(emission, Mapping) else as_recipe(emission)
 
 
-def covariate_names(covariates: Any) -> tuple[Any, ...]:
-    return checks.column_names("covariates", covariates)
-
-
 def data_for(recipe: Recipe, x: Any, covariates: Any = ()) -> Data:
     names, needs = recipe.family.columns_for(**recipe.options), recipe.family.needs_for(**recipe.options)
-    return Data(x).pick_columns(names, needs._replace(transition=covariate_names(covariates)))
+    return Data(x).pick_columns(
+        names, needs._replace(transition=checks.column_names("covariates", covariates))
+    )
 
 
 def witnesses_for(recipe: Recipe) -> Witnesses:
@@ -52,11 +50,6 @@ def witnesses_for(recipe: Recipe) -> Witnesses:
 def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
     max_iter = checks.whole_number("max_iter", max_iter, 0)
     return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
-
-
-def _require_alike(saved: HMM, wanted: HMM) -> None:
-    if outline(saved) != outline(wanted):
-        raise FwdbwdError("the checkpoint holds a different kind of model; delete it, or name another file")
 
 
 def _guarded(hmm: HMM, rule: MaximumLikelihood, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
@@ -95,7 +88,7 @@ def baum_welch(
     rule = MaximumLikelihood(hmm, fixed, pseudocount)
     kept = Checkpoint.of(checkpoint)
     if kept and (saved := kept.resumed(hmm, rule.named_fixed)):
-        _require_alike(saved, hmm)
+        require_alike(saved, hmm)
         hmm = saved
     corpus = _as_corpus(x, hmm._data).suited_to(hmm._family)
     hmm, rule, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm, rule))
@@ -106,7 +99,7 @@ def baum_welch(
 
 def _carried_on(saved: HMM, plan: from_nothing.Plan, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
     template = plan.shaped(from_nothing.template_for(survey, plan.recipe, plan.n_states, plan.states))
-    _require_alike(saved.replace(columns=template.columns) if saved.columns is None else saved, template)
+    require_alike(saved.replace(columns=template.columns) if saved.columns is None else saved, template)
     return _guarded(
         saved.replace(states=template.states), MaximumLikelihood(template, (), plan.pseudocount), survey
     )
@@ -159,7 +152,8 @@ def fit(
     n_states = checks.whole_number("n_states", n_states, 1)
     n_starts = checks.whole_number("n_starts", n_starts, 1)
     checks.one_of("initial", initial, "free", "stationary")
-    if initial == "stationary" and covariate_names(covariates):
+    covariates = checks.column_names("covariates", covariates)
+    if initial == "stationary" and covariates:
         raise FwdbwdError("transitions that depend on covariates have no stationary start")
     what, advice = f"a search with {n_states:,} states", "use baum_welch with a sparse model"
     checks.fits_in_memory(what, 200 * n_starts * n_states**2, advice)
@@ -171,7 +165,7 @@ def fit(
         pseudocount,
         checks.generator(seed),
         initial == "stationary",
-        covariate_names(covariates),
+        covariates,
     )
     limits = checked_limits(max_iter, tol)
     corpus = _as_corpus(x, partial(data_for, plan.recipe, covariates=covariates))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.errors import StepError
+from fwdbwd.errors import counting_from
 from fwdbwd.results import Path
 from fwdbwd.sequences import Data, Offsets, Sequences
 from fwdbwd.values import Values, as_array, concatenate, missing_rows
@@ -56,10 +56,8 @@ def scan(values: Values, witnesses: Witnesses) -> Scan:
         n_observed += len(part) - (n_missing := int(np.count_nonzero(missing)))
         if n_missing > 0.9 * len(part):
             scarce.append(_at(part, np.flatnonzero(~missing)[:_SCARCE_ROWS]))
-        try:
+        with counting_from(start):
             picked.append(_picked(part, witnesses))
-        except StepError as error:
-            raise StepError(error.problem, start + error.step) from None
     return Scan(n_observed, concatenate(picked), concatenate(scarce))
 
 

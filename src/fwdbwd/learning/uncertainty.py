@@ -72,9 +72,8 @@ class _Peak:
         endless = np.array([self._is_endless(*pair) for pair in zip(axes.T, curvatures, strict=True)], bool)
         curved = curvatures > max(1e-8 * curvatures.max(initial=0), _NO_CURVATURE)
         self.endless, self.flat = axes[:, endless], axes[:, ~curved & ~endless]
-        self.spread = axes[:, curved & ~endless] / np.sqrt(
-            curvatures[curved & ~endless]
-        )  # root of covariance
+        known = curved & ~endless
+        self.spread = axes[:, known] / np.sqrt(curvatures[known])  # its square is the covariance
 
     def _gradient(self, free: Floats) -> Floats:
         model = self.coordinates.model(free)

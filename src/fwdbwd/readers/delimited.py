@@ -93,10 +93,8 @@ class DelimitedText(Tables):
         rows, starts = [], [0]
         try:
             for group in _grouped(lines, 0 if self.delimiter == "\t" else _WRAPPED_LINES):
-                reader, above = (
-                    csv.reader((f"{line}\n" for line in group), delimiter=self.delimiter),
-                    starts[-1],
-                )
+                reader = csv.reader((f"{line}\n" for line in group), delimiter=self.delimiter)
+                above = starts[-1]
                 for row in reader:
                     rows.append([cell.rstrip("\n") for cell in row] or [""])
                     starts.append(above + reader.line_num)

@@ -46,9 +46,9 @@ def _copied(rows: Tensor) -> Tensor:
     return rows.clone(memory_format=torch.contiguous_format)
 
 
-def _wide(potentials: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+def _wide(potentials: Tensor) -> tuple[Tensor, Tensor]:
     """exp(potentials - the largest) as plain numbers, m and e, stacked; and that largest."""
-    logs = torch.as_tensor(potentials.detach(), dtype=torch.float64, device=device)
+    logs = potentials.detach().double()
     shift = logs.max().nan_to_num(math.nan, math.nan, 0.0)
     logs = logs - shift
     exponents = (logs / math.log(2)).round()
@@ -65,8 +65,8 @@ class DeviceBatch:
         self.evidence, self.lengths = evidence.contiguous(), lengths.contiguous()
         self.n_sequences, self.n_steps, self.n_states = evidence.shape
         self.size = max(SHORTEST_CHUNK, -(-self.n_sequences * self.n_steps // BLOCKS))
-        self.start, start_shift = _wide(initial, evidence.device)
-        self.matrix, move_shift = _wide(transition, evidence.device)
+        self.start, start_shift = _wide(initial)
+        self.matrix, move_shift = _wide(transition)
         self.shifts = (start_shift + (self.lengths - 1) * move_shift) * (self.lengths > 0)
         in_range = (lengths >= 0) & (lengths <= self.n_steps)
         if not (in_range & self.shifts.isfinite()).all():
