@@ -165,12 +165,13 @@ class DelimitedText(Tables):
                 raise FwdbwdError(f"line {line} opens a quote and does not close it; close or remove it")
 
     def tables(self) -> Iterator[pa.Table]:
+        first_line = self.lines_above + 1  # now, as a row of units may be added to those lines later
         n_lines = n_rows = 0
         for block in filter(None, self._whole_records()):
-            table = self._parse(block, self.lines_above + n_lines + 1)
+            table = self._parse(block, first_line + n_lines)
             n_new = block.count(b"\n")
             if len(table) < n_new and self.delimiter != "\t" and b'"' in block:
-                self._refuse_stray_quotes(block, self.lines_above + n_lines + 1)
+                self._refuse_stray_quotes(block, first_line + n_lines)
             n_lines += n_new
             if n_lines != n_rows + len(table):
                 self.regular_rows = min(self.regular_rows, n_rows)
