@@ -27,7 +27,7 @@ bench: $(VENV)/.has-bench
 # For a machine with a card, and a PYTHON that already has the cuda extra, pytest and mpmath.
 gpu-check:
 	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "no GPU"'
-	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m pytest -q tests/cuda_checks.py
+	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m pytest -q tests/torch/cuda_checks.py
 	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m benchmarks gpu
 
 $(BIN)/python:

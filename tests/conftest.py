@@ -1,44 +1,17 @@
 import csv
-import importlib
 import io
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import fwdbwd as fb
 from fwdbwd.cli.main import main
 from fwdbwd.engine import lane_pass, pieces
-
-ROOT = Path(__file__).parent.parent
-SHARED = ROOT.parent / "shared"
-EXAMPLE_DATA = ROOT / "examples" / "data"
-
-
-def shared_file(name):
-    """A reference file that may not be redistributed. Tests that need one skip without it."""
-    if not (SHARED / name).exists():
-        pytest.skip(f"{name} is not beside this checkout")
-    return SHARED / name
-
-
-def shared_columns(name):
-    with shared_file(f"data/{name}").open(encoding="utf-8") as file:
-        options = {"delimiter": "\t", "quoting": csv.QUOTE_NONE} if name.endswith(".tsv") else {}
-        header, *rows = csv.reader(file, **options)
-    return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
-
-
-def shared_numbers(name, column):
-    return np.array([float(cell or "nan") for cell in shared_columns(name)[column]])
+from tests.support.places import EXAMPLE_DATA, ROOT
 
 
 @pytest.fixture(scope="session")
@@ -76,20 +49,3 @@ def command(capfd, tmp_path, monkeypatch):
         return SimpleNamespace(code=code, out=out, err=err, rows=list(csv.DictReader(io.StringIO(out))))
 
     return run
-
-
-def run_python(code, **environment):
-    """What a fresh interpreter prints."""
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-def optional(name):
-    """A library that `make test` does not install. CI does, and there its tests may not skip."""
-    return (
-        importlib.import_module(name)
-        if os.environ.get("FWDBWD_TEST_EVERYTHING")
-        else pytest.importorskip(name)
-    )

@@ -4,7 +4,8 @@ import doctest
 import re
 
 import pytest
-from conftest import ROOT
+
+from tests.support.places import ROOT
 
 PAGES = [
     page

@@ -2,7 +2,8 @@ import runpy
 
 import matplotlib
 import pytest
-from conftest import ROOT
+
+from tests.support.places import ROOT
 
 PRINTED = {
     "textbook": "0.2405 forwards, 0.2405 backwards",

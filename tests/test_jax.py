@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from conftest import optional
 from numpy.testing import assert_allclose
-from potentials import plain_answers, random_batch
 
 import fwdbwd as fb
+from tests.support.potentials import plain_answers, random_batch
+from tests.support.processes import optional
 
 jax = optional("jax")
 jax.config.update("jax_enable_x64", True)

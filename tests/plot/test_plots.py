@@ -1,0 +1,51 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import fwdbwd as fb
+from tests.support.families import each_case, model_and_data
+
+NAMES = [r"$\notacommand$", "_hidden"]
+NORMAL = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), NAMES)
+
+
+def drawn(plot, *arguments):
+    """What a plot returns, once it has been rendered on axes of our own."""
+    ax = Figure().subplots()
+    result = plot(*arguments, ax=ax)
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=30)
+    return result
+
+
+def test_names_are_not_taken_for_mathematics():
+    x = NORMAL.simulate(12, seed=0).observations
+    top, _ = drawn(fb.plot.states, NORMAL, x)
+    assert [text.get_text().strip().replace(r"\$", "$") for text in top.get_legend().get_texts()] == NAMES
+    assert {"0.1", "0.2", "0.8", "0.9"} < {
+        text.get_text() for text in drawn(fb.plot.transitions, NORMAL).texts
+    }
+    shown = [float(text.get_text()) for text in drawn(fb.plot.trellis, NORMAL, x).texts]
+    assert_allclose(shown, NORMAL.smooth(x).probs.ravel(), atol=0.005)
+
+
+@each_case
+def test_every_family_can_be_drawn(case):
+    hmm, x = model_and_data(case, 200)
+    assert len(drawn(fb.plot.emissions, hmm, x).lines) == 3
+    assert len(drawn(fb.plot.states, hmm, x)[1].collections) == 2
+    scores = drawn(fb.plot.residuals, hmm, x)[0].lines[1].get_ydata()
+    assert scores[0] == np.nanmin(hmm.pseudo_residuals(x, "forecast").reshape(200, -1)[:, 0])
+
+
+def test_long_data_is_summarised_and_keeps_its_extremes():
+    x = NORMAL.simulate(300_000, seed=0).observations
+    x[123_456] = 40
+    top, _ = drawn(fb.plot.states, NORMAL, x)
+    (outline,) = top.collections[0].get_paths()
+    assert len(outline.vertices) < 5000
+    assert outline.vertices[:, 1].max() == 40
+    with pytest.raises(fb.FwdbwdError, match="up to 50 steps"):
+        fb.plot.trellis(NORMAL, x)
