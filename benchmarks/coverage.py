@@ -4,7 +4,7 @@ import numpy as np
 
 import fwdbwd as fb
 from benchmarks.timing import print_header, print_row
-from fwdbwd.describe import quantities
+from fwdbwd.inference.describe import quantities
 
 REPEATS, LENGTH = 200, 1000
 STICKY = [[0.9, 0.1], [0.2, 0.8]]

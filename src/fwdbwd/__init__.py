@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fwdbwd import dask as dask
     from fwdbwd import plot as plot
-    from fwdbwd.chain import Chain as Chain
+    from fwdbwd.data.sequences import Sequences as Sequences
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
     from fwdbwd.emissions.categorical import Categorical as Categorical
     from fwdbwd.emissions.gamma import Gamma as Gamma
@@ -23,16 +23,16 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
+    from fwdbwd.inference.chain import Chain as Chain
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
     from fwdbwd.learning.fitting import select as select
     from fwdbwd.learning.result import Fit as Fit
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
-    from fwdbwd.logit import LogitTransition as LogitTransition
     from fwdbwd.model import HMM as HMM
     from fwdbwd.model import load as load
     from fwdbwd.model import load_stream as load_stream
-    from fwdbwd.sequences import Sequences as Sequences
+    from fwdbwd.transitions.logit import LogitTransition as LogitTransition
 
 __version__ = "0.1.0"
 
@@ -40,7 +40,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Bernoulli": "emissions.bernoulli",
     "Categorical": "emissions.categorical",
-    "Chain": "chain",
+    "Chain": "inference.chain",
     "Fit": "learning.result",
     "FwdbwdError": "errors",
     "Gamma": "emissions.gamma",
@@ -49,12 +49,12 @@ _HOMES = {
     "HMM": "model",
     "Independent": "emissions.independent",
     "LogNormal": "emissions.lognormal",
-    "LogitTransition": "logit",
+    "LogitTransition": "transitions.logit",
     "Multinomial": "emissions.multinomial",
     "NegativeBinomial": "emissions.negative_binomial",
     "Poisson": "emissions.poisson",
     "Regression": "emissions.regression",
-    "Sequences": "sequences",
+    "Sequences": "data.sequences",
     "StepError": "errors",
     "StudentT": "emissions.student_t",
     "VonMises": "emissions.von_mises",

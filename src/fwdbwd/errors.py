@@ -1,7 +1,8 @@
 """The exceptions that fwdbwd raises."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class FwdbwdError(ValueError):
@@ -32,3 +33,21 @@ def counting_from(first_step: int) -> Iterator[None]:
         yield
     except StepError as error:
         raise StepError(error.problem, first_step + error.step) from None
+
+
+_spellings: ContextVar[Mapping[str, str]] = ContextVar("spellings")
+
+
+def argument(name: str) -> str:
+    """An argument as the user would write it: "columns=" in Python is "--column" in the command."""
+    return _spellings.get({}).get(name, name)
+
+
+@contextmanager
+def spelling_arguments(spellings: Mapping[str, str]) -> Iterator[None]:
+    """Have messages use these spellings in place of Python's."""
+    token = _spellings.set(spellings)
+    try:
+        yield
+    finally:
+        _spellings.reset(token)

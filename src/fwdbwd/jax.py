@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.potentials import Batch, alike, check_shapes
+from fwdbwd.inference.potentials import Batch, alike, check_shapes
 
 if find_spec("jax") is None:
     raise FwdbwdError('this needs JAX; in a clone of fwdbwd, run: pip install ".[jax]"')

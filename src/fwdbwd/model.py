@@ -6,21 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fwdbwd import checks, describe, modelfile, stream, text
-from fwdbwd.atomic import FilePath, write_text
-from fwdbwd.checks import Floats
-from fwdbwd.covariates import Needs, lagged_columns, set_apart
-from fwdbwd.dynamics import Dynamics
+from fwdbwd.data.covariates import Needs, lagged_columns, set_apart
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Columns, Values, as_array, as_numbers
 from fwdbwd.emissions.base import Emission, EmissionEvidence
 from fwdbwd.emissions.custom import Custom, as_family
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference import Inference
-from fwdbwd.prediction import Prediction, pseudo_residuals
-from fwdbwd.results import Path
-from fwdbwd.sequences import Data
-from fwdbwd.stream import Stream
-from fwdbwd.values import Columns, Values, as_array, as_numbers
+from fwdbwd.inference import describe, stream
+from fwdbwd.inference.calls import Inference
+from fwdbwd.inference.prediction import Prediction, pseudo_residuals
+from fwdbwd.inference.results import Path
+from fwdbwd.inference.stream import Stream
+from fwdbwd.io import modelfile
+from fwdbwd.support import checks, text
+from fwdbwd.support.atomic import FilePath, write_text
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.dynamics import Dynamics
 
 
 class HMM(Inference):

@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import fwdbwd as fb
-from fwdbwd.readers import files
+from fwdbwd.io.readers import files
 from tests.support.places import ROOT
 
 RATES = [1.5, 1200.25, nan, -3]

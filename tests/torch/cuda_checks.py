@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import fwdbwd as fb
-from fwdbwd.potentials import Batch
+from fwdbwd.inference.potentials import Batch
 from fwdbwd.torch import gpu, operators
 from tests.support.generators import MATRICES, random_evidence, random_matrix
 from tests.support.hard_cases import CASES, exact_answers

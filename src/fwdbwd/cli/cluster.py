@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.support.disk import DiskArray
 
 _BLOCKS_AT_ONCE = 8
 

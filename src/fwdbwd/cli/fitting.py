@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import fwdbwd
-from fwdbwd import checks
 from fwdbwd.cli import inputs, output, tables
-from fwdbwd.cli.formats import WRITERS
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import Coded, Columns, Values
 from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
@@ -16,14 +16,14 @@ from fwdbwd.emissions.recipes import options_of
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.supervised import fit_supervised
 from fwdbwd.model import HMM, load
-from fwdbwd.readers.dataset import Dataset
-from fwdbwd.sequences import Sequences
-from fwdbwd.values import Coded, Columns, Values
+from fwdbwd.support import checks
 
 _FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "shared_variance"
 _ZERO_INFLATED = "zero-inflated-"

@@ -4,13 +4,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from fwdbwd.data.values import Columns
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.request import Request, Symbols, folded
 from fwdbwd.model import HMM
-from fwdbwd.readers.dataset import Dataset
-from fwdbwd.readers.request import Request, Symbols, folded
-from fwdbwd.values import Columns
 
 
 def refuse_overwriting(arguments: Namespace) -> None:

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fwdbwd.chronology import Chronology
 from fwdbwd.cli import inputs, output, tables
+from fwdbwd.data.clocks import Chronology
+from fwdbwd.data.values import Columns
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.stream import Stream
+from fwdbwd.io.readers.dataset import refuse_disorder
+from fwdbwd.io.readers.files import open_source
+from fwdbwd.io.readers.request import Batch, Source
 from fwdbwd.model import HMM
-from fwdbwd.readers.dataset import refuse_disorder
-from fwdbwd.readers.files import open_source
-from fwdbwd.readers.request import Batch, Source
-from fwdbwd.stream import Stream
-from fwdbwd.values import Columns
 
 
 def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source, first_row: int) -> Any:

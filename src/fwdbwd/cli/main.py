@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from fwdbwd.cli.arguments import parser
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.text import printable
+from fwdbwd.support.text import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

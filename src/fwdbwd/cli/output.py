@@ -11,13 +11,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from fwdbwd.atomic import replacing
-from fwdbwd.checks import show
-from fwdbwd.cli.formats import WRITERS
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.readers.choice import listed
-from fwdbwd.readers.dataset import Dataset
-from fwdbwd.readers.request import Source
+from fwdbwd.io.readers.choice import listed
+from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.request import Source
+from fwdbwd.io.writers import WRITERS
+from fwdbwd.support.atomic import replacing
+from fwdbwd.support.checks import show
 
 
 def note(message: str) -> None:

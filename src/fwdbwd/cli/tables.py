@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fwdbwd.checks import Floats
+from fwdbwd.data.values import Columns
+from fwdbwd.inference.prediction import Prediction
+from fwdbwd.inference.results import Path, Simulation, runs
+from fwdbwd.io.readers.dataset import Dataset, Places
 from fwdbwd.learning.result import Selection
 from fwdbwd.model import HMM
-from fwdbwd.prediction import Prediction
-from fwdbwd.readers.dataset import Dataset, Places
-from fwdbwd.results import Path, Simulation, runs
-from fwdbwd.values import Columns
+from fwdbwd.support.checks import Floats
 
 _BATCH_CELLS = 1 << 20
 

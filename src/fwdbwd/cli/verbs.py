@@ -11,13 +11,13 @@ from numba.core import event
 
 import fwdbwd
 from fwdbwd.cli import cluster, fitting, inputs, live, output, tables
-from fwdbwd.disk import DiskArray
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.prediction import headed
+from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.files import open_binary
 from fwdbwd.model import HMM, load
-from fwdbwd.prediction import headed
-from fwdbwd.readers.dataset import Dataset
-from fwdbwd.readers.files import open_binary
-from fwdbwd.text import printable
+from fwdbwd.support.disk import DiskArray
+from fwdbwd.support.text import printable
 
 
 def _score(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:

@@ -8,22 +8,22 @@ from typing import Any, Literal
 import numpy as np
 from dask import array as dask_array
 
-from fwdbwd import checks
 from fwdbwd.dask.spread import Spread, in_window
 from fwdbwd.dask.tasks import opaque, task
+from fwdbwd.data.frames import Origin
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.window import Window
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.frames import Origin
-from fwdbwd.inference import Inference
+from fwdbwd.inference.calls import Inference
+from fwdbwd.inference.outputs import check_output
+from fwdbwd.inference.results import BestPath, Layout, Smoothed
 from fwdbwd.learning import fitting
 from fwdbwd.learning.result import Fit, Selection
 from fwdbwd.model import HMM
-from fwdbwd.outputs import check_output
-from fwdbwd.results import BestPath, Layout, Smoothed
-from fwdbwd.sequences import Data
-from fwdbwd.window import Window
+from fwdbwd.support import checks
 
 
 class _LazySmoothed(Smoothed):

@@ -10,12 +10,12 @@ from dask import array as dask_array
 from dask import bag as dask_bag
 from distributed import Client
 
-from fwdbwd import checks
-from fwdbwd.covariates import UNNAMED
 from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
+from fwdbwd.data.covariates import UNNAMED
+from fwdbwd.data.sequences import Data, Offsets, Sequences
+from fwdbwd.data.values import Columns, Values, as_columns, as_values
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.sequences import Data, Offsets, Sequences
-from fwdbwd.values import Columns, Values, as_columns, as_values
+from fwdbwd.support import checks
 
 _ROWS_SENT = 1 << 20
 _SEQUENCE, _ROW = "__sequence", "__row"

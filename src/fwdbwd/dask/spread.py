@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.checks import Floats
 from fwdbwd.dask.collections import Reader, as_parts
 from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
+from fwdbwd.data.sequences import Data, Offsets, Sequences, error_at
+from fwdbwd.data.values import Values, concatenate
+from fwdbwd.data.window import Window
 from fwdbwd.emissions.base import Family
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution, add, looked_back_rightly, started_from
@@ -24,9 +26,7 @@ from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus, Result
 from fwdbwd.model import HMM
-from fwdbwd.sequences import Data, Offsets, Sequences, error_at
-from fwdbwd.values import Values, concatenate
-from fwdbwd.window import Window
+from fwdbwd.support.checks import Floats
 
 MARGIN = 4096
 Work = Callable[[HMM, Data], Solution]

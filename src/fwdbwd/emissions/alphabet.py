@@ -8,9 +8,9 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.checks import Floats, show
+from fwdbwd.data.values import Coded, Columns, Values, as_array, is_hashable, is_missing, objects
 from fwdbwd.errors import StepError
-from fwdbwd.values import Coded, Columns, Values, as_array, is_hashable, is_missing, objects
+from fwdbwd.support.checks import Floats, show
 
 Codes = NDArray[np.intp]
 _UNLISTED = -1

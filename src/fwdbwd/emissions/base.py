@@ -7,18 +7,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.covariates import Needs
-from fwdbwd.domains import Domain
+from fwdbwd.data.covariates import Needs
+from fwdbwd.data.values import Values, as_numbers, as_values
 from fwdbwd.emissions.laws import Law
 from fwdbwd.engine.joins import add
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.results import Path
 from fwdbwd.kernels.tiles import interleave
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values
+from fwdbwd.parameters.domains import Domain
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 UNVISITED = 1e-12  # with fewer expected steps than this, a state keeps its parameters
 

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Chance, Domain
+from fwdbwd.data.values import Values, as_numbers, as_values, refuse_values
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs, weighted_sums
 from fwdbwd.emissions.laws import Law, ScipyLaw
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values, refuse_values
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Chance, Domain
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 def _as_bits(x: Values, n_columns: int | None) -> Floats:

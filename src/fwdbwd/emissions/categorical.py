@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Simplex
+from fwdbwd.data.values import Coded, Values, as_values, objects
 from fwdbwd.emissions.alphabet import Alphabet, factorise, indicator_features
 from fwdbwd.emissions.base import Family, ratio_or, sum_of_logs
 from fwdbwd.emissions.laws import Law, TableLaw
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.results import Path
 from fwdbwd.kernels.tiles import add_rows, look_up
-from fwdbwd.results import Path
-from fwdbwd.values import Coded, Values, as_values, objects
+from fwdbwd.parameters.domains import Domain, Simplex
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 UNKNOWN = "<unknown>"
 _MOST_CODED = 1 << 20  # letters; more may lie on disk, and their codes would fill the memory

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import UNVISITED, Spike
+from fwdbwd.support.checks import Floats
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
 _NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make

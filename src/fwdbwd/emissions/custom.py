@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.chain import check_log_evidence
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain
+from fwdbwd.data.values import Values, as_array, as_numbers, as_values, missing_rows
 from fwdbwd.emissions.alphabet import indicator_features
 from fwdbwd.emissions.base import UNVISITED, Family
 from fwdbwd.emissions.laws import CustomLaw, Law
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_array, as_numbers, as_values, missing_rows
+from fwdbwd.inference.chain import check_log_evidence
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Domain
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 def _numbers_in(emission: object) -> dict[str, np.ndarray]:

@@ -6,16 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Definite, Domain, Positive, Real
+from fwdbwd.data.values import Values, as_numbers, as_values, refuse_infinities, refuse_values
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, labelled_rows, ratio_or
 from fwdbwd.emissions.collapse import deviation_floors
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values, refuse_infinities, refuse_values
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Definite, Domain, Positive, Real
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 COVARIANCE_KINDS = "diagonal", "full", "spherical", "tied"
 

@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.covariates import Needs
-from fwdbwd.domains import Domain
+from fwdbwd.data.covariates import Needs
+from fwdbwd.data.values import Columns, Values, as_columns, as_values, naming_column
 from fwdbwd.emissions.base import Family, Recipe, Spike
 from fwdbwd.emissions.custom import as_family, unwrapped
 from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.recipes import as_recipe, blank_from
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Columns, Values, as_columns, as_values, naming_column
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Domain
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 def _needs_of(part: Any) -> Needs:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.checks import Floats
+from fwdbwd.support.checks import Floats
 
 _BISECTIONS = 64
 

@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Positive, Real
 from fwdbwd.emissions.gamma import Gamma
 from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
 from fwdbwd.emissions.scalar import ScalarFamily, moments
+from fwdbwd.parameters.domains import Domain, Positive, Real
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 class LogNormal(ScalarFamily):

@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Simplex
+from fwdbwd.data.values import Values, as_numbers, as_values, missing_rows
 from fwdbwd.emissions.base import Family, Spike, ratio_or
 from fwdbwd.emissions.categorical import draw_columns
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values, missing_rows
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Domain, Simplex
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _SHARED_NDIM = {"variances": 0, "covariances": 2}
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
+from fwdbwd.data.values import Values, as_counts, as_values
 from fwdbwd.emissions.base import Family, weighted_sums
 from fwdbwd.emissions.categorical import ProbabilityTable
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_counts, as_values
+from fwdbwd.inference.results import Path
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 class Multinomial(ProbabilityTable):

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.checks import Floats
+from fwdbwd.data.values import refuse_infinities
 from fwdbwd.emissions.base import Spike
 from fwdbwd.emissions.collapse import find_spikes
 from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length
+from fwdbwd.inference.results import Path
 from fwdbwd.kernels import gaussian
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.results import Path
-from fwdbwd.values import refuse_infinities
+from fwdbwd.support.checks import Floats
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _ROOT_HALF = np.sqrt(0.5)

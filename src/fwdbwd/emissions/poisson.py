@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Positive
+from fwdbwd.data.values import Values, as_counts, as_values
 from fwdbwd.emissions.base import Family, ratio_or, weighted_sums
 from fwdbwd.emissions.laws import Law, ScipyLaw
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_counts, as_values
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Domain, Positive
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _STIRLING_FROM = 100
 

@@ -3,11 +3,11 @@
 import inspect
 from typing import Any
 
-from fwdbwd import checks
+from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.values import Values
+from fwdbwd.support import checks
 
 
 def as_recipe(emission: Any) -> Recipe:

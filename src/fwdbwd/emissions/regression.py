@@ -5,18 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.covariates import UNNAMED, Needs, regressors
-from fwdbwd.domains import Domain, Positive, Real, whitening
+from fwdbwd.data.covariates import UNNAMED, Needs, regressors
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, ratio_or
 from fwdbwd.emissions.collapse import deviation_floors, find_spikes
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.sequences import Data
-from fwdbwd.values import Values, as_numbers, refuse_infinities, refuse_values
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Domain, Positive, Real, whitening
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 class Regression(Family):

@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
+from fwdbwd.data.values import Values, as_numbers, as_values, refuse_values
 from fwdbwd.emissions.base import UNVISITED, Family, Spike, weighted_sums
 from fwdbwd.emissions.collapse import deviation_floors, find_spikes
 from fwdbwd.emissions.laws import Law, ScipyLaw
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values, refuse_values
+from fwdbwd.inference.results import Path
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 # A gamma this narrow, or a t or negative binomial this near its limit, has no digits to spare.
 MAX_SHAPE = 1e6

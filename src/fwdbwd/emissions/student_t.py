@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Positive, Real
 from fwdbwd.emissions.scalar import MAX_SHAPE, ScalarFamily, gamma_shapes, moments
+from fwdbwd.parameters.domains import Domain, Positive, Real
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 class StudentT(ScalarFamily):

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Positive, Real
 from fwdbwd.emissions.laws import CircularLaw, Law
 from fwdbwd.emissions.scalar import MAX_SHAPE, ScalarFamily
+from fwdbwd.parameters.domains import Domain, Positive, Real
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 def _mean_length(concentrations: Floats) -> Floats:

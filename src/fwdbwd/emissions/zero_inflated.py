@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Chance, Domain
+from fwdbwd.data.values import Values, as_numbers, as_values
 from fwdbwd.emissions.base import Family, Recipe, Spike, ratio_or
 from fwdbwd.emissions.laws import Law, WithZerosLaw
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.recipes import as_recipe, blank_from
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.results import Path
-from fwdbwd.values import Values, as_numbers, as_values
+from fwdbwd.inference.results import Path
+from fwdbwd.parameters.domains import Chance, Domain
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 def _for_base(x: Values, base: Family | type[Family]) -> Floats:

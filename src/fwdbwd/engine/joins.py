@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fwdbwd.data.window import Window
 from fwdbwd.engine import pieces as cutting
 from fwdbwd.engine.jobs import Job, Message, Pass
 from fwdbwd.engine.outcome import Outcome, solve_piece
@@ -21,7 +22,6 @@ from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.threads import in_order
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.sums import all_close
-from fwdbwd.window import Window
 
 JOIN_TOLERANCE = 1e-12
 _NEGLIGIBLE = 1e-200  # an error in a smoothed probability never grows on its way back

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fwdbwd.data.window import Window
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions
@@ -13,7 +14,6 @@ from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.sums import segment_sums
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
-from fwdbwd.window import Window
 
 
 class Evidence(ABC):

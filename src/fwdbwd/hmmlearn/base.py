@@ -9,12 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from fwdbwd import checks
-from fwdbwd.chain import Chain
-from fwdbwd.checks import Floats
+from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn.monitor import ConvergenceMonitor
+from fwdbwd.inference.chain import Chain
 from fwdbwd.learning.corpus import Counts, LocalCorpus
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.from_nothing import reordered, template_for
@@ -22,7 +21,8 @@ from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import Search
 from fwdbwd.model import HMM
-from fwdbwd.sequences import Data, Sequences
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _SAMPLE_ROWS = 2048
 _STARTS = 4

@@ -4,15 +4,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
+from fwdbwd.data.values import as_counts
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
-from fwdbwd.values import as_counts
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 
 class _TableEstimator(Estimator):

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import Moments
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _DEFAULT_PRIOR, _DEFAULT_MIN_COVAR = 0.01, 0.001
 _RIDGE = 1e-7  # relative to the variances

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from fwdbwd import modelfile
-from fwdbwd.atomic import FilePath, write_text
 from fwdbwd.emissions.base import Family
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.io import modelfile
 from fwdbwd.learning.em import Run
 from fwdbwd.model import HMM
+from fwdbwd.support.atomic import FilePath, write_text
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _FROM_NOTHING = "search"

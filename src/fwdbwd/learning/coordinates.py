@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.checks import Floats
-from fwdbwd.domains import Domain, Real, Simplex
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.model import HMM
+from fwdbwd.parameters.domains import Domain, Real, Simplex
+from fwdbwd.support.checks import Floats
 
 _EMISSION = "emission"
 

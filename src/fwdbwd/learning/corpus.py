@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fwdbwd.checks import Floats
+from fwdbwd.data.sequences import Data
 from fwdbwd.emissions.base import Family
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
 from fwdbwd.engine.problem import Evidence
+from fwdbwd.inference.results import Path
 from fwdbwd.learning import sampling
 from fwdbwd.model import HMM
-from fwdbwd.results import Path
-from fwdbwd.sequences import Data
+from fwdbwd.support.checks import Floats
 
 Result = TypeVar("Result")
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.checks import Floats
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.coordinates import Coordinates
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.model import HMM
+from fwdbwd.support.checks import Floats
 
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
 _MEMORY = 40

@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import UNVISITED
 from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.model import HMM
+from fwdbwd.support.checks import Floats
 
 _ROUNDING = 1e-9  # a relative fall below this is noise
 

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from fwdbwd import checks
-from fwdbwd.atomic import FilePath
+from fwdbwd.data.sequences import Data
 from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.gaussian import Gaussian
@@ -22,7 +21,8 @@ from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, Selection, report
 from fwdbwd.learning.sampling import Survey, Witnesses
 from fwdbwd.model import HMM
-from fwdbwd.sequences import Data
+from fwdbwd.support import checks
+from fwdbwd.support.atomic import FilePath
 
 MAX_ITER, TOL = 1000, 1e-6
 SAMPLE_ROWS = 1 << 16

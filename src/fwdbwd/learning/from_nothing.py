@@ -6,24 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.checks import Floats
-from fwdbwd.covariates import UNNAMED, extra_columns
-from fwdbwd.domains import whitening, without_outliers
+from fwdbwd.data.covariates import UNNAMED, extra_columns
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Columns, as_numbers
 from fwdbwd.emissions.base import Family, Recipe
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.recipes import blank_from
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.results import Path
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import Search, standing
-from fwdbwd.logit import LogitTransition
 from fwdbwd.model import HMM
-from fwdbwd.results import Path
-from fwdbwd.sequences import Data
-from fwdbwd.values import Columns, as_numbers
+from fwdbwd.parameters.domains import whitening, without_outliers
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.logit import LogitTransition
 
 _FINALISTS = 2
 _RESERVES = 8

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import ratio_or, sum_of_logs
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.engine import wide
@@ -14,6 +12,8 @@ from fwdbwd.engine.joins import add
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.model import HMM
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _CHAIN_PARTS = "initial", "transition", "final"
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fwdbwd import checks, text
-from fwdbwd.checks import Floats, show
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.uncertainty import Estimate, estimates
 from fwdbwd.model import HMM
+from fwdbwd.support import checks, text
+from fwdbwd.support.checks import Floats, show
 
 _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fwdbwd.data.sequences import Data, Offsets, Sequences
+from fwdbwd.data.values import Values, as_array, concatenate, missing_rows
 from fwdbwd.errors import counting_from
-from fwdbwd.results import Path
-from fwdbwd.sequences import Data, Offsets, Sequences
-from fwdbwd.values import Values, as_array, concatenate, missing_rows
+from fwdbwd.inference.results import Path
 
 _SCANNED_ROWS = 1 << 20
 _STRETCHES = 32

@@ -5,13 +5,13 @@ from itertools import count
 
 import numpy as np
 
-from fwdbwd.checks import Floats
 from fwdbwd.emissions.base import Family
 from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.em import Rule, Run, Stop
 from fwdbwd.learning.starts import Guesser
 from fwdbwd.model import HMM
+from fwdbwd.support.checks import Floats
 
 STARTS = 32
 _HEATS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs

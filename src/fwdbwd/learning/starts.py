@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fwdbwd.checks import Floats
-from fwdbwd.results import Path
+from fwdbwd.inference.results import Path
+from fwdbwd.support.checks import Floats
 
 _LLOYD_STEPS = 4
 

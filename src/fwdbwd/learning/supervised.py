@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Coded, as_array
 from fwdbwd.emissions.alphabet import factorise
 from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.categorical import UNKNOWN, Categorical
@@ -23,8 +23,8 @@ from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.model import HMM
-from fwdbwd.sequences import Data
-from fwdbwd.values import Coded, as_array
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _START_ROWS_PER_STATE = 2000
 

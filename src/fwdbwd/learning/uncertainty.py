@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd import describe
-from fwdbwd.checks import Floats
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference import describe
 from fwdbwd.learning.coordinates import Coordinates
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.m_step import MaximumLikelihood
 from fwdbwd.model import HMM
+from fwdbwd.support.checks import Floats
 
 MAX_PARAMETERS = 2000
 _STEP = 1e-4

@@ -7,8 +7,8 @@ from matplotlib import colormaps
 from matplotlib.patches import Patch
 from mpl_toolkits.axes_grid1 import make_axes_locatable
 
-from fwdbwd.checks import Floats
-from fwdbwd.text import printable
+from fwdbwd.support.checks import Floats
+from fwdbwd.support.text import printable
 
 _LEGEND_ENTRIES = 12
 

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scipy.special import ndtri
 
-from fwdbwd import checks
-from fwdbwd.checks import Floats
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Columns
 from fwdbwd.emissions.alphabet import Alphabet
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label, legend, two_panels
-from fwdbwd.sequences import Data
-from fwdbwd.values import Columns
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 _BINS = 1500
 _SHOWN_SYMBOLS = 20

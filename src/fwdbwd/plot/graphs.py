@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.patches import Arc, Circle, FancyArrowPatch
 
+from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label
-from fwdbwd.values import as_array
 
 MAX_STATES, MAX_STEPS = 20, 50
 _BEND = 0.18

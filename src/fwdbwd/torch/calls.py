@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.potentials import check_shapes
+from fwdbwd.inference.potentials import check_shapes
 from fwdbwd.torch import derivatives, operators
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.potentials import Batch, alike
+from fwdbwd.inference.potentials import Batch, alike
 
 # They wait for the host, which a captured CUDA graph may not do.
 _operator = partial(torch.library.custom_op, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))

@@ -1,0 +1,1 @@
+"""The input of a call: sequences, columns, clocks and frames."""

@@ -1,0 +1,167 @@
+"""Every quantity of the textbook algorithm, for checking sums by hand."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Values, as_array
+from fwdbwd.engine import wide
+from fwdbwd.engine.problem import GivenEvidence, Span
+from fwdbwd.engine.serial_pass import SerialPass
+from fwdbwd.support import text
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.dynamics import Dynamics
+
+_PRINTED_ROWS = 200
+
+
+@np.errstate(over="ignore", under="ignore")
+def _exp(logs: Any) -> Any:
+    return np.exp(logs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trellis:
+    """The forward and backward tables, (T, K) each; with initial_time=0 they start with time 0.
+
+    Plain α and β underflow on long sequences. Their logarithms and the printed table do not.
+    """
+
+    log_alpha: Floats
+    log_beta: Floats
+    log_scaled_alpha: Floats
+    log_scaled_beta: Floats
+    log_scale: Floats
+    gamma: Floats
+    xi: Floats  # xi[t] joins rows t and t + 1 of gamma
+    log_likelihood: float  # by the forward pass
+    backward_log_likelihood: float
+    states: tuple[Any, ...]
+    observations: Values | None
+
+    @property
+    def alpha(self) -> Floats:
+        """P(observations up to t, state k at t)."""
+        return np.asarray(_exp(self.log_alpha))
+
+    @property
+    def beta(self) -> Floats:
+        """P(observations after t, given state k at t)."""
+        return np.asarray(_exp(self.log_beta))
+
+    @property
+    def scaled_alpha(self) -> Floats:
+        """α divided by the scales up to t: the filtered probabilities."""
+        return np.asarray(_exp(self.log_scaled_alpha))
+
+    @property
+    def scaled_beta(self) -> Floats:
+        """β divided by the scales after t, among which stopping counts; gamma = scaled α * scaled β."""
+        return np.asarray(_exp(self.log_scaled_beta))
+
+    @property
+    def scale(self) -> Floats:
+        """c_t = P(observation t given the earlier ones), (T,)."""
+        return np.asarray(_exp(self.log_scale))
+
+    @property
+    def forward_likelihood(self) -> float:
+        return float(_exp(self.log_likelihood))
+
+    @property
+    def backward_likelihood(self) -> float:
+        return float(_exp(self.backward_log_likelihood))
+
+    def to_text(self, max_rows: int | None = None, digits: int = 6) -> str:
+        """The tables as text, with the middle left out of those that are longer than max_rows."""
+        first_time = 1 + len(self.log_scale) - len(self.gamma)
+        observations = None if self.observations is None else as_array(self.observations)
+
+        def block(title: str, headings: list[str], logs: Floats) -> str:
+            def line(row: int) -> list[object]:
+                time = first_time + row
+                seen = [] if observations is None else [observations[time - 1] if time else ""]
+                return [time, *seen, *("" if np.isnan(v) else text.from_log(v, digits) for v in logs[row])]
+
+            header: list[object] = ["t", *([] if observations is None else ["observed"]), *headings]
+            lines = [header]
+            if max_rows is None or len(logs) <= max_rows:
+                lines += map(line, range(len(logs)))
+            else:
+                lines += map(line, range(max_rows - max_rows // 2))
+                lines += [["..."] * len(header), *map(line, range(len(logs) - max_rows // 2, len(logs)))]
+            return f"{title}\n{text.table(lines)}"
+
+        def named(symbol: str) -> list[str]:
+            return [f"{symbol}({state})" for state in self.states]
+
+        scale = np.concatenate([[np.nan] * (1 - first_time), self.log_scale])
+        with np.errstate(divide="ignore"):
+            log_gamma = np.log(self.gamma)
+            log_xi = np.log(self.xi).reshape(len(self.xi), len(self.states) ** 2)
+        blocks = [
+            block(
+                "Forward",
+                [*named("α"), "c", *named("α̂")],
+                np.c_[self.log_alpha, scale, self.log_scaled_alpha],
+            ),
+            block("Backward", [*named("β"), *named("β̂")], np.c_[self.log_beta, self.log_scaled_beta]),
+            block("Smoothed", named("γ"), log_gamma),
+            block(
+                "Pairwise, from t to t + 1",
+                [f"ξ({i}→{j})" for i, j in product(self.states, repeat=2)],
+                log_xi,
+            ),
+            text.table(
+                [
+                    ["Likelihood, forward pass", text.from_log(self.log_likelihood, digits + 4)],
+                    ["Likelihood, backward pass", text.from_log(self.backward_log_likelihood, digits + 4)],
+                    ["Log-likelihood", f"{self.log_likelihood:.{digits + 6}g}"],
+                ]
+            ),
+        ]
+        return "\n\n".join(blocks)
+
+    def __repr__(self) -> str:
+        return self.to_text(_PRINTED_ROWS)
+
+
+def build_trellis(
+    dynamics: Dynamics, data: Data, log_evidence: Floats, states: tuple[Any, ...], observations: Values | None
+) -> Trellis:
+    """The trellis of one sequence, which must be possible."""
+    graph, size, time_zero = dynamics.graph, dynamics.n_states, 1 - dynamics.initial_time
+    log_evidence = np.concatenate([np.zeros((time_zero, size)), log_evidence])
+    n_rows, span = len(log_evidence), Span.whole(len(log_evidence))
+    problem = dynamics.from_origin(data, GivenEvidence(log_evidence))
+
+    forward = SerialPass(problem, span)
+    log_likelihood = float(forward.log_scales.sum())
+    gamma, pairs = np.empty((n_rows, size)), np.zeros((n_rows, len(graph.sources)))
+    forward.smooth(gamma, None, pairs)
+    log_filtered = wide.log(forward.tables[0])
+    log_scales = SerialPass(replace(problem, final=None), span).log_scales.copy()
+
+    backward = SerialPass(problem.reversed(), span)
+    log_shape = wide.log(backward.tables[1])[::-1]
+    log_beta = log_shape + np.append(0, backward.log_scales[:-1].cumsum())[::-1, None]
+    log_overlap = np.logaddexp.reduce(log_filtered + log_shape, axis=1, keepdims=True)
+
+    return Trellis(
+        log_alpha=log_filtered + log_scales.cumsum()[:, None],
+        log_beta=log_beta,
+        log_scaled_alpha=log_filtered,
+        log_scaled_beta=log_shape - log_overlap,
+        log_scale=log_scales[time_zero:],
+        gamma=gamma,
+        xi=graph.scatter(pairs[:-1]),
+        log_likelihood=log_likelihood,
+        backward_log_likelihood=float(
+            np.logaddexp.reduce(wide.log(dynamics.origin.wide) + log_evidence[0] + log_beta[0])
+        ),
+        states=states,
+        observations=observations,
+    )

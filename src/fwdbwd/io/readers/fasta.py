@@ -1,0 +1,82 @@
+"""Observations from FASTA: each record is a sequence of letters."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fwdbwd.data.values import Coded, Columns
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.io.readers.cells import SymbolParser
+from fwdbwd.io.readers.request import Batch, Request, Source
+from fwdbwd.support.checks import show
+
+_LETTERS = [chr(code) for code in range(128)]
+_BATCH_ROWS = 1 << 20
+
+
+class FastaSource(Source):
+    """Letter case does not count unless the model has both cases, and N is missing unless it has an N."""
+
+    by = "sequence"
+
+    def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
+        symbols = request.symbols_of("symbol")
+        if symbols is None:
+            raise FwdbwdError("FASTA holds letters, so it needs a categorical emission")
+        if (
+            request.by
+            or request.sort
+            or request.covariates
+            or (request.columns and not request.any_name_will_do)
+        ):
+            raise FwdbwdError(
+                "FASTA has no columns to choose with --column, --by or --sort; each record is a sequence"
+            )
+        self._blocks, self.names = blocks, []
+        self._declared = set(map(str, symbols))
+        self._parser = SymbolParser(symbols, "".join(request.missing), blanks="n")
+
+    def place(self, row: int, sequence: int, step: int) -> str:
+        return f"record {show(self.names[sequence])}, position {step + 1}"
+
+    def _code(self, letter: str) -> int:
+        cases = [case for case in (letter, letter.swapcase()) if case in self._declared]
+        return self._parser.code(cases[0] if cases else letter.upper())
+
+    def _batch(self, letters: np.ndarray, sequences: np.ndarray, positions: np.ndarray) -> Batch:
+        if letters.max() > 127:
+            row = int((letters > 127).argmax())
+            raise FwdbwdError(f"{self.place(row, sequences[row], positions[row] - 1)}: not an ASCII letter")
+        codes = np.zeros(128, np.int16)
+        for byte in np.flatnonzero(np.bincount(letters)):
+            codes[byte] = self._code(chr(byte))
+        names = pa.DictionaryArray.from_arrays(
+            sequences - sequences[0], self.names[sequences[0] : sequences[-1] + 1]
+        )
+        table = pa.table(
+            {
+                self.by: names,
+                "position": positions,
+                "symbol": pa.DictionaryArray.from_arrays(letters, _LETTERS),
+            }
+        )
+        return Batch(table, Columns({"symbol": Coded(codes[letters], self._parser.symbols)}), sequences)
+
+    def batches(self) -> Iterator[Batch]:
+        read = 0  # letters of the current record in earlier blocks
+        for block in self._blocks:
+            continued, *parts = re.split(rb"\n[ \t]*>([^\n]*)", re.sub(rb"\n;[^\n]*", b"", b"\n" + block))
+            records = [text.translate(None, b" \t\n") for text in (continued, *parts[1::2])]
+            lengths, current = np.array([len(record) for record in records]), len(self.names) - 1
+            self.names += [(title.decode().split() or [""])[0] for title in parts[::2]]
+            letters, ends = np.frombuffer(b"".join(records), np.uint8), lengths.cumsum()
+            origins = np.append(-read, ends[:-1])
+            for start in range(0, len(letters), _BATCH_ROWS):
+                rows = np.arange(start, min(start + _BATCH_ROWS, len(letters)))
+                record = np.searchsorted(ends, rows, side="right")
+                yield self._batch(
+                    letters[rows], (current + record).astype(np.int32), rows - origins[record] + 1
+                )
+            read = ends[-1] - origins[-1]

@@ -1,0 +1,1 @@
+"""The numbers that a fit learns: their declarations, domains and constraints."""

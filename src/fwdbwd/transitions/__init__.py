@@ -1,0 +1,1 @@
+"""How the hidden state starts, moves and stops."""
