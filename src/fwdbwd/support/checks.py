@@ -1,17 +1,15 @@
 """Checks on parameters and arguments. Each returns a clean copy, or says what is wrong and where."""
 
 import operator
-import os
 import reprlib
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.support.machine import memory_size
 
 Floats = NDArray[np.float64]
 
@@ -123,14 +121,6 @@ def weights(value: Any, n_rows: int, n_states: int) -> Floats:
     if array.shape != (n_rows, n_states):
         wrong_shape("weights", array.shape, (n_rows, n_states), "with a number for each step and state")
     return array
-
-
-def memory_size() -> float:
-    """The bytes that this machine has, or this container if it has fewer."""
-    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 40
-    with suppress(OSError, ValueError):
-        return min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return size
 
 
 def fits_in_memory(what: str, n_bytes: float, advice: str) -> None:
