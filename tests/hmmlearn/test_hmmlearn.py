@@ -75,10 +75,14 @@ def pair(name, kind, with_priors=False, seed=0, **more):
 @pytest.mark.parametrize(("name", "kind"), KINDS)
 def test_inference_agrees(name, kind, seed):
     mine, peer, x, _ = pair(name, kind, seed=seed)
-    for method in "score", "predict", "predict_proba", "aic", "bic":
+    for method in "score", "predict", "predict_proba":
         assert_allclose(
             getattr(mine, method)(x, LENGTHS), getattr(peer, method)(x, LENGTHS), rtol=1e-8, atol=1e-8
         )
+    uncounted = 1 if name == "GMMHMM" else 0  # hmmlearn leaves out the second state's one free weight
+    assert mine.aic(x, LENGTHS) == pytest.approx(peer.aic(x, LENGTHS) + 2 * uncounted, rel=1e-8)
+    assert mine.bic(x, LENGTHS) == pytest.approx(peer.bic(x, LENGTHS) + np.log(len(x)) * uncounted, rel=1e-8)
+    assert_allclose(mine._compute_log_likelihood(x), peer._compute_log_likelihood(x), rtol=1e-8)
     for method, options in ("score_samples", {}), ("decode", {}), ("decode", {"algorithm": "map"}):
         for found, expected in zip(
             getattr(mine, method)(x, **options), getattr(peer, method)(x, **options), strict=True
@@ -223,3 +227,123 @@ def test_a_left_to_right_chain_of_the_users_gets_its_states_in_order(seed):
     model = ours.GaussianHMM(3, init_params="cm", params="cmt", random_state=seed)
     model.startprob_, model.transmat_ = [1, 0, 0], [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]]
     assert_allclose(model.fit(x, [90] * 5).means_.ravel(), [5, 0, 10], atol=0.3)
+
+
+@pytest.mark.parametrize(("name", "kind"), KINDS)
+def test_rows_drawn_from_one_state(name, kind):
+    draws = []
+    *models, x, _ = pair(name, kind)
+    for model in models:
+        model.score(x)  # from which hmmlearn learns n_features
+        rng = np.random.RandomState(0)
+        draws.append(np.array([model._generate_sample_from_state(1, rng) for _ in range(300)]))
+    mine, peer = draws
+    assert (mine.shape, mine.dtype.kind) == (peer.shape, peer.dtype.kind)
+    assert (abs(mine.mean(axis=0) - peer.mean(axis=0)) < 4 * peer.std(axis=0) * np.sqrt(2 / 300)).all()
+    assert_allclose(mine.std(axis=0), peer.std(axis=0), rtol=0.3)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+def test_covars_can_be_copied_from_another_model(kind):
+    *sources, x, _ = pair("GaussianHMM", kind)
+    for source in sources:
+        source.fit(x)
+        copy = ours.GaussianHMM(2, kind)
+        copy.covars_ = source.covars_
+        copy.startprob_, copy.transmat_, copy.means_ = source.startprob_, source.transmat_, source.means_
+        assert copy.score(x) == pytest.approx(source.score(x), rel=1e-10)
+
+
+@pytest.mark.parametrize("module", [ours, theirs])
+@pytest.mark.parametrize(
+    ("kind", "covars"),
+    [
+        ("diag", [[[2, 1], [1, 2]]] * 2),
+        ("tied", [np.eye(2), 2 * np.eye(2)]),
+        ("full", [[[1, 2], [2, 1]]] * 2),
+        ("spherical", [1, 1, 1]),
+    ],
+)
+def test_covars_that_the_type_cannot_hold_are_refused(module, kind, covars):
+    with pytest.raises(ValueError, match="covar"):
+        module.GaussianHMM(2, kind).covars_ = covars
+
+
+@pytest.mark.parametrize("module", [ours, theirs])
+def test_warnings_and_refusals_of_fit(module, caplog):
+    x = np.random.default_rng(0).normal(size=(60, 1))
+    model = module.GaussianHMM(2, random_state=0, n_iter=1)
+    model.means_ = np.array([[0.0], [1]])
+    model.fit(x)
+    (record,) = caplog.records
+    assert (record.name, record.levelname) == ("hmmlearn.base", "WARNING")
+    assert "'means_'" in record.message
+    assert "overwritten" in record.message
+    for n_rows, warned in (7, False), (6, True):  # there are 1 + 2 + 2 + 2 free parameters
+        caplog.clear()
+        module.GaussianHMM(2, random_state=0, n_iter=1).fit(x[:n_rows])
+        assert ("degenerate" in caplog.text) == warned
+    model.monitor_.report(-1e9)
+    assert "not converging" in caplog.text
+    with pytest.raises(ValueError, match=r"dimensions|column"):
+        model.fit(x.reshape(-1, 2))
+    with pytest.raises(ValueError, match=r"n_clusters|n_components"):
+        module.GaussianHMM(3).fit(x[:2])
+    with pytest.raises(ValueError, match="symbol"):
+        module.CategoricalHMM(2, n_features=2).fit([[0], [1], [2]])
+
+
+def test_a_hook_that_would_be_ignored_is_refused():
+    with pytest.raises(fb.FwdbwdError, match="overrides _compute_log_likelihood"):
+        type("Mine", (ours.GaussianHMM,), {"_compute_log_likelihood": lambda self, X: X})
+
+
+@pytest.mark.parametrize(("name", "kind"), KINDS)
+def test_starting_values_ignore_the_order_of_rows_and_their_sequences(name, kind):
+    truth, _, _, attributes = pair(name, kind)
+    x = truth.sample(5000, random_state=0)[0].round(1)  # more than the sample, and with ties
+    model = clone(truth).set_params(init_params=truth.params, n_iter=0, random_state=0)
+    whole = clone(model).fit(x)
+    shuffled = clone(model).fit(np.random.default_rng(0).permutation(x), [1, 999, 4000])
+    for attribute in attributes:
+        assert_allclose(getattr(shuffled, attribute), getattr(whole, attribute), rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_mixture_on_heavy_tails_never_falls_and_ignores_the_order_of_sequences(seed):
+    rng = np.random.default_rng(seed)
+    x = np.c_[rng.normal(size=200) + 5 * (np.arange(200) // 25 % 2), rng.standard_t(2, 200)]
+    model = ours.GMMHMM(2 + seed % 2, 3, covariance_type="full", n_iter=60, random_state=seed)
+    score = model.fit(x, [120, 80]).score(x, [120, 80])
+    assert np.diff([*model.monitor_.history, score]).min() > -1e-6
+    swapped = clone(model).fit(np.roll(x, 80, axis=0), [80, 120])
+    assert swapped.score(x, [120, 80]) == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "stay", "draw"),
+    [
+        ("GaussianHMM", 0.95, lambda rng, states: rng.normal(2 * states)),
+        ("GaussianHMM", 0.1, lambda rng, states: rng.normal(2 * states)),
+        ("GaussianHMM", 0.97, lambda rng, states: rng.normal(0, 3.0**states)),
+        ("PoissonHMM", 0.95, lambda rng, states: rng.poisson(1 + 4 * states)),
+        ("CategoricalHMM", 0.95, lambda rng, states: 2 * states + rng.integers(4, size=len(states))),
+    ],
+    ids=["levels", "alternating", "volatility", "counts", "symbols"],
+)
+def test_fits_from_nothing_end_as_high_as_hmmlearns(name, stay, draw):
+    gains = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = draw(rng, (rng.random(600) > stay).cumsum() % 2)[:, None]
+        mine, peer = (getattr(m, name)(2, n_iter=60, random_state=seed).fit(x) for m in (ours, theirs))
+        gains.append(mine.score(x) - peer.score(x))
+    assert np.mean(gains) > -0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_left_to_right_chain_of_symbols_that_returns_to_its_first(seed):
+    x = np.tile(np.repeat([1, 0, 1], 20), 5)[:, None]
+    model = ours.CategoricalHMM(3, init_params="e", random_state=seed)
+    model.startprob_, model.transmat_ = [1, 0, 0], [[0.5, 0.5, 0], [0, 0.5, 0.5], [0, 0, 1]]
+    assert_allclose(model.fit(x, [60] * 5).emissionprob_, [[0, 1], [1, 0], [0, 1]], atol=1e-3)

@@ -9,5 +9,6 @@ if find_spec("sklearn") is None:
 
 from fwdbwd.hmmlearn import base, hmm
 from fwdbwd.hmmlearn.hmm import from_hmmlearn
+from fwdbwd.hmmlearn.lengths import lengths_by_row
 
-__all__ = ["base", "from_hmmlearn", "hmm"]
+__all__ = ["base", "from_hmmlearn", "hmm", "lengths_by_row"]

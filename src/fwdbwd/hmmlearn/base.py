@@ -10,33 +10,21 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
 from fwdbwd.data.sequences import Data, Sequences
-from fwdbwd.emissions.base import Family, Recipe
+from fwdbwd.emissions.base import Family
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.hmmlearn.monitor import ConvergenceMonitor
+from fwdbwd.hmmlearn import starts
+from fwdbwd.hmmlearn.lengths import lengths_of, refuse_unrouted
+from fwdbwd.hmmlearn.monitor import ConvergenceMonitor, log
+from fwdbwd.hmmlearn.updates import Updates
 from fwdbwd.inference.chain import Chain
-from fwdbwd.learning.corpus import Counts, LocalCorpus
+from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.em import Run
-from fwdbwd.learning.from_nothing import reordered, template_for
-from fwdbwd.learning.m_step import MaximumLikelihood
-from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import Search
 from fwdbwd.model import HMM
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-_SAMPLE_ROWS = 2048
-_STARTS = 4
-
-
-def dirichlet_mode(counts: Floats, prior: Any, previous: Floats) -> Floats:
-    """Each row's likeliest distribution under the prior. A row with no weight stays as it was."""
-    weights = np.maximum(counts + (np.asarray(prior) - 1), 0)
-    return quotient(weights, weights.sum(axis=-1, keepdims=True), previous)
-
-
-def quotient(numerators: Floats, denominators: Floats, previous: Floats) -> Floats:
-    with np.errstate(all="ignore"):
-        return np.where(denominators > 1e-300, numerators / denominators, previous)
+# hmmlearn calls these on a subclass. The engine does not, so the model would not be the one intended.
+_HOOKS = {"_accumulate_sufficient_statistics", "_compute_likelihood", "_compute_log_likelihood", "_do_mstep"}
 
 
 def _has(model: Any, attribute: str) -> bool:
@@ -49,45 +37,20 @@ def _require(model: Any, *attributes: str) -> None:
         raise NotFittedError(f"this {type(model).__name__} has no {', '.join(missing)}; fit it, or set them")
 
 
-def _in_order_of_time(hmm: HMM, data: Data) -> HMM:
-    """States that come early in their sequences go first, which is what a left-to-right chain needs."""
-    path, lengths = hmm.viterbi(data).path, np.diff(data.offsets)
-    times = (np.arange(len(path)) - data.offsets[:-1].repeat(lengths)) / lengths.repeat(lengths)
-    visits = np.bincount(path, minlength=hmm.n_states)
-    return reordered(hmm, np.argsort(np.bincount(path, times, hmm.n_states) / np.maximum(visits, 1)))
+def _reversed(hmm: HMM) -> HMM:
+    emission = hmm.emission.reordered(np.arange(hmm.n_states)[::-1])
+    return HMM(hmm.initial[::-1], hmm.transition[::-1, ::-1], emission)
 
 
 class _Enough(Exception):
     pass
 
 
-class _Updates:
-    """The M-step of an estimator, in the form that the library's EM loop takes."""
-
-    learns_emission = True
-
-    def __init__(self, estimator: "Estimator") -> None:
-        self._estimator = estimator
-
-    def log_prior(self, hmm: HMM) -> float:
-        return 0.0
-
-    def update(self, hmm: HMM, counts: Counts) -> HMM:
-        model = self._estimator
-        if "s" in model.params:
-            prior = np.where(hmm.initial > 0, model.startprob_prior, 1)
-            model.startprob_ = dirichlet_mode(counts.first, prior, hmm.initial)
-        if "t" in model.params:
-            prior = np.where(hmm.transition > 0, model.transmat_prior, 1)
-            model.transmat_ = dirichlet_mode(hmm._dynamics.graph.scatter(counts.links), prior, hmm.transition)
-        model._update(hmm.emission, counts.emission)
-        return model.as_hmm(model)
-
-
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """X is (n_samples, n_features), and lengths, if given, cuts it into sequences."""
 
     _attributes: ClassVar[dict[str, str]]  # of the emission, by their letters in params and init_params
+    _staying: ClassVar = 0.0, 0.5  # at the start; more would trap a fit to states that alternate
     n_components: int
     startprob_prior: Any
     transmat_prior: Any
@@ -98,9 +61,27 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     verbose: bool
     params: str
     init_params: str
-    n_features: int | None
+    implementation: str
+    n_features: Any
     startprob_: Floats
     transmat_: Floats
+
+    # With scikit-learn's metadata routing, lengths arrives without being asked for.
+    __metadata_request__fit: ClassVar = {"lengths": True}
+    __metadata_request__score: ClassVar = {
+        "lengths": True,
+        "sample_weight": None,
+    }  # a Pipeline always names it
+    __metadata_request__predict: ClassVar = {"lengths": True}
+    __metadata_request__predict_proba: ClassVar = {"lengths": True}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if hooks := sorted(_HOOKS & vars(cls).keys()):
+            raise FwdbwdError(
+                f"{cls.__name__} overrides {', '.join(hooks)}, which fwdbwd would never call; "
+                "for an emission of your own, use fwdbwd.HMM"
+            )
+        super().__init_subclass__(**options)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Hold a constructor's arguments untouched, as scikit-learn requires."""
@@ -113,19 +94,38 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _emission(model: Any) -> Family:
         raise NotImplementedError
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
-        """The family to start from. It also notes what the data says of the model, such as n_features."""
+    def _see(self, values: np.ndarray) -> Floats:
+        """The data as checked (n, D) numbers. It also notes what they say of the model."""
         raise NotImplementedError
 
-    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
-        """The emission's attributes by letter, from a rough fit. all_ours: they replace all of the user's."""
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+        """An emission for rows with (n, K) weights, under which no row is impossible."""
+        raise NotImplementedError
+
+    def _features(self, rows: Floats) -> Floats:
+        """Numbers in which the rows of one state lie close together."""
+        return rows
+
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+        sample = starts.sample_of(rows)
+        return starts.best_mixture(sample, self._features(sample), self.n_components, self._rough_fit, rng)
+
+    def _starting_values(
+        self, rough: Any, rows: Floats, wanted: set[str], rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        """The emission's attributes by letter, from a rough fit. wanted: the letters that will be used."""
         raise NotImplementedError
 
     def _update(self, emission: Any, statistics: Any) -> None:
         raise NotImplementedError
 
-    def _n_emission_parameters(self) -> int:
-        return sum(self._emission(self).parameter_counts.values())
+    def _emission_counts(self) -> dict[str, int]:
+        """How many free numbers each of the emission's letters stands for."""
+        raise NotImplementedError
+
+    def _parameter_counts(self) -> dict[str, int]:
+        size = self.n_components
+        return {"s": size - 1, "t": size * (size - 1), **self._emission_counts()}
 
     @classmethod
     def as_hmm(cls, model: Any) -> HMM:
@@ -160,7 +160,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _sequences(self, X: Any, lengths: Any) -> Sequences:
         rows = self._rows(X)
-        return Sequences.from_lengths(rows, np.atleast_1d(len(rows) if lengths is None else lengths))
+        return Sequences.from_lengths(rows, lengths_of(lengths, len(rows)))
 
     def _ask(self, question: Callable[[HMM, Sequences], Any], X: Any, lengths: Any) -> Any:
         hmm, sequences = self.to_fwdbwd(), self._sequences(X, lengths)
@@ -174,25 +174,45 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return random_state
         return np.random.default_rng(check_random_state(random_state).randint(2**31, size=4))
 
-    def _initialise(self, corpus: LocalCorpus) -> None:
+    def _keep_width(self, rows: Floats) -> Floats:
+        if getattr(self, "n_features", None) not in (None, rows.shape[1]):
+            raise FwdbwdError(f"X has {rows.shape[1]} column(s), but the model takes {self.n_features}")
+        self.n_features = rows.shape[1]
+        return rows
+
+    def _initialise(self, rows: Floats, sequences: Sequences) -> None:
         """Set what init_params names, and what has not been set."""
-        recipe = self._recipe(np.asarray(corpus.data.values))
         names = {"s": "startprob_", "t": "transmat_", **self._attributes}
         wanted = {key for key, name in names.items() if key in self.init_params or not _has(self, name)}
-        if not wanted:
-            return
-        survey: Survey = corpus.inspect(_SAMPLE_ROWS, recipe.family.witnesses, lambda found: found)
-        template = template_for(survey, recipe, self.n_components)
-        rule, rng = MaximumLikelihood(template, ["initial"], 0.1), self._rng(self.random_state)
-        rough = Search(LocalCorpus(survey.sample), template, rule, rng, lambda run: None).best_start(_STARTS)
-        if "t" not in wanted:
-            rough = _in_order_of_time(rough, corpus.data)
-        # Each part of the rough model suits only the other parts.
-        all_ours = wanted >= {"t", *self._attributes}
-        starts = {"s": template.initial, "t": (rough if all_ours else template).transition}
-        starts |= self._starting_values(rough.emission, all_ours)
+        for letter, name in names.items():
+            if letter in wanted and _has(self, name):
+                log.warning("%r is set, but will be overwritten, as init_params contains %r", name, letter)
+        size = self.n_components
+        rng = self._rng(self.random_state)
+        values = {"s": np.full(size, 1 / size), "t": starts.transition(size, self._staying, rng)}
+        if wanted & self._attributes.keys():
+            rough = self._guess(rows, rng)
+            if "t" not in wanted:
+                initial = values["s"] if "s" in wanted else self.startprob_
+                rough = self._suited_to_chain(rough, initial, rows, sequences)
+            values |= self._starting_values(rough, rows, wanted, rng)
         for letter in wanted:
-            setattr(self, names[letter], np.array(starts[letter]))
+            setattr(self, names[letter], np.array(values[letter]))
+
+    def _suited_to_chain(self, rough: Family, initial: Floats, rows: Floats, sequences: Sequences) -> Family:
+        """In a chain of the user's that has a direction, it matters which state is which."""
+        chain = HMM(initial, checks.distributions("transmat_", self.transmat_, 2), rough)
+        if np.allclose(chain.transition, chain.transition.T):
+            return rough
+        guesses = starts.along_the_chain(rough, rows, sequences.lengths, self._rough_fit)
+        return max(guesses, key=lambda guess: chain.replace(emission=guess).log_likelihood(sequences).sum())
+
+    def _warn_of_too_few(self, rows: Floats) -> None:
+        n_free = sum(count for letter, count in self._parameter_counts().items() if letter in self.params)
+        if rows.size < n_free:
+            log.warning(
+                "%d free parameters and only %d data points: the fit is degenerate", n_free, rows.size
+            )
 
     def _reset_monitor(self) -> None:
         """A setting changed on the estimator is passed on, and one changed on the monitor stays."""
@@ -203,12 +223,25 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.monitor_.history.clear()
         self.monitor_.iter = 0
 
-    def fit(self, X: Any, lengths: Any = None) -> Self:
-        """Learn the parameters that `params` names, by at most n_iter iterations of EM."""
+    def fit(self, X: Any, y: Any = None, lengths: Any = None) -> Self:
+        """Learn the parameters that `params` names, by at most n_iter iterations of EM.
+
+        fit(X, lengths) and fit(X, lengths=lengths) are the same. y is ignored if lengths is given too.
+        """
         checks.whole_number("n_components", self.n_components, 1)
+        checks.one_of("implementation", self.implementation, "log", "scaling")
+        for letter in self.params:
+            checks.one_of("a letter of params", letter, "s", "t", *self._attributes)
         n_iter = checks.whole_number("n_iter", self.n_iter, 0)
-        corpus = LocalCorpus(Data(self._sequences(X, lengths)))
-        self._initialise(corpus)
+        refuse_unrouted(lengths)
+        sequences = self._sequences(X, y if lengths is None else lengths)
+        corpus = LocalCorpus(Data(sequences))
+        with corpus.data.placing_errors():
+            rows = self._see(np.asarray(sequences.values))
+        if np.isnan(rows).all():
+            raise FwdbwdError("there is nothing to learn from: every value of X is missing")
+        self._warn_of_too_few(rows)
+        self._initialise(rows, sequences)
         self._reset_monitor()
 
         def report(run: Run) -> None:
@@ -217,12 +250,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 raise _Enough
 
         with suppress(_Enough):
-            Run(corpus, _Updates(self), self.to_fwdbwd()).advance(n_iter, None, report, for_good=True)
+            Run(corpus, Updates(self, self._update), self.to_fwdbwd()).advance(
+                n_iter, None, report, for_good=True
+            )
         return self
 
-    def score(self, X: Any, lengths: Any = None) -> float:
-        """The log-likelihood of all the sequences."""
-        return float(self._ask(HMM.log_likelihood, X, lengths).sum())
+    def score(self, X: Any, y: Any = None, lengths: Any = None) -> float:
+        """The log-likelihood of all the sequences. It takes lengths as fit does."""
+        return float(self._ask(HMM.log_likelihood, X, y if lengths is None else lengths).sum())
 
     def score_samples(self, X: Any, lengths: Any = None) -> tuple[float, Floats]:
         """The log-likelihood, and the smoothed probabilities."""
@@ -246,7 +281,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return float(probs.max(axis=1).sum()), probs.argmax(axis=1)
         # On its way back, hmmlearn breaks a tie towards the higher state, and the engine towards the lower.
         backwards = np.arange(self.n_components)[::-1]
-        best = self._ask(lambda hmm, x: reordered(hmm, backwards).viterbi(x), X, lengths)
+        best = self._ask(lambda hmm, x: _reversed(hmm).viterbi(x), X, lengths)
         return float(best.log_prob.sum()), backwards[best.path]
 
     def predict(self, X: Any, lengths: Any = None) -> np.ndarray:
@@ -266,15 +301,26 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         )
         return drawn.observations.reshape(n_samples, hmm.emission.n_columns), drawn.states
 
+    def _compute_log_likelihood(self, X: Any) -> Floats:
+        """Each row's log-density in each state: (n_samples, n_components)."""
+        _require(self, *self._attributes.values())
+        return self._emission(self).log_density(self._rows(X))
+
+    def _generate_sample_from_state(self, state: int, random_state: Any = None) -> np.ndarray:
+        """One random row of X."""
+        _require(self, *self._attributes.values())
+        checks.one_of("state", state, *range(self.n_components))
+        return np.ravel(self._emission(self).sample(np.array([state]), self._rng(random_state)))
+
     def get_stationary_distribution(self) -> Floats:
         _require(self, "transmat_")
         return np.array(Chain("stationary", self.transmat_).initial)
 
-    def _n_parameters(self) -> int:
-        return self.n_components**2 - 1 + self._n_emission_parameters()
+    def _penalised(self, X: Any, lengths: Any, cost_of_each: float) -> float:
+        return -2 * self.score(X, lengths) + cost_of_each * sum(self._parameter_counts().values())
 
     def aic(self, X: Any, lengths: Any = None) -> float:
-        return -2 * self.score(X, lengths) + 2 * self._n_parameters()
+        return self._penalised(X, lengths, 2)
 
     def bic(self, X: Any, lengths: Any = None) -> float:
-        return -2 * self.score(X, lengths) + self._n_parameters() * float(np.log(len(X)))
+        return self._penalised(X, lengths, float(np.log(len(X))))

@@ -4,23 +4,36 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fwdbwd.data.values import as_counts
-from fwdbwd.emissions.base import Family, Recipe
+from fwdbwd.data.values import as_counts, refuse_values
+from fwdbwd.emissions.base import Family
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
+from fwdbwd.hmmlearn.base import Estimator
+from fwdbwd.hmmlearn.updates import dirichlet_mode, quotient
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+_BLUR = 0.05  # of the overall frequencies in a starting value, as EM could never leave a zero
+_TILT = 0.5  # the Dirichlet concentration with which the states share a symbol at the start
+
+
+def _blurred(counts: Floats) -> Floats:
+    """Each row of counts as a distribution with no zeros."""
+    overall = (counts.sum(axis=0) + _BLUR) / (counts.sum() + _BLUR * counts.shape[1])
+    own = quotient(counts, counts.sum(axis=1, keepdims=True), overall)
+    return np.asarray((1 - _BLUR) * own + _BLUR * overall)
 
 
 class _TableEstimator(Estimator):
     _attributes: ClassVar[dict[str, str]] = {"e": "emissionprob_"}
     emissionprob_: Floats
 
-    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
-        return {"e": emission.probs}
+    def _starting_values(
+        self, rough: Any, rows: Floats, wanted: set[str], rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        return {"e": rough.probs}
 
     def _update(self, emission: Any, statistics: Floats) -> None:
         if "e" in self.params:
@@ -28,8 +41,8 @@ class _TableEstimator(Estimator):
                 statistics, getattr(self, "emissionprob_prior", 1), emission.probs
             )
 
-    def _n_emission_parameters(self) -> int:
-        return int(np.size(self.emissionprob_)) - self.n_components
+    def _emission_counts(self) -> dict[str, int]:
+        return {"e": self.n_components * (self.n_features - 1)}
 
 
 class CategoricalHMM(_TableEstimator):
@@ -69,16 +82,29 @@ class CategoricalHMM(_TableEstimator):
             raise FwdbwdError(f"X has shape {rows.shape}; it must be one column of symbols")
         return rows.ravel()
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
+    def _see(self, values: np.ndarray) -> Floats:
+        symbols = as_counts(values, 1)
+        if self.n_features is None and hasattr(self, "emissionprob_") and "e" not in self.init_params:
+            self.n_features = np.shape(self.emissionprob_)[-1]
         if self.n_features is None:
-            given = hasattr(self, "emissionprob_") and "e" not in self.init_params
-            self.n_features = (
-                np.shape(self.emissionprob_)[-1] if given else int(np.nanmax(as_counts(values, 1))) + 1
-            )
+            self.n_features = int(np.fmax.reduce(symbols[:, 0], initial=0)) + 1
+        refuse_values(symbols, symbols >= self.n_features, f"is not a symbol, 0 to {self.n_features - 1}")
         checks.fits_in_memory(
             f"a model with {self.n_features:,} symbols", 500 * self.n_features, "number them from 0"
         )
-        return Categorical.using(symbols=range(self.n_features))
+        return symbols
+
+    def _tally(self, rows: Floats, weights: Floats) -> Floats:
+        even = np.full((weights.shape[1], self.n_features), 1 / self.n_features)
+        return Categorical(even).statistics(rows[:, 0], weights)
+
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+        return Categorical(_blurred(self._tally(rows, weights)))
+
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+        """Without their order, symbols say nothing of the states, so each is shared among them at random."""
+        shares = rng.dirichlet(np.full(self.n_components, _TILT), self.n_features).T
+        return Categorical(_blurred(shares * self._tally(rows, np.ones((len(rows), 1)))))
 
 
 class MultinomialHMM(_TableEstimator):
@@ -108,7 +134,7 @@ class MultinomialHMM(_TableEstimator):
         trials = np.unique(getattr(model, "_trials_seen", []) if model.n_trials is None else model.n_trials)
         return Multinomial(model.emissionprob_, int(trials[0]) if len(trials) == 1 else None)
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
+    def _see(self, values: np.ndarray) -> Floats:
         if values.ndim == 1:
             raise FwdbwdError(
                 "X must have a column of counts for each category; for symbols, use CategoricalHMM"
@@ -118,8 +144,15 @@ class MultinomialHMM(_TableEstimator):
         trials = totals if self.n_trials is None else self.n_trials
         if np.shape(trials) not in ((), totals.shape) or (abs(totals - trials) > 0).any():
             raise FwdbwdError("each row of X must sum to n_trials")
-        self.n_features, self._trials_seen = counts.shape[1], np.unique(totals[~np.isnan(totals)])
-        return Multinomial.using()
+        self._trials_seen = np.unique(totals[~np.isnan(totals)])
+        return self._keep_width(counts)
+
+    def _features(self, rows: Floats) -> Floats:
+        return np.sqrt(quotient(rows, rows.sum(axis=1, keepdims=True), np.full_like(rows, np.nan)))
+
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+        even = np.full((self.n_components, self.n_features), 1 / self.n_features)
+        return Multinomial(_blurred(Multinomial(even).statistics(rows, weights)))
 
 
 class PoissonHMM(Estimator):
@@ -152,12 +185,25 @@ class PoissonHMM(Estimator):
     def _emission(model: Any) -> Family:
         return Poisson(model.lambdas_)
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
-        self.n_features = values[0].size
-        return Poisson.using()
+    def _see(self, values: np.ndarray) -> Floats:
+        return self._keep_width(as_counts(values, None))
 
-    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
-        return {"l": emission.rates.reshape(self.n_components, -1)}
+    def _features(self, rows: Floats) -> Floats:
+        return np.sqrt(rows)  # which has the same spread at every rate
+
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+        statistics = Poisson(np.ones((self.n_components, self.n_features))).statistics(rows, weights)
+        sums, steps = np.hsplit(statistics, 2)
+        overall = (sums.sum(axis=0) + 1) / (steps.sum(axis=0) + 1)
+        return Poisson((sums + _BLUR * overall) / (steps + _BLUR))
+
+    def _starting_values(
+        self, rough: Any, rows: Floats, wanted: set[str], rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        return {"l": rough.rates}
+
+    def _emission_counts(self) -> dict[str, int]:
+        return {"l": self.n_components * self.n_features}
 
     def _update(self, emission: Any, statistics: Floats) -> None:
         if "l" in self.params:

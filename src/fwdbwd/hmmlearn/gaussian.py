@@ -5,44 +5,34 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fwdbwd.emissions.base import Family, Recipe
+from fwdbwd.data.values import as_numbers, refuse_infinities, refuse_values
+from fwdbwd.emissions.base import Family
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import Moments
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.hmmlearn.base import Estimator, dirichlet_mode, quotient
+from fwdbwd.hmmlearn import starts
+from fwdbwd.hmmlearn.base import Estimator
+from fwdbwd.hmmlearn.covariances import MATRIX_TYPES, in_own_shape, usable_matrices, usable_variances
+from fwdbwd.hmmlearn.updates import dirichlet_mode, quotient
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _DEFAULT_PRIOR, _DEFAULT_MIN_COVAR = 0.01, 0.001
-_RIDGE = 1e-7  # relative to the variances
-_MATRIX_TYPES = "full", "tied"
+_POOLED_ROWS = 5  # the weight of the pooled variance in each starting one
+_LEAST_START = 1e-6  # keeps it above 0
+_LARGEST = 1e145  # of a value whose square can be summed
 
 
 def _products(a: Floats, b: Floats, matrices: bool) -> Floats:
     return a[..., :, None] * b[..., None, :] if matrices else a * b
 
 
-def _variances(values: np.ndarray) -> Floats:
+def _variances(columns: Floats) -> Floats:
     """Of each column, and 0 for one that varies by no more than rounding."""
-    columns = np.asarray(values, np.float64).reshape(len(values), -1)
     known = np.ma.masked_invalid(columns) if np.isnan(columns).any() else columns
     variances, means = np.ma.filled(known.var(axis=0), 0), np.ma.filled(known.mean(axis=0), 0)
     return np.where(np.sqrt(variances) > 1e-12 * abs(means), variances, 0)
-
-
-def _usable_or(covars: Floats, previous: Floats, matrices: bool) -> Floats:
-    """A variance that has collapsed stays as it was, and a singular matrix gets a slight ridge."""
-    if not matrices:
-        return np.where(covars > 1e-14 * previous, covars, previous)
-    found, identity = np.diagonal(covars, 0, -2, -1), np.eye(covars.shape[-1])
-    variances = _usable_or(found, np.diagonal(previous, 0, -2, -1), False)
-    covars = np.where(identity, variances[..., None], covars)
-    scales = _products(np.sqrt(variances), np.sqrt(variances), True)
-    least = np.linalg.eigvalsh(covars / scales)[..., :1, None]
-    # One ridge for all states, so that it favours none.
-    ridge = _RIDGE * identity * variances.reshape(-1, len(identity)).max(axis=0)
-    return np.where(least > -_RIDGE / 2, covars + (least < 1e-12) * ridge, previous)
 
 
 class _NormalEstimator(Estimator):
@@ -59,17 +49,51 @@ class _NormalEstimator(Estimator):
         checks.one_of("covariance_type", model.covariance_type, "spherical", "diag", "full", "tied")
         return str(model.covariance_type)
 
-    def _see(self, values: np.ndarray) -> None:
-        """The default priors are for data of ordinary size, so they shrink for a column in small units."""
-        self.n_features, self._data_variances = values[0].size, _variances(values)
+    def _see(self, values: np.ndarray) -> Floats:
+        rows = self._keep_width(as_numbers(values, None))
+        if np.fmax.reduce(abs(rows), axis=None) > _LARGEST:
+            refuse_infinities(rows)
+            refuse_values(rows, abs(rows) > _LARGEST, "is too large to be squared; rescale the data")
+        self._data_variances = _variances(rows)
+        # The default priors are for data of ordinary size, so they shrink for a column in small units.
         self._scales = np.where(self._data_variances > 0, np.minimum(4 * np.sqrt(self._data_variances), 1), 1)
+        return rows
 
-    def _starting_covars(self, rough: Floats, all_ours: bool) -> Floats:
-        """From (..., D) variances, in the shape of the covariance_type."""
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+        if len(rows) < self.n_components and ("m" in self.init_params or not hasattr(self, "means_")):
+            raise FwdbwdError(f"n_components is {self.n_components}, but X has only {len(rows)} row(s)")
+        return super()._guess(rows, rng)
+
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Gaussian:
+        """Each variance is drawn a little towards that of all the states, so that none starts as a spike."""
+        shape = weights.shape[1], rows.shape[1]
+        middle = np.nan_to_num(np.fmax.reduce(rows) / 2 + np.fmin.reduce(rows) / 2)
+        counts, first, _ = Gaussian(np.broadcast_to(middle, shape), 1.0).statistics(rows, weights)
+        means = middle + quotient(first, counts, np.zeros(shape))
+        scatter = Gaussian(means, 1.0).statistics(rows, weights).second
+        pooled = scatter.sum(axis=0) / np.maximum(counts.sum(axis=0), 1) + _LEAST_START * self._scales**2
+        return Gaussian(means, (scatter + _POOLED_ROWS * pooled) / (counts + _POOLED_ROWS))
+
+    def _covars_count(self, n_matrices: int) -> int:
+        size = self.n_features
+        return int(
+            n_matrices * {"spherical": 1, "diag": size}.get(self._type_of(self), size * (size + 1) // 2)
+        )
+
+    def _usable(self, covars: Floats, previous: Floats, sizes: Floats) -> Floats:
+        """sizes: those of the means, with one row for each variance or matrix."""
+        if self.covariance_type in MATRIX_TYPES:
+            return usable_matrices(covars, previous, sizes)
+        return usable_variances(
+            covars, previous, sizes if self.covariance_type == "diag" else sizes.max(axis=-1)
+        )
+
+    def _starting_covars(self, variances: Floats, shape: tuple[int, ...]) -> Floats:
+        """From variances for means of this shape, in the shape of the covariance_type."""
         least = _DEFAULT_MIN_COVAR * self._scales**2 if self.min_covar is None else self.min_covar
-        variances = np.broadcast_to(rough if all_ours else self._data_variances, rough.shape) + least
+        variances = np.broadcast_to(variances, shape) + least
         kind = self._type_of(self)
-        if kind in _MATRIX_TYPES:
+        if kind in MATRIX_TYPES:
             matrices = variances[..., None] * np.eye(variances.shape[-1])
             return matrices if kind == "full" else np.asarray(matrices.mean(axis=-3))
         return variances if kind == "diag" else np.asarray(variances.mean(axis=-1))
@@ -82,7 +106,7 @@ class _NormalEstimator(Estimator):
 
 
 class GaussianHMM(_NormalEstimator):
-    """means_: (n_components, n_features). covars_ is set in its type's shape, and read as full matrices."""
+    """means_: (n_components, n_features). covars_ is read as matrices, and set so or in its type's shape."""
 
     _attributes: ClassVar[dict[str, str]] = {"m": "means_", "c": "covars_"}
 
@@ -115,20 +139,19 @@ class GaussianHMM(_NormalEstimator):
             return covars  # itself, so that it can be edited in place
         if kind == "tied":
             return np.tile(covars, (self.n_components, 1, 1))
-        size = covars.shape[1] if kind == "diag" else np.shape(self.means_)[1]
+        own_width = kind == "diag" or (covars.ndim == 2 and not hasattr(self, "means_"))
+        size = covars.shape[1] if own_width else np.shape(self.means_)[1]
         return np.asarray(covars.reshape(len(covars), -1, 1) * np.eye(size))
 
     @covars_.setter
     def covars_(self, covars: Any) -> None:
-        kind = self._type_of(self)
-        check = checks.numbers if kind in _MATRIX_TYPES else checks.positive
-        self._covars_ = check(f"{kind} covars_", covars, *{"spherical": (1, 2), "full": (3,)}.get(kind, (2,)))
+        self._covars_ = in_own_shape(covars, self._type_of(self), self.n_components)
 
     @staticmethod
     def _emission(model: Any) -> Family:
         means, covars = checks.numbers("means_", model.means_, 2), np.asarray(model._covars_)
         kind = _NormalEstimator._type_of(model)
-        if kind in _MATRIX_TYPES:
+        if kind in MATRIX_TYPES:
             return Gaussian(means, covariances=covars)
         if kind == "spherical" and covars.ndim == 2:
             if np.ptp(covars, axis=1).any():
@@ -136,17 +159,19 @@ class GaussianHMM(_NormalEstimator):
             covars = covars[:, 0]
         return Gaussian(means, covars)
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
-        self._see(values)
-        return Gaussian.using()
+    def _starting_values(
+        self, rough: Any, rows: Floats, wanted: set[str], rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        variances = rough.variances if "m" in wanted else self._data_variances  # they suit only their means
+        return {"m": rough.means, "c": self._starting_covars(variances, rough.means.shape)}
 
-    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
-        means = emission.means.reshape(self.n_components, -1)
-        return {"m": means, "c": self._starting_covars(emission.variances.reshape(means.shape), all_ours)}
+    def _emission_counts(self) -> dict[str, int]:
+        n_matrices = 1 if self.covariance_type == "tied" else self.n_components
+        return {"m": self.n_components * self.n_features, "c": self._covars_count(n_matrices)}
 
     def _scatter(self, old_means: Floats, moments: Moments) -> Floats:
         """About the new means, from moments about the old, with the means' prior counted in."""
-        products = partial(_products, matrices=self.covariance_type in _MATRIX_TYPES)
+        products = partial(_products, matrices=self.covariance_type in MATRIX_TYPES)
         moved, pulled = self.means_ - old_means, self.means_ - self.means_prior
         shift = products(moved, moments.counts * moved - moments.first) - products(moments.first, moved)
         return np.asarray(moments.second + shift + products(np.asarray(self.means_weight) * pulled, pulled))
@@ -158,7 +183,7 @@ class GaussianHMM(_NormalEstimator):
         kind = self.covariance_type
         counts = statistics.counts
         scatter = self._scatter(emission.means, statistics)
-        matrices = kind in _MATRIX_TYPES
+        matrices = kind in MATRIX_TYPES
         default_prior = _DEFAULT_PRIOR * _products(self._scales, self._scales, matrices)
         prior = default_prior if self.covars_prior is None else self.covars_prior
         previous = emission.covariances if matrices else emission.variances
@@ -170,13 +195,15 @@ class GaussianHMM(_NormalEstimator):
             steps = max(self.covars_weight - 1, 0) + counts
             covars = quotient(prior + scatter, steps * (steps > 1e-5), previous.reshape(len(scatter), -1))
             covars = covars.mean(axis=1) if kind == "spherical" else covars
-        self._covars_ = _usable_or(covars, previous, matrices)
+        sizes = abs(self.means_).max(axis=0) if kind == "tied" else abs(self.means_)
+        self._covars_ = self._usable(covars, previous, sizes)
 
 
 class GMMHMM(_NormalEstimator):
     """weights_: (n_components, n_mix). means_ and covars_ start with those axes; tied covars_ lack n_mix."""
 
     _attributes: ClassVar[dict[str, str]] = {"m": "means_", "c": "covars_", "w": "weights_"}
+    _staying: ClassVar = 0.5, 0.9  # only persistence tells which components share a state
     n_mix: int
     weights_prior: Any
     weights_: Floats
@@ -209,26 +236,39 @@ class GMMHMM(_NormalEstimator):
     @staticmethod
     def _emission(model: Any) -> Family:
         kind, means = _NormalEstimator._type_of(model), checks.numbers("means_", model.means_, 3)
+        if means.shape[1] != model.n_mix:
+            checks.wrong_shape("means_", means.shape, (len(means), model.n_mix, means.shape[2]), "for n_mix")
         covars = checks.numbers(f"{kind} covars_", model.covars_, {"spherical": 2, "full": 4}.get(kind, 3))
-        if kind in _MATRIX_TYPES:
+        if kind in MATRIX_TYPES:
             full = covars if kind == "full" else covars[:, None].repeat(means.shape[1], axis=1)
             return GaussianMixture(model.weights_, means, covariances=full)
         return GaussianMixture(model.weights_, means, covars)
 
-    def _recipe(self, values: np.ndarray) -> Recipe:
-        self._see(values)
-        return GaussianMixture.using(components=self.n_mix)
+    def _starting_values(
+        self, rough: Any, rows: Floats, wanted: set[str], rng: np.random.Generator
+    ) -> dict[str, Floats]:
+        """Each rough state is clustered again. Components start wide, so that they can change state."""
+        shape = self.n_components, self.n_mix, self.n_features
+        sample = starts.sample_of(rows)
+        states = rough.log_density(sample).argmax(axis=1)
+        deviations = np.sqrt(rough.variances[:, None])
+        means = rng.normal(rough.means[:, None], deviations, shape)  # for a state with too few rows
+        for state in range(self.n_components):
+            own = sample[states == state]
+            if len(own) > self.n_mix:
+                parts: Any = starts.best_mixture(own, own, self.n_mix, self._rough_fit, rng)
+                means[state] = parts.means
+        weights = np.full(shape[:2], 1 / self.n_mix)
+        return {"w": weights, "m": means, "c": self._starting_covars(self._data_variances, shape)}
 
-    def _starting_values(self, emission: Any, all_ours: bool) -> dict[str, Floats]:
-        shape = self.n_components, self.n_mix, -1
-        covars = self._starting_covars(emission.variances.reshape(shape), all_ours)
-        return {"w": emission.weights, "m": emission.means.reshape(shape), "c": covars}
-
-    def _n_emission_parameters(self) -> int:
-        """Only one state's weights count, as in hmmlearn, so that AIC and BIC compare with its own."""
-        size, covars = np.shape(self.means_)[-1], int(np.size(self.covars_))
-        covars = covars * (size + 1) // (2 * size) if self.covariance_type in _MATRIX_TYPES else covars
-        return int(np.size(self.means_)) + covars + self.n_mix - 1
+    def _emission_counts(self) -> dict[str, int]:
+        n_normals = self.n_components * checks.whole_number("n_mix", self.n_mix, 1)
+        n_matrices = self.n_components if self.covariance_type == "tied" else n_normals
+        return {
+            "w": n_normals - self.n_components,
+            "m": n_normals * self.n_features,
+            "c": self._covars_count(n_matrices),
+        }
 
     def _wishart_mode(self, scatter: Floats, counts: Floats) -> tuple[Floats, Floats]:
         """The likeliest matrices under an inverse Wishart prior, as numerators and denominators."""
@@ -250,7 +290,7 @@ class GMMHMM(_NormalEstimator):
         return scatter.sum(shared) + 2 * scale, counts.sum(shared) + n_shared + 2 * (shape + 1)
 
     def _update(self, emission: Any, statistics: tuple[Floats, Moments]) -> None:
-        shares, matrices = statistics[0], self.covariance_type in _MATRIX_TYPES
+        shares, matrices = statistics[0], self.covariance_type in MATRIX_TYPES
         moments = Moments(*(part.reshape(*shares.shape, *part.shape[1:]) for part in statistics[1]))
         weight = np.broadcast_to(self.means_weight, shares.shape)[..., None]
         if "w" in self.params:
@@ -260,4 +300,5 @@ class GMMHMM(_NormalEstimator):
             pulled, previous = self.means_ - self.means_prior, np.asarray(self.covars_, np.float64)
             scatter = moments.second + _products(weight * pulled, pulled, matrices)
             mode = self._wishart_mode if matrices else self._gamma_mode
-            self.covars_ = _usable_or(quotient(*mode(scatter, moments.counts), previous), previous, matrices)
+            sizes = abs(self.means_).max(axis=1) if self.covariance_type == "tied" else abs(self.means_)
+            self.covars_ = self._usable(quotient(*mode(scatter, moments.counts), previous), previous, sizes)

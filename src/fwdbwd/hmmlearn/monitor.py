@@ -1,8 +1,12 @@
 """The record of a fit, which also decides when it stops."""
 
+import logging
 import sys
 from collections import deque
 from math import nan
+
+log = logging.getLogger("hmmlearn.base")  # hmmlearn's own, which scripts silence or listen to by name
+_ROUNDING = 1e-8  # a relative fall below this is noise
 
 
 class ConvergenceMonitor:
@@ -13,6 +17,10 @@ class ConvergenceMonitor:
         self.history: deque[float] = deque()
 
     def report(self, log_prob: float) -> None:
+        if self.history and self.history[-1] - log_prob > _ROUNDING * max(abs(log_prob), 1):
+            log.warning(
+                "Model is not converging: the log-likelihood fell from %s to %s", self.history[-1], log_prob
+            )
         self.history.append(log_prob)
         self.iter += 1
         if self.verbose:
