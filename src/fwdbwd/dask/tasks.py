@@ -13,6 +13,12 @@ _SECONDS_TO_GATHER = 60  # a result can be lost with its worker, and then it has
 
 
 def current_client() -> Client | None:
+    """The Client that Dask would compute on. A scheduler set in its configuration comes first."""
+    scheduler = dask.config.get("scheduler", None)
+    if isinstance(scheduler, Client):
+        return scheduler
+    if scheduler not in (None, "distributed", "dask.distributed"):
+        return None
     try:
         return default_client()
     except ValueError:
@@ -29,7 +35,7 @@ def opaque(value: Any) -> Any:
 
 
 def _options() -> dict[str, Any]:
-    scheduler = None if current_client() else dask.config.get("scheduler", "threads")
+    scheduler = current_client() or dask.config.get("scheduler", None) or "threads"
     return {"scheduler": scheduler, "optimize_graph": False}
 
 
