@@ -1,19 +1,29 @@
-"""Threads, forks, interrupts and read-only installs."""
+"""Threads, forks, interrupts, the limits of a machine, and the compile cache."""
 
+import errno
 import os
 import shutil
 import signal
 import threading
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
+import loky
+import numba
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
+from packaging.requirements import Requirement
 
 import fwdbwd as fb
 from fwdbwd.engine import threads
+from fwdbwd.kernels import jit
+from fwdbwd.support import checks, machine
 from tests.support.generators import random_chain, random_evidence
+from tests.support.places import ROOT
 from tests.support.processes import run_python
 
 NORMAL = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 1], [1, 1]))
@@ -82,15 +92,172 @@ def test_ctrl_c_stops_a_long_call_before_it_finishes():
     assert Interrupting.rows < len(x) / 10
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
 def test_the_thread_count(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 3, 5})
-    for cap, expected in ("", 3), ("2", 2), ("64", 3):
-        monkeypatch.setenv("FWDBWD_NUM_THREADS", cap)
+    monkeypatch.setattr(machine, "core_count", lambda: 3)
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    for own, shared, expected in [
+        ("", "", 3),
+        ("2", "", 2),
+        ("64", "", 3),
+        ("", "2,1", 2),
+        ("", "auto", 3),
+        ("2", "1", 2),
+    ]:
+        monkeypatch.setenv("FWDBWD_NUM_THREADS", own)
+        monkeypatch.setenv("OMP_NUM_THREADS", shared)
         assert threads.thread_count() == expected
     monkeypatch.setenv("FWDBWD_NUM_THREADS", "many")
     with pytest.raises(fb.FwdbwdError, match="FWDBWD_NUM_THREADS is 'many'"):
         threads.thread_count()
+
+
+def test_workers_of_joblib_keep_to_its_cap():
+    code = """
+        import joblib
+        def count():
+            from fwdbwd.engine import threads
+            threads.machine.core_count = lambda: 64
+            return threads.thread_count()
+        with joblib.parallel_config("loky", inner_max_num_threads=3):
+            print(joblib.Parallel(2)([joblib.delayed(count)()]))
+    """
+    assert run_python(code, FWDBWD_NUM_THREADS="") == "[3]"
+
+
+def test_a_first_call_while_the_interpreter_shuts_down():
+    code = """
+        import atexit
+        from fwdbwd.engine.threads import in_order
+        atexit.register(in_order, abs, [-1, -2], lambda item, result: print(result))
+    """
+    assert run_python(code).split() == ["1", "2"]
+
+
+@pytest.fixture
+def groups(tmp_path, monkeypatch):
+    """A function that lays out control groups, on a machine with 64 cores and 64 GB."""
+
+    def lay_out(membership, files):
+        (tmp_path / "membership").write_text(membership)
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(f"{text}\n")
+
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "_GROUPS", tmp_path)
+    monkeypatch.setattr(machine, "_cores_within_quota", machine._cores_within_quota.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr(loky, "cpu_count", lambda: 64)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=64 * 10**9))
+    return lay_out
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/", {"memory.max": 10**9, "cpu.max": "250000 100000"}),
+        (
+            "0::/job/step",
+            {
+                "job/memory.max": 10**9,
+                "job/step/memory.max": "max",
+                "job/cpu.max": "300000 100000",
+                "job/step/cpu.max": "max 100000",
+                "other/memory.max": 1,
+            },
+        ),
+        (
+            "4:memory:/job/step\n3:cpu,cpuacct:/job\n1:name=systemd:/",
+            {
+                "memory/memory.limit_in_bytes": 2**63 - 4096,
+                "memory/job/memory.limit_in_bytes": 10**9,
+                "cpu,cpuacct/cpu.cfs_quota_us": -1,
+                "cpu,cpuacct/cpu.cfs_period_us": 100000,
+                "cpu,cpuacct/job/cpu.cfs_quota_us": 150000,
+                "cpu,cpuacct/job/cpu.cfs_period_us": 50000,
+            },
+        ),
+        (
+            "4:memory:/docker/abc\n3:cpu:/docker/abc",
+            {
+                "memory/memory.limit_in_bytes": 10**9,
+                "cpu/cpu.cfs_quota_us": 3000,
+                "cpu/cpu.cfs_period_us": 1000,
+            },
+        ),
+    ],
+    ids=["v2", "v2 nested", "v1 nested", "v1 mounted at the container's own group"],
+)
+def test_the_limits_of_control_groups(groups, membership, files):
+    groups(membership, files)
+    assert machine.core_count() == 3
+    with pytest.raises(fb.FwdbwdError, match=r"this machine has 1\.0 GB"):
+        checks.fits_in_memory("it", 2e9, "use less")
+
+
+@pytest.mark.usefixtures("groups")
+def test_a_system_like_windows(monkeypatch):
+    monkeypatch.delattr(os, "sysconf", raising=False)
+    monkeypatch.delattr(os, "sched_getaffinity")
+    monkeypatch.setattr(os, "cpu_count", lambda: 8)
+    assert (machine.memory_size(), machine.core_count()) == (64e9, 8)
+
+
+@pytest.mark.parametrize(
+    ("system", "processor", "newest"),
+    [("darwin", "x86_64", "0.62.1"), ("darwin", "arm64", "0.63.0"), ("linux", "x86_64", "0.63.0")],
+)
+def test_intel_macs_get_a_numba_that_has_wheels(system, processor, newest):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    allowed = ["0.62.1", "0.63.0"]
+    for wanted in map(Requirement, project["dependencies"]):
+        applies = not wanted.marker or wanted.marker.evaluate(
+            {"sys_platform": system, "platform_machine": processor}
+        )
+        if wanted.name == "numba" and applies:
+            allowed = list(wanted.specifier.filter(allowed))
+    assert allowed[-1] == newest
+
+
+@pytest.fixture
+def new_kernel(tmp_path, monkeypatch):
+    """A function that gives one kernel as a new process would find it, with its cache in tmp_path."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def make():
+        def doubled(x):
+            return 2 * x
+
+        return jit.kernel(doubled)
+
+    return make
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_heals(new_kernel, tmp_path, suffix, kept):
+    new_kernel()(1)
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    os.truncate(file, int(kept * file.stat().st_size))
+    assert new_kernel()(2) == 4
+    healed = new_kernel()
+    assert healed(3) == 6
+    assert healed.stats.cache_hits
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_disk_that_fills_while_the_cache_is_saved(new_kernel, tmp_path, monkeypatch, suffix):
+    def replace(source, target, replace=os.replace):
+        if target.endswith(suffix):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(source, target)
+
+    new_kernel()(1)
+    next(tmp_path.rglob("*.nbi")).unlink()  # which leaves the code for integers under the first name
+    with monkeypatch.context() as full:
+        full.setattr(os, "replace", replace)
+        assert new_kernel()(1.25) == 2.5
+    assert new_kernel()(1.25) == 2.5
 
 
 @posix_only

@@ -5,14 +5,17 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TypeVar
 
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.support import machine
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_SHARED_CAPS = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"  # joblib sets both in its workers
 
 _pool: ThreadPoolExecutor
 
@@ -40,15 +43,25 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and int(text) > 0
+
+
+def _caps() -> list[int]:
+    if own := os.environ.get("FWDBWD_NUM_THREADS", "").strip():
+        if not _is_count(own):
+            raise FwdbwdError(f"FWDBWD_NUM_THREADS is {own!r}; it must be a whole number, 1 or more")
+        return [int(own)]
+    # OpenMP takes a list, with the outermost level first.
+    shared = [os.environ.get(name, "").partition(",")[0].strip() for name in _SHARED_CAPS]
+    return [int(cap) for cap in shared if _is_count(cap)]
+
+
 def thread_count() -> int:
-    """The cores that this process may run on, capped by FWDBWD_NUM_THREADS."""
+    """The cores that this process may use, capped by FWDBWD_NUM_THREADS or else by the shared caps."""
     if _alone.get():
         return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cap = os.environ.get("FWDBWD_NUM_THREADS", "").strip()
-    if cap and not (cap.isdecimal() and int(cap) > 0):
-        raise FwdbwdError(f"FWDBWD_NUM_THREADS is {cap!r}; it must be a whole number, 1 or more")
-    return min(cores, int(cap)) if cap else cores
+    return min([machine.core_count(), *_caps()])
 
 
 def in_order(
@@ -92,11 +105,10 @@ def in_order(
 
     helpers: list[Future[None]] = []
     try:
-        for _ in range(min(thread_count(), len(items)) - 1):
-            try:
-                helpers.append(_pool.submit(take_turns))
-            except RuntimeError:  # the interpreter is shutting down, so this thread works alone
-                break
+        if len(items) > 1:
+            with suppress(RuntimeError):  # the interpreter is shutting down, so this thread works alone
+                for _ in range(min(thread_count(), len(items)) - 1):
+                    helpers.append(_pool.submit(take_turns))
         take_turns()
     except BaseException as interrupt:
         failures.insert(0, interrupt)

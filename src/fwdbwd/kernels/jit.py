@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -20,13 +22,36 @@ _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.g
 _DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
 
 
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """A cache only saves time, so a fault in it costs a compilation and nothing more."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            self._forget()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:
+            # The index is written first, and may now name an older file that holds other code.
+            self._forget()
+
+    def _forget(self) -> None:
+        """Without its index, the function is saved afresh. Removing a file works on a full disk too."""
+        with suppress(OSError):
+            Path(self.cache_path, f"{self._impl.filename_base}.nbi").unlink()
+
+
 def _cached(function: F, options: dict[str, Any]) -> F:
     # Numba's cache misses edits to helpers in other files, but it does key on the function's name.
     function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return cast(F, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no cache folder is writable
-        return cast(F, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    with suppress(RuntimeError, OSError):  # no cache folder is writable
+        compiled._cache = _ForgivingCache(function)  # as cache=True does; Numba has no public way to choose
+    return cast(F, compiled)
 
 
 def kernel(function: F) -> F:
