@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fwdbwd.cli import inputs, output, tables
-from fwdbwd.data.clocks import Chronology
+from fwdbwd.data.chronology import Chronology
 from fwdbwd.data.values import Columns
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.stream import Stream

@@ -1,141 +1,275 @@
-"""Which way the dates of some rows run. Arrow reads the dates; this only compares them."""
+"""Following a table's clock: whether it runs backwards, repeats a time or has holes."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import takewhile
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_DAYS = "%Y-%m-%d %Y/%m/%d %Y.%m.%d %d/%m/%Y %m/%d/%Y %d.%m.%Y %d-%m-%Y %m-%d-%Y %d-%b-%Y %d_%b_%Y %b_%d,_%Y"
-_CLOCKS = "%H:%M %H:%M:%S %I:%M_%p %I:%M:%S_%p"
-# A quarter sorts as a month does, and a week as a day of the year does.
-_PERIODS = "%Y-%m %Y/%m %YM%m %YQ%m %Y-Q%m %Y_Q%m Q%m_%Y Q%m-%Y Q%m %Y-W%j %YW%j %m/%Y %b_%Y %b-%Y %b"
-_FORMATS = [
-    *(
-        f"{day.replace('%Y', year)} {clock}"
-        for day in _DAYS.split()
-        for year in ("%y", "%Y")
-        for clock in ("", *_CLOCKS.split())
-    ),
-    *_PERIODS.split(),
-    *_CLOCKS.split(),
-]
-_TRIMMINGS = r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? |(:\d\d)(\.\d+)?( ?[A-Z]{3,4}|Z)?$"
-_CASTS = [
-    (r"^[+-]?\d+\.?\d*([eE][+-]?\d+)?$", pa.float64()),
-    (r"^\d{4}-\d\d-\d\d([T ][\d:.]+)?$", pa.timestamp("ns")),
-    (r"^\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[+-][\d:]+)$", pa.timestamp("ns", "UTC")),
-]
+from fwdbwd.data import dates
+from fwdbwd.errors import argument
+from fwdbwd.support.checks import Floats, show
 
 Rows = NDArray[np.intp]
-Reading = Callable[[Any], Any]
+
+_ON_THE_GRID = 0.12  # how far a step may be from the usual one: months differ by a tenth
+_GRID_SHARE = 0.6
+_HOLE = 1.5  # usual steps
+_LONGEST_HOLIDAY = 3.5  # weekdays from one row to the next
 
 
-def _cast(pattern: str, kind: Any, text: Any) -> Any:
-    try:
-        return text.cast(kind)
-    except pa.ArrowInvalid:
-        return pc.if_else(pc.match_substring_regex(text, pattern), text, None).cast(kind)
+class Unit(Enum):
+    """What one of a clock's columns counts."""
+
+    OWN = auto()  # seconds, or whatever a plain number counts
+    YEARS = auto()
+    QUARTERS = auto()
+    MONTHS = auto()
+    WEEKS = auto()
+    DAYS = auto()
+    HOURS = auto()
+    MINUTES = auto()
 
 
-def _parse(form: str, text: Any) -> Any:
-    bare = pc.replace_substring_regex(pc.utf8_upper(text), _TRIMMINGS, r"\2")
-    return pc.strptime(bare, format=form.replace("_", " ").strip(), unit="s", error_is_null=True)
+_MONTHS_IN = {Unit.QUARTERS: 3, Unit.MONTHS: 1}
+_SECONDS_IN = {Unit.OWN: 1, Unit.DAYS: dates.DAY, Unit.HOURS: dates.HOUR, Unit.MINUTES: 60}
 
 
-def _keys(reading: Reading | None, cells: Any) -> NDArray[np.float64]:
-    """Numbers that sort by time, or NaN."""
-    try:
-        keys = cells if reading is None else reading(pc.utf8_trim_whitespace(cells.cast(pa.string())))
-        if pa.types.is_temporal(keys.type):
-            keys = keys.cast(pa.int32() if keys.type.bit_width == 32 else pa.int64())
-        return np.asarray(keys.cast(pa.float64(), safe=False).to_numpy(), np.float64)
-    except pa.ArrowException:
-        return np.full(len(cells), np.nan)
+def earlier_rows(groups: Rows) -> Rows:
+    """For each row, the one before it in its sequence, or -1."""
+    order = np.argsort(groups, kind="stable")
+    earlier = np.full(len(groups), -1)
+    follows = groups[order[1:]] == groups[order[:-1]]
+    earlier[order[1:][follows]] = order[:-1][follows]
+    return earlier
 
 
-def _readings(cells: Any) -> list[Reading | None]:
-    """The ways of reading that make sense of the most cells. 01/02/2024 has two; typed cells need none."""
-    if (
-        pa.types.is_temporal(cells.type)
-        or pa.types.is_integer(cells.type)
-        or pa.types.is_floating(cells.type)
-    ):
-        return [None]
-    sample = cells.drop_null().slice(0, 100)
-    for group in [partial(_cast, *cast) for cast in _CASTS], [partial(_parse, form) for form in _FORMATS]:
-        read = [np.isfinite(_keys(reading, sample)).sum() for reading in group]
-        if 2 * max(read) >= max(len(sample), 1):
-            return [reading for reading, count in zip(group, read, strict=True) if count == max(read)]
-    return []
+def steps_within(keys: Floats, groups: Rows) -> Floats:
+    """The changes from one known key to the next in the same sequence."""
+    known = np.isfinite(keys)
+    earlier = earlier_rows(groups[known])
+    return np.asarray((keys[known] - keys[known][earlier])[earlier >= 0])
 
 
-class Direction:
-    """How the rows run under one reading of their columns of time. Rows count over all batches."""
-
-    def __init__(self, readings: list[Reading | None]) -> None:
-        self._readings, self._last = readings, np.empty((0, len(readings)))
-        self.n_read = self.read_until = 0  # how many rows have a time, and the row after the last of them
-        self.first_fall: int | None = None
-        self.only_falls = True
-
-    def keys(self, columns: Sequence[Any]) -> NDArray[np.float64]:
-        return np.stack([_keys(*pair) for pair in zip(self._readings, columns, strict=False)], axis=1)
-
-    def add(self, columns: Sequence[Any], groups: Rows, first_row: int) -> None:
-        keys = self.keys(columns)
-        rows = np.flatnonzero(~np.isnan(keys[:, 0]))
-        if not len(rows):
-            return
-        self.n_read, self.read_until = self.n_read + len(rows), first_row + int(rows[-1]) + 1
-        rows = rows[np.argsort(groups[rows], kind="stable")]
-        keys, groups = keys[rows], groups[rows]
-        unseen = np.full((max(groups[-1] + 1 - len(self._last), 0), keys.shape[1]), np.nan)
-        self._last, earlier = np.vstack([self._last, unseen]), np.roll(keys, 1, axis=0)
-        opening = np.flatnonzero(np.diff(groups, prepend=-1))
-        earlier[opening], closing = self._last[groups[opening]], np.append(opening[1:], len(rows)) - 1
-        self._last[groups[closing]] = keys[closing]
-        steps = np.zeros(len(rows))
-        for column in (keys - earlier).T:  # a finer column counts only where the coarser ones tie
-            steps = np.where(steps == 0, column, steps)
-        self.only_falls &= not (steps >= 0).any()
-        if self.first_fall is None and (steps < 0).any():
-            self.first_fall = first_row + int(rows[steps < 0].min())
+def usual_step(steps: Floats) -> float | None:
+    """The step of the grid that most of the steps keep to, if they do."""
+    sizes = abs(steps[steps != 0])
+    if len(sizes) < 3:
+        return None
+    near = abs(sizes / np.quantile(sizes, 0.5, method="lower") - 1) <= _ON_THE_GRID
+    return float(sizes[near].mean()) if near.mean() >= _GRID_SHARE else None
 
 
-class Chronology:
-    """Follows the columns of time, the coarsest first, a batch at a time."""
+def _in_weekdays(seconds: Floats) -> Floats:
+    """Days since a Monday, leaving out Saturdays and Sundays."""
+    weeks, days = np.divmod(seconds / dates.DAY + 3, 7)
+    return np.asarray(5 * weeks + np.minimum(days, 5))
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One way to turn a clock's columns into times."""
+
+    parts: tuple[tuple[dates.Reading, Unit], ...]
+    step: float | None = None  # None if the times are on no grid, and so have no holes
+    weekdays: bool = False  # whether the grid passes over weekends, and so may over holidays
+
+    def times(self, columns: Sequence[Any]) -> Floats:
+        """NaN where the first column has none."""
+        (read, unit), *finer = self.parts
+        coarse = read(columns[0])
+        months: Any = 0
+        seconds: Any = 0
+        for (read, finer_unit), cells in zip(finer, columns[1:], strict=True):
+            values = np.nan_to_num(read(cells))
+            if finer_unit in _MONTHS_IN:
+                months = (values - 1) * _MONTHS_IN[finer_unit]
+            elif finer_unit is Unit.WEEKS:
+                seconds = seconds + dates.week_starts(values)
+            else:
+                seconds = seconds + values * _SECONDS_IN[finer_unit]
+        return np.asarray((dates.month_starts(coarse, months) if unit is Unit.YEARS else coarse) + seconds)
+
+    def with_grid(self, times: Floats, groups: Rows, dated: bool) -> "Scale":
+        """The scale with the grid that this sample of its times keeps to."""
+        steps = steps_within(times, groups)
+        step = usual_step(steps)
+        if dated and step and abs(step / dates.DAY - 1) < _ON_THE_GRID:
+            # Noon, since midnight in another zone is the day before in UTC.
+            on_weekends = ((times + dates.DAY / 2) // dates.DAY + 3) % 7 >= 5
+            if np.count_nonzero(np.round(abs(steps) / dates.DAY) == 3) and not on_weekends.any():
+                return replace(self, step=1.0, weekdays=True)
+        return replace(self, step=step)
+
+    def missing_between(self, before: Floats, after: Floats) -> Rows:
+        """How many steps of the grid lie between these times."""
+        if self.step is None:
+            return np.zeros(len(after), np.intp)
+        if self.weekdays:
+            before = _in_weekdays(np.round(before / dates.DAY) * dates.DAY)
+            after = _in_weekdays(np.round(after / dates.DAY) * dates.DAY)
+        steps = np.minimum(abs(after - before) / self.step, 1e15)
+        is_hole = steps > (_LONGEST_HOLIDAY if self.weekdays else _HOLE)
+        return np.where(is_hole, np.round(steps) - 1, 0).astype(np.intp)
+
+
+class Clock(NamedTuple):
+    """The columns that say when each row happened, the coarsest first."""
+
+    names: tuple[Any, ...]
+    scales: tuple[Scale, ...]  # 01/02/2024 has two, and dates that cannot be read have none
+
+
+class Place(NamedTuple):
+    row: int
+    between: str  # as in "from 2024-01-05 to 2024-03-01"
+    n_missing: int = 0
+
+
+class Findings(NamedTuple):
+    """How the rows run on one scale."""
+
+    n_read: int = 0  # rows that have a time
+    read_until: int = 0  # the row after the last of them
+    rises: bool = False
+    first_fall: Place | None = None
+    n_repeats: int = 0
+    first_repeat: Place | None = None
+    n_holes: int = 0
+    largest_hole: Place | None = None
+
+    def followed_by(self, later: "Findings") -> "Findings":
+        holes = filter(None, (self.largest_hole, later.largest_hole))
+        return Findings(
+            self.n_read + later.n_read,
+            max(self.read_until, later.read_until),
+            self.rises or later.rises,
+            self.first_fall or later.first_fall,
+            self.n_repeats + later.n_repeats,
+            self.first_repeat or later.first_repeat,
+            self.n_holes + later.n_holes,
+            max(holes, key=lambda hole: hole.n_missing, default=None),
+        )
+
+
+class _LastTimes:
+    """The latest time of each sequence, from batch to batch."""
 
     def __init__(self) -> None:
-        self._directions: list[Direction] = []
-        self.n_rows = 0
+        self._times = np.empty(0)
 
-    def add(self, columns: Sequence[Any], groups: Rows | None) -> None:
-        if not self.n_rows:
-            finer = [found[0] for found in takewhile(bool, map(_readings, columns[1:]))]
-            self._directions = [Direction([reading, *finer]) for reading in _readings(columns[0])]
-        for direction in self._directions:
-            direction.add(
-                columns, np.zeros(len(columns[0]), np.intp) if groups is None else groups, self.n_rows
-            )
-        self.n_rows += len(columns[0])
+    def before(self, times: Floats, groups: Rows, earlier: Rows) -> Floats:
+        """The time of the row before each, in this batch or an earlier one."""
+        unseen = max(groups.max(initial=-1) + 1 - len(self._times), 0)
+        self._times = np.append(self._times, np.full(unseen, np.nan))
+        before = np.where(earlier >= 0, times[earlier], self._times[groups])
+        is_last = np.ones(len(times), bool)
+        is_last[earlier[earlier >= 0]] = False
+        self._times[groups[is_last]] = times[is_last]
+        return before
+
+
+def _written(columns: Sequence[Any], row: int) -> str:
+    text = " ".join(cell for column in columns for cell in dates.as_text(column[row : row + 1]))
+    return text.removesuffix(" 00:00:00")
+
+
+class Timeline:
+    """Follows a clock down a table, a batch at a time. Rows count over all the batches."""
+
+    def __init__(self, clock: Clock, first_row: int = 0) -> None:
+        self.clock = clock
+        self.n_rows = first_row
+        self._findings = [Findings() for _ in clock.scales]
+        self._last = [(_LastTimes(), _LastTimes()) for _ in clock.scales]
+
+    def _follow(self, number: int, columns: Sequence[Any], groups: Rows) -> tuple[Findings, Rows]:
+        scale = self.clock.scales[number]
+        last, last_known = self._last[number]
+        times = scale.times(columns)
+        earlier = earlier_rows(groups)
+        missing = scale.missing_between(last.before(times, groups, earlier), times)
+        rows = np.flatnonzero(np.isfinite(times))
+        earlier_known = earlier if len(rows) == len(times) else earlier_rows(groups[rows])
+        steps = times[rows] - last_known.before(times[rows], groups[rows], earlier_known)
+
+        def place(chosen: Rows) -> Place | None:
+            if not len(chosen):
+                return None
+            row = int(chosen[0])
+            start = f"from {_written(columns, earlier[row])} to" if earlier[row] >= 0 else "at"
+            return Place(self.n_rows + row, f"{start} {_written(columns, row)}", int(missing[row]))
+
+        repeats = rows[steps == 0]
+        holes = np.flatnonzero(missing)
+        found = Findings(
+            n_read=len(rows),
+            read_until=self.n_rows + int(rows[-1]) + 1 if len(rows) else 0,
+            rises=bool((steps > 0).any()),
+            first_fall=place(rows[steps < 0]),
+            n_repeats=len(repeats),
+            first_repeat=place(repeats),
+            n_holes=len(holes),
+            largest_hole=place(holes[np.argsort(-missing[holes], kind="stable")]),
+        )
+        return found, missing
+
+    def add(self, columns: Sequence[Any], groups: Rows | None = None) -> list[Rows]:
+        """Take in the clock's columns for some more rows, and each row's sequence.
+
+        Returns, for each scale, the steps that are missing between each row and the one before it.
+        """
+        groups = np.zeros(len(columns[0]), np.intp) if groups is None else groups
+        missing_by_scale = []
+        for number, found in enumerate(self._findings):
+            later, missing = self._follow(number, columns, groups)
+            self._findings[number] = found.followed_by(later)
+            missing_by_scale.append(missing)
+        self.n_rows += len(groups)
+        return missing_by_scale
+
+    def followed_by(self, later: "Timeline") -> "Timeline":
+        """The findings of two parts of a table together, where each part was followed on its own."""
+        joined = Timeline(self.clock, later.n_rows)
+        joined._findings = [a.followed_by(b) for a, b in zip(self._findings, later._findings, strict=True)]
+        return joined
 
     @property
-    def directions(self) -> list[Direction]:
-        """Under the readings that make sense of the most rows; none if the dates cannot be read."""
-        return [d for d in self._directions if d.n_read == max(other.n_read for other in self._directions)]
+    def best(self) -> int:
+        """The number of the scale that makes the most sense of the rows. The clock must have one."""
+
+        def oddness(number: int) -> tuple[int, bool, bool, int]:
+            found = self._findings[number]
+            off_grid = self.clock.scales[number].step is None
+            return -found.n_read, bool(found.first_fall and found.rises), off_grid, found.n_holes
+
+        return min(range(len(self._findings)), key=oddness)
 
     @property
-    def first_fall(self) -> int | None:
-        """The row by which time has gone back under every reading, if it has."""
-        falls = [d.first_fall for d in self.directions if d.first_fall is not None]
-        return max(falls) if falls and len(falls) == len(self.directions) else None
+    def findings(self) -> Findings:
+        return self._findings[self.best] if self._findings else Findings()
 
     @property
     def reversed(self) -> bool:
-        """Whether every step goes back in time."""
-        return self.first_fall is not None and any(direction.only_falls for direction in self.directions)
+        """Whether the clock only falls."""
+        return self.findings.first_fall is not None and not self.findings.rises
+
+    def warnings(self) -> list[str]:
+        """Where one row is not one step."""
+        found = self.findings
+        name = show(self.clock.names[0])
+        warnings = []
+        if hole := found.largest_hole:
+            warnings.append(
+                f"{name} has {found.n_holes:,} hole(s), the largest of {hole.n_missing:,} step(s) "
+                f"{hole.between}; each row counts as one step, unless "
+                f"{argument('Sequences.from_frame(fill_gaps=True)')} fills them with missing steps"
+            )
+        if repeat := found.first_repeat:
+            time = repeat.between.rpartition(" to ")[2].removeprefix("at ")
+            warnings.append(
+                f"{name} repeats a time in {found.n_repeats:,} row(s), first at {time}; each counts as a step"
+            )
+        return warnings

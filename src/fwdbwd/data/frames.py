@@ -88,7 +88,7 @@ def _as_arrow(steps: Any) -> Any:
 
 
 def _refuse_disorder(name: Any, columns: list[Any], groups: Rows | None) -> None:
-    from fwdbwd.data.clocks import Chronology
+    from fwdbwd.data.chronology import Chronology
 
     chronology = Chronology()
     chronology.add(list(map(_as_arrow, columns)), groups)

@@ -22,12 +22,13 @@ class Coded:
 
     codes: NDArray[np.integer[Any]]
     symbols: tuple[Any, ...]
+    ordered: bool = False  # whether the order of the symbols means something, so that a fit keeps it
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Coded":
-        return Coded(self.codes[rows], self.symbols)
+        return Coded(self.codes[rows], self.symbols, self.ordered)
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,7 +260,7 @@ def concatenate(parts: list[Values]) -> Values:
         part for part in filled if isinstance(part, Coded) and part.symbols == getattr(first, "symbols", None)
     ]
     if len(coded) == len(filled):
-        return Coded(np.concatenate([part.codes for part in coded]), coded[0].symbols)
+        return Coded(np.concatenate([part.codes for part in coded]), coded[0].symbols, coded[0].ordered)
     arrays = [as_array(part) for part in filled]
     kinds = {"f" if array.dtype.kind in "biu" else array.dtype.kind for array in arrays}
     if len(kinds) > 1 and len({array.shape[1:] for array in arrays}) > 1:

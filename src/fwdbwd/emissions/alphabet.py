@@ -127,7 +127,7 @@ class Alphabet:
 
 
 def factorise(x: Values) -> Coded:
-    """x coded by its own distinct symbols, which are sorted if they can be. 2.0 counts as 2."""
+    """x coded by its own distinct symbols, sorted unless they have an order. 2.0 counts as 2."""
     array = flat_symbols(Coded(np.unique(x.codes), x.symbols) if isinstance(x, Coded) else x)
     try:
         distinct = dict.fromkeys((array if array.dtype.kind == "O" else np.unique(array)).tolist())
@@ -139,8 +139,12 @@ def factorise(x: Values) -> Coded:
     symbols = [
         int(s) if isinstance(s, float) and s.is_integer() else s for s in distinct if not is_missing(s)
     ]
-    with suppress(TypeError):
-        symbols = sorted(symbols)
+    column = next(iter(x.columns.values())) if isinstance(x, Columns) else x
+    if isinstance(column, Coded) and column.ordered:
+        symbols = [symbol for symbol in column.symbols if symbol in distinct]
+    else:
+        with suppress(TypeError):
+            symbols = sorted(symbols)
     codes = Alphabet(tuple(symbols)).encode(x)
     return Coded(np.where(codes < len(symbols), codes, -1), tuple(symbols))
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.machine import memory_size
 
 Floats = NDArray[np.float64]
@@ -42,7 +42,7 @@ def show(value: object) -> str:
 
 def place(name: str, index: Iterable[int]) -> str:
     at = ", ".join(map(str, index))
-    return f"{name}[{at}]" if at else name
+    return f"{name}[{at}]" if at else argument(name)
 
 
 def require(name: str, values: NDArray[Any], good: NDArray[np.bool], rule: str) -> None:
@@ -113,7 +113,7 @@ def whole_number(name: str, value: Any, least: int) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise FwdbwdError(f"{name} is {show(value)}; it must be a whole number, {least} or more")
+    raise FwdbwdError(f"{argument(name)} is {show(value)}; it must be a whole number, {least} or more")
 
 
 def weights(value: Any, n_rows: int, n_states: int) -> Floats:
@@ -138,7 +138,9 @@ def share(name: str, value: Any) -> float:
 
 def one_of(name: str, value: object, *choices: object) -> None:
     if not (isinstance(value, Hashable) and value in choices):
-        raise FwdbwdError(f"{name} is {show(value)}; it must be one of {', '.join(map(repr, choices))}")
+        raise FwdbwdError(
+            f"{argument(name)} is {show(value)}; it must be one of {', '.join(map(repr, choices))}"
+        )
 
 
 def column_names(name: str, value: Any) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fwdbwd.data.clocks import Chronology
+from fwdbwd.data.chronology import Chronology
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError, StepError

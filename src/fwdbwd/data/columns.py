@@ -1,0 +1,346 @@
+"""The one rule for which columns of a table are its clock and which its data.
+
+It goes by types and values, never by names, and sees only the columns that nobody has named.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum, auto
+from functools import cached_property
+from itertools import islice
+from math import lgamma, log
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data import dates
+from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, steps_within, usual_step
+from fwdbwd.data.dates import Kind
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.support.checks import Floats, show
+
+SAMPLE_ROWS = 10_000
+
+_NO_ACCIDENT = log(500)  # odds against measurements falling into a pattern by chance
+_DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
+_YEARS = 1700, 2200
+
+
+class Pattern(Enum):
+    """How a column's values run within each sequence, in the words that messages use."""
+
+    VARIES = "varies"
+    STILL = "is empty or never changes"
+    SHORT_COUNT = "counts the rows"  # of which there are too few to be sure
+    ONE_WAY = "only rises or only falls"
+    STEPWISE = "only rises or only falls, in stretches"
+    CYCLE = "rises and starts again"
+    OUT_OF_ORDER = "looks like a clock that is out of order"
+
+
+class Holds(Enum):
+    """What the observations are."""
+
+    NUMBERS = auto()
+    ANYTHING = auto()
+
+
+def _log_orders(keys: Floats, groups: Rows) -> float:
+    """The logarithm of the number of orders that these values could have come in."""
+    order = np.lexsort((keys, groups))
+    changes = (np.diff(keys[order]) != 0) | (np.diff(groups[order]) != 0)
+    ties = np.diff(np.flatnonzero(np.concatenate([[True], changes, [True]])))
+    sizes = np.bincount(groups)
+    return sum(lgamma(n + 1) for n in sizes[sizes > 1]) - sum(lgamma(n + 1) for n in ties[ties > 1])
+
+
+def _never_repeats(keys: Floats, groups: Rows) -> bool:
+    """Whether no sequence holds a value twice, although measurements on so coarse a grid would."""
+    order = np.lexsort((keys, groups))
+    keys, groups = keys[order], groups[order]
+    if (steps_within(keys, groups) == 0).any():
+        return False
+    distinct = np.unique(keys)
+    shared_by_sequences = 2 * len(distinct) <= len(keys)
+    n_points = len(distinct) if shared_by_sequences else np.ptp(distinct) / np.diff(distinct).min() + 1
+    ranks = np.arange(len(keys)) - groups.searchsorted(groups)
+    odds = -np.log1p(-np.minimum(ranks / n_points, 0.99)).sum()
+    return bool(odds > _NO_ACCIDENT * (2 if (keys % 1).any() else 1))
+
+
+class _Column:
+    def __init__(self, name: Any, cells: Any, groups: Rows) -> None:
+        self.name = name
+        self.cells = cells
+        self.kind, self.ways = dates.readings(cells)
+        self.keys = self.ways[0](cells) if self.ways else dates.codes(cells)
+        known = np.isfinite(self.keys)
+        self.known = self.keys[known]
+        self._groups = groups[known]
+        self.steps = steps_within(self.known, self._groups)
+        self.whole = not (self.known % 1).any()
+
+    def within(self, low: float, high: float) -> bool:
+        return bool(self.whole and len(self.known) and low <= self.known.min() <= self.known.max() <= high)
+
+    @cached_property
+    def lean(self) -> float:
+        """The share of its changes that go the commoner way."""
+        ups = int(np.count_nonzero(self.steps > 0))
+        downs = int(np.count_nonzero(self.steps < 0))
+        return max(ups, downs) / max(ups + downs, 1)
+
+    @cached_property
+    def even(self) -> bool:
+        """Whether it keeps to a grid, as a counter does and a growing measurement does not."""
+        if usual_step(self.steps) is None:
+            return False
+        sizes = abs(self.steps[self.steps != 0])
+        return bool(np.mean(abs(sizes / np.median(sizes) - 1) < 1e-3) > 0.6)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        n_changes = np.count_nonzero(self.steps)
+        if not len(self.known) or (not n_changes and len(self.steps) >= 3):
+            return Pattern.STILL
+        if self.kind is not Kind.NUMBER or not n_changes:
+            return Pattern.VARIES
+        if self.lean == 1:
+            mostly_changes = n_changes >= 0.75 * len(self.steps)
+            if (mostly_changes and self.even) or _log_orders(self.known, self._groups) > _NO_ACCIDENT:
+                return Pattern.ONE_WAY if mostly_changes else Pattern.STEPWISE
+            if self.whole and (abs(self.steps) == 1).all():
+                return Pattern.SHORT_COUNT
+        if _never_repeats(self.known, self._groups):
+            return Pattern.OUT_OF_ORDER
+        if self.lean >= 0.95 and n_changes >= 20:
+            n_distinct = len(np.unique(self.known + 1j * self._groups))
+            return Pattern.OUT_OF_ORDER if n_distinct > 0.9 * len(self.known) else Pattern.CYCLE
+        return Pattern.VARIES
+
+    def could_hold(self, holds: Holds) -> bool:
+        """Malformed numbers count too, so that they are refused and no other column takes their place."""
+        if holds is Holds.ANYTHING or self.kind is Kind.NUMBER:
+            return True
+        texts = dates.as_text(self.cells[:100])
+        return 2 * sum(bool(_DRESSED_NUMBER.fullmatch(text)) for text in texts) > len(texts)
+
+
+def _subgroups(groups: Rows, keys: Floats) -> Rows:
+    """A number for each pair of a sequence and a key."""
+    return np.unique(groups + 1j * np.nan_to_num(keys), return_inverse=True)[1]
+
+
+def _one_way(steps: Floats) -> bool:
+    return bool(steps.any()) and not ((steps > 0).any() and (steps < 0).any())
+
+
+def _calendar_unit(column: _Column, coarser: Unit, n_years: int) -> Unit | None:
+    """What the column would count, if it came next in a date that is spread over several columns."""
+    if coarser is Unit.YEARS and column.within(1, 12):
+        return Unit.QUARTERS if column.within(1, 4) and n_years > 1 else Unit.MONTHS
+    if coarser is Unit.YEARS and column.within(0, 366):
+        return Unit.WEEKS if column.within(0, 53) else Unit.DAYS
+    if coarser is Unit.MONTHS and column.within(1, 31):
+        return Unit.DAYS
+    # Fewer hours than a day's could as well be the ids of a panel.
+    if coarser is Unit.DAYS and column.within(0, 24) and len(np.unique(column.known)) >= 23:
+        return Unit.HOURS
+    return Unit.MINUTES if coarser is Unit.HOURS and column.within(0, 59) else None
+
+
+def listed(names: Any) -> str:
+    shown = [show(name) for name in islice(names, 31)]
+    return ", ".join(shown if len(shown) <= 30 else [*shown[:30], "..."])
+
+
+class Roles:
+    """What the columns of a table are for.
+
+    columns: a sample of those that nobody has named, as NumPy or Arrow arrays; see telling_rows.
+    groups: each row's sequence, if there are several. index: more columns, which may only be the clock.
+    """
+
+    def __init__(
+        self, columns: Mapping[Any, Any], groups: Rows | None = None, index: Mapping[Any, Any] | None = None
+    ) -> None:
+        cells = {**(index or {}), **columns}
+        n_rows = len(next(iter(cells.values()), ()))
+        self._groups = np.zeros(n_rows, np.intp) if groups is None else groups
+        self._all = [_Column(name, column, self._groups) for name, column in cells.items()]
+        self._columns = [column for column in self._all if column.name in columns]
+
+    def _of_kind(self, *kinds: Kind) -> list[_Column]:
+        return [column for column in self._all if column.kind in kinds and len(column.known)]
+
+    def _with_finer_parts(self, first: _Column, unit: Unit) -> list[tuple[_Column, Unit]]:
+        """A date or a year, then the columns that put in order the rows that share it."""
+        parts = [(first, Unit.YEARS if unit is Unit.YEARS else Unit.OWN)]
+        ties = _subgroups(self._groups, first.keys)
+        n_years = len(np.unique(first.known))
+        while ties.max(initial=-1) + 1 < len(ties):
+            if unit is Unit.DAYS and (times := self._of_kind(Kind.TIME_OF_DAY)):
+                return [*parts, (times[0], Unit.OWN)]
+            unused = [c for c in self._of_kind(Kind.NUMBER, Kind.PART_OF_YEAR) if c not in dict(parts)]
+            for column in sorted(unused, key=lambda column: np.count_nonzero(column.steps)):
+                steps = steps_within(column.keys, ties)
+                finer = _calendar_unit(column, unit, n_years)
+                by_one = set(abs(steps).tolist()) <= {0, 1}
+                one_month = finer is Unit.MONTHS and not steps.any() and len(unused) > 1
+                if finer and (one_month or (_one_way(steps) and (by_one or len(steps) > 6))):
+                    break
+            else:
+                break
+            parts.append((column, finer))
+            unit = finer
+            ties = _subgroups(ties, column.keys)
+        return parts
+
+    def _candidates(self) -> Iterator[list[tuple[_Column, Unit]]]:
+        """Dates, then dates that are spread over several columns, then any other kind of time."""
+        dated = [column for column in self._of_kind(Kind.DATE, Kind.DURATION) if column.steps.any()]
+        dated += [column for column in self._of_kind(Kind.DATE) if column not in dated]
+        for column in sorted(dated, key=lambda column: not _one_way(column.steps)):
+            if column.kind is Kind.DATE or _one_way(column.steps) or column not in self._columns:
+                yield self._with_finer_parts(column, Unit.DAYS)
+        numbers = self._of_kind(Kind.NUMBER)
+        for column in numbers:
+            if column.within(*_YEARS) and len(parts := self._with_finer_parts(column, Unit.YEARS)) > 1:
+                yield parts
+        others = [column for column in numbers if column.pattern is Pattern.ONE_WAY]
+        others.sort(key=lambda column: (column.steps.sum() < 0, not column.even))
+        others += self._of_kind(Kind.TIME_OF_DAY)
+        others += [column for column in numbers if column.pattern is Pattern.OUT_OF_ORDER]
+        for column in others:
+            yield [(column, Unit.OWN)]
+
+    @cached_property
+    def _parts(self) -> list[tuple[_Column, Unit]]:
+        return next((parts for parts in self._candidates() if any(c.steps.any() for c, _ in parts)), [])
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        """The columns that say when each row happened, if any do."""
+        if not self._parts:
+            return None
+        (first, unit), *finer = self._parts
+        cells = [column.cells for column, _ in self._parts]
+        dated = first.kind is Kind.DATE or unit is Unit.YEARS
+        scales = [Scale(((way, unit), *((c.ways[0], u) for c, u in finer))) for way in first.ways]
+        gridded = tuple(scale.with_grid(scale.times(cells), self._groups, dated) for scale in scales)
+        return Clock(tuple(column.name for column, _ in self._parts), gridded)
+
+    def _doubtful_times(self) -> Iterator[tuple[Any, Floats]]:
+        """The clock, and any other column of numbers that could be one within each of several sequences."""
+        if self.clock and self.clock.scales:
+            yield self.clock.names[0], self.clock.scales[0].times([column.cells for column, _ in self._parts])
+        if not self._parts or (self._parts[0][0].kind is Kind.NUMBER and len(self._parts) == 1):
+            leaning = [column for column in self._of_kind(Kind.NUMBER) if column.lean >= 2 / 3]
+            for column in sorted(leaning, key=lambda column: -np.count_nonzero(column.steps)):
+                yield column.name, column.keys
+
+    def refuse_a_panel(self) -> None:
+        """Refuse rows whose times repeat, if another column tells them apart as several sequences."""
+        for name, times in self._doubtful_times():
+            steps = steps_within(times, self._groups)
+            if _one_way(steps) and np.mean(steps == 0) < 0.25:
+                continue
+            for column in self._all:
+                if not column.whole or column.name == name or column in dict(self._parts):
+                    continue
+                known = np.isfinite(times)
+                sequences = _subgroups(self._groups, column.keys)[known]
+                within = steps_within(times[known], sequences)
+                if 2 * len(within) < len(sequences) or not within.all() or not _one_way(within):
+                    continue
+                is_clock = self.clock is not None and name == self.clock.names[0]
+                if is_clock or _log_orders(times[known], sequences) > _NO_ACCIDENT:
+                    raise FwdbwdError(
+                        f"the times in {show(name)} repeat or start again, and {show(column.name)} tells "
+                        f"the rows apart; if it names sequences, use {argument('Sequences.from_frame(by=)')}"
+                        f", and otherwise {argument('pass the columns that the model reads and no others')}"
+                    )
+
+    def _is_doubtful(self, column: _Column) -> bool:
+        """Whether it is not the clock, but runs like one and unlike a plain counter."""
+        if column.pattern is Pattern.ONE_WAY:
+            return not column.even
+        return column.pattern in (Pattern.STEPWISE, Pattern.CYCLE, Pattern.OUT_OF_ORDER)
+
+    def data(
+        self, count: int | None, holds: Holds | Callable[[Any], bool] = Holds.NUMBERS
+    ) -> tuple[Any, ...]:
+        """The names of the observed columns.
+
+        count: how many the model takes, or None for all that there are.
+        holds: what they hold, or a function of a column's name that says whether it could hold that.
+        """
+        columns = [c for c in self._columns if c.kind not in (Kind.DATE, Kind.DURATION, Kind.TIME_OF_DAY)]
+        if len(columns) == len(self._columns) == 1 and count in (None, 1):
+            return (columns[0].name,)
+        columns = [
+            column
+            for column in columns
+            if column not in dict(self._parts)
+            and (column.could_hold(holds) if isinstance(holds, Holds) else holds(column.name))
+        ]
+        chosen = [column for column in columns if column.pattern is Pattern.VARIES]
+        doubtful = [column for column in columns if self._is_doubtful(column)]
+        if count is None and chosen:
+            for column in doubtful:
+                if not (column.whole and column.lean == 1):
+                    raise FwdbwdError(
+                        f"the column {show(column.name)} {column.pattern.value}, so it may not be data; "
+                        f"name the columns to fit with {argument('columns=')}"
+                    )
+        still = [column for column in columns if column.pattern is Pattern.STILL]
+        counters = [column for column in columns if column.pattern is Pattern.SHORT_COUNT]
+        for reserve in doubtful, still, counters:
+            if len(chosen) < (count or 1):
+                chosen += reserve
+        if not chosen or len(chosen) != (count or len(chosen)):
+            raise FwdbwdError(self._unclear(chosen, count))
+        return tuple(column.name for column in self._columns if column in chosen)
+
+    def _unclear(self, chosen: list[_Column], count: int | None) -> str:
+        found = f"the data could be in {listed(column.name for column in chosen)}"
+        if len(chosen) < (count or 1):
+            found = f"the columns are {listed(column.name for column in self._columns) or 'all in other use'}"
+            if self.clock:
+                found += f", of which {show(self.clock.names[0])} seems to be the clock"
+        wanted = (
+            "it is not clear which hold the data" if count is None else f"the model takes {count} column(s)"
+        )
+        return f"{found}, and {wanted}; name them with {argument('columns=')}"
+
+    def left_out(self, chosen: tuple[Any, ...]) -> list[str]:
+        """A warning for each column that was not chosen, and might have been a measurement."""
+        calendar = dict(self._parts) if len(self._parts) > 1 else {}
+        return [
+            f"the column {show(column.name)} {column.pattern.value}, so it was not fitted; "
+            f"if it is data, name it with {argument('columns=')}"
+            for column in self._columns
+            if column.name not in chosen and column not in calendar and self._is_doubtful(column)
+        ]
+
+
+def telling_rows(columns: Mapping[Any, Any], groups: Rows | None, n_first: int = SAMPLE_ROWS) -> Rows:
+    """The rows to give Roles: the first, and enough others to show each NumPy column going up and down.
+
+    The rows of a sequence must be together.
+    """
+    n_rows = len(next(iter(columns.values()), ()))
+    rows = [np.arange(min(n_rows, n_first))]
+    for cells in columns.values() if n_rows > n_first else ():
+        if not isinstance(cells, np.ndarray) or cells.dtype.kind not in "biuf":
+            continue
+        for compare in np.greater, np.less:
+            for stop in n_first, n_rows:
+                known = np.flatnonzero(cells[:stop] == cells[:stop])
+                found = compare(cells[known[1:]], cells[known[:-1]])
+                if groups is not None:
+                    found &= groups[known[1:]] == groups[known[:-1]]
+                if found.any():
+                    rows.append(known[found.argmax() :][:2])
+                    break
+    return np.unique(np.concatenate(rows))
