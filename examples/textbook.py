@@ -11,7 +11,7 @@ boxes = fb.HMM(
 
 # Both passes arrive at the same likelihood.
 trellis = boxes.trellis(["red", "white"])
-print("α:", trellis.alpha, "β:", trellis.beta, sep="\n")
+print("alpha:", trellis.alpha, "beta:", trellis.beta, sep="\n")
 print(f"Likelihood: {trellis.forward_likelihood:.4f} forwards, {trellis.backward_likelihood:.4f} backwards")
 
 # The likeliest path is not the likeliest state at each step, which here cannot even happen.

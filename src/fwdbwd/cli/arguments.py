@@ -5,6 +5,25 @@ from typing import Any
 
 from fwdbwd import __version__
 
+_MOST_STATES = 1000  # that select will compare
+_MOST_SKIPPED = 10**8
+
+# How the library's messages should spell its arguments here.
+SPELLINGS = {
+    "Sequences.from_frame(by=)": "--by NAME",
+    "Sequences.from_frame(fill_gaps=True)": "--fill-gaps",
+    "pass the columns that the model reads and no others": "say --keep-order",
+    "columns=": "--column",
+    "n_states": "--states",
+    "max_iter": "--max-iter",
+    "shared_variance": "--shared-variance",
+    "covariates": "--covariate",
+    **{
+        name: f"--{name}"
+        for name in "checkpoint components covariance criterion lags length level pseudocount seed steps".split()
+    },
+}
+
 
 def _delimiter(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
@@ -19,9 +38,23 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _lines(text: str) -> int:
+    if _count(text) > _MOST_SKIPPED:
+        raise argparse.ArgumentTypeError(f"{text} is more than the limit of {_MOST_SKIPPED:,} lines")
+    return int(text)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding that Python knows") from None
+    return name
+
+
 def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
     verb.add_argument(
-        "data", metavar="DATA", nargs="?" if optional else None, help="a table or FASTA; - is standard input"
+        "data", metavar="DATA", nargs="?" if optional else None, help="a table, FASTA or FASTQ; - is standard input"
     )
     add = verb.add_argument_group("reading DATA").add_argument
     add(
@@ -29,30 +62,36 @@ def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
         metavar="NAME",
         action="append",
         default=[],
-        help="a column of observations; may be repeated",
+        help="a column of observations, a range such as 3-12 or first:last, or all; may be repeated",
     )
     add("--by", metavar="NAME", help="the column that says which sequence each row belongs to")
+    add("--blocks", action=argparse.BooleanOptionalAction, help="whether an empty line ends a sequence")
+    add("--fill-gaps", action="store_true", help="fill holes in the clock with missing steps")
+    add("--sheet", metavar="NAME", help="which sheet of an .xlsx workbook")
+    add("--encoding", metavar="NAME", type=_encoding, help="if it is not UTF-8, UTF-16 or Windows-1252")
     add("--missing", metavar="TEXT", action="append", default=[], help="one more spelling of a missing value")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="what separates the fields")
     add("--decimal", metavar="MARK", choices=[".", ","], help="the decimal mark, . or ,")
     add("--sort", metavar="NAME", help="put the rows in order of this column of dates or numbers")
     add("--keep-order", action="store_true", help="take the rows as they are, even if dates go back")
-    add("--skip", metavar="N", type=_count, help="lines to pass over at the top")
+    add("--skip", metavar="N", type=_lines, help="lines to pass over at the top")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the first line names the columns")
 
 
 def _counts(text: str) -> list[int]:
     low, dash, high = text.partition("-")
-    if "," in text:
-        return list(map(_count, text.split(",")))
-    if dash and _count(low) > _count(high):
+    listed = list(map(_count, text.split(","))) if "," in text else []
+    most = max(listed) if listed else _count(high if dash else low)
+    if most > _MOST_STATES:
+        raise argparse.ArgumentTypeError(f"{text!r} goes past the limit of {_MOST_STATES:,} states")
+    if dash and _count(low) > most:
         raise argparse.ArgumentTypeError(f"{text!r} runs backwards")
-    return list(range(_count(low) if dash else 1, min(_count(high if dash else low), 10_000) + 1))
+    return listed or list(range(_count(low) if dash else 1, most + 1))
 
 
 def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add = verb.add_argument_group("the model").add_argument
-    families = "gaussian (the default), categorical (for FASTA), poisson, ...; or COLUMN=FAMILY, repeated"
+    families = "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or COLUMN=FAMILY, repeated"
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
@@ -122,6 +161,9 @@ def parser() -> argparse.ArgumentParser:
     _add_verb(verbs, "smooth", "each state's probability at each step, given all the data")
     decode = _add_verb(verbs, "decode", "the likeliest path of states (Viterbi)")
     decode.add_argument("--segments", action="store_true", help="print runs of one state instead of rows")
+    decode.add_argument(
+        "--bin-size", metavar="N", type=_count, help="the bases in each row, which gives segments coordinates"
+    )
     explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook", table=False)
     explain.add_argument(
         "--rows", metavar="N", type=_count, default=200, help="rows per table; 0 for all (200)"

@@ -16,7 +16,9 @@ from fwdbwd.emissions.recipes import options_of
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.files import Input
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
 from fwdbwd.learning.checkpoint import Checkpoint
@@ -60,14 +62,12 @@ def _recipes(arguments: Namespace) -> dict[str | None, Recipe]:
 
 def _numbered(column: Values) -> Values:
     """Symbols that are all written as whole numbers become numbers, as they would be in Python."""
-    if isinstance(column, Coded) and all(
-        s.isdecimal() and len(s) < 19 and str(int(s)) == s for s in column.symbols
-    ):
-        return Coded(column.codes, tuple(map(int, column.symbols)))
+    if isinstance(column, Coded) and all(map(is_written_integer, column.symbols)):
+        return Coded(column.codes, tuple(map(int, column.symbols)), column.ordered)
     return column
 
 
-def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | None]:
+def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe, Values | None]:
     """The file, its observations, their family, and their labels if there are any."""
     recipes = _recipes(arguments)
     request = inputs.reading_options(arguments)
@@ -77,21 +77,17 @@ def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | No
             raise FwdbwdError(
                 "with --emission COLUMN=FAMILY, each column needs one, and --column is not needed"
             )
-        request.columns = [str(name) for name in recipes]
+        request.columns = request.remembered = [str(name) for name in recipes]
     request.covariates = list(dict.fromkeys([*arguments.covariate, *(arguments.regressors or ())]))
     request.symbols = {name: () for name, recipe in recipes.items() if recipe.family is Categorical}
-    if not arguments.emission:
-        request.symbols["symbol"] = ()  # FASTA's one column
-    if labels is not None:
-        if not request.columns or labels in request.columns:
-            raise FwdbwdError("with --labels, name the other column that holds the data with --column")
-        request.columns, request.symbols[labels] = [*request.columns, labels], ()
-    dataset = Dataset(arguments.data, request)
+    request.family_is_open = not arguments.emission
+    request.labels = labels
+    dataset = Dataset(file, request)
     assert isinstance(dataset.x.values, Columns)
     columns = {name: _numbered(column) for name, column in dataset.x.values.columns.items()}
     states = None if labels is None else columns.pop(labels)
     recipe = recipes.get(None) or Independent.using(parts=recipes)
-    if not arguments.emission and isinstance(columns.get("symbol"), Coded):
+    if not arguments.emission and isinstance(next(iter(columns.values())), Coded):
         recipe = Categorical.using()
     return dataset, Sequences.from_lengths(Columns(columns), dataset.x.lengths), recipe, states
 
@@ -99,9 +95,9 @@ def _read(arguments: Namespace) -> tuple[Dataset, Sequences, Recipe, Values | No
 def _deliver(fit: Fit, dataset: Dataset, path: str | None, output_is_free: bool) -> None:
     """Save the model, and print its summary where it is not in the way."""
     if path is not None:
-        hmm = fit.model if dataset.source.has_header else fit.model.replace(columns=None)
+        hmm = fit.model if dataset.source.names_columns else fit.model.replace(columns=None)
         output.write_text(path, hmm.to_json().rstrip())
-    output.note_choices(dataset)
+    output.note(*dataset.notes())
     if output_is_free:
         output.write_text(None, fit.summary())
     else:
@@ -127,7 +123,7 @@ def _states(text: str) -> dict[str, Any]:
     return {"n_states": len(names), "states": names}
 
 
-def _fit(arguments: Namespace, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
+def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
     options = _given(arguments, "pseudocount", "max_iter")
     if arguments.model is not None:
         if arguments.emission or arguments.covariate or _given(arguments, "initial", *_FAMILY_OPTIONS):
@@ -135,14 +131,14 @@ def _fit(arguments: Namespace, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
                 "with --start, the emission, the start and the covariates are those of the model"
             )
         hmm = load(arguments.model)
-        dataset = inputs.dataset_for(hmm, arguments)
+        dataset = inputs.dataset_for(hmm, arguments, file)
         with dataset.naming_rows():
             return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
     if arguments.labels is not None and (
         arguments.covariate or _given(arguments, "checkpoint", "scheduler", "initial")
     ):
         raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --initial and --covariate")
-    dataset, x, recipe, labels = _read(arguments)
+    dataset, x, recipe, labels = _read(arguments, file)
     options |= {"emission": recipe, "seed": arguments.seed}
     with dataset.naming_rows():
         if labels is not None:
@@ -168,7 +164,8 @@ def fit(arguments: Namespace) -> None:
     _check_folder(arguments.checkpoint)
     path, checkpoint = arguments.output or "-", Checkpoint(arguments.checkpoint)
     try:
-        result, dataset = _fit(arguments, checkpoint)
+        with Input(arguments.data) as file:
+            result, dataset = _fit(arguments, file, checkpoint)
     except KeyboardInterrupt:
         if hmm := checkpoint.model:
             _keep_unfinished(hmm, path, arguments.checkpoint)
@@ -180,10 +177,14 @@ def fit(arguments: Namespace) -> None:
 
 def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
-    dataset, x, recipe, _ = _read(arguments)
-    with dataset.naming_rows():
-        options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter", "initial")
-        options["covariates"] = arguments.covariate
-        fits = _learner(arguments).select(x, arguments.states, recipe, **options)
-    WRITERS["csv"](sys.stdout.buffer, [tables.selection(fits)])
+    options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter", "initial")
+    options["covariates"] = arguments.covariate
+    with Input(arguments.data) as file:
+        dataset, x, recipe, _ = _read(arguments, file)
+        if max(arguments.states, default=0) > len(x.values):
+            raise FwdbwdError(f"--states goes up to {max(arguments.states)}, but there are {len(x.values)} rows")
+        with dataset.naming_rows():
+            fits = _learner(arguments).select(x, arguments.states, recipe, **options)
+    with output.opened(None) as printed:
+        WRITERS["csv"](printed, [tables.selection(fits)])
     _deliver(fits.best, dataset, arguments.output, output_is_free=False)

@@ -9,13 +9,17 @@ from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.dataset import Dataset
-from fwdbwd.io.readers.request import Request, Symbols, folded
+from fwdbwd.io.readers.files import Input
+from fwdbwd.io.readers.request import Request, Symbols
 from fwdbwd.model import HMM
 
 
 def refuse_overwriting(arguments: Namespace) -> None:
     for option in "output", "checkpoint":
         written = getattr(arguments, option, None)
+        data = Path(getattr(arguments, "data", None) or "-")
+        if written and written != "-" and data.is_dir() and data.resolve() in Path(written).resolve().parents:
+            raise FwdbwdError(f"--{option} {written} would become a part of the data; write it outside {data}")
         for name in ("model", "data", "future", "covariates") if written and Path(written).is_file() else ():
             path = getattr(arguments, name, None)
             path = "/dev/stdin" if path == "-" else path
@@ -26,32 +30,29 @@ def refuse_overwriting(arguments: Namespace) -> None:
 
 
 def reading_options(arguments: Namespace) -> Request:
-    if len(set(arguments.column)) < len(arguments.column) or arguments.by in arguments.column:
-        raise FwdbwdError("--column and --by must all name different columns")
-    options = ("by", "missing", "delimiter", "decimal", "skip", "header", "sort", "keep_order")
+    if arguments.by and arguments.blocks:
+        raise FwdbwdError("--by and --blocks each say what the sequences are; give one of them")
+    if arguments.fill_gaps and arguments.keep_order:
+        raise FwdbwdError("--fill-gaps goes by the clock, which --keep-order sets aside; give one of them")
+    options = ["by", "blocks", "sort", "keep_order", "fill_gaps"]
+    options += ["missing", "delimiter", "decimal", "skip", "header", "encoding", "sheet"]
     return Request(arguments.column, **{name: getattr(arguments, name) for name in options})
 
 
 def _symbols(emission: Any) -> dict[str | None, Symbols]:
     if isinstance(emission, Independent):
-        return {name: part.symbols for name, part in emission.parts.items() if isinstance(part, Categorical)}
+        parts = emission.parts.items()
+        return {str(name): part.symbols for name, part in parts if isinstance(part, Categorical)}
     return {None: emission.symbols} if isinstance(emission, Categorical) else {}
 
 
 def request_for(hmm: HMM, arguments: Namespace) -> Request:
     """The model's columns. --column may name others, which stand for the model's in order."""
-    request, own = reading_options(arguments), [str(name) for name in hmm.data_columns or ()]
+    request = reading_options(arguments)
+    request.remembered = [str(name) for name in hmm.data_columns or ()]
     request.covariates = [str(name) for name in hmm.covariates]
-    request.count, request.symbols = hmm.emission.n_columns, _symbols(hmm.emission)
-    if request.columns and len(request.columns) != request.count:
-        raise FwdbwdError(
-            f"the model takes {request.count} column(s), but --column names {len(request.columns)}"
-        )
-    if not request.columns or sorted(map(folded, request.columns)) == sorted(map(folded, own)):
-        request.columns, request.any_name_will_do = own, not request.columns
-    elif own and None not in request.symbols:
-        renamed = zip(request.columns, own, strict=True)
-        request.symbols = {given: request.symbols[name] for given, name in renamed if name in request.symbols}
+    request.count = hmm.emission.n_columns
+    request.symbols = _symbols(hmm.emission)
     return request
 
 
@@ -63,12 +64,12 @@ def own_columns(hmm: HMM) -> tuple[Any, ...] | None:
 def covariates_in(path: str | None, hmm: HMM) -> Columns | None:
     if path is None or not hmm.covariates:
         return None
-    values = Dataset(
-        path, Request([str(name) for name in hmm.covariates], keep_order=True), hmm.covariates
-    ).x.values
+    request = Request([str(name) for name in hmm.covariates], keep_order=True)
+    with Input(path) as file:
+        values = Dataset(file, request, hmm.covariates).x.values
     assert isinstance(values, Columns)
     return values[:]
 
 
-def dataset_for(hmm: HMM, arguments: Namespace, file: Any = None) -> Dataset:
-    return Dataset(arguments.data, request_for(hmm, arguments), own_columns(hmm), file)
+def dataset_for(hmm: HMM, arguments: Namespace, file: Input) -> Dataset:
+    return Dataset(file, request_for(hmm, arguments), own_columns(hmm))

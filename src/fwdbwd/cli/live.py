@@ -11,14 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from fwdbwd.cli import inputs, output, tables
-from fwdbwd.data.chronology import Chronology
+from fwdbwd.data.clocks import Timeline
 from fwdbwd.data.values import Columns
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io.readers.dataset import refuse_disorder
-from fwdbwd.io.readers.files import open_source
+from fwdbwd.io.readers.files import Input
 from fwdbwd.io.readers.request import Batch, Source
 from fwdbwd.model import HMM
+
+_EARLY_ROWS = 20  # until so many have arrived, the clock is looked for anew
 
 
 def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source, first_row: int) -> Any:
@@ -39,21 +41,54 @@ def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source
     return probs
 
 
-def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Any) -> None:
+class _ClockWatch:
+    """Follows the clock of a pipe, whose first rows may be too few to show that it has one."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._early: list[Batch] = []
+        self._timeline: Timeline | None = None
+        self._said: set[str] = set()
+
+    def add(self, batch: Batch, n_earlier: int) -> None:
+        plan = self._source.plan
+        if plan is None:
+            return
+        table = batch.table
+        sequences = batch.sequences
+        if n_earlier < _EARLY_ROWS:
+            self._early.append(batch)
+            table = pa.concat_tables([early.table for early in self._early])
+            if sequences is not None:
+                sequences = np.concatenate([early.sequences for early in self._early])
+            if n_earlier or len(table) < _EARLY_ROWS:
+                plan.look_again(table, sequences)
+            self._timeline = Timeline(plan.clock) if plan.clock else None
+        if self._timeline is None:
+            return
+        self._timeline.add(plan.time_cells(table), sequences)
+        refuse_disorder(self._source, self._timeline)
+        found = self._timeline.findings
+        kinds = [kind for kind, count in (("hole", found.n_holes), ("repeat", found.n_repeats)) if count]
+        for kind, warning in zip(kinds, self._timeline.warnings(), strict=True):
+            if kind not in self._said:
+                self._said.add(kind)
+                output.note(warning)
+
+
+def filter_pipe(arguments: Namespace, hmm: HMM, pipe: Input) -> None:
     request = replace(inputs.request_for(hmm, arguments), live=True)
-    label = "standard input" if arguments.data == "-" else arguments.data
     streams: dict[int, Stream] = defaultdict(partial(hmm.stream, 0))
 
     def answers() -> Iterator[pa.Table]:
-        chronology, n_rows = Chronology(), 0
-        with open_source(pipe, label, request) as source:
+        n_rows = 0
+        with pipe.source(request) as source:
+            watch = _ClockWatch(source)
             for batch in source.batches():
                 if not n_rows:
-                    output.note_columns(source)
-                if source.times and not request.keep_order:
-                    chronology.add(batch.table.select(source.times).columns, batch.sequences)
-                    if chronology.first_fall is not None:
-                        refuse_disorder(source, chronology.first_fall)
+                    output.note(*source.notes)
+                if not request.keep_order:
+                    watch.add(batch, n_rows)
                 yield tables.probabilities(hmm, batch.table, _filtered(hmm, batch, streams, source, n_rows))
                 n_rows += len(batch.values)
             if not n_rows:

@@ -1,5 +1,6 @@
 """Where results and messages go."""
 
+import errno
 import gzip
 import shutil
 import sys
@@ -12,31 +13,15 @@ from typing import Any
 import pyarrow as pa
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.choice import listed
-from fwdbwd.io.readers.dataset import Dataset
-from fwdbwd.io.readers.request import Source
+from fwdbwd.io.readers.files import is_pipe
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.support.atomic import replacing
-from fwdbwd.support.checks import show
+from fwdbwd.support.text import printable
 
 
-def note(message: str) -> None:
-    print(f"fwdbwd: {message}", file=sys.stderr, flush=True)
-
-
-def note_columns(source: Source) -> None:
-    if source.chosen:
-        note(f"took the data from the column headed {listed(list(source.chosen))}")
-
-
-def note_choices(dataset: Dataset) -> None:
-    note_columns(dataset.source)
-    if dataset.order_unknown:
-        note(
-            f"could not read the dates in {show(dataset.source.time_heading)}, and took the rows as they came"
-        )
-    if dataset.reversed:
-        note(f"column {show(dataset.source.time_heading)} runs backwards, so the last row was read first")
+def note(*messages: str) -> None:
+    for message in messages:
+        print(f"fwdbwd: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def unused_name(path: str) -> str:
@@ -49,10 +34,22 @@ def unused_name(path: str) -> str:
 
 
 @contextmanager
+def _standard_output() -> Iterator[Any]:
+    try:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        if error.errno == errno.EINVAL and is_pipe(sys.stdout.buffer):  # how Windows reports a closed pipe
+            raise BrokenPipeError from None
+        raise
+
+
+@contextmanager
 def opened(path: str | None, may_compress: bool = False, salvage: bool = False) -> Iterator[Any]:
     """salvage: keep what was written before Ctrl-C, as its input cannot be read again."""
     if path is None or path == "-":
-        yield sys.stdout.buffer
+        with _standard_output() as stream:
+            yield stream
         return
     compressed = may_compress and path.lower().endswith(".gz")
     with replacing(path) as draft:
@@ -69,8 +66,10 @@ def opened(path: str | None, may_compress: bool = False, salvage: bool = False) 
 
 
 def write_text(path: str | None, text: str) -> None:
+    """Files and pipes get UTF-8. A terminal gets what it can show, and escapes for the rest."""
     with opened(path) as file:
-        file.write(f"{text}\n".encode(errors="backslashreplace"))
+        encoding = sys.stdout.encoding if file.isatty() else "utf-8"
+        file.write(f"{text}\n".encode(encoding, errors="backslashreplace"))
 
 
 def table_format(arguments: Namespace) -> str:

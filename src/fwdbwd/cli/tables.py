@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from fwdbwd.data.values import Columns
 from fwdbwd.inference.prediction import Prediction
-from fwdbwd.inference.results import Path, Simulation, runs
-from fwdbwd.io.readers.dataset import Dataset, Places
+from fwdbwd.inference.results import Path, Simulation
+from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.order import Places
 from fwdbwd.learning.result import Selection
 from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
@@ -17,7 +18,7 @@ from fwdbwd.support.checks import Floats
 _BATCH_CELLS = 1 << 20
 
 
-def _named(names: Any, indices: Any) -> Any:
+def named(names: Any, indices: Any) -> Any:
     return pa.DictionaryArray.from_arrays(np.asarray(indices, np.int32), [str(name) for name in names])
 
 
@@ -32,15 +33,15 @@ def beside(table: pa.Table, results: dict[str, Any]) -> pa.Table:
     return pa.table([*table.columns, *added.columns], schema=pa.schema([*fields, *added.schema]))
 
 
-def _by_sequence(dataset: Dataset, sequences: Any, results: dict[str, Any]) -> pa.Table:
+def by_sequence(dataset: Dataset, sequences: Any, results: dict[str, Any]) -> pa.Table:
     source = dataset.source
     return beside(
-        pa.table({} if source.by is None else {source.by: _named(source.names, sequences)}), results
+        pa.table({} if source.by is None else {source.by: source.keys().take(np.asarray(sequences))}), results
     )
 
 
 def scores(dataset: Dataset, log_likelihoods: Floats) -> pa.Table:
-    return _by_sequence(dataset, range(len(log_likelihoods)), {"log_likelihood": log_likelihoods})
+    return by_sequence(dataset, range(len(log_likelihoods)), {"log_likelihood": log_likelihoods})
 
 
 def slices(dataset: Dataset, n_columns: int) -> Iterator[tuple[pa.Table, Places]]:
@@ -60,35 +61,16 @@ def probabilities(
 ) -> pa.Table:
     columns = {f"p_{state}": column for state, column in zip(hmm.states, probs.T, strict=True)}
     columns |= {name: pa.array(column, mask=np.isnan(column)) for name, column in (others or {}).items()}
-    return beside(table, {"state": _named(hmm.states, probs.argmax(axis=1)), **columns})
+    return beside(table, {"state": named(hmm.states, probs.argmax(axis=1)), **columns})
 
 
 def states(hmm: HMM, table: pa.Table, path: Path) -> pa.Table:
-    return beside(table, {"state": _named(hmm.states, path)})
-
-
-def segments(hmm: HMM, dataset: Dataset, path: Any) -> pa.Table:
-    """Runs of one state. Positions count from 1 within each sequence, and include the end."""
-    offsets, source = dataset.x.offsets, dataset.source
-    bounds, sequences, run_states = runs(path, offsets)
-    starts, lengths = bounds[:-1] - offsets[sequences], np.diff(bounds)
-    columns = {
-        "start": starts + 1,
-        "end": starts + lengths,
-        "length": lengths,
-        "state": _named(hmm.states, run_states),
-    }
-    if source.times:
-        rows = np.union1d(bounds[:-1], bounds[1:] - 1)
-        times = dataset.times(rows)
-        for name, ends in ("first", bounds[:-1]), ("last", bounds[1:] - 1):
-            columns[f"{name}_{source.time_heading}"] = times.take(rows.searchsorted(ends))
-    return _by_sequence(dataset, sequences, columns)
+    return beside(table, {"state": named(hmm.states, path)})
 
 
 def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction) -> pa.Table:
     sequences, steps = np.divmod(np.arange(len(ahead.probs)), len(ahead.probs) // len(dataset.x))
-    table = _by_sequence(dataset, sequences, {"ahead": steps + 1})
+    table = by_sequence(dataset, sequences, {"ahead": steps + 1})
     return probabilities(hmm, table, ahead.probs, ahead.observation_columns())
 
 
@@ -100,7 +82,7 @@ def simulation(hmm: HMM, drawn: Simulation, covariates: Columns | None) -> pa.Ta
     cells = [column if column.dtype.kind in "iuf" else list(map(str, column)) for column in columns]
     for name, column in covariates.columns.items() if covariates else ():
         cells, names = [*cells, column], [*names, str(name)]
-    return beside(pa.table(cells, names), {"state": _named(hmm.states, drawn.states)})
+    return beside(pa.table(cells, names), {"state": named(hmm.states, drawn.states)})
 
 
 def selection(fits: Selection) -> pa.Table:

@@ -4,17 +4,16 @@ from argparse import Namespace
 from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numba.core import event
 
 import fwdbwd
-from fwdbwd.cli import cluster, fitting, inputs, live, output, tables
+from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
-from fwdbwd.io.readers.files import open_binary
+from fwdbwd.io.readers.files import Input
 from fwdbwd.model import HMM, load
 from fwdbwd.support.disk import DiskArray
 from fwdbwd.support.text import printable
@@ -47,7 +46,8 @@ def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     else:
         hmm.viterbi(dataset.x, out=path)
     if arguments.segments:
-        output.write_tables(arguments, [tables.segments(hmm, dataset, path)])
+        as_bed = output.table_format(arguments) == "bed"
+        output.write_tables(arguments, [segments.segments(hmm, dataset, path, arguments.bin_size, as_bed)])
     else:
         output.write_tables(
             arguments, (tables.states(hmm, b.table, path[places]) for b, places in dataset.batches())
@@ -103,8 +103,8 @@ def _plot(arguments: Namespace, hmm: HMM, dataset: Dataset | None) -> None:
     elif arguments.kind == "trellis":
         drawn = plot.trellis(hmm, dataset.x)
     else:
-        if arguments.kind == "states" and dataset.source.times:
-            options["times"] = dataset.times(np.arange(len(dataset.x.values)))
+        if arguments.kind == "states" and (times := dataset.times_of_steps()) is not None:
+            options["times"] = times
         drawn = getattr(plot, arguments.kind)(hmm, dataset.x, **options)
     figure, kind = np.ravel(drawn)[0].figure, Path(arguments.output).suffix[1:].lower() or "png"
     if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
@@ -125,12 +125,6 @@ _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
 }
 
 
-def _is_live(file: Any, arguments: Namespace) -> bool:
-    return arguments.verb == "filter" and not (
-        file.seekable() or arguments.sort or file.peek(4).startswith(b"PAR1")
-    )
-
-
 def _with_model(arguments: Namespace) -> None:
     hmm = load(arguments.model)
     if arguments.verb == "show":
@@ -142,20 +136,18 @@ def _with_model(arguments: Namespace) -> None:
     elif arguments.data is None:
         _plot(arguments, hmm, None)
     else:
-        with open_binary(arguments.data) as file:
+        with Input(arguments.data) as file:
             _on_data(arguments, hmm, file)
 
 
-def _on_data(arguments: Namespace, hmm: HMM, file: Any) -> None:
-    if _is_live(file, arguments):
+def _on_data(arguments: Namespace, hmm: HMM, file: Input) -> None:
+    if arguments.verb == "filter" and not (arguments.sort or arguments.fill_gaps) and file.is_live:
         live.filter_pipe(arguments, hmm, file)
         return
-    dataset, segments = inputs.dataset_for(hmm, arguments, file), getattr(arguments, "segments", False)
-    if segments and output.table_format(arguments) == "bed" and not dataset.source.by:
-        raise FwdbwdError("BED needs named sequences: FASTA, or a table with --by")
+    dataset = inputs.dataset_for(hmm, arguments, file)
     with dataset.naming_rows():
         _ON_DATA[arguments.verb](arguments, hmm, dataset)
-    output.note_choices(dataset)
+    output.note(*dataset.notes())
 
 
 class _CompilingNote(event.Listener):  # type: ignore[misc]
@@ -180,6 +172,8 @@ def run(arguments: Namespace) -> None:
         and not getattr(arguments, "segments", False)
     ):
         raise FwdbwdError("BED is for decode --segments")
+    if getattr(arguments, "bin_size", None) is not None and not arguments.segments:
+        raise FwdbwdError("--bin-size is for decode --segments")
     verb = {"fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _with_model)
     with event.install_listener("numba:compile", _CompilingNote()), cluster.connected(arguments.scheduler):
         verb(arguments)

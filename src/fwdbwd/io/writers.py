@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fwdbwd.engine.threads import in_order
+from fwdbwd.io.readers.cells import as_text
 from fwdbwd.io.readers.delimited import VERBATIM
 
 _FORMULA = r"^(\s*(?:=.|[-+@].*[(|!]))"
@@ -22,13 +23,6 @@ def _content(cells: Any) -> bytes:
     _, offsets, data = cells.buffers()
     first, last = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]]
     return bytes(data[first:last]) if last > first else b""
-
-
-def _as_text(column: Any) -> Any:
-    try:
-        return column.cast(pa.string())
-    except pa.ArrowException:  # lists, structs and bytes
-        return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], pa.string())
 
 
 def _is_number(column: Any) -> bool:
@@ -44,7 +38,7 @@ def _each_value(column: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def _delimited_cells(column: Any, delimiter: str, verbatim: bool) -> Any:
-    cells = _as_text(column)
+    cells = as_text(column)
     if _is_number(column):
         return cells
     if not verbatim:  # a leading apostrophe keeps a spreadsheet from running the text
@@ -57,7 +51,7 @@ def _delimited_cells(column: Any, delimiter: str, verbatim: bool) -> Any:
 
 
 def _json_cells(column: Any) -> Any:
-    cells = _as_text(column)
+    cells = as_text(column)
     if pa.types.is_floating(column.type):  # JSON has no infinity, so that goes in quotes
         return pc.if_else(pc.is_finite(column), cells, pc.binary_join_element_wise('"', cells, '"', ""))
     if _is_number(column) or pa.types.is_boolean(column.type):
@@ -117,12 +111,11 @@ def _write_json(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
 
 
 def _write_bed(file: BinaryIO, tables: Iterable[pa.Table]) -> None:
-    """Segments, with positions that count from 0 and leave out the end."""
+    """Tables of BED's own four columns."""
     for batch in _batches(tables):
-        fields = batch[0], pc.subtract(batch["start"], 1), batch["end"], batch["state"]
         cells = [
-            _delimited_cells(pc.replace_substring_regex(_as_text(f), r'[\s"]', "_"), "\t", False)
-            for f in fields
+            _delimited_cells(pc.replace_substring_regex(as_text(f), r'[\s"]', "_"), "\t", False)
+            for f in batch.columns
         ]
         _write_lines(file, [pc.binary_join_element_wise(*cells, "\t"), "\n"])
 

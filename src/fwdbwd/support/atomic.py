@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,19 @@ from pathlib import Path
 from fwdbwd.errors import FwdbwdError
 
 FilePath = str | os.PathLike[str]
+
+_RETRY_SECONDS = 0.01, 0.05, 0.1, 0.3, 0.5, 1.0
+
+
+def _rename(draft: Path, target: Path) -> None:
+    """On Windows a virus scanner or an indexer may hold a new file for a moment."""
+    for pause in _RETRY_SECONDS:
+        try:
+            draft.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    draft.replace(target)
 
 
 @contextmanager
@@ -28,7 +42,7 @@ def replacing(path: FilePath) -> Iterator[Path]:
                 os.fsync(written.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
-            draft.replace(target)
+            _rename(draft, target)
         finally:
             draft.unlink(missing_ok=True)
     except BrokenPipeError:

@@ -19,11 +19,57 @@ MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 _EXPONENT = r"([eE][+-]?\d+)?"
 NUMBER = re.compile(rf"[+\-−]?(\d[\d.,]*|[.,]\d+){_EXPONENT}")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+_UNIT = r"[%‰]|°[CF]?|[A-Z]{0,2}[$¢£¥₹₩₽₺₪฿€]"
+_WITH_UNIT = re.compile(rf"([+\-−]?)({_UNIT})\s*(.+)|(.+?)\s*({_UNIT})")
+_THOUSANDS_MARKS = "' \xa0\u202f’"
+_SECONDS_PER_DAY = 86_400
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number, perhaps with a unit."""
+    if found := _WITH_UNIT.fullmatch(text):
+        text = found[3] or found[4]
+    return bool(NUMBER.fullmatch(re.sub(rf"(?<=\d)[{_THOUSANDS_MARKS}](?=\d{{3}})", "", text)))
+
+
+def is_written_integer(text: str) -> bool:
+    """Whether the text is a whole number that would be written back the same."""
+    return text.isdecimal() and len(text) < 19 and str(int(text)) == text
+
+
+def _durations_as_text(cells: Any) -> Any:
+    """As pandas writes and reads them: 1 days 02:00:00."""
+    unit = cells.type.unit
+    per_day = _SECONDS_PER_DAY * {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[unit]
+    days, rest = np.divmod(np.asarray(cells.cast(pa.int64()).fill_null(0)), per_day)
+    clock = pa.array(rest.astype(f"datetime64[{unit}]"), mask=np.asarray(cells.is_null())).cast(pa.string())
+    clock = pc.replace_substring_regex(clock, r"^\S+ |\.0+$", "")
+    between = pa.array(np.where(days < 0, " days +", " days "), pa.string())
+    return pc.binary_join_element_wise(pa.array(days).cast(pa.string()), between, clock, "")
+
+
+def as_text(cells: Any) -> Any:
+    """Cells of any type as they would be written."""
+    if pa.types.is_duration(cells.type):
+        return _durations_as_text(cells)
+    if getattr(cells.type, "extension_name", None) == "pandas.period":
+        return pa.array(cells.to_pandas().astype("string"), pa.string(), from_pandas=True)
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:  # lists, structs and bytes
+        return pa.array([None if cell is None else str(cell) for cell in cells.to_pylist()], pa.string())
+
+
+def without_missing(cells: Any, missing: Sequence[str]) -> Any:
+    """Text without the spaces around it, and null where it stands for a missing number."""
+    spellings = pa.array([*MISSING_NUMBER, *(text.strip().lower() for text in missing)])
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), spellings), None, cells)
 
 
 def _grouped(decimal: str) -> str:
     """A pattern for numbers with this decimal mark, whose thousands may be set apart."""
-    group = "[,'\xa0\u202f]" if decimal == "." else "[.'\xa0\u202f]"
+    group = f"[,{_THOUSANDS_MARKS}]" if decimal == "." else f"[.{_THOUSANDS_MARKS}]"
     return rf"^[+-]?((\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}$"
 
 
@@ -36,11 +82,29 @@ class NumberParser:
     """Parses one column's batches. A StepError counts its step within the batch."""
 
     def __init__(self, missing: Sequence[str], decimal: str | None, commas_likely: bool) -> None:
-        self._missing = pa.array([*MISSING_NUMBER, *(text.strip().lower() for text in missing)])
+        self._missing = missing
         self._missing_numbers = [
             float(text) for text in missing if re.fullmatch(rf"[+-]?\d+\.?\d*{_EXPONENT}", text)
         ]
-        self._decimal, self._commas_likely = decimal, commas_likely
+        self._decimal = decimal
+        self._commas_likely = commas_likely
+        self._unit: str | None = None  # "" once a number has come without one
+        self.is_local = False  # whether some were not written as programs write them
+
+    def _without_unit(self, cells: Any) -> Any:
+        """The first number settles the unit, and every other must have the same."""
+        if self._unit is None and (first := _first(cells.is_valid())) >= 0:
+            text = cells[first].as_py().strip("()")
+            found = _WITH_UNIT.fullmatch(text) if is_number(text) else None
+            self._unit = (found[2] or found[5]) if found else ""
+        if not self._unit:
+            return cells
+        unit = self._unit.replace("$", r"\$")
+        cells = pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
+        around = rf"^([+-]?){unit}\pZ*|\pZ*{unit}$"
+        if (other := _first(pc.invert(pc.match_substring_regex(cells, around)))) >= 0:
+            raise StepError(f"{show(cells[other].as_py())} lacks the {self._unit} of the numbers above", other)
+        return pc.replace_substring_regex(cells, around, r"\1")
 
     def _settle_decimal(self, cells: Any) -> None:
         """Learn the decimal mark from the first number that can be read only one way."""
@@ -56,21 +120,24 @@ class NumberParser:
 
     def _as_plain(self, cells: Any) -> Any:
         """The cells as floats if all are written as programs write them, or None."""
-        if self._decimal == "," or (self._decimal is None and self._commas_likely):
+        if self._unit or self._decimal == "," or (self._decimal is None and self._commas_likely):
             return None
         try:
-            return cells.cast(pa.float64())
+            numbers = cells.cast(pa.float64())
         except pa.ArrowInvalid:
             return None
+        if numbers.null_count < len(numbers):
+            self._unit = ""
+        return numbers
 
     def _from_text(self, given: Any) -> Any:
         if (plain := self._as_plain(given)) is not None:
             return plain
-        cells = pc.utf8_trim_whitespace(given)
-        cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), self._missing), None, cells)
+        cells = without_missing(given, self._missing)
         if (plain := self._as_plain(cells)) is not None:
             return plain
-        cells = pc.replace_substring(cells, "−", "-")
+        self.is_local = True
+        cells = self._without_unit(pc.replace_substring(cells, "−", "-"))
         for word, digit in ("true", "1"), ("false", "0"):
             cells = pc.if_else(pc.equal(pc.utf8_lower(cells), word), digit, cells)
         if self._decimal is None:
@@ -112,6 +179,7 @@ class SymbolParser:
 
     def __init__(self, known: Symbols, missing: Sequence[str], blanks: Sequence[str] = MISSING) -> None:
         self._symbols = list(known)
+        self._ordered = False
         self._missing = {*blanks, *(text.strip().lower() for text in missing)}
         self._by_number = {s: code for code, s in enumerate(known) if isinstance(s, int | float)}
         self._by_text = {f"'{s}": code for code, s in enumerate(known) if str(s)[:1] in "=+-@"}  # as written
@@ -147,7 +215,16 @@ class SymbolParser:
     def symbols(self) -> Symbols:
         return tuple(self._symbols)
 
-    def __call__(self, cells: Any) -> Coded:
-        encoded = cells.cast(pa.string()).combine_chunks().dictionary_encode()
+    def in_order_of_appearance(self, cells: Any) -> Coded:
+        text = as_text(cells)
+        encoded = (text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text).dictionary_encode()
         codes = np.array([*map(self.code, encoded.dictionary.to_pylist()), -1], np.int32)
-        return Coded(codes[encoded.indices.fill_null(-1).to_numpy()], self.symbols)
+        return Coded(codes[encoded.indices.fill_null(-1).to_numpy()], self.symbols, self._ordered)
+
+    def __call__(self, cells: Any) -> Coded:
+        if pa.types.is_dictionary(cells.type) and cells.type.ordered:
+            self._ordered = True
+            for chunk in cells.chunks:
+                for category in as_text(chunk.dictionary).to_pylist():
+                    self.code(category)
+        return self.in_order_of_appearance(cells)

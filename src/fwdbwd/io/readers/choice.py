@@ -1,24 +1,28 @@
-"""Choosing a table's data columns. An index, a date or an id is never chosen."""
+"""Finding the columns that the user or the model names, and asking the rule about the others."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fwdbwd.data.labels import is_id_name, is_time, timeline
+from fwdbwd.data import dates
+from fwdbwd.data.clocks import Rows, earlier_rows
+from fwdbwd.data.columns import Holds, Roles, listed
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.cells import MISSING_NUMBER, SymbolParser
-from fwdbwd.io.readers.request import Request, folded
+from fwdbwd.io.readers.cells import SymbolParser
+from fwdbwd.io.readers.request import Request, Symbols, folded
 from fwdbwd.support.checks import show
 
-_SAMPLE_ROWS = 1000
-_OTHER_LABELS = "position", "sequence", "series", "state"
-_DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
+ALL = "all"
+_FEWEST_INTERVALS = 4  # two columns of counts could fall into fewer by chance
 
 
-def find_column(headings: list[str], name: str) -> int:
+def named_column(headings: list[str], name: str) -> int | None:
     """The column of this name. If none is spelt exactly so, spaces and letter case do not count."""
     spellings: list[Callable[[str], str]] = [str, folded]
     for spelling in spellings:
@@ -27,90 +31,113 @@ def find_column(headings: list[str], name: str) -> int:
             raise FwdbwdError(f"{len(matches)} columns are named {show(name)}; rename one")
         if matches:
             return matches[0]
-    raise FwdbwdError(f"there is no column {show(name)}; the columns are {listed(headings)}")
+    return None
 
 
-def listed(headings: list[str]) -> str:
-    return ", ".join(map(show, headings[:30])) + ", ..." * (len(headings) > 30)
+def no_such_column(headings: list[str], name: str) -> FwdbwdError:
+    return FwdbwdError(f"there is no column {show(name)}; the columns are {listed(headings)}")
 
 
-def _counts_rows(cells: list[str]) -> bool:
-    """Whether cells are whole numbers that move by a fixed step, as row numbers and years do."""
-    if len(cells) < 4 or not all(cell.isdecimal() for cell in cells):
-        return False
-    steps = np.diff([float(cell) for cell in cells])
-    return bool(steps[0] and (steps == steps[0]).all())
+def find_column(headings: list[str], name: str) -> int:
+    """The column of this name, or else of this number, counting from 1."""
+    place = named_column(headings, name)
+    if place is not None:
+        return place
+    if re.fullmatch(r"[1-9][0-9]{0,8}", name) and int(name) <= len(headings):
+        return int(name) - 1
+    raise no_such_column(headings, name)
 
 
-def _sample(column: Any) -> list[str]:
-    return [str(cell).strip() for cell in column.slice(0, _SAMPLE_ROWS).drop_null().to_pylist()]
+def find_columns(headings: list[str], text: str) -> list[int]:
+    """One column, or a range such as 3-12 or first:last. A column that has the whole text as its name wins."""
+    if named_column(headings, text) is None:
+        for mark in re.finditer(r":|(?<=\d)-(?=\d)", text):
+            try:
+                first = find_column(headings, text[: mark.start()])
+                last = find_column(headings, text[mark.end() :])
+            except FwdbwdError:
+                continue
+            if first > last:
+                raise FwdbwdError(f"--column {text} runs backwards; the columns are {listed(headings)}")
+            return list(range(first, last + 1))
+    return [find_column(headings, text)]
 
 
-def time_columns(table: pa.Table, request: Request, taken: set[int]) -> list[int]:
-    """The columns that say when each row happened, the coarsest first."""
-    headings = table.column_names
-    if request.sort is not None:
-        return [find_column(headings, request.sort)]
-    return timeline({i: (heading, _sample(table[i])) for i, heading in enumerate(headings) if i not in taken})
+def find_intervals(columns: dict[int, Any], groups: Rows) -> tuple[int, int] | None:
+    """Two neighbouring columns of whole numbers that mark out stretches with no overlap in a sequence."""
+    numbers = {}
+    for place, cells in columns.items():
+        kind, ways = dates.readings(cells)
+        if kind is dates.Kind.NUMBER and not ((values := ways[0](cells)) % 1 != 0).any():
+            numbers[place] = values
+    for left, right in pairwise(numbers):
+        order = np.lexsort((numbers[left], groups))
+        starts = numbers[left][order]
+        ends = numbers[right][order]
+        earlier = earlier_rows(groups[order])
+        follows = earlier >= 0
+        apart = (ends > starts).all() and (ends[earlier[follows]] <= starts[follows]).all()
+        if right == left + 1 and apart and follows.sum() + 1 >= _FEWEST_INTERVALS:
+            return left, right
+    return None
 
 
-def _is_label(heading: str, cells: list[str]) -> bool:
-    return (
-        is_id_name(heading)
-        or folded(heading) in _OTHER_LABELS
-        or _counts_rows(cells)
-        or is_time(heading, cells)
-    )
+class Unnamed:
+    """A sample of the columns that nobody has named, by their places in the table."""
 
+    def __init__(self, headings: list[str], columns: dict[int, Any], groups: Rows | None, index: set[int]):
+        """index: those that may be the clock, but not the data."""
+        self._groups = groups
+        self._cells = {}
+        self.places: dict[str, int] = {}
+        for place, cells in columns.items():
+            name = headings[place].strip()
+            if not name or name in self.places:
+                name = f"{name} (column {place + 1})".strip()
+            self.places[name] = place
+            self._cells[name] = cells
+        self._index = {name: self._cells.pop(name) for name, place in self.places.items() if place in index}
 
-def _could_be_data(heading: str, column: Any, request: Request) -> bool:
-    """Malformed data counts too, so that it is refused and no other column is taken in its place."""
-    symbols = request.symbols_of(heading)
-    parser = SymbolParser(symbols or (), request.missing, MISSING_NUMBER)
-    cells = [cell for cell in _sample(column) if parser.known_code(cell) != -1]
-    if _is_label(heading, cells):
-        return False
-    if not cells:  # on a pipe, its values may be yet to come
-        return request.live and bool(heading.strip()) and len(column) == 1
-    if symbols == ():
-        return True
-    fitting = parser.resembles if symbols else _DRESSED_NUMBER.fullmatch
-    return pa.types.is_boolean(column.type) or 2 * sum(bool(fitting(cell)) for cell in cells) >= len(cells)
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(self._cells, self._groups, self._index)
 
+    def _could_hold(self, name: str, symbols: Symbols | None, request: Request) -> bool:
+        cells = self._cells[name]
+        kind = dates.readings(cells).kind
+        if symbols is None:
+            return kind is dates.Kind.NUMBER
+        if not symbols:
+            return kind in (dates.Kind.NUMBER, dates.Kind.TEXT)
+        texts = dates.as_text(cells.drop_null()[:1000])
+        return 2 * sum(map(SymbolParser(symbols, request.missing).resembles, texts)) >= len(texts)
 
-def _refuse_doubtful(table: pa.Table, request: Request, has_header: bool) -> None:
-    first, *others = table.column_names
-    if has_header and not others and folded(first) not in map(folded, request.columns):
-        if is_id_name(first) or is_time(first, _sample(table[0])):
+    def candidates(self, symbols: Symbols | None, request: Request) -> list[str]:
+        """The columns whose cells are of the kind that is wanted."""
+        return [name for name in self._cells if self._could_hold(name, symbols, request)]
+
+    def all_data(self, symbols: Symbols | None, request: Request) -> list[str]:
+        clock = self.roles.clock.names if self.roles.clock else ()
+        names = [name for name in self.candidates(symbols, request) if name not in clock]
+        if not names:
+            raise FwdbwdError(f"none of the columns {listed(self._cells)} could hold the data")
+        return names
+
+    def data(self, symbols: Symbols | None, request: Request) -> list[str]:
+        if symbols:
+            names = self.roles.data(request.count, lambda name: self._could_hold(name, symbols, request))
+        else:
+            names = self.roles.data(request.count, Holds.NUMBERS if symbols is None else Holds.ANYTHING)
+        if request.count is None and len(names) > 1:
             raise FwdbwdError(
-                f"its one column, {show(first)}, seems to hold dates or ids; to use it, say --column"
+                f"the data could be in {listed(names)}; name them with --column NAME, or say --column {ALL}"
             )
-    elif not (has_header or request.delimiter) and len(others) == (request.count or 1) == 1:
-        cells = _sample(table[0]) + _sample(table[1])
-        if all(cell.lstrip("-").isdecimal() for cell in cells):
-            raise FwdbwdError(
-                "these could be two columns, or one with decimal commas; say --column or --delimiter"
-            )
+        return list(names)
 
 
-def data_columns(table: pa.Table, request: Request, has_header: bool) -> dict[str, int]:
-    """The data columns by name, with their places in the table. The table is a sample of the file."""
-    headings = table.column_names
-    unnamed = not has_header or len(headings) == 1
-    if request.any_name_will_do or not request.columns:
-        _refuse_doubtful(table, request, has_header)
-    if request.columns and not (request.any_name_will_do and unnamed):
-        return {name: find_column(headings, name) for name in request.columns}
-    taken = [find_column(headings, name) for name in (request.by, *request.covariates) if name is not None]
-    others = [index for index in range(len(headings)) if index not in taken]
-    if len(headings) > 1:
-        others = [index for index in others if _could_be_data(headings[index], table[index], request)]
-    if len(others) != (request.count or 1):
-        need = (
-            "it is not clear which hold the data"
-            if request.count is None
-            else f"the model takes {request.count}"
-        )
-        raise FwdbwdError(f"the columns are {listed(headings)}, and {need}; name them with --column NAME")
-    names = request.columns or [headings[index].strip() for index in others]
-    return {name: find_column(headings, headings[index]) for name, index in zip(names, others, strict=True)}
+def refuse_decimal_commas(sample: pa.Table) -> None:
+    """For two columns with no header that were split at a comma."""
+    with suppress(pa.ArrowInvalid):
+        for column in sample.columns:
+            column.cast(pa.int64())
+        raise FwdbwdError("these could be two columns, or one with decimal commas; say --column or --delimiter")

@@ -12,23 +12,33 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fwdbwd.data.chronology import Chronology
+from fwdbwd.data.clocks import Rows, Timeline
+from fwdbwd.data.columns import SAMPLE_ROWS, Roles
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.io.readers.files import Rereadable, open_binary, open_source
+from fwdbwd.io.readers.files import Input
+from fwdbwd.io.readers.order import Gaps, Places, RowOrder, as_rows, sorted_rows
 from fwdbwd.io.readers.request import Batch, Request, Source
 from fwdbwd.support.checks import show
 from fwdbwd.support.disk import DiskArray
 
-Places = slice | NDArray[np.intp]
+_PART_ROWS = 1 << 20
+# One mistyped date should not fill the disk.
+_MOST_FILLED_PER_ROW = 100
+_ALWAYS_FILLED = 10_000_000
 
 
-def refuse_disorder(source: Source, row: int) -> None:
+def refuse_disorder(source: Source, timeline: Timeline) -> None:
+    fall = timeline.findings.first_fall
+    if fall is None:
+        return
     advice = "--sort NAME to sort the rows, or --keep-order if they are right"
+    if source.by is None:
+        advice = f"--by NAME if there are several sequences, {advice}"
     raise FwdbwdError(
-        f"{source.place(row, 0, 0)}: column {show(source.time_heading)} goes back in time; "
-        f"use {'--by NAME if there are several sequences, ' * (source.by is None)}{advice}"
+        f"{source.place(fall.row, 0, 0)}: column {show(timeline.clock.names[0])} goes back in time "
+        f"{fall.between}; use {advice}"
     )
 
 
@@ -36,40 +46,66 @@ def _plain(column: Any) -> NDArray[Any]:
     return np.asarray(column.codes if isinstance(column, Coded) else column)
 
 
+def _all_missing(n_rows: int, dtype: np.dtype[Any]) -> DiskArray:
+    store = DiskArray((n_rows,), dtype)
+    part = np.full(min(n_rows, _PART_ROWS), np.nan if dtype.kind == "f" else -1, dtype)
+    for start in range(0, n_rows, _PART_ROWS):
+        store[start:] = part[: n_rows - start]
+    return store
+
+
 class Dataset:
     """x holds the observations, a sequence after another and in time order, whatever the file's order.
 
-    names: what to call the columns of x, if not what the file does. file: the path, if it is already open.
+    A row's rank is its place among the file's rows in that order, and offsets are in ranks. They differ
+    from places in x only if gaps are filled. names: what to call the columns of x.
     """
 
-    def __init__(
-        self, path: str, request: Request, names: tuple[Any, ...] | None = None, file: Any = None
-    ) -> None:
-        self._label, self._request = "standard input" if path == "-" else path, request
-        self._file = Rereadable(file or open_binary(path))
-        self._chronology, self._sorted = Chronology(), np.empty(0, np.intp)
-        with open_source(self._file.rewound(), self._label, request) as self.source:
+    def __init__(self, file: Input, request: Request, names: tuple[Any, ...] | None = None) -> None:
+        self._file = file
+        self._request = request
+        self._timeline: Timeline | None = None
+        self._holes: list[list[Rows]] = []  # for each batch and scale, the rows after holes and their sizes
+        self._gaps = Gaps()
+        file.make_rereadable()
+        with file.source(request) as self.source:
             stores, last = self._read()
             if request.sort is None:
                 self._check_times()
-        self.order_unknown = bool(self._chronology.n_rows) and not self._chronology.directions
-        self.reversed = request.sort is None and self._chronology.reversed
         if request.sort is not None:
             self._sort()
-        if self._scattered or self.reversed or request.sort is not None:
+        if request.fill_gaps:
+            self._find_gaps()
+        offsets = as_rows(self._gaps.places(self.offsets))
+        if self._gaps.n_steps:
+            stores = [_all_missing(int(offsets[-1]), store.dtype) for store in stores]
+        if self._gaps.n_steps or not self._order.is_the_files:
             for batch, places in self.batches():
                 for store, column in zip(stores, batch.values.columns.values(), strict=True):
                     store[places] = _plain(column)
         kinds = zip(names or last.values.columns, stores, last.values.columns.values(), strict=True)
         columns = {
-            name: Coded(store, c.symbols) if isinstance(c, Coded) else store for name, store, c in kinds
+            name: Coded(store, kind.symbols, kind.ordered) if isinstance(kind, Coded) else store
+            for name, store, kind in kinds
         }
-        self.x = Sequences.from_lengths(Columns(columns), np.diff(self._offsets))
+        self.x = Sequences.from_lengths(Columns(columns), np.diff(offsets))
+
+    def _follow(self, cells: list[Any], sequences: Any) -> None:
+        assert self._timeline is not None
+        start = self._timeline.n_rows
+        by_scale = self._timeline.add(cells, sequences)
+        if self._request.fill_gaps:
+            self._holes.append([np.stack([start + np.flatnonzero(n), n[n > 0]]) for n in by_scale])
 
     def _read(self) -> tuple[list[Any], Batch]:
+        source = self.source
+        follows_clock = not self._request.keep_order and self._request.sort is None
         stores: list[Any] = []
-        lengths, latest, self._scattered, batch = np.zeros(1, np.intp), 0, False, None
-        for batch in self.source.batches():
+        lengths = np.zeros(1, np.intp)
+        latest = 0
+        scattered = False
+        batch = None
+        for batch in source.batches():
             columns = list(map(_plain, batch.values.columns.values()))
             stores = stores or [DiskArray((0,), column.dtype) for column in columns]
             for store, column in zip(stores, columns, strict=True):
@@ -79,88 +115,158 @@ class Dataset:
             else:
                 counts = np.bincount(batch.sequences, minlength=len(lengths))
                 lengths = counts + np.pad(lengths, (0, len(counts) - len(lengths)))
-                self._scattered |= bool((np.diff(batch.sequences, prepend=latest) < 0).any())
+                scattered |= bool((np.diff(batch.sequences, prepend=latest) < 0).any())
                 latest = batch.sequences[-1]
-            if self.source.times and not self._request.keep_order:
-                self._chronology.add(batch.table.select(self.source.times).columns, batch.sequences)
+            if follows_clock and source.plan and source.plan.clock:
+                self._timeline = self._timeline or Timeline(source.plan.clock)
+                self._follow(source.plan.time_cells(batch.table), batch.sequences)
         if batch is None:
             raise FwdbwdError("it has no data")
-        self._offsets = np.cumsum([0, *lengths, *[0] * (len(self.source.names) - len(lengths))])
+        lengths = np.pad(lengths, (0, max(len(source.names) - len(lengths), 0)))
+        self.offsets = np.append(0, lengths.cumsum())
+        self._falling = self._timeline is not None and self._timeline.reversed
+        self._order = RowOrder(self.offsets, scattered, self._falling)
         return stores, batch
 
     def _check_times(self) -> None:
-        chronology, source = self._chronology, self.source
-        if chronology.first_fall is not None and not chronology.reversed:
-            refuse_disorder(source, chronology.first_fall)
-        for direction in chronology.directions[:1]:
-            if direction.n_read == direction.read_until < chronology.n_rows:
-                raise FwdbwdError(
-                    f"{source.place(direction.read_until, 0, 0)} has no {show(source.time_heading)}, so it "
-                    "looks like a row of totals or a footnote; remove it, or say --keep-order"
-                )
+        timeline = self._timeline
+        if timeline is None:
+            return
+        if not timeline.reversed:
+            refuse_disorder(self.source, timeline)
+        found = timeline.findings
+        if 0 < found.n_read == found.read_until < timeline.n_rows:
+            raise FwdbwdError(
+                f"{self.source.place(found.read_until, 0, 0)} has no {show(timeline.clock.names[0])}, so it "
+                "looks like a row of totals or a footnote; remove it, or say --keep-order"
+            )
 
     def _sort(self) -> None:
-        """Work out each row's place. This is the one step that holds something for every row in memory."""
-        readings, keys, sequences = self._chronology.directions, [], []
-        for batch, _ in self.batches():
-            keys.append([reading.keys([batch.table[self.source.times[0]]])[:, 0] for reading in readings])
-            sequences.append(np.zeros(len(batch.values)) if batch.sequences is None else batch.sequences)
-        heading = f"{self._label}: --sort {self._request.sort}"
-        if not readings or readings[0].n_read < self._offsets[-1]:
-            raise FwdbwdError(f"{heading}: not every cell is a number or a date in one format")
-        orders = [
-            np.lexsort((np.concatenate(key), np.concatenate(sequences))) for key in zip(*keys, strict=True)
-        ]
-        if any((order != orders[0]).any() for order in orders):
+        """Work out each row's rank. This is the one step that holds something for every row in memory."""
+        assert self.source.plan is not None
+        chunks = []
+        parts = []
+        for batch, _ in self._ranked():
+            chunks += self.source.plan.time_cells(batch.table)[0].chunks
+            parts.append(np.zeros(len(batch.values), np.intp) if batch.sequences is None else batch.sequences)
+        cells = pa.chunked_array(chunks)
+        sequences = np.concatenate(parts)
+        try:
+            order = sorted_rows(cells, sequences)
+        except FwdbwdError as error:
+            raise FwdbwdError(f"{self._file.label}: --sort {self._request.sort}: {error}") from None
+        self._order = RowOrder(self.offsets, False, False, np.argsort(order))
+        first = order[:SAMPLE_ROWS]
+        if clock := Roles({self._request.sort: cells.take(first)}, sequences[first]).clock:
+            self._timeline = Timeline(clock)
+            self._follow([cells.take(order)], sequences[order])
+
+    def _find_gaps(self) -> None:
+        timeline = self._timeline
+        label = self._file.label
+        if timeline is None or not timeline.clock.scales or timeline.clock.scales[timeline.best].step is None:
+            raise FwdbwdError(f"{label}: --fill-gaps needs a column of times that mostly move by one step")
+        rows, sizes = np.hstack([by_scale[timeline.best] for by_scale in self._holes])
+        n_missing = sizes.sum(dtype=float)
+        if n_missing > max(_MOST_FILLED_PER_ROW * timeline.n_rows, _ALWAYS_FILLED):
+            assert timeline.findings.largest_hole is not None
             raise FwdbwdError(
-                f"{heading}: the dates could have the day or the month first; write them as 2024-01-31"
+                f"{label}: --fill-gaps would add {n_missing:,.0f} steps to {timeline.n_rows:,} rows; "
+                f"the largest hole is {timeline.findings.largest_hole.between}"
             )
-        self._sorted = np.argsort(orders[0])
-
-    def _places(self, batch: Batch, start: int, seen: NDArray[np.intp]) -> Places:
-        rows = slice(start, start + len(batch.values))
-        if len(self._sorted) or not (self._scattered or self.reversed):
-            return self._sorted[rows] if len(self._sorted) else rows
-        sequences = np.zeros(len(batch.values), np.intp) if batch.sequences is None else batch.sequences
-        order, ranks = np.argsort(sequences, kind="stable"), np.empty(len(sequences), np.intp)
-        counts = np.bincount(sequences, minlength=len(seen))
-        ranks[order] = np.arange(len(order)) + (seen - counts.cumsum() + counts)[sequences[order]]
-        seen += counts
-        return np.asarray(
-            self._offsets[sequences + 1] - 1 - ranks if self.reversed else self._offsets[sequences] + ranks
-        )
-
-    def batches(self) -> Iterator[tuple[Batch, Places]]:
-        """The file's rows again, in its own order, with their places in x."""
-        start, seen = 0, np.zeros(len(self._offsets) - 1, np.intp)
-        with open_source(self._file.rewound(), self._label, self._request) as source:
-            for batch in source.batches():
-                if start + len(batch.values) > self._offsets[-1] or len(source.names) > len(seen):
-                    break
-                yield batch, self._places(batch, start, seen)
+        if self._request.sort is None and not self._order.is_the_files:
+            start = 0
+            found = []
+            for batch, ranks in self._ranked():
+                low, high = rows.searchsorted([start, start + len(batch.values)])
+                found.append(as_rows(ranks)[rows[low:high] - start])
                 start += len(batch.values)
+            rows = np.concatenate(found) + self._falling  # read from the bottom, the hole follows the row
+        self._gaps = Gaps(rows, sizes)
+
+    def notes(self) -> list[str]:
+        """What was decided on the user's behalf, and where a row is not a step."""
+        notes = list(self.source.notes)
+        timeline = self._timeline
+        if timeline is None:
+            return notes
+        name = show(timeline.clock.names[0])
+        if not timeline.findings.n_read:
+            notes.append(f"could not read the dates in {name}, and took the rows as they came")
+        if self._falling:
+            notes.append(f"column {name} runs backwards, so the last row was read first")
+        warnings = timeline.warnings()
+        if self._gaps.n_steps:
+            warnings[0] = f"filled {timeline.findings.n_holes:,} hole(s) in {name} with {self._gaps.n_steps:,} missing step(s)"
+        return notes + warnings
+
+    def _ranked(self) -> Iterator[tuple[Batch, Places]]:
+        start = 0
+        seen = np.zeros(len(self.offsets) - 1, np.intp)
+        with self._file.source(self._request) as source:
+            for batch in source.batches():
+                rows = slice(start, start + len(batch.values))
+                if rows.stop > self.offsets[-1] or len(source.names) > len(seen):
+                    break
+                yield batch, self._order.ranks(rows, batch.sequences, seen)
+                start = rows.stop
             else:
-                if start == self._offsets[-1]:
+                if start == self.offsets[-1]:
                     return
             raise FwdbwdError("it changed while it was being read")
 
-    def times(self, rows: NDArray[np.intp]) -> Any:
-        """The file's dates for these rows of x, which are in order."""
-        cells, found = [], []
-        for batch, places in self.batches():
-            places = np.arange(places.start, places.stop) if isinstance(places, slice) else places
-            wanted = np.flatnonzero(rows[rows.searchsorted(places).clip(max=len(rows) - 1)] == places)
-            cells += batch.table[self.source.times[0]].take(wanted).chunks
-            found.append(places[wanted])
-        return pa.chunked_array(cells).take(np.argsort(np.concatenate(found)))
+    def batches(self) -> Iterator[tuple[Batch, Places]]:
+        """The file's rows again, in its own order, with their places in x."""
+        return ((batch, self._gaps.places(ranks)) for batch, ranks in self._ranked())
 
-    def _row_of(self, place: int) -> int:
+    def by_rank(self, results: Any) -> Any:
+        """Of a result for each step of x, those that belong to rows of the file."""
+        if not self._gaps.n_steps:
+            return results
+        kept = DiskArray((0,), results.dtype)
+        for start in range(0, self.offsets[-1], _PART_ROWS):
+            kept.append(results[self._gaps.places(slice(start, min(start + _PART_ROWS, self.offsets[-1])))])
+        return kept
+
+    def numbers(self, columns: tuple[int, ...]) -> DiskArray:
+        """These columns of the file as numbers, by rank."""
+        assert self.source.plan is not None
+        parsers = {column: self.source.plan.number_parser() for column in columns}
+        store = DiskArray((int(self.offsets[-1]), len(columns)), np.float64)
+        for batch, ranks in self._ranked():
+            try:
+                store[ranks] = np.column_stack([parse(batch.table[c]) for c, parse in parsers.items()])
+            except StepError as error:
+                raise FwdbwdError(f"{self._file.label}: the coordinate {error.problem}") from None
+        return store
+
+    def cells(self, column: int, ranks: Rows) -> Any:
+        """The file's cells at these ranks, which are in order."""
+        chunks = []
+        found = []
+        for batch, places in self._ranked():
+            rows = as_rows(places)
+            wanted = np.flatnonzero(ranks[ranks.searchsorted(rows).clip(max=len(ranks) - 1)] == rows)
+            chunks += batch.table[column].take(wanted).chunks
+            found.append(rows[wanted])
+        return pa.chunked_array(chunks).take(np.argsort(np.concatenate(found)))
+
+    def times_of_steps(self) -> Any:
+        """A time for each step of x, or None if some have none."""
+        if self._gaps.n_steps or not self.source.times:
+            return None
+        return self.cells(self.source.times[0], np.arange(self.offsets[-1]))
+
+    def _place_of(self, sequence: int, step: int) -> str:
+        place = int(self.x.offsets[sequence]) + step
+        if self._order.is_the_files and not self._gaps.n_steps:
+            return self.source.place(place, sequence, step)
         start = 0
-        for batch, places in self.batches() if self._scattered or self.reversed or len(self._sorted) else ():
-            if not isinstance(places, slice) and place in places:
-                return start + int(np.argmax(places == place))
+        for batch, places in self.batches():
+            if place in as_rows(places):
+                return self.source.place(start + int(np.argmax(as_rows(places) == place)), sequence, step)
             start += len(batch.values)
-        return place
+        return "a step that --fill-gaps added"
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -168,8 +274,5 @@ class Dataset:
         try:
             yield
         except StepError as error:
-            sequence = error.sequence or 0
-            place = self.source.place(
-                self._row_of(int(self._offsets[sequence]) + error.step), sequence, error.step
-            )
-            raise FwdbwdError(f"{self._label}: {place}: {error.problem}") from None
+            place = self._place_of(error.sequence or 0, error.step)
+            raise FwdbwdError(f"{self._file.label}: {place}: {error.problem}") from None

@@ -1,9 +1,7 @@
-"""Delimited text as tables of text cells. The standard library sniffs the delimiter, and Arrow parses."""
+"""Delimited text as tables of text cells. Arrow parses it."""
 
-import csv
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -12,114 +10,103 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.header import data_test, find_header
+from fwdbwd.io.readers.header import is_number_or_date
+from fwdbwd.io.readers.layout import COMMENT, HEAD_LINES, QUOTED, find_layout, is_comment, without_gaps
 from fwdbwd.io.readers.request import Request, Tables
 from fwdbwd.support.checks import show
 
 VERBATIM = {b"origin": b"text"}  # marks a column whose cells can go back into a text file as they came
-_HEAD_LINES = 200
-_SNIFFED_LINES = 10
-_WRAPPED_LINES = 10
-_NO_DELIMITER = "\x1f"
-_QUOTED = r'"((?:[^"]|"")*)"'
-
-
-def _sniff(lines: list[str]) -> str:
-    """The delimiter of the first lines that agree on one. Lines above those are a title."""
-    sniffer = csv.Sniffer()
-    sniffer.preferred = ["\t", ";", "|", ","]  # a comma beside any of the others is a decimal mark
-    bare = [re.sub(f"{_QUOTED}|['\"]", "", line) for line in lines if line.strip()]
-    for top in range(min(max(len(bare) - 1, 1), _SNIFFED_LINES * 2)):
-        with suppress(csv.Error):
-            return sniffer.sniff(
-                "\n".join(bare[top : top + _SNIFFED_LINES]), "".join(sniffer.preferred)
-            ).delimiter
-    shared = (mark for mark in sniffer.preferred if len(bare) > 1 and mark in bare[0] and mark in bare[1])
-    return next(shared, _NO_DELIMITER) if not re.search(r"\d", "".join(bare[:1])) else _NO_DELIMITER
-
-
-def reaches_data(head: bytes, request: Request) -> bool:
-    """Whether the lines so far are enough to tell the layout: the last has a number, a date or a symbol."""
-    lines, is_data = head.decode().splitlines()[request.skip or 0 :], data_test(request)
-    cells = re.split(r'[,;|\t"]', lines[-1]) if lines else []
-    return len(lines) > _SNIFFED_LINES or any(map(is_data, cells)) or head.startswith(b">")
-
-
-def _grouped(lines: list[str], reach: int) -> Iterator[list[str]]:
-    """Each line alone, unless it opens a quote that one of the next few closes."""
-    start = 0
-    while start < len(lines):
-        odd = [place for place, line in enumerate(lines[start : start + reach]) if line.count('"') % 2]
-        size = odd[1] + 1 if len(odd) > 1 and odd[0] == 0 else 1
-        yield lines[start : start + size]
-        start += size
+_TOP_COMMENTS = re.compile(rb"(?:#.*\n)*+")
+_REMARK = r"# +\S"  # a comment that cannot be a hashtag
 
 
 def _unquote(cells: Any) -> Any:
     if not pc.any(pc.starts_with(cells, '"')).as_py():
         return cells
     inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
-    return pc.if_else(pc.match_substring_regex(cells, f"^{_QUOTED}$"), inner, cells)
+    return pc.if_else(pc.match_substring_regex(cells, f"^{QUOTED}$"), inner, cells)
 
 
 class DelimitedText(Tables):
     """Reads blocks of whole lines. In tab-separated text a lone quote is an ordinary character."""
 
+    verbatim = True
+    has_comments = True
+
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
         self._blocks = blocks
         first = next(blocks)
-        lines = first.split(b"\n", _HEAD_LINES + (request.skip or 0))[:-1]
-        head = [line.decode() for line in lines[request.skip or 0 :]]
-        self.delimiter: str = request.delimiter or _sniff(head)
-        rows, starts = self._split(head)
-        top, self.header = find_header(rows, request)
-        if top and not self.header and not request.delimiter:
-            self.delimiter = _NO_DELIMITER  # the commas are inside the values of a single column
-            rows, starts = self._split(head)
-            top, self.header = find_header(rows, request)
-        top = top if self.header else 0  # lines above a table without a header are not known to be a title
-        cells = rows[top] if rows else [""]
-        self.headings = cells if self.header else [str(number + 1) for number in range(len(cells))]
-        self._schema = pa.schema([pa.field(name, pa.string(), metadata=VERBATIM) for name in self.headings])
-        self.lines_above = (request.skip or 0) + starts[top + self.header]
-        self._first = first[sum(len(line) + 1 for line in lines[: self.lines_above]) :]
+        n_comments = len(first) - len(_TOP_COMMENTS.sub(b"", first, count=1))
+        lines = first.split(b"\n", HEAD_LINES + first.count(b"\n", 0, n_comments))[:-1]
+        layout = find_layout([line.decode() for line in lines], request, self.has_comments)
+        self.delimiter: str = layout.delimiter
+        self.header = layout.header
+        self._gap = layout.gap
+        self._set_headings(layout.headings)
+        self.lines_above = (request.skip or 0) + layout.first_row
+        self._first = first[sum(len(line) + 1 for line in lines[: layout.first_row]) :]
         self.regular_rows = float("inf")
-        self._quoted_field = re.compile(  # its text, and its closing quote if it has one
-            rf'(?:^|(?<={re.escape(self.delimiter)}))"((?:[^"]|"")*+)("?)'.encode(), re.MULTILINE
-        )
+        if self.header and self.delimiter == "\t" and list(map(len, layout.title)) == [2]:
+            self.sequence_name = layout.title[0][1] or None  # ChromHMM's title is the cell and the chromosome
+        holds_symbols = bool(request.symbols) and request.by is None and request.blocks is None
+        self._keeps_empty_lines = holds_symbols or bool(self.blocks or request.blocks)
+        quoted_field = rf'(?:^|(?<={re.escape(self.delimiter)}))"((?:[^"]|"")*+)("?)'
+        self._quoted_field = re.compile(quoted_field.encode(), re.MULTILINE)  # its text and its closing quote
+        self._comments = self._comment_pattern([row[0] for row in layout.rows if row[0]], request)
 
-    def _split(self, lines: list[str]) -> tuple[list[list[str]], list[int]]:
-        """The records, which may wrap inside quotes, and the line on which each starts."""
-        rows, starts = [], [0]
-        try:
-            for group in _grouped(lines, 0 if self.delimiter == "\t" else _WRAPPED_LINES):
-                reader = csv.reader((f"{line}\n" for line in group), delimiter=self.delimiter)
-                above = starts[-1]
-                for row in reader:
-                    rows.append([cell.rstrip("\n") for cell in row] or [""])
-                    starts.append(above + reader.line_num)
-        except csv.Error as error:
-            raise FwdbwdError(f"it is not a table: {error}") from None
-        return rows, starts
+    def _comment_pattern(self, first_cells: list[str], request: Request) -> re.Pattern[bytes] | None:
+        """Matches comments, and the quoted fields that could hide what looks like one."""
+        if not self.has_comments or (first_cells and all(map(is_comment, first_cells))):
+            return None
+        words = bool(request.symbols) and not all(map(is_number_or_date, first_cells))
+        comment = f"^(?P<comment>{_REMARK if words else COMMENT}.*\n)".encode()
+        quoted = [] if self.delimiter == "\t" else [self._quoted_field.pattern]
+        return re.compile(b"|".join([comment, *quoted]), re.MULTILINE)
+
+    def _set_headings(self, headings: Sequence[str]) -> None:
+        self.headings = list(headings)
+        metadata = VERBATIM if self.verbatim else None
+        self._schema = pa.schema([pa.field(name, pa.string(), metadata=metadata) for name in headings])
+
+    def name_columns(self, names: Sequence[str]) -> None:
+        """Give the first columns the names that their format has for them."""
+        self._set_headings([*names[: len(self.headings)], *self.headings[len(names) :]])
+        self.header = True
+
+    def _without_comments(self, block: bytes) -> bytes:
+        if self._comments is None or not (block.startswith(b"#") or b"\n#" in block):
+            return block
+        return self._comments.sub(lambda found: b"" if found["comment"] else found[0], block)
 
     def _refuse_ragged(self, row: Any) -> str:
-        if row.text.strip(f' \t"{self.delimiter}'):
+        if row.text.strip(f' \t"{self.delimiter}') and not (self.has_comments and is_comment(row.text)):
             self._ragged = row
             return "error"
         return "skip"
 
     def _parse(self, block: bytes, first_line: int) -> pa.Table:
-        names, tabs = [str(number) for number in range(len(self.headings))], self.delimiter == "\t"
+        names = [str(number) for number in range(len(self.headings))]
+        tabs = self.delimiter == "\t"
+        one_column = sum(bool(heading.strip()) for heading in self.headings) <= 1
+        rows = self._without_comments(block)
+        self.n_comments += block.count(b"\n") - rows.count(b"\n") if rows is not block else 0
+        if self._gap:
+            rows = without_gaps(rows.decode(), self._gap).encode()
+            block = without_gaps(block.decode(), self._gap).encode() if b"#" in block else rows
+        if self._keeps_empty_lines and (b" \n" in rows or b"\t\n" in rows):
+            rows = re.sub(rb"(?m)^[ \t]+$", b"", rows)
+        if not rows:
+            return self._schema.empty_table()
         self._ragged = None
         try:
             table = pyarrow.csv.read_csv(
-                pa.BufferReader(block),
+                pa.BufferReader(rows),
                 pyarrow.csv.ReadOptions(column_names=names, block_size=len(block) + 1, use_threads=False),
                 pyarrow.csv.ParseOptions(
                     delimiter=self.delimiter,
                     quote_char=False if tabs else '"',
                     newlines_in_values=True,
-                    ignore_empty_lines=sum(bool(heading.strip()) for heading in self.headings) > 1,
+                    ignore_empty_lines=not (one_column or self._keeps_empty_lines),
                     invalid_row_handler=self._refuse_ragged,
                 ),
                 pyarrow.csv.ConvertOptions(
@@ -146,7 +133,9 @@ class DelimitedText(Tables):
         for block in chain([self._first], self._blocks):
             held.append(block)
             if self.delimiter != "\t" and (len(held) > 1 or b'"' in block):
-                fields = self._quoted_field.findall(b"".join(held)) if b'"' in block else [(b"", b"")]
+                if b'"' not in block:
+                    continue
+                fields = self._quoted_field.findall(self._without_comments(b"".join(held)))
                 if fields and not fields[-1][1]:
                     continue
             yield b"".join(held)
@@ -171,7 +160,7 @@ class DelimitedText(Tables):
             table = self._parse(block, first_line + n_lines)
             n_new = block.count(b"\n")
             if len(table) < n_new and self.delimiter != "\t" and b'"' in block:
-                self._refuse_stray_quotes(block, first_line + n_lines)
+                self._refuse_stray_quotes(self._without_comments(block), first_line + n_lines)
             n_lines += n_new
             if n_lines != n_rows + len(table):
                 self.regular_rows = min(self.regular_rows, n_rows)

@@ -1,7 +1,8 @@
-"""Observations from FASTA: each record is a sequence of letters."""
+"""Observations from FASTA and FASTQ: each record is a sequence of letters."""
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,29 +15,60 @@ from fwdbwd.support.checks import show
 
 _LETTERS = [chr(code) for code in range(128)]
 _BATCH_ROWS = 1 << 20
+_AMINO_ACIDS_ONLY = re.compile(rb"[EFILPQ]", re.IGNORECASE)  # no code for nucleotides uses these
+_FASTQ_LINES = 4
+
+
+def is_fasta(head: bytes) -> bool:
+    return bool(re.match(rb"(?:\s|[;#].*\n)*+>", head))
+
+
+def is_fastq(head: bytes) -> bool:
+    return bool(re.match(rb"\s*@.*\n[A-Za-z.*\- \t]*\n\+", head))
+
+
+def from_fastq(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """FASTQ as FASTA, without its qualities."""
+    record: list[bytes] = []
+    n_records = 0
+    for block in blocks:
+        converted = []
+        for line in block.split(b"\n")[:-1]:
+            if record or line.strip():
+                record.append(line.strip())
+            if len(record) < _FASTQ_LINES:
+                continue
+            title, letters, plus, qualities = record
+            n_records += 1
+            if not (title.startswith(b"@") and plus.startswith(b"+") and len(letters) == len(qualities)):
+                raise FwdbwdError(f"record {n_records} is not @name, letters, + and a quality for each letter")
+            converted.append(b">%b\n%b\n" % (title[1:], letters))
+            record.clear()
+        yield b"".join(converted)
+    if record:
+        raise FwdbwdError(f"record {n_records + 1} is cut short")
 
 
 class FastaSource(Source):
-    """Letter case does not count unless the model has both cases, and N is missing unless it has an N."""
+    """Letter case does not count unless the model has both cases. N is missing only in nucleotides."""
 
     by = "sequence"
 
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
-        symbols = request.symbols_of("symbol")
+        symbols = () if request.family_is_open else request.symbols_of("symbol")
         if symbols is None:
-            raise FwdbwdError("FASTA holds letters, so it needs a categorical emission")
-        if (
-            request.by
-            or request.sort
-            or request.covariates
-            or (request.columns and not request.any_name_will_do)
-        ):
+            raise FwdbwdError("it holds letters, so it needs a categorical emission")
+        if request.by or request.sort or request.other_columns or request.columns or request.blocks:
             raise FwdbwdError(
-                "FASTA has no columns to choose with --column, --by or --sort; each record is a sequence"
+                "it has no columns to choose with --column, --by or --sort; each record is a sequence"
             )
-        self._blocks, self.names = blocks, []
+        first = next(blocks)
+        self._blocks = chain([re.sub(rb"\A(?:\s|#.*\n)*+", b"", first, count=1)], blocks)
+        self.names = []
         self._declared = set(map(str, symbols))
-        self._parser = SymbolParser(symbols, "".join(request.missing), blanks="n")
+        letters = "".join(self._declared).encode() or re.sub(rb"[>;#].*", b"", first)
+        unknown = "" if _AMINO_ACIDS_ONLY.search(letters) else "n"
+        self._parser = SymbolParser(symbols, "".join(request.missing), blanks=unknown)
 
     def place(self, row: int, sequence: int, step: int) -> str:
         return f"record {show(self.names[sequence])}, position {step + 1}"

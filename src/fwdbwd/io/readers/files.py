@@ -1,15 +1,13 @@
-"""Opening a file or standard input as a source of observations."""
+"""Opening a file, a folder or standard input as a source of observations."""
 
-import codecs
 import gzip
 import io
-import shutil
+import os
+import stat
 import sys
-import tempfile
-import weakref
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -17,80 +15,118 @@ from typing import Any
 import pyarrow as pa
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.delimited import DelimitedText, reaches_data
-from fwdbwd.io.readers.fasta import FastaSource
+from fwdbwd.io.readers import fasta, formats
+from fwdbwd.io.readers.decoding import text_blocks
+from fwdbwd.io.readers.delimited import DelimitedText
+from fwdbwd.io.readers.excel import ExcelSheet
+from fwdbwd.io.readers.layout import reaches_data
+from fwdbwd.io.readers.npy import NpyTables
 from fwdbwd.io.readers.parquet import ParquetTables
 from fwdbwd.io.readers.request import Request, Source
 from fwdbwd.io.readers.table import TableSource
+from fwdbwd.support import disk
 
-_BLOCK_BYTES = 1 << 22
+_PARQUET = b"PAR1"
+_NPY = b"\x93NUM"
+_ZIP = b"PK\x03\x04"
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_GZIP = b"\x1f\x8b"
+_COPIED_BYTES = 1 << 20
 
 
 @contextmanager
 def _naming(label: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError as error:
-        problem = f"it is not UTF-8 text (byte {error.object[error.start]:#x}); save it as CSV in UTF-8"
-        raise FwdbwdError(f"{label}: {problem}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise FwdbwdError(f"cannot read {label}: {getattr(error, 'strerror', None) or error}") from None
     except (FwdbwdError, pa.ArrowException) as error:
         raise FwdbwdError(f"{label}: {error}") from None
 
 
-def open_binary(path: str) -> Any:
-    with _naming(path):
-        return sys.stdin.buffer if path == "-" else Path(path).open("rb")
+def is_pipe(file: Any) -> bool:
+    """On Windows a pipe claims to be seekable, so the kind of file is asked instead."""
+    try:
+        return not stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+    except io.UnsupportedOperation:  # it is in memory
+        return not file.seekable()
 
 
-class Rereadable:
-    """A file that can be read from the start again. A pipe is first copied to a temporary file."""
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        if not self._file.seekable() or self._file.tell():
-            with self._file as pipe:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                shutil.copyfileobj(pipe, self._file)
-        weakref.finalize(self, self._file.close)
-
-    def rewound(self) -> Any:
-        self._file.seek(0)
-        return self._file
-
-
-def _blocks(read: Callable[[int], bytes]) -> Iterator[bytes]:
-    """UTF-8 text in blocks of whole lines, each line ending in a line feed."""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
-    held: list[str] = []
-    while data := read(_BLOCK_BYTES):
-        lines, newline, rest = decoder.decode(data).rpartition("\n")
-        if newline:
-            yield "".join([*held, lines, newline]).encode()
-            held.clear()
-        held.append(rest)
-    if rest := "".join(held) + decoder.decode(b"", final=True):
-        yield f"{rest.removesuffix(chr(10))}\n".encode()
+def _text_source(stream: Any, ending: str, request: Request) -> Source:
+    blocks = text_blocks(stream, request)
+    first = next(blocks, b"")
+    while not reaches_data(first, request) and (more := next(blocks, b"")):
+        first += more
+    if not first.strip():
+        raise FwdbwdError("it is empty")
+    blocks = chain([first], blocks)
+    if fasta.is_fasta(first):
+        return fasta.FastaSource(blocks, request)
+    if fasta.is_fastq(first):
+        return fasta.FastaSource(fasta.from_fastq(blocks), request)
+    if formats.is_bed(first, ending):
+        return TableSource(formats.Bed(blocks, request, ending), request)
+    if ending in formats.CONLL_ENDINGS:
+        return TableSource(formats.Conll(blocks, request), request)
+    return TableSource(DelimitedText(blocks, request), request)
 
 
-@contextmanager
-def open_source(stream: Any, label: str, request: Request) -> Iterator[Source]:
-    """A binary file as a source, by what its content says it is. Errors come out with the label."""
-    with _naming(label):
-        signature = stream.peek(4)[:4]
-        if signature == b"PAR1":
-            yield TableSource(ParquetTables(stream), request)
+class Input(ExitStack):
+    """A path, or - for standard input, that stays open until the block ends."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self.label = "standard input" if path == "-" else path
+        self._path = Path(path)
+        self._file: Any = None  # a folder has none
+        self._rereadable = False
+        with _naming(self.label):
+            if path == "-":
+                self._file = sys.stdin.buffer
+            elif not self._path.is_dir():
+                self._file = self.enter_context(self._path.open("rb"))
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a pipe whose rows can be read as they arrive."""
+        if self._file is None or not is_pipe(self._file):
+            return False
+        return not self._file.peek(4).startswith((_PARQUET, _NPY, _ZIP))
+
+    def make_rereadable(self) -> None:
+        """From now on each source starts at the top. A pipe is copied to a temporary file."""
+        if self._file is None:
             return
-        stream = gzip.GzipFile(fileobj=stream, mode="rb") if signature[:2] == b"\x1f\x8b" else stream
-        blocks = _blocks(stream.read1 if request.live else stream.read)
-        first = next(blocks, b"")
-        while request.live and not reaches_data(first, request) and (more := next(blocks, b"")):
-            first += more
-        if not first.strip():
-            raise FwdbwdError("it is empty")
-        blocks = chain([first], blocks)
-        if first.lstrip().startswith(b">") or (first.startswith(b";") and b"\n>" in first):
-            yield FastaSource(blocks, request)
-        else:
-            yield TableSource(DelimitedText(blocks, request), request)
+        if is_pipe(self._file) or self._file.tell():
+            copy = self.enter_context(disk.temporary_file())
+            while data := self._file.read(_COPIED_BYTES):
+                with disk.naming_the_folder():
+                    copy.write(data)
+                    copy.flush()
+            self._file = copy
+        self._rereadable = True
+
+    def _source(self, request: Request) -> Source:
+        stream = self._file
+        if self._rereadable:
+            stream.seek(0)
+        signature = b"" if stream is None else stream.peek(4)[:4]
+        if signature == _ZIP:
+            return TableSource(ExcelSheet(stream, request), request)
+        if signature == _OLD_EXCEL:
+            raise FwdbwdError("it is an .xls or a password-protected workbook; save it as plain .xlsx or CSV")
+        if request.sheet is not None:
+            raise FwdbwdError("--sheet is for .xlsx workbooks")
+        if stream is None or signature == _PARQUET:
+            return TableSource(ParquetTables(stream or self._path), request)
+        if signature == _NPY:
+            return TableSource(NpyTables(stream), request)
+        if signature.startswith(_GZIP):
+            stream = gzip.GzipFile(fileobj=stream, mode="rb")
+        return _text_source(stream, Path(self._path.name.lower().removesuffix(".gz")).suffix, request)
+
+    @contextmanager
+    def source(self, request: Request) -> Iterator[Source]:
+        """The rows, by what the content says it is. Errors come out with the label."""
+        with _naming(self.label):
+            yield self._source(request)

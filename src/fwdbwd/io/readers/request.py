@@ -1,15 +1,19 @@
 """What a caller wants from a file, and the batches that it gets."""
 
+import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from fwdbwd.data.values import Columns
+
+if TYPE_CHECKING:
+    from fwdbwd.io.readers.plan import Plan
 
 Symbols = tuple[Any, ...]
 
@@ -21,10 +25,12 @@ def folded(name: str) -> str:
 
 @dataclass
 class Request:
-    columns: Sequence[str] = ()  # the data columns, if they are known by name
-    any_name_will_do: bool = False  # in a file with one column, or with no header
-    count: int | None = None  # otherwise, how many there must be
+    columns: Sequence[str] = ()  # the data columns as the user gave them: names, numbers, ranges or "all"
+    remembered: Sequence[str] = ()  # the model's own names for them
+    count: int | None = None  # how many the model takes
     covariates: Sequence[str] = ()  # further columns of numbers, which come after the data
+    labels: str | None = None  # a further column of symbols, which comes last
+    family_is_open: bool = False  # whether a format that holds symbols may give them unasked
     by: str | None = None  # the column that names each row's sequence
     symbols: dict[str | None, Symbols] = field(default_factory=dict)  # by column; None is for all
     missing: Sequence[str] = ()  # further spellings of a missing value
@@ -34,10 +40,36 @@ class Request:
     header: bool | None = None
     sort: str | None = None  # the column to put the rows in order by
     keep_order: bool = False  # whatever the dates say
+    fill_gaps: bool = False
+    blocks: bool | None = None  # whether an empty line ends a sequence
+    encoding: str | None = None
+    sheet: str | None = None
     live: bool = False  # take whatever has arrived, and wait for no more
+
+    @property
+    def other_columns(self) -> list[str]:
+        return [*self.covariates] if self.labels is None else [*self.covariates, self.labels]
+
+    @property
+    def knows_symbols(self) -> bool:
+        return any(self.symbols.values())
+
+    @property
+    def names(self) -> set[str]:
+        """What a header would be expected to hold. A number names a column of any file, so it is left out."""
+        ends = [end for text in self.columns for end in text.split(":")]
+        given = [*self.columns, *ends, *self.remembered, *self.other_columns, self.by or "", self.sort or ""]
+        names = {folded(name) for name in given if not re.fullmatch(r"[\d:-]*|all", name)}
+        return names | ({"0"} & {*self.columns})
+
+    def mentions(self, cells: Sequence[str]) -> int:
+        """How many of these cells are such names."""
+        return len(self.names & {*map(folded, cells)})
 
     def symbols_of(self, column: str) -> Symbols | None:
         """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
+        if column == self.labels:
+            return ()
         return None if column in self.covariates else self.symbols.get(column, self.symbols.get(None))
 
 
@@ -52,8 +84,19 @@ class Tables(ABC):
 
     header = True
     delimiter: str | None = None  # None unless it is text
+    row_word = "line"
     lines_above = 0
     regular_rows: float = 0  # rows before the first that is not on the next line
+    n_comments = 0  # among the rows
+    # What the format itself says. Columns go by their places.
+    by: int | None = None
+    intervals: tuple[int, int] | None = None
+    data_column: int | None = None
+    index: Sequence[int] = ()  # may be the clock, but are not data
+    ignored: Sequence[int] = ()
+    blocks = False  # whether an empty line ends a sequence
+    holds_symbols = False
+    sequence_name: str | None = None  # if the whole file is one named sequence
 
     @abstractmethod
     def tables(self) -> Iterator[pa.Table]: ...
@@ -62,12 +105,23 @@ class Tables(ABC):
 class Source(ABC):
     """An open file. Its attributes are complete once its batches have been read."""
 
-    times: Sequence[int] = ()  # the places of the columns of time, the coarsest first
-    time_heading: str | None = None
-    has_header = False
+    plan: "Plan | None" = None  # what the columns are for, if it is a table
+    headings: Sequence[str] = ()
+    names_columns = False  # whether a model should remember which columns held its data
     by: str | None = None  # the heading of the sequences' names
-    chosen: Sequence[str] = ()  # the columns taken for data, if the request did not name them
     names: list[Any]  # of the sequences, in order of first appearance
+    sequence_name: str | None = None  # if there is one sequence, and the file names it
+    half_open = False  # whether its intervals are known to leave out their ends
+    notes: Sequence[str] = ()  # what the user should be told
+
+    @property
+    def times(self) -> Sequence[int]:
+        """The places of the columns of time, the coarsest first."""
+        return self.plan.times if self.plan else ()
+
+    def keys(self) -> Any:
+        """The sequences' names, with the type that they have in the file."""
+        return pa.array(self.names)
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...

@@ -2,27 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from fwdbwd.data.clocks import Rows
+from fwdbwd.data.columns import SAMPLE_ROWS, listed
 from fwdbwd.data.values import Columns, Values
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.io.readers.cells import MISSING, NumberParser, SymbolParser
-from fwdbwd.io.readers.choice import data_columns, find_column, time_columns
+from fwdbwd.io.readers.plan import Plan, empty_rows
 from fwdbwd.io.readers.request import Batch, Request, Source, Tables, folded
 from fwdbwd.support.checks import show
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
-
-
-def _empty_rows(table: pa.Table) -> np.ndarray:
-    if not all(column.null_count for column in table.columns):
-        return np.zeros(len(table), bool)
-    return np.asarray(reduce(pc.and_, (column.is_null() for column in table.columns)))
+_BLOCK = "block"
 
 
 def _holds_units(table: pa.Table, columns: list[int]) -> bool:
@@ -30,86 +27,192 @@ def _holds_units(table: pa.Table, columns: list[int]) -> bool:
     return len(table) > 1 and all((table[column][0].as_py() or "").strip() in ("", "-") for column in columns)
 
 
+class _Blocks:
+    """Numbers the runs of rows between empty lines, from table to table."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._after_gap = True
+
+    def numbers(self, empty: Any) -> Rows:
+        """The block of each row that is not empty."""
+        opens = (~empty & np.append(self._after_gap, empty[:-1]))[~empty]
+        numbers = self.count - 1 + np.cumsum(opens)
+        self.count += int(opens.sum())
+        self._after_gap = bool(empty[-1])
+        return numbers
+
+
 class TableSource(Source):
+    plan: Plan
+
     def __init__(self, file: Tables, request: Request) -> None:
-        self._file, self._request, self.names = file, request, []
+        if file.holds_symbols and request.family_is_open:
+            request = replace(request, symbols=request.symbols | {None: ()})
+        self._file = file
+        self._request = request
+        self._in_blocks = file.blocks and not request.by if request.blocks is None else request.blocks
+        self._first_cells: list[Any] = []  # of each sequence, in the column that names them
+        self._name_parser = SymbolParser((), (), blanks=[""])
+        self.names = []
+        self.sequence_name = file.sequence_name
+        self.half_open = file.intervals is not None
+        if self._in_blocks and not file.delimiter:
+            raise FwdbwdError("--blocks is for text with empty lines between its sequences; use --by NAME")
 
     def place(self, row: int, sequence: int, step: int) -> str:
-        return (
-            f"line {self._file.lines_above + row + 1}"
-            if row < self._file.regular_rows
-            else f"data row {row + 1}"
-        )
+        file = self._file
+        return f"{file.row_word} {file.lines_above + row + 1}" if row < file.regular_rows else f"data row {row + 1}"
 
-    def _steps(self, tables: Iterator[pa.Table], all_data: bool) -> Iterator[pa.Table]:
-        """The tables without their empty rows. Where every column is data, a gap is a missing step."""
-        held: list[pa.Table] = []
+    def keys(self) -> Any:
+        return pa.chunked_array(self._first_cells) if self._first_cells else super().keys()
+
+    def _empty(self, table: pa.Table) -> Any:
+        return empty_rows(table) if self._file.delimiter else np.zeros(len(table), bool)
+
+    def _sample(self, tables: list[pa.Table]) -> tuple[pa.Table, Rows | None]:
+        """The first rows that are not empty, and their sequences."""
+        table = pa.concat_tables(tables).slice(0, SAMPLE_ROWS)
+        empty = self._empty(table)
+        if empty.any():
+            table = table.filter(~empty)
+        if self._in_blocks:
+            return table, _Blocks().numbers(empty)
+        if self.plan.by is None:
+            return table, None
+        return table, SymbolParser((), (), blanks=[""])(table[self.plan.by]).codes.clip(0).astype(np.intp)
+
+    def _settle(self, tables: Iterator[pa.Table]) -> list[pa.Table]:
+        """Make the plan. Returns the tables that were read to make it."""
+        request = self._request
+        first: list[pa.Table] = []
         n_rows = 0
         for table in tables:
-            empty = _empty_rows(table) if self._file.delimiter else np.zeros(len(table), bool)
-            if all_data:  # only the empty rows at the very end are dropped
-                end = len(table) - (int(np.argmin(np.append(empty[::-1], False))) if empty[-1:].any() else 0)
-                if end:
-                    yield pa.concat_tables([*held, table.slice(0, end)])
-                    held.clear()
-                held.append(table.slice(end))
-            elif not empty.all():
-                if empty.any():
-                    self._file.regular_rows = min(self._file.regular_rows, n_rows + int(empty.argmax()))
-                yield table.filter(~empty) if empty.any() else table
-                n_rows += int((~empty).sum())
+            if not first:
+                self.plan = Plan(self._file, request, table.column_names)
+            first.append(table)
+            n_rows += len(table)
+            if n_rows >= SAMPLE_ROWS or (request.live and not self.plan.needs_more_rows(*self._sample(first))):
+                break
+        if not first:
+            return []
+        plan = self.plan
+        plan.settle(*self._sample(first))
+        headings = first[0].column_names
+        chosen = [headings[place].strip() for place in plan.observed]
+        if plan.by_rule and self._file.header and list(map(folded, chosen)) != list(map(folded, request.remembered)):
+            self.notes = [f"took the data from the column headed {listed(chosen)}"]
+        self.notes = [*self.notes, *plan.warnings]
+        self.names_columns = self._file.header or len(headings) > len(chosen) or chosen != headings
+        self.headings = [heading.strip() for heading in headings]
+        if self._in_blocks or plan.by is not None:
+            self.by = _BLOCK if plan.by is None or self._in_blocks else headings[plan.by]
+        if plan.times and self._file.delimiter and _holds_units(first[0], [*plan.times, *plan.observed]):
+            first[0] = first[0].slice(1)
+            self._file.lines_above += 1
+        return first
+
+    def _refusing_blocks(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+        """An empty line among symbols may end a sentence, be a missing step, or mean nothing."""
+        blocks = _Blocks()
+        n_rows = 0
+        for table in tables:
+            empty = self._empty(table)
+            numbers = blocks.numbers(empty)
+            if blocks.count > 1:
+                row = n_rows + int(np.flatnonzero(~empty)[np.argmax(numbers > 0)])
+                raise FwdbwdError(
+                    f"an empty line comes before {self.place(row, 0, 0)}; say --blocks if each block of "
+                    "lines is a sequence, or --no-blocks if they are all one"
+                )
+            n_rows += len(table)
+            yield table
+
+    def _with_missing_steps(self, tables: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, None]]:
+        """Where every column is data, an empty row is a missing step, except at the very end."""
+        held: list[pa.Table] = []
+        for table in tables:
+            filled = np.flatnonzero(~self._empty(table))
+            end = int(filled[-1]) + 1 if len(filled) else 0
+            if end:
+                yield pa.concat_tables([*held, table.slice(0, end)]), None
+                held.clear()
+            held.append(table.slice(end))
+
+    def _without_empty_rows(self, tables: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, Rows | None]]:
+        blocks = _Blocks()
+        n_rows = 0
+        for table in tables:
+            empty = self._empty(table)
+            numbers = blocks.numbers(empty) if self._in_blocks else None
+            if empty.any():
+                self._file.regular_rows = min(self._file.regular_rows, n_rows + int(empty.argmax()))
+                table = table.filter(~empty)
+            n_rows += len(table)
+            if len(table):
+                yield table, numbers
 
     def _parser(self, name: str) -> NumberParser | SymbolParser:
-        request, symbols = self._request, self._request.symbols_of(name)
+        symbols = self._request.symbols_of(name)
         if symbols is None:
-            return NumberParser(request.missing, request.decimal, commas_likely=self._file.delimiter == ";")
+            return self.plan.number_parser()
+        if self._file.holds_symbols:  # in a corpus, "null" is a word
+            return SymbolParser(symbols, self._request.missing, [""])
         blanks = [text for text in MISSING if symbols or text != "none"]  # it may well be a category
-        return SymbolParser(symbols, request.missing, blanks)
+        return SymbolParser(symbols, self._request.missing, blanks)
+
+    def _sequences(self, cells: Any) -> Any:
+        coded = self._name_parser.in_order_of_appearance(cells)
+        if coded.codes.min() < 0:
+            raise StepError("is empty, so the row belongs to no sequence", int(coded.codes.argmin()))
+        if not self._file.delimiter and len(coded.symbols) > len(self.names):
+            codes, rows = np.unique(coded.codes, return_index=True)
+            self._first_cells += cells.take(rows[codes >= len(self.names)]).chunks
+        self.names = list(coded.symbols)
+        return coded.codes
+
+    def _steps(self, tables: Iterator[pa.Table], places: dict[str, int]) -> Iterator[tuple[pa.Table, Any]]:
+        request = self._request
+        all_symbols = all(request.symbols_of(name) is not None for name in self.plan.data_names())
+        may_be_sentences = all_symbols and self.by is None and not self.plan.times
+        if may_be_sentences and request.blocks is None and self._file.delimiter:
+            tables = self._refusing_blocks(tables)
+        if self.by is None and len(places) >= sum(map(bool, self.headings)):
+            return self._with_missing_steps(tables)
+        return self._without_empty_rows(tables)
 
     def batches(self) -> Iterator[Batch]:
-        tables, request = self._file.tables(), self._request
-        sample = next(tables, None)
-        if sample is None:
+        tables = filter(len, self._file.tables())
+        first = self._settle(tables)
+        if not first:
             return
-        places = data_columns(sample, request, self._file.header)
-        headings = [sample.column_names[place].strip() for place in places.values()]
-        if self._file.header and list(map(folded, headings)) != list(map(folded, request.columns)):
-            self.chosen = headings
-        self.has_header = self._file.header
-        observed = set(places.values())
-        places |= {name: find_column(sample.column_names, name) for name in request.covariates}
+        places = self.plan.data_names() | self.plan.others
         parsers = {name: self._parser(name) for name in places}
-        if request.by is not None:
-            places[request.by] = find_column(sample.column_names, request.by)
-            self.by = sample.column_names[places[request.by]]
-        self.times = time_columns(
-            sample, request, taken=observed | {places[request.by]} if request.by else observed
-        )
-        self.time_heading = sample.column_names[self.times[0]].strip() if self.times else None
-        if self.times and self._file.delimiter and _holds_units(sample, [*self.times, *observed]):
-            sample, self._file.lines_above = sample.slice(1), self._file.lines_above + 1
-        names, n_rows = SymbolParser((), (), blanks=[""]), 0
-        named = sum(bool(heading.strip()) for heading in sample.column_names)
-        for table in self._steps(chain([sample], tables), all_data=len(parsers) >= named):
+        n_rows = 0
+        for table, sequences in self._steps(chain(first, tables), places):
             values: dict[str, Values] = {}
-            sequences = None
             try:
                 for name, parse in parsers.items():
-                    values[name] = parse(table[places[name]])
-                if request.by is not None:
-                    name, sequences = request.by, names(table[places[request.by]]).codes
-                    self.names = list(names.symbols)
-                    if sequences.min() < 0:
-                        raise StepError(
-                            "is empty, so the row belongs to no sequence", int(sequences.argmin())
-                        )
+                    column = places[name]
+                    values[name] = parse(table[column])
+                if self.plan.by is not None and not self._in_blocks:
+                    column = self.plan.by
+                    sequences = self._sequences(table[column])
             except StepError as error:
                 place = self.place(n_rows + error.step, 0, 0)
-                raise FwdbwdError(f"{place}, column {show(name)}: {error.problem}") from None
+                raise FwdbwdError(f"{place}, column {show(self.headings[column])}: {error.problem}") from None
+            if self._in_blocks:
+                self.names += range(len(self.names) + 1, sequences[-1] + 2)
+                table = table.append_column(_BLOCK, pa.array(sequences + 1))
             n_rows += len(table)
             yield Batch(table, Columns(values), sequences)
-        if n_rows and min(places.values()) > 0 and _TOTAL.fullmatch(folded(str(table[0][-1].as_py()))):
+        if n_rows and min(places.values()) > 0 and not self._in_blocks and self.plan.by != 0:
+            self._refuse_totals(table, n_rows)
+        if self._file.n_comments:
+            self.notes = [*self.notes, f"passed over {self._file.n_comments:,} line(s) that start with #"]
+
+    def _refuse_totals(self, last: pa.Table, n_rows: int) -> None:
+        cell = str(last[0][-1].as_py())
+        if _TOTAL.fullmatch(folded(cell)):
             place = self.place(n_rows - 1, 0, 0)
-            raise FwdbwdError(
-                f"{place} is a row of totals ({show(table[0][-1].as_py())}), not a step; remove it"
-            )
+            raise FwdbwdError(f"{place} is a row of totals ({show(cell)}), not a step; remove it")

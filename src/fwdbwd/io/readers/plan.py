@@ -1,0 +1,196 @@
+"""What each column of a table is for, as the request and a sample of the rows settle it."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fwdbwd.data.clocks import Clock, Rows
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.io.readers import choice
+from fwdbwd.io.readers.cells import NumberParser, without_missing
+from fwdbwd.io.readers.request import Request, Tables, folded
+from fwdbwd.support.checks import show
+
+SURE_ROWS = 10  # fewer rows of a pipe cannot tell a clock of plain numbers from a measurement
+
+
+class Plan:
+    """Columns go by their places in the table."""
+
+    def __init__(self, file: Tables, request: Request, headings: list[str]) -> None:
+        self._file = file
+        self._request = request
+        self._headings = headings
+        self._local_numbers: dict[int, NumberParser] = {}
+        self.by = file.by if request.by is None else self._find(request.by)
+        self.sort = None if request.sort is None else self._find(request.sort)
+        self.others = {name: self._find(name) for name in request.other_columns}
+        self.observed = self._named()
+        self.by_rule = not self.observed
+        self.intervals = file.intervals
+        self.clock: Clock | None = None
+        self.times: list[int] = []
+        self.warnings: list[str] = []
+        if len(headings) < 3 and file.intervals:
+            raise FwdbwdError("BED needs a chromosome, a start and an end on each line")
+        self._refuse_double_use()
+
+    def _find(self, name: str) -> int:
+        return choice.find_column(self._headings, name)
+
+    def _wants_all(self) -> bool:
+        asked = list(self._request.columns) == [choice.ALL]
+        return asked and choice.named_column(self._headings, choice.ALL) is None
+
+    def _named(self) -> list[int]:
+        """The data columns, if the user, the model or the format names them."""
+        request = self._request
+        headings = self._headings
+        if self._wants_all():
+            return []
+        if request.columns:
+            return [place for text in request.columns for place in choice.find_columns(headings, text)]
+        found = [choice.named_column(headings, name) for name in request.remembered]
+        if found and None not in found:
+            return [place for place in found if place is not None]
+        if self._file.data_column is not None:
+            return [self._file.data_column]
+        by_number = all(name.isdecimal() for name in request.remembered)
+        if self._file.header and len(headings) > 1 and not by_number:
+            raise choice.no_such_column(headings, request.remembered[found.index(None)])
+        return []
+
+    def _refuse_double_use(self) -> None:
+        uses = [(self.by, "names the sequences"), *((place, "is observed") for place in self.observed)]
+        for name, place in self.others.items():
+            uses.append((place, "holds the labels" if name == self._request.labels else "is a covariate"))
+        seen: dict[int | None, str] = {}
+        for column, use in uses:
+            if column is not None and column in seen:
+                heading = show(self._headings[column].strip())
+                if use == seen[column]:
+                    raise FwdbwdError(f"the column {heading} is named twice")
+                option = " (--by)" if column == self.by and self._request.by else ""
+                raise FwdbwdError(f"the column {heading} {seen[column]}{option}, and also {use}; it cannot do both")
+            seen[column] = use
+
+    def number_parser(self) -> NumberParser:
+        request = self._request
+        return NumberParser(request.missing, request.decimal, commas_likely=self._file.delimiter == ";")
+
+    def _tidy(self, place: int, cells: Any) -> Any:
+        """Cells as the rule reads them: null where missing, and numbers as a program writes them."""
+        if not pa.types.is_string(cells.type):
+            return cells
+        cells = without_missing(cells, self._request.missing)
+        if place in self._local_numbers:
+            with suppress(StepError):
+                numbers = self._local_numbers[place](cells)
+                return pa.chunked_array([pa.array(numbers, from_pandas=True).cast(pa.string())])
+        return cells
+
+    def _unnamed(self, sample: pa.Table, groups: Rows | None) -> choice.Unnamed:
+        taken = {self.by, *self.others.values(), *self._file.ignored}
+        if not self.by_rule:
+            taken.update(self.observed)
+        columns = {}
+        for place, cells in enumerate(sample.columns):
+            if place in taken:
+                continue
+            if pa.types.is_string(cells.type) and not self._request.knows_symbols:
+                with suppress(StepError):
+                    parser = self.number_parser()
+                    parser(cells)
+                    if parser.is_local:
+                        self._local_numbers[place] = parser
+            columns[place] = self._tidy(place, cells)
+        if self.intervals is None and self.by is not None and groups is not None:
+            self.intervals = choice.find_intervals(columns, groups)
+        index = {*self._file.index, *(place for place in columns if not self._headings[place].strip())}
+        if self.sort is not None:
+            index.add(self.sort)
+        if self.intervals:
+            index.add(self.intervals[0])
+            columns.pop(self.intervals[1], None)
+        return choice.Unnamed(self._headings, columns, groups, index)
+
+    def needs_more_rows(self, sample: pa.Table, groups: Rows | None) -> bool:
+        """Whether the first rows of a pipe leave a choice of columns open."""
+        if not self.by_rule or len(sample) >= SURE_ROWS:
+            return False
+        candidates = self._unnamed(sample, groups).candidates(self._symbols, self._request)
+        return len(candidates) > (self._request.count or 1)
+
+    @property
+    def _symbols(self) -> Any:
+        return self._request.symbols.get(None)
+
+    def settle(self, sample: pa.Table, groups: Rows | None) -> None:
+        """Choose the data columns if nobody named them, and find the clock."""
+        request = self._request
+        unnamed = self._unnamed(sample, groups)
+        if not request.keep_order:
+            unnamed.roles.refuse_a_panel()
+        if self.by_rule:
+            self._choose(unnamed, sample)
+        if request.count is not None and len(self.observed) != request.count:
+            raise FwdbwdError(
+                f"the model takes {request.count} column(s), but --column names {len(self.observed)}"
+            )
+        self._take_clock(unnamed)
+
+    def _choose(self, unnamed: choice.Unnamed, sample: pa.Table) -> None:
+        request = self._request
+        file = self._file
+        if self._wants_all():
+            names = unnamed.all_data(self._symbols, request)
+        else:
+            split_at_commas = file.delimiter == "," and not (file.header or request.delimiter)
+            if split_at_commas and len(unnamed.places) == sample.num_columns == 2 and request.count in (None, 1):
+                choice.refuse_decimal_commas(sample)
+            names = unnamed.data(self._symbols, request)
+        self.observed = [unnamed.places[name] for name in names]
+        self.warnings = unnamed.roles.left_out(tuple(names))
+        for place in self.observed:
+            choice.named_column(self._headings, self._headings[place])  # refuses two of one name
+
+    def _take_clock(self, unnamed: choice.Unnamed) -> None:
+        self.clock = unnamed.roles.clock
+        self.times = [unnamed.places[name] for name in self.clock.names] if self.clock else []
+        if set(self.times) & set(self.observed):
+            self.clock = None
+            self.times = []
+        if self.sort is not None:
+            self.times = [self.sort]
+
+    def look_again(self, rows: pa.Table, groups: Rows | None) -> None:
+        """Find the clock anew, now that more of a pipe has arrived."""
+        self.by_rule = False
+        unnamed = self._unnamed(rows, groups)
+        self._take_clock(unnamed)
+        if len(rows) >= SURE_ROWS:
+            unnamed.roles.refuse_a_panel()
+        elif self.clock and self.clock.names[0] in unnamed.candidates(None, self._request):
+            self.clock = None
+
+    def time_cells(self, table: pa.Table) -> list[Any]:
+        return [self._tidy(place, table[place]) for place in self.times]
+
+    def data_names(self) -> dict[str, int]:
+        """The data columns under the model's names. Others stand for the model's own, in order."""
+        own = self._request.remembered
+        headings = [self._headings[place].strip() for place in self.observed]
+        if not own:
+            return dict(zip(headings, self.observed, strict=True))
+        by_heading = dict(zip(map(folded, headings), self.observed, strict=True))
+        if list(own) != headings and sorted(by_heading) == sorted(map(folded, own)):
+            return {name: by_heading[folded(name)] for name in own}
+        return dict(zip(own, self.observed, strict=True))
+
+
+def empty_rows(table: pa.Table) -> Any:
+    if not all(column.null_count for column in table.columns):
+        return np.zeros(len(table), bool)
+    return np.logical_and.reduce([np.asarray(column.is_null()) for column in table.columns])
