@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import fwdbwd as fb
-from fwdbwd.io.readers import files
+from fwdbwd.io.readers import decoding
 from tests.support.places import ROOT
 
 RATES = [1.5, 1200.25, nan, -3]
@@ -69,7 +69,7 @@ def scores(result):
 
 @pytest.fixture(params=[1 << 22, 97], ids=["whole", "in blocks"])
 def _blocks(request, monkeypatch):
-    monkeypatch.setattr(files, "_BLOCK_BYTES", request.param)
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", request.param)
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -87,7 +87,7 @@ def test_a_column_is_found_in_any_letter_case(command):
     ("data", "message"),
     [
         ("a,b\n1.5,2.5\n0.5,7\n", "name them with --column"),
-        ("year,note\n2001,a\n2002,b\n", "name them with --column"),
+        ("year,note\n2001,a\n2002,b\n2003,c\n2004,d\n", "name them with --column"),
         ('rate\n"1,200"\n950\n', "line 2, column 'rate': '1,200' could have a decimal mark"),
         ("id;rate\na;1.200\nb;950\n", "'1.200' could have a decimal mark"),
         ("id;rate\na;1,5\nb;2.5\n", "line 3, column 'rate': '2.5' is not a number with the decimal mark ','"),
@@ -96,16 +96,16 @@ def test_a_column_is_found_in_any_letter_case(command):
         ("id,rate\na,1\nb\nc,3\nd,4\n", "line 3 has 1 field(s) where the table has 2: 'b'"),
         ("id,rate\na,1\nb,2\nc,3,5\nd,4\ne,5\n", "line 4 has 3 field(s)"),
         ('id,rate\na,1\n"b,2\nc,3\n', "never closed"),
-        ("id,rate\né,1\n".encode("latin-1"), "not UTF-8"),
-        ("id,rate\na,1\n".encode("utf-16"), "not UTF-8"),
+        ("id,rate\na,1\n".encode("utf-16-le"), "--encoding utf-16-le"),
+        (b"id,rate\n\x81,1\n", "name its encoding with --encoding"),
         (CLEAN + "Total,1198.75\n", "line 6 is a row of totals"),
         ("5O\n1\n2\n", "line 1, column '1': '5O' is not a number"),
-        ("date,x,note\n2020-01-01,5%,\n2020-01-02,2%,\n", "'5%' is not a number"),
-        ("store,sales\n7,$5\n7,$4\n", "name them with --column"),
-        ("t x\n1 200\n2 300\n", "'1 200' is not a number"),
+        ("date,x,note\n2020-01-01,5%,\n2020-01-02,0.02,\n", "'0.02' lacks the % of the numbers above"),
+        ("sales\n$5\n4 €\n", "line 3, column 'sales': '4 €' lacks the $"),
+        ("rate\n5\n4%\n", "'4%' is not a number"),
         ("x,y\n1,2\n3\n", "line 3 has 1 field(s)"),
         (CLEAN + "All,1198.75\nSource: a bank,\n", "line 6 has no 'date'"),
-        ("date\n20240101\n20240102\n", "seems to hold dates"),
+        ("date\n20240101\n20240102\n", "'date' seems to be the clock"),
         ("1,5\n2,5\n3,5\n4,1\n", "one with decimal commas"),
         ("date,time,x\n2024-01-02,9:00,1\n2024-01-02,10:00,2\n2024-01-01,9:00,3\n", "goes back in time"),
         ("", "it is empty"),

@@ -18,10 +18,16 @@ SPELLINGS = {
     "max_iter": "--max-iter",
     "shared_variance": "--shared-variance",
     "covariates": "--covariate",
-    **{
-        name: f"--{name}"
-        for name in "checkpoint components covariance criterion lags length level pseudocount seed steps".split()
-    },
+    "checkpoint": "--checkpoint",
+    "components": "--components",
+    "covariance": "--covariance",
+    "criterion": "--criterion",
+    "lags": "--lags",
+    "length": "--length",
+    "level": "--level",
+    "pseudocount": "--pseudocount",
+    "seed": "--seed",
+    "steps": "--steps",
 }
 
 
@@ -54,7 +60,10 @@ def _encoding(name: str) -> str:
 
 def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
     verb.add_argument(
-        "data", metavar="DATA", nargs="?" if optional else None, help="a table, FASTA or FASTQ; - is standard input"
+        "data",
+        metavar="DATA",
+        nargs="?" if optional else None,
+        help="a table, FASTA or FASTQ; - is standard input",
     )
     add = verb.add_argument_group("reading DATA").add_argument
     add(
@@ -91,7 +100,9 @@ def _counts(text: str) -> list[int]:
 
 def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add = verb.add_argument_group("the model").add_argument
-    families = "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or COLUMN=FAMILY, repeated"
+    families = (
+        "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or COLUMN=FAMILY, repeated"
+    )
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")

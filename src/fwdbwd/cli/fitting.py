@@ -182,7 +182,9 @@ def select(arguments: Namespace) -> None:
     with Input(arguments.data) as file:
         dataset, x, recipe, _ = _read(arguments, file)
         if max(arguments.states, default=0) > len(x.values):
-            raise FwdbwdError(f"--states goes up to {max(arguments.states)}, but there are {len(x.values)} rows")
+            raise FwdbwdError(
+                f"--states goes up to {max(arguments.states)}, but there are {len(x.values)} rows"
+            )
         with dataset.naming_rows():
             fits = _learner(arguments).select(x, arguments.states, recipe, **options)
     with output.opened(None) as printed:

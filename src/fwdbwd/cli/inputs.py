@@ -19,7 +19,9 @@ def refuse_overwriting(arguments: Namespace) -> None:
         written = getattr(arguments, option, None)
         data = Path(getattr(arguments, "data", None) or "-")
         if written and written != "-" and data.is_dir() and data.resolve() in Path(written).resolve().parents:
-            raise FwdbwdError(f"--{option} {written} would become a part of the data; write it outside {data}")
+            raise FwdbwdError(
+                f"--{option} {written} would become a part of the data; write it outside {data}"
+            )
         for name in ("model", "data", "future", "covariates") if written and Path(written).is_file() else ():
             path = getattr(arguments, name, None)
             path = "/dev/stdin" if path == "-" else path

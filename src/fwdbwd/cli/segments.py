@@ -73,7 +73,9 @@ def _extents(dataset: Dataset, columns: tuple[int, ...], bin_size: int | None) -
         return _Extents(numbers, shift, shift + bin_size, np.concatenate(wide + narrow))
     if len(columns) == 1:
         if lowest == 0:
-            raise FwdbwdError("the positions start at 0, so they may be bins; say --bin-size N, or 1 for bases")
+            raise FwdbwdError(
+                "the positions start at 0, so they may be bins; say --bin-size N, or 1 for bases"
+            )
         return _Extents(numbers, -1, 0, wide[0])
     if seen == {1} and lowest > 0 and not dataset.source.half_open:  # as in 1-200, 201-400
         return _Extents(numbers, -1, 0, np.concatenate(wide))
@@ -130,7 +132,9 @@ def segments(hmm: HMM, dataset: Dataset, path: Any, bin_size: int | None, as_bed
         starts = (first_rows - offsets[sequences]) * (bin_size or 1)
         ends = (last_rows + 1 - offsets[sequences]) * (bin_size or 1)
     if as_bed:
-        return pa.table({"chrom": _sequence_names(dataset, sequences), "start": starts, "end": ends, "name": states})
+        return pa.table(
+            {"chrom": _sequence_names(dataset, sequences), "start": starts, "end": ends, "name": states}
+        )
 
     lengths = ends - starts
     if extents:

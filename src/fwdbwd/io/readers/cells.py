@@ -103,7 +103,9 @@ class NumberParser:
         cells = pc.replace_substring_regex(cells, r"^\((.*)\)$", r"-\1")  # as accountants write a loss
         around = rf"^([+-]?){unit}\pZ*|\pZ*{unit}$"
         if (other := _first(pc.invert(pc.match_substring_regex(cells, around)))) >= 0:
-            raise StepError(f"{show(cells[other].as_py())} lacks the {self._unit} of the numbers above", other)
+            raise StepError(
+                f"{show(cells[other].as_py())} lacks the {self._unit} of the numbers above", other
+            )
         return pc.replace_substring_regex(cells, around, r"\1")
 
     def _settle_decimal(self, cells: Any) -> None:

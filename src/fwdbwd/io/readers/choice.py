@@ -49,7 +49,7 @@ def find_column(headings: list[str], name: str) -> int:
 
 
 def find_columns(headings: list[str], text: str) -> list[int]:
-    """One column, or a range such as 3-12 or first:last. A column that has the whole text as its name wins."""
+    """One column, or a range such as 3-12 or first:last. A real column of that name wins."""
     if named_column(headings, text) is None:
         for mark in re.finditer(r":|(?<=\d)-(?=\d)", text):
             try:
@@ -140,4 +140,6 @@ def refuse_decimal_commas(sample: pa.Table) -> None:
     with suppress(pa.ArrowInvalid):
         for column in sample.columns:
             column.cast(pa.int64())
-        raise FwdbwdError("these could be two columns, or one with decimal commas; say --column or --delimiter")
+        raise FwdbwdError(
+            "these could be two columns, or one with decimal commas; say --column or --delimiter"
+        )

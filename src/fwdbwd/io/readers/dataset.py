@@ -197,7 +197,8 @@ class Dataset:
             notes.append(f"column {name} runs backwards, so the last row was read first")
         warnings = timeline.warnings()
         if self._gaps.n_steps:
-            warnings[0] = f"filled {timeline.findings.n_holes:,} hole(s) in {name} with {self._gaps.n_steps:,} missing step(s)"
+            n_holes = timeline.findings.n_holes
+            warnings[0] = f"filled {n_holes:,} hole(s) in {name} with {self._gaps.n_steps:,} missing step(s)"
         return notes + warnings
 
     def _ranked(self) -> Iterator[tuple[Batch, Places]]:

@@ -53,7 +53,9 @@ def _read(stream: Any, name: str | None) -> list[tuple[Any, ...]]:
             return list(_rows(_chosen_sheet(workbook, name)))
     except (FwdbwdError, MemoryError):
         raise
-    except Exception as error:  # a damaged workbook fails in the zip, XML or cell readers, each in its own way
+    except (
+        Exception
+    ) as error:  # a damaged workbook fails in the zip, XML or cell readers, each in its own way
         raise FwdbwdError(f"it is a zip archive, but not a whole .xlsx workbook ({error})") from None
 
 

@@ -41,7 +41,9 @@ def from_fastq(blocks: Iterator[bytes]) -> Iterator[bytes]:
             title, letters, plus, qualities = record
             n_records += 1
             if not (title.startswith(b"@") and plus.startswith(b"+") and len(letters) == len(qualities)):
-                raise FwdbwdError(f"record {n_records} is not @name, letters, + and a quality for each letter")
+                raise FwdbwdError(
+                    f"record {n_records} is not @name, letters, + and a quality for each letter"
+                )
             converted.append(b">%b\n%b\n" % (title[1:], letters))
             record.clear()
         yield b"".join(converted)

@@ -40,7 +40,7 @@ class Bed(DelimitedText):
         )
         super().__init__(commented, request)
         if not self.header:
-            self.name_columns("chrom start end value".split() if is_graph else _BED.split())
+            self.name_columns(["chrom", "start", "end", "value"] if is_graph else _BED.split())
 
 
 class Conll(DelimitedText):

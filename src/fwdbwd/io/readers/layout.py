@@ -150,7 +150,9 @@ def _laid_out(lines: list[str], delimiter: str, gap: str | None, request: Reques
     top, named = header.find_header(rows, request)
     if not named:  # lines above a table without a header are not known to be a title
         width = len(next((row for row in rows[top:] if any(row)), [""]))
-        return Layout(delimiter, gap, [str(number + 1) for number in range(width)], False, rows[:top], 0, rows)
+        return Layout(
+            delimiter, gap, [str(number + 1) for number in range(width)], False, rows[:top], 0, rows
+        )
     headings, end = header.with_further_rows(rows, top)
     return Layout(delimiter, gap, headings, True, rows[:top], starts[end], rows[end:])
 
@@ -162,7 +164,9 @@ def _without_comments(lines: list[str], request: Request) -> Layout:
         if request.delimiter or layout.header or not any(map(any, layout.title)):
             # Commas within aligned columns are decimal marks.
             spaced = delimiter == "," and not request.delimiter and not layout.header and _gap(lines, False)
-            if not (spaced and any(re.search(r"\d +-?\d", cell) and ":" not in cell for cell in layout.rows[0])):
+            if not (
+                spaced and any(re.search(r"\d +-?\d", cell) and ":" not in cell for cell in layout.rows[0])
+            ):
                 return layout
         delimiter = NO_DELIMITER  # the marks are inside the values
     gap = _gap(lines, sure=delimiter == " ")

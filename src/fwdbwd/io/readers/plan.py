@@ -73,7 +73,9 @@ class Plan:
                 if use == seen[column]:
                     raise FwdbwdError(f"the column {heading} is named twice")
                 option = " (--by)" if column == self.by and self._request.by else ""
-                raise FwdbwdError(f"the column {heading} {seen[column]}{option}, and also {use}; it cannot do both")
+                raise FwdbwdError(
+                    f"the column {heading} {seen[column]}{option}, and also {use}; it cannot do both"
+                )
             seen[column] = use
 
     def number_parser(self) -> NumberParser:
@@ -148,7 +150,11 @@ class Plan:
             names = unnamed.all_data(self._symbols, request)
         else:
             split_at_commas = file.delimiter == "," and not (file.header or request.delimiter)
-            if split_at_commas and len(unnamed.places) == sample.num_columns == 2 and request.count in (None, 1):
+            if (
+                split_at_commas
+                and len(unnamed.places) == sample.num_columns == 2
+                and request.count in (None, 1)
+            ):
                 choice.refuse_decimal_commas(sample)
             names = unnamed.data(self._symbols, request)
         self.observed = [unnamed.places[name] for name in names]

@@ -62,7 +62,11 @@ class TableSource(Source):
 
     def place(self, row: int, sequence: int, step: int) -> str:
         file = self._file
-        return f"{file.row_word} {file.lines_above + row + 1}" if row < file.regular_rows else f"data row {row + 1}"
+        return (
+            f"{file.row_word} {file.lines_above + row + 1}"
+            if row < file.regular_rows
+            else f"data row {row + 1}"
+        )
 
     def keys(self) -> Any:
         return pa.chunked_array(self._first_cells) if self._first_cells else super().keys()
@@ -92,7 +96,9 @@ class TableSource(Source):
                 self.plan = Plan(self._file, request, table.column_names)
             first.append(table)
             n_rows += len(table)
-            if n_rows >= SAMPLE_ROWS or (request.live and not self.plan.needs_more_rows(*self._sample(first))):
+            if n_rows >= SAMPLE_ROWS or (
+                request.live and not self.plan.needs_more_rows(*self._sample(first))
+            ):
                 break
         if not first:
             return []
@@ -100,7 +106,11 @@ class TableSource(Source):
         plan.settle(*self._sample(first))
         headings = first[0].column_names
         chosen = [headings[place].strip() for place in plan.observed]
-        if plan.by_rule and self._file.header and list(map(folded, chosen)) != list(map(folded, request.remembered)):
+        if (
+            plan.by_rule
+            and self._file.header
+            and list(map(folded, chosen)) != list(map(folded, request.remembered))
+        ):
             self.notes = [f"took the data from the column headed {listed(chosen)}"]
         self.notes = [*self.notes, *plan.warnings]
         self.names_columns = self._file.header or len(headings) > len(chosen) or chosen != headings
