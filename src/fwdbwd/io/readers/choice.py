@@ -116,6 +116,10 @@ class Unnamed:
         """The columns whose cells are of the kind that is wanted."""
         return [name for name in self._cells if self._could_hold(name, symbols, request)]
 
+    def empty(self, but: list[str]) -> list[int]:
+        empty = (name for name, cells in self._cells.items() if cells.null_count == len(cells))
+        return [self.places[name] for name in empty if name not in but]
+
     def all_data(self, symbols: Symbols | None, request: Request) -> list[str]:
         clock = self.roles.clock.names if self.roles.clock else ()
         names = [name for name in self.candidates(symbols, request) if name not in clock]

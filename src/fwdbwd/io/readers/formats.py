@@ -34,6 +34,10 @@ class Bed(DelimitedText):
     def __init__(self, blocks: Iterator[bytes], request: Request, ending: str) -> None:
         first = next(blocks)
         is_graph = ending in _GRAPH_ENDINGS or b"type=bedGraph" in first[:_PREAMBLE_BYTES]
+        if track := _TRACK_LINE.search(first[:_PREAMBLE_BYTES]):
+            title = first[: track.start()]
+            if not re.search(rb"\s\d+[ \t]+\d+\s", title):
+                first = b"#\n" * title.count(b"\n") + first[track.start() :]
         commented = (
             _BED_PREAMBLE.sub(rb"# \g<0>", block) if b"track" in block or b"browser" in block else block
             for block in chain([first], blocks)

@@ -96,8 +96,13 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
         return 0, False
     if request.header and request.skip is not None:
         return used[0], True
-    if _has_default_headings(rows[used[0] :]) and not request.knows_symbols:
-        return used[0], True
+    top = next((line for line in used if any(map(is_number_or_date, rows[line]))), used[0])
+    if (
+        (top == used[0] or top - 1 not in used)
+        and _has_default_headings(rows[top:])
+        and not request.knows_symbols
+    ):
+        return top, True
     is_data = data_test(request)
     width = mode(len(rows[line]) for line in reversed(used))
     if width == 1 and len(rows[used[0]]) == 1:

@@ -18,6 +18,7 @@ HEAD_LINES = 200
 NO_DELIMITER = "\x1f"
 _SNIFFED_LINES = 10
 _WRAPPED_LINES = 10
+_TITLE_LINES = 6
 _GAPS = r"[ \t]+", r"[ \t]{2,}"  # between aligned columns; the second allows a space within a cell
 
 
@@ -186,6 +187,17 @@ def _under_commented_header(comment: str, layout: Layout, request: Request) -> L
 
 def find_layout(lines: list[str], request: Request, has_comments: bool) -> Layout:
     """lines: the first of the file. The layout's first_row counts all of them, comments too."""
+    comment = next((number for number, line in enumerate(lines[:_TITLE_LINES]) if is_comment(line)), 0)
+    if comment and has_comments and request.header is not False:  # a title may stand above the comments
+        below = _from_the_top(lines[comment:], request, has_comments)
+        above = [without_gaps(line, below.gap) if below.gap else line for line in lines[:comment]]
+        width = len(below.headings)
+        if below.header and all(len(row) < width for row in _split(above, below.delimiter)[0]):
+            return replace(below, first_row=comment + below.first_row)
+    return _from_the_top(lines, request, has_comments)
+
+
+def _from_the_top(lines: list[str], request: Request, has_comments: bool) -> Layout:
     kept = [number for number, line in enumerate(lines) if not (has_comments and is_comment(line))]
     first = next((number for number in kept if lines[number].strip()), len(lines))
     if has_comments and len(lines) - first > 1 and not any(lines[n].strip() for n in kept if n > first):

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fwdbwd.data import dates
 from fwdbwd.data.clocks import Clock, Rows
+from fwdbwd.data.columns import listed
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.io.readers import choice
 from fwdbwd.io.readers.cells import NumberParser, without_missing
@@ -33,6 +35,7 @@ class Plan:
         self.clock: Clock | None = None
         self.times: list[int] = []
         self.warnings: list[str] = []
+        self._empty_so_far: list[int] = []  # columns that were passed over for having no values yet
         if len(headings) < 3 and file.intervals:
             raise FwdbwdError("BED needs a chromosome, a start and an end on each line")
         self._refuse_double_use()
@@ -97,6 +100,8 @@ class Plan:
         taken = {self.by, *self.others.values(), *self._file.ignored}
         if not self.by_rule:
             taken.update(self.observed)
+        if self._headings[0] in ("x", "x1") and self._headings[-1] == "state" and self.by_rule:
+            taken.add(len(self._headings) - 1)  # as simulate writes its hidden states
         columns = {}
         for place, cells in enumerate(sample.columns):
             if place in taken:
@@ -159,8 +164,22 @@ class Plan:
             names = unnamed.data(self._symbols, request)
         self.observed = [unnamed.places[name] for name in names]
         self.warnings = unnamed.roles.left_out(tuple(names))
+        self._empty_so_far = [] if self._wants_all() else unnamed.empty(but=names)
+        if request.live and self._empty_so_far:
+            raise self._also_data(self._empty_so_far[0])
         for place in self.observed:
             choice.named_column(self._headings, self._headings[place])  # refuses two of one name
+
+    def _also_data(self, place: int) -> FwdbwdError:
+        names = listed(self._headings[column].strip() for column in sorted([*self.observed, place]))
+        return FwdbwdError(f"the data could be in {names}; name them with --column")
+
+    def refuse_late_values(self, table: pa.Table) -> None:
+        """A column that starts empty may turn out to have as good a claim as the one that was chosen."""
+        for place in self._empty_so_far:
+            cells = self._tidy(place, table[place]).drop_null()
+            if len(cells) and dates.readings(cells).kind is dates.Kind.NUMBER:
+                raise self._also_data(place)
 
     def _take_clock(self, unnamed: choice.Unnamed) -> None:
         self.clock = unnamed.roles.clock

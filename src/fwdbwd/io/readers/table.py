@@ -200,6 +200,7 @@ class TableSource(Source):
         parsers = {name: self._parser(name) for name in places}
         n_rows = 0
         for table, sequences in self._steps(chain(first, tables), places):
+            self.plan.refuse_late_values(table)
             values: dict[str, Values] = {}
             try:
                 for name, parse in parsers.items():
