@@ -95,6 +95,10 @@ def test_the_reference_files(command, name):
 @pytest.mark.parametrize(
     ("data", "values"),
     [
+        ("sep=,\n0,\n0.5,\n−2.5,\n", [0.5, -2.5]),
+        ('"date","x"\n"2024-01-01","1"\n"#2024-01-02","9"\n"2024-01-02","3"\n', [1, 3]),
+        ("Report,\n,\n# date,x\n2024-01-01,1\n2024-01-02,3\n", [1, 3]),
+        ("Price,x\nTicker,A\n\nDate,\n45292,1.5\n45293,3\n45294,2\n45295,1\n", [1.5, 3, 2, 1]),
         ("0\n1\n0\n2\n", [0, 1, 0, 2]),
         ("0\n0.5\n0\n2.5\n", [0, 0.5, 0, 2.5]),
         ('x\n"$1,200.50"\n-$3.00\n($4.25)\n', [1200.5, -3, -4.25]),
@@ -142,7 +146,7 @@ def assert_eight_sentences(result):
     assert dict(zip(tagger.states, tagger.initial, strict=True)) == {"DET": 0.5, "NOUN": 0.5, "VERB": 0}
 
 
-@pytest.mark.parametrize("change", ["as it is", "crlf", "no final newline", "semicolons", "comment"])
+@pytest.mark.parametrize("change", ["as it is", "crlf", "no final newline", "semicolons", "comment", "title"])
 def test_blocks_of_words_are_sentences_only_when_asked(command, change):
     refused = command(f"fit data.csv {TAGGING}", CHANGES[change](SENTENCES))
     assert refused.code == 1

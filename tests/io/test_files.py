@@ -108,6 +108,7 @@ def test_a_column_is_found_in_any_letter_case(command):
         ("date\n20240101\n20240102\n", "'date' seems to be the clock"),
         ("1,5\n2,5\n3,5\n4,1\n", "one with decimal commas"),
         ("date,time,x\n2024-01-02,9:00,1\n2024-01-02,10:00,2\n2024-01-01,9:00,3\n", "goes back in time"),
+        ("2024-01-01,#DIV/0!\n2024-01-02,2\n2024-01-03,1\n", "line 1, column '2': '#DIV/0!'"),
         ("", "it is empty"),
         ("id,rate\n", "it has no data"),
         (">dna\nACGT\n", "needs a categorical emission"),

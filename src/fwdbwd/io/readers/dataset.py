@@ -193,6 +193,10 @@ class Dataset:
         name = show(timeline.clock.names[0])
         if not timeline.findings.n_read:
             notes.append(f"could not read the dates in {name}, and took the rows as they came")
+        elif n_unread := timeline.n_rows - timeline.findings.n_read:
+            notes.append(
+                f"{n_unread:,} row(s) have no time that can be read in {name}; each counts as a step"
+            )
         if self._falling:
             notes.append(f"column {name} runs backwards, so the last row was read first")
         warnings = timeline.warnings()

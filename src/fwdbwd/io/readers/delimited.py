@@ -74,7 +74,7 @@ class DelimitedText(Tables):
         self.header = True
 
     def _without_comments(self, block: bytes) -> bytes:
-        if self._comments is None or not (block.startswith(b"#") or b"\n#" in block):
+        if self._comments is None or b"#" not in block:
             return block
         return self._comments.sub(lambda found: b"" if found["comment"] else found[0], block)
 

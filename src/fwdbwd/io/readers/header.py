@@ -54,8 +54,11 @@ def _in_one_column(cells: list[str], is_data: Callable[[str], bool], request: Re
 def _has_default_headings(rows: Rows) -> bool:
     """Whether the first row is pandas' 0, 1, ... above fractions, which it never writes without a point."""
     below = [cell.strip() for row in rows[1:] for cell in row if cell.strip().lower() not in MISSING_NUMBER]
-    counts = [cell.strip() for cell in rows[0]] == [str(number) for number in range(len(rows[0]))]
-    return counts and len(below) > 1 and all(re.fullmatch(r"-?\d+([.,]\d+|\S*e\S+)", cell) for cell in below)
+    first = " ".join(rows[0]).split()
+    counts = first == [str(number) for number in range(len(first))]
+    return (
+        counts and len(below) > 1 and all(re.fullmatch(r"[-−]?\d+([.,]\d+|\S*e\S+)", cell) for cell in below)
+    )
 
 
 def _starts_with_words(rows: Rows, request: Request) -> bool:
@@ -69,6 +72,14 @@ def _starts_with_words(rows: Rows, request: Request) -> bool:
     return recurs or (bool(request.columns) and not request.names and "all" not in request.columns)
 
 
+def _is_spoilt_data(row: list[str], request: Request) -> bool:
+    """Whether a row with a word in it is still mostly data, as when one cell is #DIV/0!."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if request.mentions(row) or not is_number_or_date(row[0]):
+        return False
+    return bool(DATE.fullmatch(cells[0])) or 2 * sum(map(is_number_or_date, cells)) > len(cells)
+
+
 def with_further_rows(rows: Rows, top: int) -> tuple[list[str], int]:
     """The headings, and the line after the header. Rows of units or tickers below the first belong to it."""
     headings = list(rows[top])
@@ -80,9 +91,10 @@ def with_further_rows(rows: Rows, top: int) -> tuple[list[str], int]:
         pairs = list(zip(cells, rows[first], strict=False))
         worded = [under for cell, under in pairs if cell.lower() not in MISSING_NUMBER]
         undated = any(DATE.fullmatch(under.strip()) for under in worded)
-        if len(headings) < 2 or not (undated or sum(map(is_number_or_date, worded)) > 1):
+        follows_another = end > top + 1 and not any(cells[1:])
+        if len(headings) < 2 or not (undated or follows_another or sum(map(is_number_or_date, worded)) > 1):
             break
-        if undated and not any(cells[1:]):  # pandas gives the name of its index a row of its own
+        if cells[0] and not any(cells[1:]):  # pandas gives the name of its index a row of its own
             headings[0] = cells[0]
         end += 1
     return headings, end
@@ -108,8 +120,9 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
     if width == 1 and len(rows[used[0]]) == 1:
         return _in_one_column([row[0] for row in rows], is_data, request)
 
-    if not request.header and _starts_with_words(rows, request):
-        return used[0], False
+    top = next(line for line in used if len(rows[line]) == width)
+    if not request.header and _starts_with_words(rows[top:], request):
+        return top, False
 
     # A few lines that an empty one sets apart from a line of names are a title, even with numbers in them.
     for line in used[1:6]:
@@ -129,4 +142,4 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
         return is_data(under) and not is_data(cell) and (column == 0 or bool(cell.strip()))
 
     named = any(map(differs, range(width), rows[top], below)) or not any(map(is_data, rows[top]))
-    return top, request.header or named
+    return top, request.header or (named and not _is_spoilt_data(rows[top], request))

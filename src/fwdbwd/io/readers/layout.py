@@ -13,12 +13,13 @@ from fwdbwd.io.readers.header import Rows
 from fwdbwd.io.readers.request import Request
 
 QUOTED = r'"((?:[^"]|"")*)"'
-COMMENT = r"#(?![A-Z/0]+[!?]|N/A)"  # a spreadsheet's #DIV/0! is a cell
+COMMENT = r'"?#(?![A-Z/0]+[!?]|N/A)'  # a spreadsheet may quote a comment, and its #DIV/0! is a cell
 HEAD_LINES = 200
 NO_DELIMITER = "\x1f"
 _SNIFFED_LINES = 10
 _WRAPPED_LINES = 10
 _TITLE_LINES = 6
+_ENOUGH_BYTES = 1 << 20
 _GAPS = r"[ \t]+", r"[ \t]{2,}"  # between aligned columns; the second allows a space within a cell
 
 
@@ -39,12 +40,9 @@ def is_comment(line: str) -> bool:
 
 def reaches_data(head: bytes, request: Request) -> bool:
     """Whether these lines are enough to tell the layout. A pipe waits only for a line of data."""
-    if head.startswith(b">"):
+    if head.startswith(b">") or (len(head) > _ENOUGH_BYTES and not head.startswith(b"#")):
         return True
-    lines = head.decode().split("\n")[:-1] if len(head) < 1 << 20 or head.startswith(b"#") else None
-    if lines is None:
-        return True
-    lines = [line for line in lines if not is_comment(line)]
+    lines = [line for line in head.decode().split("\n")[:-1] if not is_comment(line)]
     if not request.live:
         return len(lines) > HEAD_LINES
     if head.startswith(b"@") and len(lines) < 3:  # it may be FASTQ
@@ -149,34 +147,40 @@ def _laid_out(lines: list[str], delimiter: str, gap: str | None, request: Reques
     if request.header is not False:
         _mend_short_header(rows, lines, starts, delimiter)
     top, named = header.find_header(rows, request)
-    if not named:  # lines above a table without a header are not known to be a title
+    if not named:
         width = len(next((row for row in rows[top:] if any(row)), [""]))
-        return Layout(
-            delimiter, gap, [str(number + 1) for number in range(width)], False, rows[:top], 0, rows
-        )
+        # With no header, the lines above are a title only if they are too short for rows and stand apart.
+        is_title = top and not any(rows[top - 1]) and all(len(row) < width for row in rows[:top])
+        first = top if is_title and any(map(any, rows[:top])) else 0
+        numbers = [str(number + 1) for number in range(width)]
+        return Layout(delimiter, gap, numbers, False, rows[:top], starts[first], rows[first:])
     headings, end = header.with_further_rows(rows, top)
     return Layout(delimiter, gap, headings, True, rows[:top], starts[end], rows[end:])
+
+
+def _splits_numbers(layout: Layout, lines: list[str]) -> bool:
+    """Whether the commas of a table that seems to have no header are decimal marks."""
+    if layout.header or layout.delimiter != "," or not any(re.search(r"\d,\d", line) for line in lines):
+        return False
+    if any(map(any, layout.title)):  # which is then the header
+        return True
+    return any(re.search(r"\d +-?\d", cell) and ":" not in cell for cell in layout.rows[0])
 
 
 def _without_comments(lines: list[str], request: Request) -> Layout:
     delimiter = request.delimiter or _sniff(lines)
     if delimiter not in (" ", NO_DELIMITER):
         layout = _laid_out(lines, delimiter, None, request)
-        if request.delimiter or layout.header or not any(map(any, layout.title)):
-            # Commas within aligned columns are decimal marks.
-            spaced = delimiter == "," and not request.delimiter and not layout.header and _gap(lines, False)
-            if not (
-                spaced and any(re.search(r"\d +-?\d", cell) and ":" not in cell for cell in layout.rows[0])
-            ):
-                return layout
-        delimiter = NO_DELIMITER  # the marks are inside the values
+        if request.delimiter or not _splits_numbers(layout, lines):
+            return layout
+        delimiter = NO_DELIMITER
     gap = _gap(lines, sure=delimiter == " ")
     return _laid_out(lines, "\t" if gap else delimiter, gap, request)
 
 
 def _under_commented_header(comment: str, layout: Layout, request: Request) -> Layout:
     """NumPy writes its header as a comment."""
-    text = comment if comment[1:2] == layout.delimiter else comment[1:].strip(" ")
+    text = comment if comment.lstrip('"#')[:1] == layout.delimiter else re.sub("# *", "", comment, count=1)
     (cells, *_), _ = _split([without_gaps(text, layout.gap) if layout.gap else text], layout.delimiter)
     if len(cells) != len(layout.headings) or any(map(header.is_number_or_date, cells)) or not any(cells):
         return layout
@@ -187,12 +191,17 @@ def _under_commented_header(comment: str, layout: Layout, request: Request) -> L
 
 def find_layout(lines: list[str], request: Request, has_comments: bool) -> Layout:
     """lines: the first of the file. The layout's first_row counts all of them, comments too."""
+    if lines and re.fullmatch(r'"?sep=."?', lines[0]):  # a hint to Excel
+        below = find_layout(lines[1:], request, has_comments)
+        return replace(below, first_row=below.first_row + 1)
     comment = next((number for number, line in enumerate(lines[:_TITLE_LINES]) if is_comment(line)), 0)
     if comment and has_comments and request.header is not False:  # a title may stand above the comments
         below = _from_the_top(lines[comment:], request, has_comments)
         above = [without_gaps(line, below.gap) if below.gap else line for line in lines[:comment]]
         width = len(below.headings)
-        if below.header and all(len(row) < width for row in _split(above, below.delimiter)[0]):
+        rows = _split(above, below.delimiter)[0]
+        padded = not any(any(row[1:]) or header.is_number_or_date(row[0]) for row in rows)
+        if below.header and width > 1 and (padded or all(len(row) < width for row in rows)):
             return replace(below, first_row=comment + below.first_row)
     return _from_the_top(lines, request, has_comments)
 
