@@ -14,6 +14,8 @@ SPELLINGS = {
     "Sequences.from_frame(fill_gaps=True)": "--fill-gaps",
     "pass the columns that the model reads and no others": "say --keep-order",
     "columns=": "--column",
+    "by": "--by",
+    "column": "--show",
     "n_states": "--states",
     "max_iter": "--max-iter",
     "shared_variance": "--shared-variance",

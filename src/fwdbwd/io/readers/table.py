@@ -40,7 +40,7 @@ class _Blocks:
         numbers = self.count - 1 + np.cumsum(opens)
         self.count += int(opens.sum())
         self._after_gap = bool(empty[-1])
-        return numbers
+        return np.asarray(numbers)
 
 
 class TableSource(Source):
