@@ -13,7 +13,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/fwdbwd decode build/lambda.json $(GENOME) --segments
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

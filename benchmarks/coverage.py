@@ -4,7 +4,6 @@ import numpy as np
 
 import fwdbwd as fb
 from benchmarks.timing import print_header, print_row
-from fwdbwd.inference.describe import quantities
 
 REPEATS, LENGTH = 200, 1000
 STICKY = [[0.9, 0.1], [0.2, 0.8]]
@@ -25,7 +24,7 @@ def main() -> None:
         f"{REPEATS} fits of {LENGTH:,} steps", "intervals", "share that cover", "least for a parameter"
     )
     for name, model in MODELS.items():
-        truth, hits = quantities(model._dynamics, model.states, model.emission.describe(None)), {}
+        truth, hits = {row.label: row.values for row in model.core.quantities()}, {}
         for seed in range(REPEATS):
             table = {"z": np.random.default_rng([1, seed]).normal(size=LENGTH)}
             x = model.simulate(LENGTH, seed, covariates=table).observations

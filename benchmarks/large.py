@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+from fwdbwd.learning.m_step import MaximumLikelihood
 from pyarrow import parquet
 
 import fwdbwd as fb
 from benchmarks.cases import draw, normal_model, sticky
 from benchmarks.scaling import measured
 from benchmarks.timing import print_header, print_row
-from fwdbwd.learning.m_step import MaximumLikelihood
 
 _ROWS = 10**6
 _PEAK_OF_COMMAND = """

@@ -7,8 +7,12 @@ if TYPE_CHECKING:
     from fwdbwd import dask as dask
     from fwdbwd import plot as plot
     from fwdbwd.data.sequences import Sequences as Sequences
+    from fwdbwd.emissions.base import Emission as Emission
+    from fwdbwd.emissions.base import HasLogDensity as HasLogDensity
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
     from fwdbwd.emissions.categorical import Categorical as Categorical
+    from fwdbwd.emissions.exactly import Exactly as Exactly
+    from fwdbwd.emissions.family import Family as Family
     from fwdbwd.emissions.gamma import Gamma as Gamma
     from fwdbwd.emissions.gaussian import Gaussian as Gaussian
     from fwdbwd.emissions.independent import Independent as Independent
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.mixture import GaussianMixture as GaussianMixture
     from fwdbwd.emissions.multinomial import Multinomial as Multinomial
     from fwdbwd.emissions.negative_binomial import NegativeBinomial as NegativeBinomial
+    from fwdbwd.emissions.per_state import PerState as PerState
     from fwdbwd.emissions.poisson import Poisson as Poisson
     from fwdbwd.emissions.regression import Regression as Regression
     from fwdbwd.emissions.student_t import StudentT as StudentT
@@ -23,49 +28,78 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
-    from fwdbwd.inference.chain import Chain as Chain
+    from fwdbwd.inference.prediction import Prediction as Prediction
+    from fwdbwd.inference.results import BestPath as BestPath
+    from fwdbwd.inference.results import Filtered as Filtered
+    from fwdbwd.inference.results import Simulation as Simulation
+    from fwdbwd.inference.results import Smoothed as Smoothed
+    from fwdbwd.inference.results import StateForecast as StateForecast
+    from fwdbwd.inference.stream import Stream as Stream
+    from fwdbwd.inference.trellis import Trellis as Trellis
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
     from fwdbwd.learning.fitting import select as select
     from fwdbwd.learning.result import Fit as Fit
+    from fwdbwd.learning.result import Selection as Selection
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
+    from fwdbwd.learning.uncertainty import Estimate as Estimate
     from fwdbwd.model import HMM as HMM
+    from fwdbwd.model import Chain as Chain
     from fwdbwd.model import load as load
     from fwdbwd.model import load_stream as load_stream
+    from fwdbwd.parameters.declarations import Parameter as Parameter
+    from fwdbwd.parameters.domains import Angle as Angle
+    from fwdbwd.parameters.domains import Coefficients as Coefficients
+    from fwdbwd.parameters.domains import Positive as Positive
+    from fwdbwd.parameters.domains import Probability as Probability
+    from fwdbwd.parameters.domains import Real as Real
+    from fwdbwd.parameters.domains import Simplex as Simplex
+    from fwdbwd.parameters.part import Recipe as Recipe
+    from fwdbwd.support.checks import Floats as Floats
+    from fwdbwd.transitions.base import Transition as Transition
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that the command's help does not wait for Numba.
-_HOMES = {
-    "Bernoulli": "emissions.bernoulli",
-    "Categorical": "emissions.categorical",
-    "Chain": "inference.chain",
-    "Fit": "learning.result",
-    "FwdbwdError": "errors",
-    "Gamma": "emissions.gamma",
-    "Gaussian": "emissions.gaussian",
-    "GaussianMixture": "emissions.mixture",
-    "HMM": "model",
-    "Independent": "emissions.independent",
-    "LogNormal": "emissions.lognormal",
-    "LogitTransition": "transitions.logit",
-    "Multinomial": "emissions.multinomial",
-    "NegativeBinomial": "emissions.negative_binomial",
-    "Poisson": "emissions.poisson",
-    "Regression": "emissions.regression",
-    "Sequences": "data.sequences",
-    "StepError": "errors",
-    "StudentT": "emissions.student_t",
-    "VonMises": "emissions.von_mises",
-    "ZeroInflated": "emissions.zero_inflated",
-    "baum_welch": "learning.fitting",
-    "fit": "learning.fitting",
-    "fit_supervised": "learning.supervised",
-    "load": "model",
-    "load_stream": "model",
-    "select": "learning.fitting",
+_NAMES = {
+    "data.sequences": "Sequences",
+    "emissions.base": "Emission HasLogDensity",
+    "emissions.bernoulli": "Bernoulli",
+    "emissions.categorical": "Categorical",
+    "emissions.exactly": "Exactly",
+    "emissions.family": "Family",
+    "emissions.gamma": "Gamma",
+    "emissions.gaussian": "Gaussian",
+    "emissions.independent": "Independent",
+    "emissions.lognormal": "LogNormal",
+    "emissions.mixture": "GaussianMixture",
+    "emissions.multinomial": "Multinomial",
+    "emissions.negative_binomial": "NegativeBinomial",
+    "emissions.per_state": "PerState",
+    "emissions.poisson": "Poisson",
+    "emissions.regression": "Regression",
+    "emissions.student_t": "StudentT",
+    "emissions.von_mises": "VonMises",
+    "emissions.zero_inflated": "ZeroInflated",
+    "errors": "FwdbwdError StepError",
+    "inference.prediction": "Prediction",
+    "inference.results": "BestPath Filtered Simulation Smoothed StateForecast",
+    "inference.stream": "Stream",
+    "inference.trellis": "Trellis",
+    "learning.fitting": "baum_welch fit select",
+    "learning.result": "Fit Selection",
+    "learning.supervised": "fit_supervised",
+    "learning.uncertainty": "Estimate",
+    "model": "Chain HMM load load_stream",
+    "parameters.declarations": "Parameter",
+    "parameters.domains": "Angle Coefficients Positive Probability Real Simplex",
+    "parameters.part": "Recipe",
+    "support.checks": "Floats",
+    "transitions.base": "Transition",
+    "transitions.logit": "LogitTransition",
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _MODULES = "dask", "hmmlearn", "jax", "plot", "torch"
 __all__ = list(_HOMES)
 

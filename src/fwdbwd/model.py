@@ -1,161 +1,196 @@
-"""A hidden Markov model: a chain, an emission and the states' names."""
+"""The two public models: a Chain, which takes log-evidence, and an HMM, which takes observations."""
 
 import json
-from functools import cached_property
-from typing import Any, Literal
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fwdbwd.data.covariates import Needs, lagged_columns, set_apart
-from fwdbwd.data.sequences import Data
-from fwdbwd.data.values import Columns, Values, as_array, as_numbers
-from fwdbwd.emissions.base import Emission, EmissionEvidence
-from fwdbwd.emissions.custom import Custom, as_family
-from fwdbwd.engine.problem import Evidence
+from fwdbwd.data.sequences import Data, OneSequence
+from fwdbwd.emissions.base import Emission, HasLogDensity
+from fwdbwd.emissions.custom import Custom, as_emission
+from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference import describe, stream
+from fwdbwd.inference import prediction, stream
 from fwdbwd.inference.calls import Inference
-from fwdbwd.inference.prediction import Prediction, pseudo_residuals
-from fwdbwd.inference.results import Path
+from fwdbwd.inference.core import Core
+from fwdbwd.inference.prediction import Prediction
+from fwdbwd.inference.results import StateForecast
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io import modelfile
+from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.support import checks, text
 from fwdbwd.support.atomic import FilePath, write_text
-from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.dynamics import Dynamics
+from fwdbwd.support.checks import Floats, Seed
+from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.dynamics import as_start, as_transition
+from fwdbwd.transitions.starts import Start
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
+    from typing_extensions import TypeVar
+
+    E = TypeVar("E", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    E = TypeVar("E", covariant=True)
+Given = TypeVar("Given", bound=HasLogDensity)
+
+Initial: TypeAlias = ArrayLike | Literal["stationary"]
+Moves: TypeAlias = "ArrayLike | sparray | spmatrix | Transition"
+Names: TypeAlias = Iterable[Hashable] | None
+
+_SHOWN_STATES, _SHOWN_ROWS = 20, 40
 
 
-class HMM(Inference):
-    """A hidden Markov model, whose methods take observations. NaN or None is a missing one.
+def _checked_chain(initial: Any, transition: Any, final: Any, initial_time: int) -> tuple[Start, Transition]:
+    checks.one_of("initial_time", initial_time, 0, 1)
+    moves = as_transition(transition, final)
+    return as_start(initial, moves), moves
 
-    initial: (K,) or "stationary". It describes the state that emits the first observation, or with
-        initial_time=0 the state one transition earlier.
-    transition: (K, K), scipy.sparse, or (T - 1, K, K) with one matrix per step; (T, K, K) with
-        initial_time=0.
-    emission: a built-in family, or any object with log_density(x) -> (n, K).
-    states: K names; 0 to K - 1 if not given.
-    final: (K,), the probability of stopping after each state. Each row plus its final sums to 1.
-    columns: the names of the data's columns, by which they are picked from a table.
+
+class Chain(Inference):
+    """A hidden Markov chain whose methods take log-evidence: x[t, k] = log P(observation t given state k).
+
+    Its arguments are as for an HMM: fb.Chain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]).
     """
 
     def __init__(
-        self,
-        initial: Any,
-        transition: Any,
-        emission: Emission,
-        states: Any = None,
-        final: Any = None,
+        self, initial: Initial, transition: Moves, final: ArrayLike | None = None, initial_time: int = 1
+    ) -> None:
+        start, moves = _checked_chain(initial, transition, final, initial_time)
+        super().__init__(Core(start, moves, LogEvidence(moves.n_states), int(initial_time)))
+
+    def forecast(self, x: Data, steps: int, *, future: OneSequence | None = None) -> StateForecast:
+        """The state probabilities after x: .probs (steps, K), for one sequence after another.
+
+        future: a table of the covariates at those steps, if the model has any.
+        """
+        return self._forecast(self._read(x), steps, future)[0]
+
+    def __repr__(self) -> str:
+        return f"<Chain: {self.n_states} states>"
+
+
+class HMM(Inference, Generic[E]):
+    """A hidden Markov model, whose methods take observations. NaN or None is a missing one.
+
+        fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), states=["low", "high"])
+
+    initial: (K,) or "stationary". It describes the state that emits the first observation, or with
+        initial_time=0 the state one transition earlier.
+    transition: (K, K), scipy.sparse, a Transition, or (moves, K, K) with one matrix per move.
+    emission: a family, a list with one for each state, or any object with log_density(x) -> (n, K).
+    states: K names; 0 to K - 1 if not given.
+    final: (K,), the probability of stopping after each state. Each row of a matrix plus its final sums to 1.
+    columns: the names of the data's columns, by which they are picked from a table.
+    """
+
+    @overload
+    def __init__(
+        self: "HMM[Given]",
+        initial: Initial,
+        transition: Moves,
+        emission: Given,
+        states: Names = None,
+        final: ArrayLike | None = None,
         initial_time: int = 1,
         *,
-        columns: Any = None,
+        columns: Names = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "HMM[PerState]",
+        initial: Initial,
+        transition: Moves,
+        emission: Iterable[Emission],
+        states: Names = None,
+        final: ArrayLike | None = None,
+        initial_time: int = 1,
+        *,
+        columns: Names = None,
+    ) -> None: ...
+    def __init__(
+        self,
+        initial: Initial,
+        transition: Moves,
+        emission: Any,
+        states: Names = None,
+        final: ArrayLike | None = None,
+        initial_time: int = 1,
+        *,
+        columns: Names = None,
     ) -> None:
-        dynamics = Dynamics(initial, transition, final, initial_time)
-        size = dynamics.n_states
-        super().__init__(
-            dynamics, tuple(range(size)) if states is None else checks.names("states", states, size)
+        start, moves = _checked_chain(initial, transition, final, initial_time)
+        family = as_emission(
+            PerState(emission) if isinstance(emission, list | tuple) else emission, moves.n_states
         )
-        self.emission: Any = emission
-        self._family = as_family(emission, size)
-        self.columns = None if columns is None else checks.names("columns", columns, None)
-        if self.columns and not isinstance(self._family, Custom):
-            checks.names("columns", self.columns, self._family.n_columns)
+        labels = None if states is None else checks.names("states", states, moves.n_states)
+        count = None if isinstance(family, Custom) else family.n_columns
+        names = (
+            None
+            if columns is None
+            else checks.names("columns", checks.column_names("columns", columns), count)
+        )
+        super().__init__(Core(start, moves, family, int(initial_time), labels, names))
+
+    @classmethod
+    def of(cls, core: Core) -> "HMM[Any]":
+        return HMM(**arguments_of(core))
 
     @property
-    def data_columns(self) -> tuple[Any, ...] | None:
-        return self.columns or self._family.column_names
+    def emission(self) -> E:
+        emission: E = self.core.emission.given
+        return emission
 
-    def replace(self, **changes: Any) -> "HMM":
+    @property
+    def columns(self) -> tuple[Any, ...] | None:
+        return self.core.columns
+
+    def replace(self, **changes: Any) -> "HMM[Any]":
         """A model with some arguments changed, as in hmm.replace(states=["low", "high"])."""
-        return HMM(**self._arguments() | changes)
+        return HMM(**arguments_of(self.core) | changes)
 
-    @cached_property
-    def _needs(self) -> Needs:
-        return self._family.needs._replace(
-            transition=self._dynamics.logit.covariates if self._dynamics.logit else ()
-        )
-
-    def _evidence(self, values: Values) -> Evidence:
-        return EmissionEvidence(self._family, values)
-
-    def _describe(self, values: Values, row: int) -> str:
-        return f"the observation {checks.show(as_array(values[row : row + 1]).tolist()[0])}"
-
-    def _shown(self, values: Values) -> Values:
-        return as_array(values).copy()
-
-    def _emit(self, states: Path, rng: np.random.Generator, covariates: Columns | None) -> Any:
-        return self._family.sample_given(states, rng, covariates and covariates[: len(states)])
-
-    def forecast(self, x: Any, steps: int, level: float = 0.95, *, future: Any = None) -> Prediction:
+    def forecast(
+        self, x: Data, steps: int, level: float = 0.95, *, future: OneSequence | None = None
+    ) -> Prediction:
         """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper.
 
         future: a table of the covariates at those steps, if the model has any.
         """
-        data, level = self._data(x), checks.share("level", level)
-        states, values = super().forecast(data, steps, future=future), None
-        if self._family.needs:
-            values = self._unseen_steps(data, steps, self._given("future", future, len(states.probs)))
-        return Prediction(states.probs, level, states.layout, self._family, self.data_columns, values)
+        data, level = self._read(x), checks.share("level", level)
+        states, ahead = self._forecast(data, steps, future)
+        values = prediction.unseen_steps(self.core.emission, data, ahead)
+        return Prediction(states.probs, level, states.layout, self.core.emission, self.data_columns, values)
 
-    def _unseen_steps(self, data: Data, steps: int, future: Columns | None) -> Columns:
-        """The steps after the data, with their regressors as far as those are known."""
-        assert isinstance(data.values, Columns)
-        if self._needs.lags and steps > 1:
-            raise FwdbwdError("an autoregression is forecast one step at a time; ask for 1 step")
-        unseen = np.full(steps * (len(data.offsets) - 1), np.nan)
-        table = Columns(dict.fromkeys(data.values.columns, unseen) | (future.columns if future else {}))
-        table = set_apart(table, self._needs)
-        for name, count in lagged_columns(table, self._needs):
-            for lag in range(1, count + 1):
-                table.extras["lag", name, lag] = column = unseen.copy()
-                for sequence in np.flatnonzero(np.diff(data.offsets) >= lag):
-                    row = data.offsets[sequence + 1] - lag
-                    column[sequence * steps] = as_numbers(data.values.columns[name][row : row + 1], 1)[0, 0]
-                if np.isnan(column).any():
-                    raise FwdbwdError(
-                        f"an autoregression is forecast from its last {count} value(s); one is missing"
-                    )
-        return table
-
-    def one_step_ahead(self, x: Any, level: float = 0.95) -> Prediction:
+    def one_step_ahead(self, x: Data, level: float = 0.95) -> Prediction:
         """For each step of x, what the steps before it predicted: .probs (T, K), .mean, .lower, .upper."""
-        data, level = self._data(x), checks.share("level", level)
-        logs = self._log_predicted(data)
+        data, level = self._read(x), checks.share("level", level)
+        logs = prediction.log_predicted(self.core, data)
         probs = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
-        return Prediction(
-            probs, level, self._layout(data), self._family, self.data_columns, data.values[: len(probs)]
-        )
+        values = data.values[: len(probs)]
+        return Prediction(probs, level, self._layout(data), self.core.emission, self.data_columns, values)
 
-    def pseudo_residuals(self, x: Any, kind: Literal["ordinary", "forecast"] = "ordinary") -> Floats:
+    def pseudo_residuals(
+        self, x: Data, kind: Literal["ordinary", "forecast"] = "ordinary", seed: Seed = None
+    ) -> Floats:
         """Each observation's normal score, (T,) or (T, D), which is standard normal if the model is right.
 
-        "ordinary" holds it against all other steps, and "forecast" against the earlier ones. Counts get
-        the middle of their range.
+        "ordinary" holds it against all other steps, and "forecast" against the earlier ones.
+        seed: places each count at random within its jump of the cdf, which small counts need in order to
+            be normal. Without one, counts get the middle. The zeros among other numbers are always spread.
         """
         checks.one_of("kind", kind, "ordinary", "forecast")
-        data = self._data(x)
-        logs = self._log_predicted(data)
+        data = self._read(x)
+        logs = prediction.log_predicted(self.core, data)
         if kind == "ordinary":
-            logs += self._log_predicted(data, backwards=True)
-        return pseudo_residuals(self._family, data.values[: len(logs)], logs)
+            logs += prediction.log_following(self.core, data)
+        return prediction.pseudo_residuals(self.core.emission, data.values[: len(logs)], logs, seed)
 
-    def _arguments(self) -> dict[str, Any]:
-        """The arguments that make this model again, less those at their defaults."""
-        arguments = {
-            "states": None if self.states == tuple(range(self.n_states)) else self.states,
-            "initial": "stationary" if self._dynamics.stationary else self.initial,
-            "initial_time": None if self.initial_time == 1 else 0,
-            "transition": self.transition,
-            "final": self.final,
-            "columns": self.columns,
-            "emission": self.emission,
-        }
-        return {name: value for name, value in arguments.items() if value is not None}
-
-    def _file_fields(self) -> dict[str, Any]:
-        return self._arguments() | {"emission": self._family}
-
-    def _as_json(self) -> Any:
+    def as_json(self) -> Any:
         try:
             return json.loads(self.to_json())
         except FwdbwdError:
@@ -163,15 +198,29 @@ class HMM(Inference):
 
     def to_json(self) -> str:
         """The text of the model file."""
-        return modelfile.render(self._file_fields())
+        return modelfile.render(arguments_of(self.core))
 
     def save(self, path: FilePath) -> None:
         """Write the model as JSON. The file is replaced whole or not at all, and loads bit for bit."""
         write_text(path, self.to_json())
 
     def _description(self) -> tuple[str, list[list[object]]]:
-        rows = describe.parameter_rows(self._dynamics, self.states, self._family.describe(self.columns))
-        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)", rows
+        """A title, and a table with a column for each state. A large model is cut short."""
+        shown = self.states[:_SHOWN_STATES]
+        rows = self.core.emission.quantities(self.columns)
+        if len(rows) > _SHOWN_ROWS:
+            rows[_SHOWN_ROWS:] = [
+                Quantity(f"... {len(rows) - _SHOWN_ROWS} more", np.full(len(shown), np.nan))
+            ]
+        probabilities, others = self.core.chain_quantities(shown)
+        rows += [row._replace(values=row.values.round(10)) for row in probabilities] + others
+        more = ["..."] if self.n_states > len(shown) else []
+        table: list[list[object]] = [["state", *shown, *more]]
+        for label, values, _ in rows:
+            table.append(
+                [label, *("" if np.isnan(value) else value for value in values[: len(shown)]), *more]
+            )
+        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)", table
 
     def __repr__(self) -> str:
         title, rows = self._description()
@@ -181,21 +230,37 @@ class HMM(Inference):
         return text.html_table(*self._description())
 
 
+def arguments_of(core: Core) -> dict[str, Any]:
+    """The arguments that make an HMM of it, less those at their defaults."""
+    arguments = {
+        "states": None if core.states == tuple(range(core.n_states)) else core.states,
+        "initial": core.start.given,
+        "initial_time": None if core.initial_time == 1 else 0,
+        "transition": core.transition.given,
+        "final": core.transition.final,
+        "columns": core.columns,
+        "emission": core.emission.given,
+    }
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 def load(path: FilePath) -> HMM:
-    """Read a model file."""
+    """Read a model file. A family or transition of your own must have been defined or imported first."""
     with modelfile.reading(path) as fields:
         model: HMM = modelfile.build(fields, HMM)
     return model
 
 
 def load_stream(path: FilePath, model: Inference | None = None) -> Stream:
-    """Carry on a saved stream. Give the model if no file can hold it: a Chain, or your own emission."""
+    """Carry on a saved stream. Give the model if no file can hold it, as with a Chain."""
     with modelfile.reading(path) as fields:
         modelfile.check_version(fields, "stream_format", stream.FORMAT, "a saved stream")
         saved = None if fields.get("model") is None else modelfile.build(fields["model"], HMM)
-        if saved and model and saved._as_json() != model._as_json():
+        if saved and model and saved.as_json() != model.as_json():
             raise FwdbwdError("the stream was saved with another model")
         model = model or saved
         if model is None:
             raise FwdbwdError("it does not hold its model; pass that to load_stream too")
-        return Stream.restored(model, fields)
+        restored = Stream(model, checks.whole_number("lag", fields.get("lag"), 0))
+        restored.restore(fields)
+        return restored

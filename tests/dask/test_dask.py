@@ -16,6 +16,7 @@ import fwdbwd as fb
 from fwdbwd.dask import spread
 from fwdbwd.engine.threads import thread_count
 from fwdbwd.learning.checkpoint import Checkpoint
+from tests.support.fitting import described
 from tests.support.generators import random_matrix
 
 STICKY = fb.HMM([0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], fb.Gaussian([0, 2], [1, 2]))
@@ -44,8 +45,8 @@ def assert_same_fit(found, expected):
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-12)
     assert found.n_observations == expected.n_observations
     assert_allclose(found.model.transition, expected.model.transition, atol=1e-9)
-    for name, row in expected.model.emission.describe(None).items():
-        assert_allclose(found.model.emission.describe(None)[name], row, atol=1e-9)
+    for name, row in described(expected.model.emission).items():
+        assert_allclose(described(found.model.emission)[name], row, atol=1e-9)
 
 
 def assert_same_as_local(hmm, spread_out, local, **by):

@@ -3,6 +3,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -122,9 +123,48 @@ def test_a_model_prints_its_names_as_text():
 
 def test_only_the_data_of_a_frame_is_fitted():
     frame = pd.DataFrame(
-        {"row": range(5), "year": [1, 1, 2, 2, 2], "quarter": [3, 4, 1, 2, 3], "T": range(5), "id": 7}
+        {
+            "row": range(5),
+            "year": [2001, 2001, 2002, 2002, 2002],
+            "quarter": [3, 4, 1, 2, 3],
+            "T": VALUES,
+            "id": 7,
+        }
     )
     assert fb.fit(frame, 1).model.columns == ("T",)
-    x = fb.Sequences.from_frame(frame.assign(on=DAYS).set_index("id"), "id")
-    assert ONE.log_likelihood(x[0]) == ONE.log_likelihood(range(5))
-    assert len(ONE.viterbi(frame.set_index(pd.Index(list("abcde")))[:0]).path) == 0
+    x = fb.Sequences.from_frame(frame.assign(on=DAYS).set_index("id"), "id", columns="T")
+    assert ONE.log_likelihood(x[0]) == ONE.log_likelihood(VALUES)
+    assert len(ONE.viterbi(frame[["T"]].set_index(pd.Index(list("abcde")))[:0]).path) == 0
+
+
+def test_a_slice_of_sequences_keeps_their_ids_and_dates():
+    frame = pd.DataFrame({"id": [2, 2, 0, 0, 1], "on": DAYS, "x": VALUES}, index=list("abcde"))
+    x = fb.Sequences.from_frame(frame, "id")
+    assert x[0:2].names == (2, 0)
+    assert x[::-1].names == (1, 0, 2)
+    result = ONE.smooth(x[1:])
+    assert list(result.to_frame().index) == ["c", "d", "e"]
+    assert list(result.segments()["start"]) == DAYS[2:]
+
+
+def test_arrow_batches_and_frames_of_several_libraries():
+    columns = {"on": DAYS, "x": VALUES}
+    expected = ONE.log_likelihood(VALUES)
+    assert ONE.log_likelihood(pa.record_batch(columns)) == expected
+    mixed = fb.Sequences([pd.DataFrame(columns), pl.DataFrame(columns)])
+    assert list(ONE.log_likelihood(mixed)) == [expected] * 2
+    assert len(ONE.viterbi(mixed).segments()) == 4
+
+
+@pytest.mark.parametrize(
+    "ordered",
+    [
+        lambda cells, order: pd.Series(pd.Categorical(cells, order, ordered=True)),
+        lambda cells, order: pd.Categorical(cells, order, ordered=True),
+        lambda cells, order: pl.Series(cells, dtype=pl.Enum(order)),
+    ],
+)
+def test_ordered_categories_keep_their_order(ordered):
+    column = ordered(["mid", "low", None, "high", "low"], ["low", "mid", "high"])
+    assert fb.fit(column, 1, fb.Categorical).model.emission.symbols == ("low", "mid", "high")
+    assert fb.fit_supervised([5, 0, 1, 9, 1], column, fb.Poisson).model.states == ("low", "mid", "high")

@@ -7,11 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fwdbwd as fb
 from fwdbwd.emissions.registry import FAMILIES
 from tests.support.families import CASES, each_case, model_and_data
-from tests.support.fitting import assert_gradient_is_right
+from tests.support.fitting import assert_gradient_is_right, described
 
 
 def test_every_family_has_a_case():
-    assert {type(case.emission) for case in CASES.values()} == set(FAMILIES.values())
+    assert {type(case.emission) for case in CASES.values()} | {fb.Exactly} == {
+        family for family in FAMILIES.values() if family.__module__.startswith("fwdbwd")
+    }
 
 
 @each_case
@@ -30,7 +32,7 @@ def test_recovery_from_simulated_data_with_gaps(case):
     assert fit.converged
     assert (np.diff(fit.history) >= 0).all()
     assert_allclose(fit.model.transition, [[0.95, 0.05], [0.1, 0.9]], atol=0.02)
-    found, truth = fit.model.emission.describe(None), case.emission.describe(None)
+    found, truth = described(fit.model.emission), described(case.emission)
     assert_allclose(list(found.values()), list(truth.values()), rtol=0.08, atol=0.06)
 
 
@@ -63,7 +65,7 @@ def test_a_fit_with_parts_of_rows_missing_is_a_peak_of_the_likelihood(name):
     hmm, x = model_and_data(CASES[name], 400)
     x = np.where(np.random.default_rng(0).random(x.shape) < 0.3, np.nan, x)
     fit, rng = fb.baum_welch(hmm, x, tol=1e-12), np.random.default_rng(0)
-    parameters = fit.model.emission.parameters()
+    parameters = fit.model.emission.arguments()
     key = "probs" if name == "multinomial" else "covariances"
     for _ in range(20):
         nudge = 1 + 1e-4 * rng.normal(size=parameters[key].shape)
@@ -113,5 +115,7 @@ def test_predicted_intervals_hold_what_they_should(case):
     hmm, x = model_and_data(case, 1500)
     lower, upper = hmm.one_step_ahead(x).interval(0.8)
     x, lower, upper = x[1:], lower[1:], upper[1:]
+    if isinstance(case.emission, fb.VonMises):  # the interval is an arc
+        x = lower + (x - lower) % (2 * np.pi)
     assert ((x >= lower) & (x <= upper)).mean() > 0.76
     assert ((x > lower) & (x < upper)).mean() < 0.84

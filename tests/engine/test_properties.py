@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fwdbwd as fb
-from fwdbwd.engine import jobs, pieces
+from fwdbwd.engine import jobs, joins, pieces
 from fwdbwd.kernels.simd import LANES
 from tests.support.generators import EVIDENCE, MATRICES, random_chain, random_evidence, random_matrix
 from tests.support.reference import by_enumeration, by_recursion, path_log_probs
@@ -140,12 +140,23 @@ def test_many_states(matrix):
     assert_matches_reference(random_chain(rng, 70, matrix), [random_evidence("weak", 200, 70, rng)])
 
 
-def test_a_lone_failed_join_is_repaired_in_place(piece_rows):
+def test_a_lone_failed_join_is_repaired_in_place(piece_rows, monkeypatch):
     rng = np.random.default_rng(0)
     piece_rows(100)
     evidence = 12 * rng.normal(size=(4000, 2))
-    evidence[2450:2750] /= 1000
-    assert_matches_reference({"initial": [0.5, 0.5], "transition": [[0.99, 0.01], [0.02, 0.98]]}, [evidence])
+    evidence[2470:2500] /= 1000  # the whole margin of the piece that starts at row 2500
+    chain = {"initial": [0.5, 0.5], "transition": [[0.99, 0.01], [0.02, 0.98]]}
+    assert_matches_reference(chain, [evidence])
+    solved, solve_piece = [], joins.solve_piece
+
+    def recording(problem, job, piece, margin, entry, *others, **options):
+        solved.append((piece.start, entry is not None))
+        return solve_piece(problem, job, piece, margin, entry, *others, **options)
+
+    monkeypatch.setattr(joins, "solve_piece", recording)
+    fb.Chain(**chain).filter(evidence)
+    # Every piece is solved once from a guess, and that one again from the truth.
+    assert sorted(solved) == sorted([*((start, False) for start in range(0, 4000, 100)), (2500, True)])
 
 
 def test_one_outlier_sends_only_its_piece_to_log_space(piece_rows, monkeypatch):

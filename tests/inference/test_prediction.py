@@ -111,3 +111,37 @@ def test_what_cannot_fit_in_memory_is_refused_at_once():
     ]:
         with pytest.raises(fb.FwdbwdError, match=f"needs [0-9,.]+ GB.*({advice})"):
             call()
+
+
+def test_an_interval_of_angles_is_an_arc():
+    hmm = fb.HMM([0.5, 0.5], [[0.5, 0.5]] * 2, fb.VonMises([3.1, -3.1], [20, 20]))
+    ahead = hmm.forecast([3.1], 1)
+    assert ahead.lower[0] < ahead.mean[0] < ahead.upper[0]
+    assert ahead.upper[0] - ahead.lower[0] == pytest.approx(0.9, abs=0.01)
+    opposite, central = abs(hmm.pseudo_residuals([0.0, 3.14]))
+    assert opposite > 5
+    assert central < 0.05
+
+
+@pytest.mark.parametrize(
+    ("emission", "seed"),
+    [
+        (fb.Poisson([0.2, 1.5]), 0),
+        (fb.ZeroInflated(fb.Poisson([1, 3]), [0.8, 0.2]), 0),
+        (fb.ZeroInflated(fb.Gamma([1, 2], [1, 4]), [0.9, 0.2]), None),
+        (fb.Categorical([[0.9, 0.1], [0.3, 0.7]]), 1),
+    ],
+)
+def test_residuals_of_a_right_model_are_normal_despite_its_jumps(emission, seed):
+    hmm = fb.HMM([0.5, 0.5], STICKY, emission)
+    x = hmm.simulate(5000, seed=0).observations
+    residuals = hmm.pseudo_residuals(x, "forecast", seed)
+    assert stats.kstest(residuals, "norm").pvalue > 0.01
+    assert_array_equal(residuals, hmm.pseudo_residuals(x, "forecast", seed))
+
+
+def test_the_command_spreads_the_residuals_of_counts(command):
+    fb.HMM([0.5, 0.5], STICKY, fb.Poisson([0.2, 1.5])).save("counts.json")
+    command("simulate counts.json -n 3000 --seed 0 -o drawn.csv")
+    rows = command("check counts.json drawn.csv").rows
+    assert stats.kstest([float(row["forecast_residual"]) for row in rows], "norm").pvalue > 0.01

@@ -133,3 +133,28 @@ def test_empty_input():
     assert NORMAL.viterbi(fb.Sequences([])).log_prob.shape == (0,)
     assert NORMAL.path_log_prob([], []) == 0
     assert len(NORMAL.simulate(0).observations) == 0
+
+
+def test_rounding_explains_only_what_the_digits_could_lose():
+    for matrix in np.full((50, 50), 0.0197), sparse.csr_array(np.full((50, 50), 0.0197)):
+        with pytest.raises(fb.FwdbwdError, match=r"row 0 sums to 0\.985"):
+            fb.Chain(np.full(50, 0.02), matrix)
+    assert_allclose(fb.Chain([0.033] * 30, np.full((30, 30), 0.033, np.float32)).transition, 1 / 30)
+
+
+def test_counts_of_one_sequence_outlive_the_callers_array():
+    values = np.sin(np.arange(40.0))
+    x = fb.Sequences.from_lengths(values, [25, 15])
+    expected = NORMAL.smooth(values[25:], "sum").pairwise
+    result, written = NORMAL.smooth(x, "sum"), NORMAL.smooth(x, "sum", out=np.empty((40, 2)))
+    values[:] = 9
+    assert_allclose(result[1].pairwise, expected)
+    with pytest.raises(fb.FwdbwdError, match="changed since"):
+        written[1]
+
+
+def test_advice_on_size_can_be_followed(monkeypatch):
+    monkeypatch.setattr("fwdbwd.support.checks.memory_size", lambda: 1 << 28)
+    with pytest.raises(fb.FwdbwdError, match="needs") as refusal:
+        fb.Chain(EVEN, np.broadcast_to(0.5, (10**7, 2, 2)))
+    assert "sparse" not in str(refusal.value)

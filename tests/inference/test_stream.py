@@ -111,7 +111,7 @@ def test_ctrl_c_on_a_pipe_keeps_the_rows(command):
     restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, text=True, preexec_fn=restore) as process:
         print("1\n2", file=process.stdin, flush=True)
-        while process.poll() is None and not any(draft.stat().st_size for draft in Path().glob(".*out.csv")):
+        while process.poll() is None and sum(d.read_text().count("\n") for d in Path().glob(".*out.csv")) < 3:
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130

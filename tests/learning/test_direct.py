@@ -114,7 +114,6 @@ def test_simulated_covariate_effects_are_recovered_in_any_units():
         ),
         (lambda: RICH.forecast(TABLE, 2), "give their values as future"),
         (lambda: RICH.simulate(2, covariates=TABLE), "90 rows; it must have 2"),
-        (lambda: fb.fit(TABLE, 2, initial="stationary", covariates="u"), "no stationary start"),
     ],
 )
 def test_refusals(call, message):

@@ -164,7 +164,7 @@ def test_fixed_parts_hold_still(name):
     def parts(model):
         return {
             key: getattr(model, key) for key in ("initial", "transition", "final")
-        } | model.emission.parameters()
+        } | model.emission.arguments()
 
     held = {key for key, value in parts(start).items() if np.array_equal(value, parts(fit.model)[key])}
     assert held == {"transition": {"transition", "final"}, "emission": {"means", "variances"}}.get(

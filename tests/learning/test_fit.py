@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
 from fwdbwd.learning import fitting, progress
-from tests.support.fitting import NOISE, T, X, assert_sound
+from tests.support.fitting import NOISE, T, X, assert_sound, described
 from tests.support.places import shared_columns, shared_numbers
 
 FULL = fb.Gaussian.using(covariance="full")
@@ -99,7 +99,7 @@ def test_the_guard_against_collapse_leaves_a_healthy_fit_alone(pattern, emission
     fit = fb.fit(x, 2, emission)
     expected = [x[pattern == state].std(axis=0) for state in (0, 1)]
     assert_allclose(
-        [fit.model.emission.describe(None)[f"sd {d}"] for d in (1, 2)], np.transpose(expected), rtol=1e-6
+        [described(fit.model.emission)[f"sd {d}"] for d in (1, 2)], np.transpose(expected), rtol=1e-6
     )
     assert not fit.warnings
 
@@ -222,7 +222,7 @@ def test_data_that_is_mostly_missing_keeps_its_units():
     x = np.full(150_000, np.nan)
     x[2500:2700] = X * 1e-3
     fit = fb.baum_welch(fb.fit(X * 1e-3, 2).model, x, 3, None)
-    assert not fit.model._family.spikes(np.array([100.0, 100.0]))
+    assert not fit._objective.spikes(fit.model.core, np.array([100.0, 100.0]))
 
 
 def test_a_column_may_have_the_name_of_a_part_of_the_chain():

@@ -37,7 +37,7 @@ def test_every_family_can_be_drawn(case):
     assert len(drawn(fb.plot.emissions, hmm, x).lines) == 3
     assert len(drawn(fb.plot.states, hmm, x)[1].collections) == 2
     scores = drawn(fb.plot.residuals, hmm, x)[0].lines[1].get_ydata()
-    assert scores[0] == np.nanmin(hmm.pseudo_residuals(x, "forecast").reshape(200, -1)[:, 0])
+    assert scores[0] == np.nanmin(hmm.pseudo_residuals(x, "forecast", seed=0).reshape(200, -1)[:, 0])
 
 
 def test_long_data_is_summarised_and_keeps_its_extremes():

@@ -98,6 +98,11 @@ CASES = {
             0, stats.norm([-1, 2][k] + [0.5, 0.3][k] * x[:-1], [1, 2**0.5][k]).logpdf(x[1:])
         ),
     ),
+    "a family for each state": Case(
+        fb.PerState([fb.Gaussian(1, 4), fb.Gamma(6, 2)]),
+        [fb.Gaussian, fb.Gamma],
+        lambda x, k: [stats.norm(1, 2), stats.gamma(6, 0, 2)][k].logpdf(x),
+    ),
     "independent": Case(
         fb.Independent({"n": fb.Poisson([2, 9]), "x": fb.Gaussian([1, 0], [1, 4])}),
         {"n": fb.Poisson, "x": fb.Gaussian},

@@ -5,9 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fwdbwd as fb
-from fwdbwd.learning.coordinates import Coordinates
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.m_step import MaximumLikelihood
 
 ICE_CREAM = fb.HMM(
     [0.5, 0.5],
@@ -30,17 +28,25 @@ def assert_sound(fit, x):
 
 
 def assert_gradient_is_right(hmm, x, **options):
-    rule, corpus = MaximumLikelihood(hmm, **options), LocalCorpus(hmm._data(x))
-    coordinates = Coordinates(hmm, rule)
-    assert len(coordinates.start) == rule.n_parameters
-    assert_allclose(coordinates.model(coordinates.start).log_likelihood(x), hmm.log_likelihood(x), rtol=1e-12)
-    free = coordinates.start + np.random.default_rng(0).normal(0, 0.1, len(coordinates.start))
-
-    def objective(at):
-        return np.sum(coordinates.model(at).log_likelihood(x)) + rule.log_prior(coordinates.model(at))
-
-    expected = [(objective(free + step) - objective(free - step)) / 2e-5 for step in 1e-5 * np.eye(len(free))]
-    model = coordinates.model(free)
+    fit = fb.baum_welch(hmm, x, max_iter=0, **options)
+    objective, corpus = fit._objective, LocalCorpus(hmm.core.read(x))
+    coordinates = objective.coordinates(fit._uncertainty._model)
+    assert len(coordinates) == fit.n_parameters
     assert_allclose(
-        coordinates.gradient(free, model, corpus.expect(model, True)), expected, rtol=1e-6, atol=1e-6
+        corpus.score(coordinates.model(np.zeros(len(coordinates)))), fit.log_likelihood, rtol=1e-12
     )
+    free = np.random.default_rng(0).normal(0, 0.1, len(coordinates))
+
+    def value(at):
+        model = coordinates.model(at)
+        weights = 1 if corpus.data.weights is None else corpus.data.weights
+        return np.sum(weights * fb.HMM.of(model).log_likelihood(x)) + objective.log_prior(model)
+
+    expected = [(value(free + step) - value(free - step)) / 2e-5 for step in 1e-5 * np.eye(len(free))]
+    model = coordinates.model(free)
+    found = coordinates.gradient(free, objective.gradient(model, corpus.expect(model, True)))
+    assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
+
+
+def described(emission):
+    return {row.label: row.values for row in emission.quantities()}

@@ -14,6 +14,15 @@ SPELLINGS = {
     "Sequences.from_frame(fill_gaps=True)": "--fill-gaps",
     "pass the columns that the model reads and no others": "say --keep-order",
     "columns=": "--column",
+    "a dict with a family for each": "--emission COLUMN=FAMILY for each",
+    "several sequences go in a Sequences": "for several sequences, use --by or --blocks",
+    "a Categorical emission": "--emission categorical",
+    "regressors (covariates=)": "--regressor",
+    "baum_welch": "--start",
+    "allowed": "--allowed",
+    "fixed": "--fixed",
+    "tied": "--tied",
+    "future": "--future",
     "by": "--by",
     "column": "--show",
     "n_states": "--states",
@@ -103,15 +112,26 @@ def _counts(text: str) -> list[int]:
 def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add = verb.add_argument_group("the model").add_argument
     families = (
-        "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or COLUMN=FAMILY, repeated"
+        "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or "
+        "COLUMN=FAMILY, repeated; "
+        "or one for each state: gaussian,gamma,exactly:999"
     )
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
+    add("--initial", metavar="START", help="free (the default), stationary, or probabilities to hold: 1,0,0")
+    add("--allowed", metavar="MOVES", help='left-to-right, or a mask of the possible moves: "1,1;0,1"')
     add(
-        "--initial",
-        choices=["free", "stationary"],
-        help="learn the start, or tie it to the transitions (free)",
+        "--fixed",
+        metavar="NAME=VALUES",
+        action="append",
+        help="as in means=0 or means=0,_,_; may be repeated",
+    )
+    add(
+        "--tied",
+        metavar="NAME[=LABELS]",
+        action="append",
+        help="as in variances or means=a,b,a; may be repeated",
     )
     add(
         "--covariate", metavar="NAME", action="append", default=[], help="a column that transitions depend on"
@@ -156,6 +176,7 @@ def _add_analysis(verbs: Any) -> None:
         "--future", metavar="FILE", help="the covariates at those steps, if the model has any"
     )
     check = _add_verb(verbs, "check", "one-step-ahead predictions and pseudo-residuals")
+    check.add_argument("--seed", metavar="N", type=_count, default=0, help="for the residuals of counts (0)")
     for verb in forecast, check:
         verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
     plot = _add_verb(verbs, "plot", "a picture, as PNG, SVG or PDF", table=False)

@@ -2,17 +2,19 @@
 
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import fwdbwd
 from fwdbwd.cli import inputs, output, tables
+from fwdbwd.cli.constraints import constraints
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Coded, Columns, Values
-from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.recipes import options_of
+from fwdbwd.emissions.per_state import PerState
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
@@ -22,39 +24,58 @@ from fwdbwd.io.readers.files import Input
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
 from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.guides import options_of
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.supervised import fit_supervised
 from fwdbwd.model import HMM, load
+from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 
 _FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "shared_variance"
-_ZERO_INFLATED = "zero-inflated-"
+_ZERO_INFLATED, _EXACTLY = "zero-inflated-", "exactly:"
+_COMPOSED = Independent, PerState, Exactly  # which have a syntax of their own
 
 
 def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
-def _recipe(name: str, options: dict[str, Any]) -> Recipe:
+def _recipe(name: str, options: dict[str, Any], used: set[str]) -> Recipe[Any]:
+    """used: gains the options that apply."""
+    if "," in name:
+        return PerState.using(families=[_recipe(each.strip(), options, used) for each in name.split(",")])
+    if name.lower().startswith(_EXACTLY):
+        value = name[len(_EXACTLY) :]
+        with suppress(ValueError):
+            return Exactly.using(value=int(value) if is_written_integer(value) else float(value))
+        return Exactly.using(value=value)
+    name = name.lower()
     if name.startswith(_ZERO_INFLATED):
-        return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options))
-    checks.one_of("--emission", name, *(known for known in FAMILIES if known != Independent.family))
-    return FAMILIES[name].using(**{key: options[key] for key in options_of(FAMILIES[name]) if key in options})
+        return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options, used))
+    checks.one_of("--emission", name, *(kind for kind, family in FAMILIES.items() if family not in _COMPOSED))
+    own = options.keys() & options_of(FAMILIES[name])
+    used |= own
+    return FAMILIES[name].using(**{key: options[key] for key in own})
 
 
-def _recipes(arguments: Namespace) -> dict[str | None, Recipe]:
+def _takes_symbols(recipe: Recipe[Any]) -> bool:
+    return recipe.family is Categorical or any(map(_takes_symbols, recipe.options.get("families", ())))
+
+
+def _recipes(arguments: Namespace) -> dict[str | None, Recipe[Any]]:
     """The family of each column that --emission names, or under None the one for all columns."""
     options, recipes = _given(arguments, *_FAMILY_OPTIONS), {}
+    used: set[str] = set()
     if "regressors" in options:
         options["covariates"] = options.pop("regressors")
     for text in arguments.emission or [
         "regression" if options.keys() & {"covariates", "lags"} else "gaussian"
     ]:
         column, _, name = text.rpartition("=")
-        recipes[column or None] = _recipe(name.lower(), options)
+        recipes[column or None] = _recipe(name, options, used)
     if len(recipes) < len(arguments.emission) or (len(recipes) > 1 and None in recipes):
         raise FwdbwdError("give --emission once, or once for each column as --emission COLUMN=FAMILY")
-    for option in options.keys() - {key for recipe in recipes.values() for key in recipe.options}:
+    for option in options.keys() - used:
         flag = option.replace("covariates", "regressor").replace("_", "-")
         raise FwdbwdError(f"--{flag} does not apply to this --emission")
     return recipes
@@ -67,7 +88,7 @@ def _numbered(column: Values) -> Values:
     return column
 
 
-def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe, Values | None]:
+def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe[Any], Any]:
     """The file, its observations, their family, and their labels if there are any."""
     recipes = _recipes(arguments)
     request = inputs.reading_options(arguments)
@@ -79,7 +100,7 @@ def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe
             )
         request.columns = request.remembered = [str(name) for name in recipes]
     request.covariates = list(dict.fromkeys([*arguments.covariate, *(arguments.regressors or ())]))
-    request.symbols = {name: () for name, recipe in recipes.items() if recipe.family is Categorical}
+    request.symbols = {name: () for name, recipe in recipes.items() if _takes_symbols(recipe)}
     request.family_is_open = not arguments.emission
     request.labels = labels
     dataset = Dataset(file, request)
@@ -124,26 +145,24 @@ def _states(text: str) -> dict[str, Any]:
 
 
 def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
-    options = _given(arguments, "pseudocount", "max_iter")
+    options = _given(arguments, "pseudocount", "max_iter") | constraints(arguments)
     if arguments.model is not None:
-        if arguments.emission or arguments.covariate or _given(arguments, "initial", *_FAMILY_OPTIONS):
-            raise FwdbwdError(
-                "with --start, the emission, the start and the covariates are those of the model"
-            )
+        if arguments.emission or arguments.covariate or _given(arguments, *_FAMILY_OPTIONS):
+            raise FwdbwdError("with --start, the emission and the covariates are those of the model")
         hmm = load(arguments.model)
         dataset = inputs.dataset_for(hmm, arguments, file)
         with dataset.naming_rows():
             return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
     if arguments.labels is not None and (
-        arguments.covariate or _given(arguments, "checkpoint", "scheduler", "initial")
+        arguments.covariate or _given(arguments, "checkpoint", "scheduler") or constraints(arguments)
     ):
-        raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --initial and --covariate")
+        raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --covariate and the constraints")
     dataset, x, recipe, labels = _read(arguments, file)
     options |= {"emission": recipe, "seed": arguments.seed}
     with dataset.naming_rows():
         if labels is not None:
             return fit_supervised(x, labels, **options), dataset
-        options |= _given(arguments, "initial") | {"covariates": arguments.covariate}
+        options["covariates"] = arguments.covariate
         return _learner(arguments).fit(
             x, **_states(arguments.states), checkpoint=checkpoint, **options
         ), dataset
@@ -177,7 +196,7 @@ def fit(arguments: Namespace) -> None:
 
 def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
-    options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter", "initial")
+    options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter") | constraints(arguments)
     options["covariates"] = arguments.covariate
     with Input(arguments.data) as file:
         dataset, x, recipe, _ = _read(arguments, file)

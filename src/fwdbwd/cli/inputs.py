@@ -6,12 +6,14 @@ from typing import Any
 
 from fwdbwd.data.values import Columns
 from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input
 from fwdbwd.io.readers.request import Request, Symbols
 from fwdbwd.model import HMM
+from fwdbwd.parameters.part import parts_of
 
 
 def refuse_overwriting(arguments: Namespace) -> None:
@@ -43,9 +45,11 @@ def reading_options(arguments: Namespace) -> Request:
 
 def _symbols(emission: Any) -> dict[str | None, Symbols]:
     if isinstance(emission, Independent):
-        parts = emission.parts.items()
-        return {str(name): part.symbols for name, part in parts if isinstance(part, Categorical)}
-    return {None: emission.symbols} if isinstance(emission, Categorical) else {}
+        return {str(name): own for name, part in emission.parts.items() for own in _symbols(part).values()}
+    parts = [part for _, _, part in parts_of(emission)]
+    symbols = [symbol for part in parts if isinstance(part, Categorical) for symbol in part.symbols]
+    exact = [part.value for part in parts if isinstance(part, Exactly)]
+    return {None: tuple(dict.fromkeys(symbols + exact))} if symbols else {}
 
 
 def request_for(hmm: HMM, arguments: Namespace) -> Request:

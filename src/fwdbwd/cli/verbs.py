@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from numba.core import event
 
 import fwdbwd
 from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
+from fwdbwd.data.design import lagged_in
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
@@ -61,13 +63,16 @@ def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     elif future:
         steps = len(future) // len(dataset.x)
     else:
-        steps = 1 if hmm._needs.lags else 10
+        steps = 1 if lagged_in(hmm.core.wanted.inputs)[1] else 10
     forecast = hmm.forecast(dataset.x, steps, arguments.level, future=future)
     output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
 
 
 def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    ahead, residuals = hmm.one_step_ahead(dataset.x, arguments.level), hmm.pseudo_residuals
+    ahead, residuals = (
+        hmm.one_step_ahead(dataset.x, arguments.level),
+        partial(hmm.pseudo_residuals, seed=arguments.seed),
+    )
     columns = ahead.observation_columns()
     if any(laws := ahead.laws):
         columns |= headed("residual", residuals(dataset.x), hmm.data_columns, laws)

@@ -1,7 +1,7 @@
 """Inference and learning on Dask collections, with the local signatures and the model first.
 
 x is a Dask array, Series or DataFrame (one long sequence), a bag of sequences, or a DataFrame with
-`by`. Local data is cut up and sent out. The caller's Client is used if there is one.
+`by`. Local data is cut up and sent out. It runs where Dask itself would compute.
 """
 
 from importlib.metadata import version

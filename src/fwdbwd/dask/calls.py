@@ -1,6 +1,6 @@
 """The public calls. Results with a row for each step are Dask arrays, computed when they are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, partial
 from itertools import pairwise as neighbours
 from typing import Any, Literal
@@ -11,16 +11,18 @@ from dask import array as dask_array
 from fwdbwd.dask.spread import Spread, in_window
 from fwdbwd.dask.tasks import opaque, task
 from fwdbwd.data.frames import Origin
-from fwdbwd.data.sequences import Data
-from fwdbwd.data.window import Window
+from fwdbwd.data.sequences import Sequences, Window
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.calls import Inference
-from fwdbwd.inference.outputs import check_output
+from fwdbwd.inference.calls import Inference, States, each_pair
+from fwdbwd.inference.core import Core
+from fwdbwd.inference.outputs import Output, check_output
+from fwdbwd.inference.paths import state_indices
 from fwdbwd.inference.results import BestPath, Layout, Smoothed
 from fwdbwd.learning import fitting
+from fwdbwd.learning.arguments import Families, wanted_by
 from fwdbwd.learning.result import Fit, Selection
 from fwdbwd.model import HMM
 from fwdbwd.support import checks
@@ -32,31 +34,36 @@ class _LazySmoothed(Smoothed):
         return self.probs.argmax(axis=1)
 
 
-def _spread(hmm: HMM, x: Any, by: Any) -> Spread:
+def _spread(hmm: Inference, x: object, by: Hashable | None, known: States | None = None) -> Spread:
     if not isinstance(hmm, Inference):
         raise FwdbwdError(f"fwdbwd.dask takes a model first, and then the data; got a {type(hmm).__name__}")
-    return Spread(x, by, hmm._data)
+    if known is None:
+        return Spread(x, by, hmm.core.wanted)
+    if by is not None and hasattr(x, "divisions"):
+        raise FwdbwdError(
+            "known cannot follow the rows of a Dask frame that by regroups; collect the frame first"
+        )
+    return Spread(x, by, hmm.core.wanted, partial(state_indices, "known", known, hmm.states, gaps=True))
 
 
-def _per_sequence(spread: Spread, numbers: Any) -> Any:
-    return numbers if spread.parts.several else float(numbers[0])
-
-
-def _layout(hmm: HMM, spread: Spread, by: Any) -> Layout:
-    parts = spread.parts
-    return Layout(hmm.states, parts.offsets if parts.several else None, Origin(by=by, names=parts.names))
+def _layout(hmm: Inference, spread: Spread) -> Layout:
+    whole = spread.whole
+    origin = whole.origin or Origin()
+    return Layout(
+        hmm.states, whole.offsets if whole.several else None, Origin(by=origin.by, names=origin.names)
+    )
 
 
 def _lazy(
-    hmm: HMM,
+    hmm: Inference,
     spread: Spread,
     windows: list[Window],
-    work: Callable[[HMM, Data], Any],
+    work: Callable[[Core, Sequences], Any],
     like: np.ndarray,
     dropped: Any = 0,
 ) -> Any:
     """An array with the result of work for each part. like: an empty one. dropped: rows that each lacks."""
-    model, blocks = opaque(hmm), []
+    model, blocks = opaque(hmm.core), []
     sizes = np.array([window.high - window.low for window in windows], int) - dropped
     for slab, window, size in zip(spread.slabs, windows, sizes.tolist(), strict=True):
         block = task(partial(in_window, work, window=window), model, slab.data)
@@ -76,84 +83,121 @@ def _delivered(result: Any, out: Any, n_states: int | None = None) -> Any:
     return out
 
 
-def _own_rows(data: Data) -> slice:
+def _own_rows(data: Sequences) -> slice:
     assert data.window
     return slice(data.window.low, data.window.high)
 
 
-def _smooth_without_rows(counting: bool, hmm: HMM, data: Data) -> Solution:
-    return hmm._solve(
-        data, jobs.Smooth(hmm.n_states, None, len(hmm._dynamics.graph.sources) if counting else None)
-    )
+def _without_rows(model: Core, data: Sequences, job: jobs.Job) -> Solution:
+    solution = model.solve(data, job, impossible_ok=True)
+    if solution.first_impossible is None:
+        model.require_digits(data, solution)
+    return solution
 
 
-def _probs(hmm: HMM, data: Data) -> Any:
-    return hmm.smooth(data).probs[_own_rows(data)]
+def _smooth_without_rows(counting: bool, model: Core, data: Sequences) -> Solution:
+    n_links = len(model.transition.graph.sources) if counting else None
+    return _without_rows(model, data, jobs.Smooth(model.n_states, None, n_links))
 
 
-def _pairs(hmm: HMM, data: Data) -> Any:
+def _decode_without_rows(model: Core, data: Sequences) -> Solution:
+    solution = model.solve(data, jobs.Viterbi(np.empty(len(data.values), np.intp)), impossible_ok=True)
+    if solution.first_impossible is None and data.window:  # its messages are not those of a forward pass
+        model.require_digits(data.replace(window=Window(data.window.low, data.window.high)), solution)
+    return solution
+
+
+def _probs(model: Core, data: Sequences) -> Any:
+    probs = np.empty((len(data.values), model.n_states))
+    model.solve(data, jobs.Smooth(model.n_states, probs, None))
+    return probs[_own_rows(data)]
+
+
+def _pairs(model: Core, data: Sequences) -> Any:
     rows = _own_rows(data)
-    return hmm.smooth(data, "each").pairwise[rows.start : rows.stop - data.last_rows.searchsorted(rows.stop)]
+    pairs = each_pair(model, data, np.empty((len(data.values), model.n_states)))[1]
+    return pairs[rows.start : rows.stop - data.last_rows.searchsorted(rows.stop)]
 
 
-def _path(hmm: HMM, data: Data) -> Any:
-    return hmm.viterbi(data).path[_own_rows(data)]
+def _path(model: Core, data: Sequences) -> Any:
+    path = np.empty(len(data.values), np.intp)
+    model.solve(data, jobs.Viterbi(path))
+    return path[_own_rows(data)]
 
 
-def _decode_without_rows(hmm: HMM, data: Data) -> Solution:
-    return hmm._solve(data, jobs.Viterbi(np.empty(len(data.values), np.intp)))
-
-
-def log_likelihood(hmm: HMM, x: Any, *, by: Any = None) -> Any:
+def log_likelihood(
+    hmm: Inference, x: object, *, known: States | None = None, by: Hashable | None = None
+) -> Any:
     """log P(x): a float, or an array with one for each sequence, in order of first appearance."""
-    spread = _spread(hmm, x, by)
-    return _per_sequence(spread, spread.log_likelihoods(hmm, impossible_ok=True))
+    spread = _spread(hmm, x, by, known)
+    return spread.whole.per_sequence(spread.log_likelihoods(hmm.core, impossible_ok=True))
 
 
 def smooth(
-    hmm: HMM, x: Any, pairwise: Literal["sum", "each"] | None = None, *, out: Any = None, by: Any = None
+    hmm: Inference,
+    x: object,
+    pairwise: Literal["sum", "each"] | None = None,
+    *,
+    known: States | None = None,
+    out: Output | None = None,
+    by: Hashable | None = None,
 ) -> Smoothed:
     """As HMM.smooth, with .probs (T, K) and .path (T,) as Dask arrays."""
     checks.one_of("pairwise", pairwise, None, "sum", "each")
-    spread, size = _spread(hmm, x, by), hmm.n_states
-    log_likelihoods, total, windows = spread.smoothed(hmm, partial(_smooth_without_rows, pairwise == "sum"))
+    spread = _spread(hmm, x, by, known)
+    size, transition = hmm.n_states, hmm.core.transition
+    work = partial(_smooth_without_rows, pairwise == "sum")
+    log_likelihoods, total, windows = spread.settle(hmm.core, work, jobs.Smooth)
     pairs = None
     if pairwise == "sum":
-        pairs = hmm._dynamics.as_matrix(total[0] if total else np.zeros(len(hmm._dynamics.graph.sources)))
+        pairs = transition.as_matrix(total[0] if total else np.zeros(len(transition.graph.sources)))
     elif pairwise == "each":
-        ends = np.diff(np.unique(spread.parts.offsets).searchsorted(np.unique(spread.parts.bounds), "right"))
+        ends = np.diff(np.unique(spread.whole.offsets).searchsorted(spread.bounds, "right"))
         pairs = _lazy(hmm, spread, windows, _pairs, np.empty((0, size, size)), ends)
     probs = _delivered(_lazy(hmm, spread, windows, _probs, np.empty((0, size))), out)
-    return _LazySmoothed(probs, _per_sequence(spread, log_likelihoods), _layout(hmm, spread, by), pairs)
+    return _LazySmoothed(probs, spread.whole.per_sequence(log_likelihoods), _layout(hmm, spread), pairs)
 
 
-def viterbi(hmm: HMM, x: Any, *, out: Any = None, by: Any = None) -> BestPath:
+def viterbi(
+    hmm: Inference,
+    x: object,
+    *,
+    known: States | None = None,
+    out: Output | None = None,
+    by: Hashable | None = None,
+) -> BestPath:
     """As HMM.viterbi, with .path (T,) as a Dask array."""
-    spread = _spread(hmm, x, by)
-    log_probs, _, windows = spread.settle(hmm, _decode_without_rows, jobs.Viterbi)
+    spread = _spread(hmm, x, by, known)
+    log_probs, _, windows = spread.settle(hmm.core, _decode_without_rows, jobs.Viterbi)
     path = _delivered(_lazy(hmm, spread, windows, _path, np.empty(0, np.intp)), out, hmm.n_states)
-    return BestPath(path, _per_sequence(spread, log_probs), _layout(hmm, spread, by))
+    return BestPath(path, spread.whole.per_sequence(log_probs), _layout(hmm, spread))
 
 
-def baum_welch(hmm: HMM, x: Any, *arguments: Any, by: Any = None, **options: Any) -> Fit:
+def baum_welch(hmm: HMM, x: object, *arguments: Any, by: Hashable | None = None, **options: Any) -> Fit:
     """As fwdbwd.baum_welch."""
     return fitting.baum_welch(hmm, _spread(hmm, x, by), *arguments, **options)
 
 
-def _to_learn_from(x: Any, by: Any, emission: Any, options: dict[str, Any]) -> Spread:
-    recipe = fitting.recipe_for(emission)
-    return Spread(x, by, partial(fitting.data_for, recipe, covariates=options.get("covariates", ())))
-
-
 def fit(
-    x: Any, n_states: int, emission: Any = Gaussian, *arguments: Any, by: Any = None, **options: Any
+    x: object,
+    n_states: int,
+    emission: Families = Gaussian,
+    *arguments: Any,
+    by: Hashable | None = None,
+    **options: Any,
 ) -> Fit:
     """As fwdbwd.fit. One worker searches a sample, and all of them climb."""
-    return fitting.fit(_to_learn_from(x, by, emission, options), n_states, emission, *arguments, **options)
+    spread = Spread(x, by, wanted_by(emission, options))
+    return fitting.fit(spread, n_states, emission, *arguments, **options)
 
 
 def select(
-    x: Any, n_states: Any = range(1, 6), emission: Any = Gaussian, *, by: Any = None, **options: Any
+    x: object,
+    n_states: Iterable[int] = range(1, 6),
+    emission: Families = Gaussian,
+    *,
+    by: Hashable | None = None,
+    **options: Any,
 ) -> Selection:
     """As fwdbwd.select."""
-    return fitting.select(_to_learn_from(x, by, emission, options), n_states, emission, **options)
+    return fitting.select(Spread(x, by, wanted_by(emission, options)), n_states, emission, **options)

@@ -1,6 +1,5 @@
 """Any input as parts that lie end to end, with the lengths of the sequences that run through them."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,74 +9,75 @@ from dask import array as dask_array
 from dask import bag as dask_bag
 from distributed import Client
 
+from fwdbwd.dask import tables
 from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
-from fwdbwd.data.covariates import UNNAMED
-from fwdbwd.data.sequences import Data, Offsets, Sequences
-from fwdbwd.data.values import Columns, Values, as_columns, as_values
+from fwdbwd.data.design import covariates_in, require_covariates
+from fwdbwd.data.frames import Origin
+from fwdbwd.data.reading import Wanted, check_names, read
+from fwdbwd.data.sequences import Offsets, Sequences, offsets_of
+from fwdbwd.data.values import UNNAMED, Columns, Values, as_columns, as_values
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 
 _ROWS_SENT = 1 << 20
-_SEQUENCE, _ROW = "__sequence", "__row"
-Reader = Callable[[Any], Data]
+_SEQUENCE, _ROW, _INDEX = "__sequence", "__row", "__index"
 
 
 class Parts(NamedTuple):
     values: list[Any]  # a delayed Values for each part
     bounds: Offsets  # part i is rows bounds[i] to bounds[i + 1]
-    offsets: Offsets  # and so for the sequences
-    several: bool
-    names: tuple[Any, ...] | None = None
+    whole: Sequences  # all that is known here of the data, whose values only stand in for the real ones
 
 
-def _starts(lengths: Any) -> Offsets:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.intp)])
+def _layout(offsets: Offsets, several: bool, origin: Origin | None = None) -> Sequences:
+    return Sequences.of(np.broadcast_to(np.nan, offsets[-1]), offsets, origin).replace(several=several)
 
 
-def _column_names(values: Values) -> tuple[Any, ...] | None:
-    """Of the observations and covariates. They are chosen once, so that all parts agree on their order."""
-    if not isinstance(values, Columns) or UNNAMED in values.columns:
-        return None
-    return *values.columns, *(name for name in values.extras if not isinstance(name, tuple))
+def _column_names(data: Sequences) -> tuple[Any, ...] | None:
+    """They are chosen once, so that all parts agree on their order. A lone column may go by any name."""
+    values = data.values
+    is_named = isinstance(values, Columns) and UNNAMED not in values.columns
+    return tuple(values.columns) if is_named and len(values.columns | values.inputs) > 1 else None  # type: ignore[union-attr]
 
 
-def _with_columns(values: Values, names: tuple[Any, ...] | None) -> Values:
+def _with_columns(values: Values, names: tuple[Any, ...] | None, wanted: Wanted) -> Values:
     if not names or not len(values):
         return values
-    return as_columns(
-        Columns(values.columns | values.extras) if isinstance(values, Columns) else values, names
+    return Columns(
+        as_columns(values, names).columns, require_covariates(values, covariates_in(wanted.inputs))
     )
 
 
-def _from_bag(bag: Any, read: Reader) -> Parts:
-    def as_data(items: Any) -> Data:
+def _from_bag(bag: Any, wanted: Wanted) -> Parts:
+    def as_data(items: Any) -> Sequences:
         sequences = Sequences(items)
-        return read(sequences) if len(sequences.values) else Data(sequences)
+        return read(sequences, wanted) if len(sequences.values) else sequences
 
     parts = held([task(as_data, part) for part in bag.to_delayed()])
-    lengths = compute([task(lambda data: np.diff(data.offsets), part) for part in parts])
+    lengths = compute([task(lambda data: data.lengths, part) for part in parts])
     first = next((part for part, own in zip(parts, lengths, strict=True) if own.sum()), parts[0])
-    (found,) = compute([task(lambda data: _column_names(data.values), first)])
-    names = opaque(found if found and len(found) > 1 else None)  # a lone column may go by any name
-    values = [task(lambda data, names: _with_columns(data.values, names), part, names) for part in parts]
-    return Parts(values, _starts([part.sum() for part in lengths]), _starts(np.concatenate(lengths)), True)
+    (names,) = compute([task(_column_names, first)])
+    values = [task(lambda data: _with_columns(data.values, names, wanted), part) for part in parts]
+    return Parts(
+        values, offsets_of([own.sum() for own in lengths]), _layout(offsets_of(np.concatenate(lengths)), True)
+    )
 
 
 def _from_array(array: Any) -> Parts:
     array = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
     values = [task(as_values, block) for block in array.to_delayed().ravel()]
-    bounds = _starts(
+    bounds = offsets_of(
         compute([task(len, part) for part in values]) if np.isnan(array.shape[0]) else array.chunks[0]
     )
-    return Parts(values, bounds, bounds[[0, -1]], False)
+    return Parts(values, bounds, _layout(bounds[[0, -1]], False))
 
 
-def _from_local(data: Data, client: Client | None) -> Parts:
+def _from_local(data: Sequences, client: Client | None) -> Parts:
     n_rows = len(data.values)
-    wanted = max(-(-n_rows // _ROWS_SENT), sum(client.nthreads().values()) if client else 1)
-    bounds = np.linspace(0, n_rows, wanted + 1).astype(np.intp)
+    n_parts = max(-(-n_rows // _ROWS_SENT), sum(client.nthreads().values()) if client else 1)
+    bounds = np.linspace(0, n_rows, n_parts + 1).astype(np.intp)
     values = [held([opaque(data.values[start:stop])])[0] for start, stop in pairwise(bounds)]
-    return Parts(values, bounds, data.offsets, data.several, data.origin.names if data.origin else None)
+    return Parts(values, bounds, data.replace(values=np.broadcast_to(np.nan, n_rows)))
 
 
 def _tally(frame: Any, by: Any) -> tuple[list[Any], list[int], bool]:
@@ -97,27 +97,35 @@ def _regrouped(
     from dask import dataframe
 
     numbers = opaque({name: n for n, name in enumerate(lengths)})
-    firsts = _starts([sum(t[1]) for t in tallies])
+    firsts = offsets_of([sum(t[1]) for t in tallies])
 
     def numbered(frame: Any, number_of: dict[Any, int], first: int) -> Any:
         sequence = frame[by].astype(object).map(number_of).astype(np.int64)
-        return frame.assign(**{_SEQUENCE: sequence, _ROW: first + np.arange(len(frame))})
+        return frame.assign(**{_SEQUENCE: sequence, _ROW: first + np.arange(len(frame)), _INDEX: frame.index})
 
     marked = [task(numbered, part, numbers, first) for part, first in zip(parts, firsts, strict=False)]
-    cuts = _starts(list(lengths.values())).searchsorted(np.linspace(0, firsts[-1], len(parts) + 1)[:-1])
+    cuts = offsets_of(list(lengths.values())).searchsorted(np.linspace(0, firsts[-1], len(parts) + 1)[:-1])
     divisions = [*np.unique(cuts.clip(max=len(lengths) - 1)).tolist(), len(lengths)]
     frame = dataframe.from_delayed(marked, numbered(meta, {}, 0), verify_meta=False).set_index(
         _SEQUENCE, divisions=divisions
     )
-    ordered = [
-        task(lambda f: f.sort_values([_SEQUENCE, _ROW]).drop(columns=_ROW), p) for p in frame.to_delayed()
-    ]
+
+    def in_order(rows: Any) -> Any:
+        return (
+            rows.sort_values([_SEQUENCE, _ROW])
+            .drop(columns=_ROW)
+            .set_index(_INDEX)
+            .rename_axis(meta.index.name)
+        )
+
+    ordered = [task(in_order, part) for part in frame.to_delayed()]
     return held(ordered, even_locally=True)
 
 
-def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
-    import pandas as pd
+def _from_frame(frame: Any, by: Any, wanted: Wanted) -> Parts:
+    from dask.dataframe.utils import make_meta
 
+    check_names(wanted, by)
     if by is not None:
         if by == frame.index.name and by not in getattr(frame, "columns", ()):
             frame = frame.reset_index()
@@ -132,44 +140,27 @@ def _from_frame(frame: Any, by: Any, read: Reader) -> Parts:
             lengths[name] = lengths.get(name, 0) + count
     sizes = [sum(tally[1]) for tally in tallies]
     if not together:
-        parts = _regrouped(parts, frame._meta, by, tallies, lengths)
+        parts = _regrouped(parts, make_meta(frame), by, tallies, lengths)
         sizes = compute([task(len, part) for part in parts])
     parts, sizes = [part for part, size in zip(parts, sizes, strict=True) if size], list(filter(None, sizes))
 
-    def as_data(rows: Any) -> Data:
-        return Data(rows if by is None else Sequences.from_frame(rows, by))
-
-    def columns_of(*samples: Any) -> tuple[Any, ...] | None:
-        """Reading rows of all partitions together also sees time run back between them."""
-        return _column_names(read(as_data(pd.concat(samples))).values) if samples else None
-
-    def values_of(rows: Any, names: tuple[Any, ...] | None) -> Values:
-        return _with_columns(as_data(rows).values, names)
-
-    ends = [
-        task(lambda rows: rows.iloc[np.unique(np.linspace(0, len(rows) - 1, 50).astype(int))], part)
-        for part in parts
-    ]
-    chosen = opaque(compute([task(columns_of, *ends)])[0])
-    offsets = _starts(list(lengths.values()) or [0] * (by is None))
-    return Parts(
-        [task(values_of, part, chosen) for part in parts],
-        _starts(sizes),
-        offsets,
-        by is not None,
-        tuple(lengths),
-    )
+    bounds = offsets_of(sizes)
+    columns, warnings = tables.settled(parts, bounds, by, wanted) if parts else (None, [])
+    values = [task(lambda rows: _with_columns(as_values(rows), columns, wanted), part) for part in parts]
+    offsets = offsets_of([lengths.get(None, 0)] if by is None else list(lengths.values()))
+    origin = Origin(by=by, names=None if by is None else tuple(lengths), warnings=tuple(warnings))
+    return Parts(values, bounds, _layout(offsets, by is not None, origin))
 
 
-def as_parts(x: Any, by: Any, read: Reader) -> Parts:
+def as_parts(x: Any, by: Any, wanted: Wanted) -> Parts:
     if not dask.is_dask_collection(x):
-        return _from_local(read(x if by is None else Sequences.from_frame(x, by)), current_client())
+        return _from_local(read(x if by is None else Sequences.from_frame(x, by), wanted), current_client())
     if hasattr(x, "_meta") and hasattr(x, "divisions"):
-        return _from_frame(x, by, read)
+        return _from_frame(x, by, wanted)
     if by is not None:
         raise FwdbwdError("by names a column, so it needs a DataFrame")
     if isinstance(x, dask_array.Array) and x.ndim:
         return _from_array(x)
     if isinstance(x, dask_bag.Bag):
-        return _from_bag(x, read)
+        return _from_bag(x, wanted)
     raise FwdbwdError(f"x must be a Dask array, bag, Series or DataFrame; got {type(x).__name__}")

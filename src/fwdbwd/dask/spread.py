@@ -1,54 +1,61 @@
 """Data spread over workers, and the exact joins between its parts.
 
-This is the engine's method one level up. Each part holds a margin of its neighbours' rows, from which
-it guesses the messages at its ends. The guesses are compared here, and a part that guessed wrong is
-solved again. Only models, messages and statistics travel.
+Each part holds a margin of its neighbours' rows, and is one piece to the engine's Joiner. Only models,
+messages and statistics travel.
 """
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.dask.collections import Reader, as_parts
+from fwdbwd.dask.collections import as_parts
 from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
-from fwdbwd.data.sequences import Data, Offsets, Sequences, error_at
+from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.sequences import Offsets, Sequences, Window
 from fwdbwd.data.values import Values, concatenate
-from fwdbwd.data.window import Window
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Emission
 from fwdbwd.engine import jobs
-from fwdbwd.engine.joins import Solution, add, looked_back_rightly, started_from
+from fwdbwd.engine.joiner import Collect, Joiner, Task
+from fwdbwd.engine.joins import Solution
+from fwdbwd.engine.outcome import Outcome
+from fwdbwd.engine.pieces import Piece
 from fwdbwd.engine.threads import alone
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus, Result
-from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
 
 MARGIN = 4096
-Work = Callable[[HMM, Data], Solution]
+
+Work = Callable[[Core, Sequences], Solution]
+"""It reports an impossible row in its solution, as the row may be so only under a wrong guess."""
 
 
 class Slab(NamedTuple):
     """A part's rows with their margins."""
 
-    data: Any  # a delayed Data
+    data: Any  # a delayed Sequences
     start: int  # its first row, counted over all the data
-    low: int  # the part's own rows, counted from start
-    high: int
-    n_rows: int
-    sequences: Offsets  # the number of each sequence in it
+    piece: Piece  # the part's own rows, counted likewise
+
+    def window(self, entry: Any = None, last: Any = None) -> Window:
+        return Window(self.piece.start - self.start, self.piece.stop - self.start, entry, last)
 
 
-def _slab_data(offsets: Offsets, read: Reader, *pieces: Values) -> Data:
-    return read(Sequences.from_lengths(concatenate(list(pieces)), np.diff(offsets)))
+def _slab_data(
+    offsets: Offsets, weights: Floats | None, wanted: Wanted, known: Any, *pieces: Values
+) -> Sequences:
+    data = Sequences.of(concatenate(list(pieces)), offsets, None, weights)
+    return read(data, wanted).replace(known=known, several=False)
 
 
 def _rows(start: int, stop: int, held: Any) -> Values:
-    values: Values = held.values if isinstance(held, Data) else held
+    values: Values = held.values if isinstance(held, Sequences) else held
     return values[start:stop]
 
 
@@ -61,140 +68,165 @@ def _pieces(sources: list[Any], bounds: Offsets, skipped: list[int], start: int,
     return pieces
 
 
-def in_window(work: Callable[[HMM, Data], Any], hmm: HMM, data: Data, window: Window) -> Any:
+def in_window(work: Callable[[Core, Sequences], Any], model: Core, data: Sequences, window: Window) -> Any:
     """What a worker runs. Dask gives it a core, so it starts no threads of its own."""
-    data = Data(data)
-    data.several, data.window = False, window
     with alone():
-        return work(hmm, data)
+        return work(model, data.replace(window=window))
 
 
-def _outcome(work: Work, hmm: HMM, data: Data, window: Window) -> Solution | StepError:
+def _or_refusal(work: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    """A refusal travels as a result, to be given its place in all the data."""
     try:
-        solution: Solution = in_window(work, hmm, data, window)
+        return work(*arguments, **named)
     except StepError as error:
         return error
-    return solution
 
 
-def _score(impossible_ok: bool, hmm: HMM, data: Data) -> Solution:
-    return hmm._solve(data, jobs.Job(), impossible_ok=impossible_ok)
+def _score(model: Core, data: Sequences) -> Solution:
+    return model.solve(data, jobs.Job(), impossible_ok=True)
 
 
-def _expect(with_emission: bool, hmm: HMM, data: Data) -> Solution:
-    return LocalCorpus(data).solve(hmm, with_emission)
+def _expect(with_emission: bool, model: Core, data: Sequences) -> Solution:
+    return LocalCorpus(data).solve(model, with_emission, impossible_ok=True)
+
+
+class _SlabJoiner(Joiner):
+    def __init__(self, spread: "Spread", model: Core, work: Work, job: type[jobs.Job]) -> None:
+        super().__init__(job, [slab.piece for slab in spread.slabs])
+        self._spread = spread
+        self._model = model
+        self._work = work
+        self._forward = _score if job.messages is jobs.Job.messages else work
+
+    def run(self, tasks: list[Task], collect: Collect) -> None:
+        slabs = [self._spread.slabs[each.piece.number] for each in tasks]
+        calls = [
+            partial(
+                _or_refusal,
+                in_window,
+                self._work if each.finish else self._forward,
+                self._model,
+                window=slab.window(each.entry, each.last),
+            )
+            for each, slab in zip(tasks, slabs, strict=True)
+        ]
+        for each, slab, found in zip(tasks, slabs, self._spread.run_beside(calls, slabs), strict=True):
+            impossible = None if found.first_impossible is None else slab.start + found.first_impossible
+            collect(
+                each,
+                (
+                    Outcome(found.log_likelihoods, impossible, **found.edges._asdict(), in_lanes=True),
+                    found.total,
+                ),
+            )
 
 
 class Spread(Corpus):
-    def __init__(self, x: Any, by: Any, read: Reader) -> None:
-        """read: turns local input into the data that the model takes."""
-        parts, reader = as_parts(x, by, read), opaque(read)
-        self.parts = parts._replace(values=[], bounds=np.unique(parts.bounds))
-        self.slabs, offsets, sources = [], parts.offsets, held(parts.values)
-        for start, stop in pairwise(np.unique(parts.bounds).tolist()):
+    """known: a function from the data's layout to each row's known state, if any are."""
+
+    def __init__(
+        self, x: Any, by: Any, wanted: Wanted, known: Callable[[Sequences], Any] | None = None
+    ) -> None:
+        parts = as_parts(x, by, wanted)
+        self.whole = whole = parts.whole
+        self.warnings = whole.origin.warnings if whole.origin else ()
+        self.bounds = np.unique(parts.bounds)
+        self.slabs: list[Slab] = []
+        states = None if known is None else known(whole)
+        offsets = np.unique(whole.offsets)  # the engine takes no empty sequences
+        weights = None if whole.weights is None else whole.weights[whole.lengths > 0]
+        sources, reader = held(parts.values), opaque(wanted)
+        for number, (start, stop) in enumerate(pairwise(self.bounds.tolist())):
             first, last = offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)
-            low, high = max(start - MARGIN, offsets[first]), min(stop + MARGIN, offsets[last])
-            local = offsets[first : last + 1].clip(low, high) - low
-            pieces = _pieces(sources, parts.bounds, [0] * len(sources), low, high)
-            data = task(partial(_slab_data, local), reader, *pieces)
-            self.slabs.append(Slab(data, low, start - low, stop - low, high - low, np.arange(first, last)))
+            bounds = offsets[first : last + 1]
+            low, high = max(start - MARGIN, bounds[0]), min(stop + MARGIN, bounds[-1])
+            made = partial(
+                _slab_data, bounds.clip(low, high) - low, None if weights is None else weights[first:last]
+            )
+            own_states = None if states is None else opaque(states[low:high])
+            data = task(
+                made, reader, own_states, *_pieces(sources, parts.bounds, [0] * len(sources), low, high)
+            )
+            self.slabs.append(Slab(data, low, Piece(number, start, stop, bounds, start == low, stop == high)))
         self._hold([slab.data for slab in self.slabs])
 
     def _hold(self, tasks: list[Any]) -> None:
         self.slabs = [slab._replace(data=data) for slab, data in zip(self.slabs, held(tasks), strict=True)]
 
+    def run_beside(self, calls: list[Any], slabs: list[Slab]) -> list[Any]:
+        results = run_beside(calls, [slab.data for slab in slabs])
+        for slab, found in zip(slabs, results, strict=True):
+            if isinstance(found, StepError):
+                raise self.whole.error_at(slab.start + found.step, found.problem)
+        return results
+
     def settle(
-        self, hmm: HMM, work: Work, job: type[jobs.Job], forward: Work | None = None
+        self, model: Core, work: Work, job: type[jobs.Job], impossible_ok: bool = False
     ) -> tuple[Floats, Any, list[Window]]:
         """Do the work on every part: the log-likelihoods, the total, and each part's true messages.
 
-        job: the kind of job that work does. forward: a cheaper work that passes on the same messages.
+        job: the kind of job that the work does.
         """
-        if hmm._dynamics.per_step:
+        transition = model.transition
+        if transition.varies and not transition.covariates:
             raise FwdbwdError("fwdbwd.dask takes one transition matrix, not one for each step")
-        slabs = self.slabs
-        windows, found = [Window(slab.low, slab.high) for slab in slabs], dict[int, Any]()
+        joiner = _SlabJoiner(self, model, work, job)
+        if transition.varies or transition.constant.can_forget:
+            joiner.run(list(map(Task, joiner.pieces)), joiner.keep)
+        joiner.repair()
+        row = joiner.first_impossible()
+        if row is not None and not impossible_ok:
+            slab = self.slabs[int(self.bounds.searchsorted(row, "right")) - 1]
+            self.run_beside(
+                [partial(model.refusal_of, row=row - slab.start, can_stop=transition.final is not None)],
+                [slab],
+            )
+        log_likelihoods = np.zeros(len(self.whole))
+        if self.slabs:
+            log_likelihoods[self.whole.lengths > 0] = joiner.log_likelihoods()
+        windows = [slab.window(*joiner.between_neighbours(slab.piece)[1:3]) for slab in self.slabs]
+        return log_likelihoods, joiner.total, windows
 
-        def solve(numbers: list[int], work: Work) -> None:
-            calls = [partial(_outcome, work, hmm, window=windows[n]) for n in numbers]
-            found.update(zip(numbers, run_beside(calls, [slabs[n].data for n in numbers]), strict=True))
+    def log_likelihoods(self, model: Core, impossible_ok: bool) -> Floats:
+        return self.settle(model, _score, jobs.Job, impossible_ok)[0]
 
-        def edges(number: int) -> Any:
-            if isinstance(error := found[number], StepError):
-                raise error_at(
-                    self.parts.offsets, self.parts.several, slabs[number].start + error.step, error.problem
-                )
-            return found[number].edges
+    def score(self, model: Core) -> float:
+        weights = self.whole.weights
+        return math.fsum(
+            self.log_likelihoods(model, impossible_ok=False) * (1 if weights is None else weights)
+        )
 
-        guessing = hmm._dynamics.can_forget
-        solve([n for n, slab in enumerate(slabs) if guessing or not slab.low], work)
-        unfinished = []
-        for n, slab in enumerate(slabs):
-            if slab.low:
-                windows[n] = windows[n]._replace(entry=edges(n - 1).leaving)
-                guess = found.get(n)
-                if not (isinstance(guess, Solution) and started_from(job, guess.edges, windows[n].entry)):
-                    solve([n], forward or work)
-                    unfinished += [n] * bool(forward)
-            edges(n)
-        solve(unfinished, work)
-        for n in reversed(range(len(slabs))) if job.looks_back else ():
-            if slabs[n].high < slabs[n].n_rows:
-                windows[n] = windows[n]._replace(last=edges(n + 1).first)
-                if not looked_back_rightly(edges(n), windows[n].last):
-                    solve([n], work)
-            edges(n)
-
-        log_likelihoods = np.zeros(len(self.parts.offsets) - 1)
-        for n, slab in enumerate(slabs):
-            log_likelihoods[slab.sequences] += found[n].log_likelihoods
-        return log_likelihoods, reduce(add, (found[n].total for n in range(len(slabs))), None), windows
-
-    def log_likelihoods(self, hmm: HMM, impossible_ok: bool) -> Floats:
-        return self.settle(hmm, partial(_score, impossible_ok), jobs.Job)[0]
-
-    def score(self, hmm: HMM) -> float:
-        return math.fsum(self.log_likelihoods(hmm, impossible_ok=False))
-
-    def smoothed(self, hmm: HMM, work: Work) -> tuple[Floats, Any, list[Window]]:
-        return self.settle(hmm, work, jobs.Smooth, partial(_score, False))
-
-    def expect(self, hmm: HMM, with_emission: bool) -> Counts:
-        counts: Counts = self.smoothed(hmm, partial(_expect, with_emission))[1]
+    def expect(self, model: Core, with_emission: bool) -> Counts:
+        counts: Counts = self.settle(model, partial(_expect, with_emission), jobs.Smooth)[1]
         return counts
 
-    def suited_to(self, family: Family) -> Corpus:
-        def compact(family: Family, data: Data) -> Data:
+    def suited_to(self, emission: Emission) -> Corpus:
+        def compact(emission: Emission, data: Sequences) -> Sequences:
             try:
-                return data.with_values(family.compact(data.values))
+                return data.replace(values=emission.compact(data.values))
             except StepError:  # the E-step meets the same value, and knows its place
                 return data
 
-        shared = opaque(family)
+        shared = opaque(emission)
         self._hold([task(compact, shared, slab.data) for slab in self.slabs])
         return self
 
-    def inspect(
-        self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
-    ) -> Result:
-        parts = self.parts
+    def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
+        whole = self.whole.replace(values=np.empty(0), origin=None)
 
-        def scan(first_row: int, values: Values) -> sampling.Scan:
+        def scan(first_row: int, window: Window, data: Sequences) -> sampling.Scan:
             try:
-                return sampling.scan(values, witnesses)
+                return sampling.scan(request, data, window.low, window.high)
             except StepError as error:
-                raise error_at(parts.offsets, parts.several, first_row + error.step, error.problem) from None
+                raise whole.error_at(first_row + error.step, error.problem) from None
 
         def survey(taken: list[Values], scans: list[Any]) -> Result:
             with alone():
-                return use(sampling.assemble(parts.offsets, parts.several, n_rows, taken, scans, witnesses))
+                return use(sampling.assemble(request, whole, taken, scans))
 
-        def pieces(start: int, stop: int) -> list[Any]:
-            return _pieces(
-                [s.data for s in self.slabs], parts.bounds, [s.low for s in self.slabs], start, stop
-            )
-
-        scans = [task(scan, start, *pieces(start, stop)) for start, stop in pairwise(parts.bounds)]
-        taken = [task(concatenate, pieces(*rows)) for rows in sampling.stretches(parts.bounds[-1], n_rows)]
+        sources, skipped = [slab.data for slab in self.slabs], [slab.window().low for slab in self.slabs]
+        scans = [task(partial(scan, slab.start, slab.window()), slab.data) for slab in self.slabs]
+        stretches = sampling.stretches(self.bounds[-1], request.n_rows)
+        taken = [task(concatenate, _pieces(sources, self.bounds, skipped, *rows)) for rows in stretches]
         result: Result = compute([task(survey, taken, scans)])[0]
         return result

@@ -182,7 +182,7 @@ class Timeline:
     def __init__(self, clock: Clock, first_row: int = 0) -> None:
         self.clock = clock
         self.n_rows = first_row
-        self._findings = [Findings() for _ in clock.scales]
+        self.by_scale = [Findings() for _ in clock.scales]
         self._last = [(_LastTimes(), _LastTimes()) for _ in clock.scales]
 
     def _follow(self, number: int, columns: Sequence[Any], groups: Rows) -> tuple[Findings, Rows]:
@@ -223,9 +223,9 @@ class Timeline:
         """
         groups = np.zeros(len(columns[0]), np.intp) if groups is None else groups
         missing_by_scale = []
-        for number, found in enumerate(self._findings):
+        for number, found in enumerate(self.by_scale):
             later, missing = self._follow(number, columns, groups)
-            self._findings[number] = found.followed_by(later)
+            self.by_scale[number] = found.followed_by(later)
             missing_by_scale.append(missing)
         self.n_rows += len(groups)
         return missing_by_scale
@@ -233,7 +233,7 @@ class Timeline:
     def followed_by(self, later: "Timeline") -> "Timeline":
         """The findings of two parts of a table together, where each part was followed on its own."""
         joined = Timeline(self.clock, later.n_rows)
-        joined._findings = [a.followed_by(b) for a, b in zip(self._findings, later._findings, strict=True)]
+        joined.by_scale = [a.followed_by(b) for a, b in zip(self.by_scale, later.by_scale, strict=True)]
         return joined
 
     @property
@@ -241,15 +241,15 @@ class Timeline:
         """The number of the scale that makes the most sense of the rows. The clock must have one."""
 
         def oddness(number: int) -> tuple[int, bool, bool, int]:
-            found = self._findings[number]
+            found = self.by_scale[number]
             off_grid = self.clock.scales[number].step is None
             return -found.n_read, bool(found.first_fall and found.rises), off_grid, found.n_holes
 
-        return min(range(len(self._findings)), key=oddness)
+        return min(range(len(self.by_scale)), key=oddness)
 
     @property
     def findings(self) -> Findings:
-        return self._findings[self.best] if self._findings else Findings()
+        return self.by_scale[self.best] if self.by_scale else Findings()
 
     @property
     def reversed(self) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data import dates
-from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, steps_within, usual_step
+from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, earlier_rows, steps_within, usual_step
 from fwdbwd.data.dates import Kind
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
@@ -56,14 +56,19 @@ def _log_orders(keys: Floats, groups: Rows) -> float:
 
 def _never_repeats(keys: Floats, groups: Rows) -> bool:
     """Whether no sequence holds a value twice, although measurements on so coarse a grid would."""
-    order = np.lexsort((keys, groups))
-    keys, groups = keys[order], groups[order]
-    if (steps_within(keys, groups) == 0).any():
+    if len(np.unique(keys + 1j * groups)) < len(keys):
         return False
     distinct = np.unique(keys)
-    shared_by_sequences = 2 * len(distinct) <= len(keys)
-    n_points = len(distinct) if shared_by_sequences else np.ptp(distinct) / np.diff(distinct).min() + 1
-    ranks = np.arange(len(keys)) - groups.searchsorted(groups)
+    n_points = np.ptp(distinct) / np.diff(distinct).min() + 1
+    sizes = np.bincount(groups)
+    if len(distinct) < len(keys):
+        earlier = earlier_rows(groups)
+        successions = np.unique((keys + 1j * keys[earlier])[earlier >= 0])
+        if len(successions) < len(distinct) * 1.25:  # the sequences share one order, as they do the weather
+            sizes = sizes.max(keepdims=True)
+        elif 2 * len(distinct) <= len(keys):
+            n_points = len(distinct)
+    ranks = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
     odds = -np.log1p(-np.minimum(ranks / n_points, 0.99)).sum()
     return bool(odds > _NO_ACCIDENT * (2 if (keys % 1).any() else 1))
 

@@ -135,7 +135,7 @@ def _time_of_day(cells: Any) -> Floats:
 
     def looked_up(name: str, table: dict[str, int]) -> Floats:
         places = pc.index_in(pc.struct_field(found, name), pa.array(table)).fill_null(-1)
-        return np.append(list(table.values()), np.nan)[np.asarray(places)]
+        return np.asarray(np.append(list(table.values()), np.nan)[np.asarray(places)])
 
     half_day = looked_up("half", {"AM": 0, "PM": 12})
     hours = np.where(np.isnan(half_day), number("hour"), number("hour") % 12 + half_day)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.labels import is_id_name, is_time, timeline
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.support.checks import show
 
 _LIBRARIES = "pandas", "polars", "pyarrow"
-_SAMPLE_ROWS = 100
+
 Rows = NDArray[np.intp]
+FILLED = -1  # in place of a frame's row, for a step that fills a hole
 
 
 def wrapped(x: Any) -> Any:
@@ -23,6 +22,10 @@ def wrapped(x: Any) -> Any:
         return None
     import narwhals as nw
 
+    if type(x).__name__ == "RecordBatch":
+        import pyarrow as pa
+
+        x = pa.table(x)
     try:
         native = nw.from_native(x, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:
@@ -45,99 +48,81 @@ def to_array(series: Any) -> NDArray[Any]:
     return np.fromiter(series.to_list(), object, len(series))
 
 
+def ordered_categories(series: Any) -> tuple[Any, ...] | None:
+    """The categories of a column that gives them an order of its own."""
+    import narwhals as nw
+
+    if series.dtype == nw.Enum:
+        return tuple(series.dtype.categories)
+    if series.dtype == nw.Categorical and getattr(
+        getattr(series.to_native(), "type", None), "ordered", False
+    ):
+        return tuple(series.cat.get_categories().to_list())
+    return None
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """What a result needs of the frame that its input came from. Arrays follow the rows of the values."""
+    """What is known of the table that some values came from. Arrays follow the rows of the values."""
 
     library: str | None = None
     index: Any = None  # a pandas index
-    times: Any = None  # a narwhals Series or a pandas index, to label steps with
-    labels: tuple[Any, ...] = ()  # the columns that are dates or ids
     rows: Rows | None = None  # the frame's row for each, unless they are alike
     by: Any = None  # the column that names the sequences
-    names: tuple[Any, ...] | None = None
+    names: tuple[Any, ...] | None = None  # of the sequences
+    observed: tuple[Any, ...] | None = None  # the columns that the caller has named as data
 
-    def part(self, rows: slice) -> "Origin":
-        index, times = (None if steps is None else steps[rows] for steps in (self.index, self.times))
-        return replace(self, index=index, times=times, rows=None, by=None, names=None)
+    # Until a model has read the table, the frames that it came from. From then on, what was found.
+    frames: tuple[Any, ...] | None = None
+    times: Any = None  # a narwhals Series, a pandas index or an array, to label steps with
+    warnings: tuple[str, ...] = ()
 
+    @staticmethod
+    def of(frame: Any) -> "Origin":
+        import narwhals as nw
 
-def _is_index(steps: Any) -> bool:
-    return not hasattr(steps, "to_native")
+        return Origin(frame.implementation.value, nw.maybe_get_index(frame), frames=(frame,))
 
+    def native_column(self, name: Any) -> Any:
+        """A column with the type that it has in the frames, or None if they disagree or there are none."""
+        import narwhals as nw
 
-def _sample(steps: Any) -> list[str]:
-    cells = (
-        steps[:_SAMPLE_ROWS].dropna().tolist()
-        if _is_index(steps)
-        else steps.head(_SAMPLE_ROWS).drop_nulls().to_list()
-    )
-    return [str(cell).strip() for cell in cells]
+        columns = [frame.get_column(name) for frame in self.frames or () if name in frame.columns]
+        if not columns or len(columns) < len(self.frames or ()):
+            return None
+        if any((c.implementation, c.dtype) != (columns[0].implementation, columns[0].dtype) for c in columns):
+            return None
+        return nw.concat([column.alias("time").to_frame() for column in columns]).get_column("time")
 
+    def index_levels(self) -> dict[Any, NDArray[Any]]:
+        """Those that could be a clock. Unnamed numbers are only left over from the order of some rows."""
+        levels = {}
+        for number in range(0 if self.index is None else self.index.nlevels):
+            level = self.index.get_level_values(number)
+            if level.name is not None or level.dtype.kind not in "biuf":
+                level = level.to_timestamp() if hasattr(level, "to_timestamp") else level
+                level = level.tz_convert(None) if getattr(level, "tz", None) else level
+                levels["the index" + "'" * number if level.name is None else level.name] = np.asarray(level)
+        return levels
 
-def _as_arrow(steps: Any) -> Any:
-    import pyarrow as pa
-
-    cells = steps if _is_index(steps) else steps.to_native()
-    cells = getattr(cells, "array", cells)
-    try:
-        cells = cells.to_timestamp() if hasattr(cells, "to_timestamp") else cells
-        return pa.chunked_array([cells.to_arrow() if hasattr(cells, "to_arrow") else pa.array(cells)])
-    except pa.ArrowException:  # cells of several kinds
-        return pa.chunked_array([list(map(str, cells))])
-
-
-def _refuse_disorder(name: Any, columns: list[Any], groups: Rows | None) -> None:
-    from fwdbwd.data.chronology import Chronology
-
-    chronology = Chronology()
-    chronology.add(list(map(_as_arrow, columns)), groups)
-    if (row := chronology.first_fall) is not None:
-        advice = "sort the rows" + ", or use Sequences.from_frame(by=...)" * (groups is None)
-        times = (" ".join(str(column[at]) for column in columns) for at in (row - 1, row))
-        raise FwdbwdError(f"{show(name)} runs backwards, from {' to '.join(times)}; {advice}")
-
-
-def origin_of(frame: Any, groups: Rows | None = None) -> Origin:
-    """groups: each row's sequence, for a frame that is already in their order. Time must not run back."""
-    import narwhals as nw
-
-    index = nw.maybe_get_index(frame)
-    columns = {} if isinstance(frame, nw.Series) else {name: frame.get_column(name) for name in frame.columns}
-    samples = {name: (str(name), _sample(series)) for name, series in columns.items()}
-    labels = tuple(
-        name for name, (text, cells) in samples.items() if is_id_name(text) or is_time(text, cells)
-    )
-    times = index
-    levels = {} if index is None else {n: index.get_level_values(n) for n in range(index.nlevels)}
-    named = {
-        n: ("time" if level.dtype.kind == "m" else str(level.name), _sample(level))
-        for n, level in levels.items()
-    }
-    if len(frame) > 1 and (keys := timeline(named)):
-        _refuse_disorder(levels[keys[0]].name or "the index", [levels[key] for key in keys], groups)
-    elif names := timeline(samples):
-        _refuse_disorder(names[0], [columns[name] for name in names], groups)
-        times = columns[names[0]]
-    return Origin(frame.implementation.value, index, times, labels)
+    def taken(self, rows: Rows | slice) -> "Origin":
+        """The origin of some of the rows."""
+        return replace(
+            self,
+            index=None if self.index is None else self.index[rows],
+            times=None if self.times is None else self.times[rows],
+            rows=None if self.rows is None else self.rows[rows],
+            frames=(self.frames[0][rows],) if self.frames and len(self.frames) == 1 else self.frames and (),
+        )
 
 
 def joined(origins: list[Origin]) -> Origin:
-    """The origin of several frames end to end."""
-    import narwhals as nw
-
-    def chained(steps: list[Any]) -> Any:
-        if any(part is None or _is_index(part) != _is_index(steps[0]) for part in steps):
-            return None
-        if _is_index(steps[0]):
-            return steps[0].append(steps[1:])
-        alike = all(part.dtype == steps[0].dtype for part in steps)
-        return (
-            nw.concat([part.alias("time").to_frame() for part in steps]).get_column("time") if alike else None
-        )
-
-    index, times = chained([o.index for o in origins]), chained([o.times for o in origins])
-    return Origin(origins[0].library, index, times, origins[0].labels)
+    """The origin of several tables end to end."""
+    indexes = [origin.index for origin in origins]
+    index = None if any(index is None for index in indexes) else indexes[0].append(indexes[1:])
+    frames = [origin.frames for origin in origins if origin.frames]
+    kept = tuple(frame for (frame, *_) in frames) if len(frames) == len(origins) else ()
+    return Origin(origins[0].library, index, frames=kept)
 
 
 def make_frame(columns: dict[Any, Any], library: str | None, index: Any = None) -> Any:
@@ -152,7 +137,5 @@ def make_frame(columns: dict[Any, Any], library: str | None, index: Any = None) 
         mixed = isinstance(column, np.ndarray) and column.dtype == object and backend != "pandas"
         return column.tolist() if mixed else column
 
-    frame = nw.from_dict(
-        {name: plain(column) for name, column in columns.items()}, backend=backend
-    ).to_native()
-    return frame if index is None else frame.set_axis(index)
+    frame = nw.from_dict({name: plain(column) for name, column in columns.items()}, backend=backend)
+    return frame.to_native() if index is None else frame.to_native().set_axis(index)

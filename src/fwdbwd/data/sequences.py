@@ -1,31 +1,89 @@
-"""Several sequences, held end to end."""
+"""The one container for data: sequences end to end, with their inputs, weights and known states."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data import frames
-from fwdbwd.data.covariates import UNNAMED, Needs, set_apart, with_lags
-from fwdbwd.data.values import Columns, Values, as_array, as_columns, as_values, concatenate, is_missing
-from fwdbwd.data.window import Window
+from fwdbwd.data.frames import FILLED, Origin, Rows
+from fwdbwd.data.values import (
+    Columns,
+    Values,
+    as_array,
+    as_columns,
+    as_numbers,
+    as_values,
+    blanked,
+    concatenate,
+    is_missing,
+)
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+if TYPE_CHECKING:
+    from narwhals.typing import IntoDataFrame, IntoSeries
 
 Offsets = NDArray[np.intp]
+Frame: TypeAlias = "IntoDataFrame"
+_Listed: TypeAlias = list[Any] | tuple[Any, ...] | range | bytes | Iterator[Any] | Mapping[Any, Any]
+OneSequence: TypeAlias = Union[Values, _Listed, "IntoDataFrame", "IntoSeries"]
+"""An array, list, string, frame or dict of columns, with time along its first axis."""
+Data: TypeAlias = Union[OneSequence, "Sequences"]
+
+UNKNOWN_STATE = -1
 
 
-def _offsets(lengths: ArrayLike) -> Offsets:
+class Window(NamedTuple):
+    """Rows low..high. Any before or after them are margins, in sequences that go on beyond the data."""
+
+    low: int
+    high: int
+    entry: Any = None  # the forward message into row low, if it is known
+    last: Any = None  # the result in row high, if it is known
+
+
+def offsets_of(lengths: ArrayLike) -> Offsets:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.intp)])
 
 
-class Sequences(checks.Immutable):
-    """Independent sequences of any lengths. Sequence i is values[offsets[i] : offsets[i + 1]]."""
+def _checked_weights(weights: ArrayLike | None, n_sequences: int) -> Floats | None:
+    if weights is None:
+        return None
+    checked = checks.non_negative("weights", weights, 1)
+    if len(checked) != n_sequences:
+        checks.wrong_shape("weights", checked.shape, (n_sequences,), "with a number for each sequence")
+    return checked
 
-    def __init__(self, sequences: Iterable[Any]) -> None:
+
+def _origin_of(x: object) -> Origin | None:
+    if isinstance(x, Mapping):
+        return Origin(frames=())
+    frame = frames.wrapped(x)
+    return None if frame is None else Origin.of(frame)
+
+
+class Sequences:
+    """Independent sequences of any lengths, held end to end: fb.Sequences([[0.1, 4.8], [5.2]]).
+
+    weights: how many times each sequence counts in a fit.
+    """
+
+    __slots__ = "known", "offsets", "origin", "several", "values", "weights", "window"
+
+    values: Values  # all the observations; once a model has read a table, its inputs too
+    offsets: Offsets  # sequence i is values[offsets[i] : offsets[i + 1]]
+    weights: Floats | None
+    origin: Origin | None
+    several: bool  # False for the one sequence of a call that was given no Sequences
+    known: NDArray[np.integer[Any]] | None  # each row's state, or UNKNOWN_STATE
+    window: Window | None
+
+    def __init__(self, sequences: Iterable[Data], weights: ArrayLike | None = None) -> None:
         if isinstance(sequences, str | bytes | dict) or not isinstance(sequences, Iterable):
             raise FwdbwdError(f"Sequences takes a list of sequences; got {checks.show(sequences)}")
         if frames.wrapped(sequences) is not None and hasattr(sequences, "columns"):
@@ -35,164 +93,175 @@ class Sequences(checks.Immutable):
         parts = []
         for number, sequence in enumerate(sequences):
             try:
-                parts.append(Data(sequence))
+                parts.append(as_sequences(sequence))
             except FwdbwdError as error:
                 raise FwdbwdError(f"sequence {number}: {error}") from None
-        self._values = concatenate([part.values for part in parts])
-        self.offsets = _offsets([len(part.values) for part in parts])
-        origins = [part.origin for part in parts if part.origin]
-        self._origin = frames.joined(origins) if parts and len(origins) == len(parts) else None
+        filled = [part for part in parts if len(part.values)]
+        origins = [part.origin for part in filled if part.origin]
+        self._hold(
+            concatenate([part.values for part in parts]),
+            offsets_of([len(part.values) for part in parts]),
+            frames.joined(origins) if origins and len(origins) == len(filled) else None,
+            _checked_weights(weights, len(parts)),
+        )
+
+    def _hold(self, values: Values, offsets: Offsets, origin: Origin | None, weights: Floats | None) -> None:
+        offsets.flags.writeable = False
+        self.values = values
+        self.offsets = offsets
+        self.origin = origin
+        self.weights = weights
+        self.several = True
+        self.known = None
+        self.window = None
 
     @classmethod
-    def _of(cls, values: Values, lengths: ArrayLike, origin: frames.Origin | None) -> "Sequences":
+    def of(
+        cls, values: Values, offsets: Offsets, origin: Origin | None = None, weights: Floats | None = None
+    ) -> "Sequences":
+        """From parts that have been checked."""
         sequences = cls.__new__(cls)
-        sequences._values, sequences.offsets, sequences._origin = values, _offsets(lengths), origin
+        cls._hold(sequences, values, offsets, origin, weights)
         return sequences
 
     @classmethod
-    def from_frame(cls, frame: Any, by: Any, columns: Any = None) -> "Sequences":
-        """A sequence for each value of the column `by`, in order of first appearance. Rows may interleave.
-
-        columns: those that hold the observations; by default the others, less dates and ids.
-        """
-        table = frames.wrapped(frame)
-        if not hasattr(table, "columns"):
-            raise FwdbwdError(f"from_frame takes a pandas or Polars DataFrame; got {checks.show(frame)}")
-        levels = [name for name in getattr(getattr(frame, "index", None), "names", ()) if name is not None]
-        checks.one_of("by", by, *table.columns, *levels)
-        keys = table.get_column(by) if by in table.columns else frame.index.get_level_values(by)
-        number_of: dict[Any, int] = {}
-        groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys.to_list()], np.intp)
-        for number in [number for key, number in number_of.items() if is_missing(key)][:1]:
-            raise FwdbwdError(f"column {checks.show(by)} is missing in row {np.argmax(groups == number)}")
-        rows = np.argsort(groups, kind="stable")
-        table = table.drop(by, strict=False)[rows]
-        origin = replace(frames.origin_of(table, groups[rows]), rows=rows, by=by, names=tuple(number_of))
-        values = as_values(table)
-        if columns is not None:
-            values = as_columns(values, (columns,) if isinstance(columns, str) else tuple(columns))
-            origin = replace(origin, labels=())
-        return cls._of(values, np.bincount(groups), origin)
-
-    @classmethod
-    def from_lengths(cls, values: Any, lengths: ArrayLike) -> "Sequences":
+    def from_lengths(
+        cls, values: OneSequence, lengths: ArrayLike, weights: ArrayLike | None = None
+    ) -> "Sequences":
         """Sequences that already lie end to end in values, which is not copied."""
-        frame, values = frames.wrapped(values), as_values(values)
+        rows = as_values(values)
         sizes = (
             checks.non_negative("lengths", lengths, 1) if np.size(np.array(lengths, object)) else np.empty(0)
         )
         checks.require("lengths", sizes, sizes == np.floor(sizes), "a whole number")
-        if sizes.sum() != len(values):
-            raise FwdbwdError(f"lengths sum to {sizes.sum():.0f}, but there are {len(values)} values")
-        counts = sizes.astype(np.intp)
-        origin = None if frame is None else frames.origin_of(frame, np.repeat(np.arange(len(counts)), counts))
-        return cls._of(values, counts, origin)
+        if sizes.sum() != len(rows):
+            raise FwdbwdError(f"lengths sum to {sizes.sum():.0f}, but there are {len(rows)} values")
+        offsets = offsets_of(sizes.astype(np.intp))
+        return cls.of(rows, offsets, _origin_of(values), _checked_weights(weights, len(sizes)))
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: Frame,
+        by: Hashable | None = None,
+        columns: Hashable | Iterable[Hashable] | None = None,
+        *,
+        weights: Hashable | None = None,
+        fill_gaps: bool = False,
+    ) -> "Sequences":
+        """A sequence for each value of the column `by`, in order of first appearance. Rows may interleave.
+
+        columns: those that hold the observations, unless the model or the call names them.
+        weights: a column that holds each sequence's weight in all of its rows.
+        fill_gaps: put missing steps in the holes of the frame's clock. to_frame() leaves them out again.
+        """
+        table = frames.wrapped(frame)
+        if not hasattr(table, "columns"):
+            raise FwdbwdError(f"from_frame takes a pandas or Polars DataFrame; got {checks.show(frame)}")
+        groups, names = (np.zeros(len(table), np.intp), None) if by is None else _grouped(table, by)
+        rows = np.argsort(groups, kind="stable")
+        table = table.drop([by] if by in table.columns else [])[rows]
+        offsets = offsets_of(np.bincount(groups, minlength=1 if by is None else 0))
+        counted = None
+        if weights is not None:
+            counted = _weights_in(as_columns(as_values(table), (weights,)), offsets)
+            table = table.drop([weights])
+        values = as_values(table)
+        observed = None if columns is None else checks.column_names("columns", columns)
+        if observed:
+            as_columns(values, observed)
+        origin = replace(Origin.of(table), rows=rows, by=by, names=names, observed=observed)
+        sequences = cls.of(values, offsets, origin, counted)
+        sequences.several = by is not None
+        return _with_gaps_filled(sequences) if fill_gaps else sequences
+
+    def replace(self, **changes: Any) -> "Sequences":
+        """The same data with some attributes changed."""
+        changed = Sequences.__new__(Sequences)
+        for name in self.__slots__:
+            setattr(changed, name, changes[name] if name in changes else getattr(self, name))
+        return changed
 
     @property
     def names(self) -> tuple[Any, ...]:
         """Each sequence's value of `by` if it came from a frame, or else its number."""
-        return self._origin.names if self._origin and self._origin.names else tuple(range(len(self)))
-
-    @property
-    def values(self) -> Values:
-        """All the observations, end to end."""
-        return self._values
+        return self.origin.names if self.origin and self.origin.names else tuple(range(len(self)))
 
     @property
     def lengths(self) -> Offsets:
         return np.diff(self.offsets)
 
+    @property
+    def groups(self) -> Rows:
+        """Each row's sequence."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def first_rows(self) -> Offsets:
+        """The first row of each sequence that is not empty."""
+        return self.offsets[:-1][self.lengths > 0]
+
+    @property
+    def last_rows(self) -> Offsets:
+        return self.offsets[1:][self.lengths > 0] - 1
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def one(self, index: int) -> "Sequences":
+        """One of the sequences, as if it had been given alone."""
+        rows = rows_of(self.offsets, index)
+        alone = as_sequences(self.values[rows])
+        alone.known = None if self.known is None else self.known[rows]
+        return alone
+
+    def _taken(self, numbers: range) -> "Sequences":
+        lengths = self.lengths[numbers]
+        offsets = offsets_of(lengths)
+        rows = np.arange(offsets[-1]) + np.repeat(self.offsets[numbers] - offsets[:-1], lengths)
+        origin = self.origin and self.origin.taken(rows)
+        if origin and origin.names:
+            origin = replace(origin, names=tuple(origin.names[number] for number in numbers))
+        values = concatenate([self.values[rows_of(self.offsets, number)] for number in numbers])
+        return Sequences.of(values, offsets, origin, None if self.weights is None else self.weights[numbers])
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequences": ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return Sequences([self[number] for number in range(len(self))[index]])
+            return self._taken(range(len(self))[index])
         values = self.values[rows_of(self.offsets, index)]
-        labels = self._origin.labels if self._origin else ()
-        return (
-            as_columns(values, tuple(n for n in values.columns if n not in labels))
-            if isinstance(values, Columns)
-            else values
-        )
+        if not (self.origin and isinstance(values, Columns)):
+            return values
+        return as_columns(values, self.origin.observed) if self.origin.observed else values.columns
 
-    def __iter__(self) -> Iterator[Values]:
+    def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<Sequences: {len(self)} sequences, {len(self.values)} steps>"
 
-
-def rows_of(offsets: Offsets, index: int) -> slice:
-    """The rows of one sequence. Negative indices count from the end."""
-    index = range(len(offsets) - 1)[index]
-    return slice(int(offsets[index]), int(offsets[index + 1]))
-
-
-class Data:
-    """The input of a call, be it one sequence or several."""
-
-    __slots__ = ("offsets", "origin", "several", "values", "window")
-
-    def __init__(self, x: Any) -> None:
-        cut = isinstance(x, Sequences | Data)
-        self.several: bool = x.several if isinstance(x, Data) else cut
-        self.values: Values = x.values if cut else as_values(x)
-        self.offsets: Offsets = np.array(x.offsets if cut else (0, len(self.values)), np.intp)
-        self.window: Window | None = x.window if isinstance(x, Data) else None
-        self.origin: frames.Origin | None = None
-        if cut:
-            self.origin = x.origin if isinstance(x, Data) else x._origin
-        elif self.values is not x and (frame := frames.wrapped(x)) is not None:
-            self.origin = frames.origin_of(frame)
-
-    def pick_columns(self, names: tuple[Any, ...] | None, needs: Needs, before: Any = None) -> "Data":
-        """Keep the named columns of a table, or else those that are not dates, ids or covariates.
-
-        before: earlier values of the columns that are lagged.
-        """
-        for name in set(names or ()) & set(needs.columns):
-            raise FwdbwdError(f"the column {checks.show(name)} cannot be both observed and a covariate")
-        values = set_apart(self.values, needs) if needs else self.values
-        if isinstance(values, Columns):
-            labels = self.origin.labels if self.origin else ()
-            if names and list(values.columns) == [UNNAMED]:
-                values = Columns(as_columns(values.columns[UNNAMED], names).columns, values.extras)
-            names = names or tuple(name for name in values.columns if name not in labels)
-            if not names:
-                raise FwdbwdError("the columns of x are all dates, ids or covariates")
-            values = as_columns(values, names)
-            self.values = with_lags(values, needs, self.offsets, before or []) if needs.lags else values
-        return self
-
-    def with_values(self, values: Values) -> "Data":
-        data = Data(self)
-        data.values = values
-        return data
-
     def matching(self, name: str, steps: Any, by_frame_row: bool = False) -> Values:
         """The values of an argument with an entry for each step. A Series follows the rows of the frame."""
-        rows, series = self.origin.rows if self.origin else None, frames.wrapped(steps)
-        steps = steps if series is None else as_values(series)
-        other = Data(steps)
-        if len(other.values) != len(self.values):
-            raise FwdbwdError(f"{name} has {len(other.values)} steps, but x has {len(self.values)}")
+        other = as_sequences(steps)
+        rows = self.origin.rows if self.origin else None
+        follows_frame = rows is not None and not other.several and (by_frame_row or other.origin is not None)
+        n_steps = np.count_nonzero(rows != FILLED) if follows_frame else len(self.values)
+        if len(other.values) != n_steps:
+            nested = len(other.values) == len(self) and isinstance(other.values[:1], np.ndarray)
+            advice = "; a list for each sequence goes in a Sequences" if nested and self.several else ""
+            raise FwdbwdError(f"{name} has {len(other.values)} steps, but x has {n_steps}{advice}")
         if other.several and not np.array_equal(other.offsets, self.offsets):
             raise FwdbwdError(f"the sequences in {name} and in x differ in their lengths")
-        if rows is None or other.several or not (by_frame_row or series is not None):
-            return other.values[: len(other.values)]
-        return (as_array(other.values) if isinstance(other.values, str) else other.values)[rows]
+        if rows is None or not follows_frame:
+            return other.values[:n_steps]
+        values = as_array(other.values) if isinstance(other.values, str) else other.values
+        places = np.sort(rows[rows != FILLED]).searchsorted(rows)
+        return blanked(values[places], rows == FILLED)
 
-    @property
-    def first_rows(self) -> Offsets:
-        """The first row of each sequence that is not empty."""
-        return self.offsets[:-1][np.diff(self.offsets) > 0]
-
-    @property
-    def last_rows(self) -> Offsets:
-        return self.offsets[1:][np.diff(self.offsets) > 0] - 1
-
-    def per_sequence(self, numbers: NDArray[np.float64]) -> Any:
+    def per_sequence(self, numbers: Floats) -> Any:
         """A float for one sequence, and an array for several."""
         return numbers if self.several else float(numbers[0])
 
@@ -205,12 +274,62 @@ class Data:
             raise self.error_at(error.step, error.problem) from None
 
     def error_at(self, row: int, problem: str) -> StepError:
-        return error_at(self.offsets, self.several, row, problem)
+        """An error that names the sequence and step of a row."""
+        if not self.several:
+            return StepError(problem, row)
+        sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
+        return StepError(problem, row - self.offsets[sequence], sequence)
 
 
-def error_at(offsets: Offsets, several: bool, row: int, problem: str) -> StepError:
-    """An error that names the sequence and step of a row."""
-    if not several:
-        return StepError(problem, row)
-    sequence = int(np.searchsorted(offsets, row, side="right")) - 1
-    return StepError(problem, row - offsets[sequence], sequence)
+def as_sequences(x: Any) -> Sequences:
+    """The input of a call, be it one sequence or several."""
+    if isinstance(x, Sequences):
+        return x
+    values = as_values(x)
+    one = Sequences.of(values, np.array((0, len(values)), np.intp), None if values is x else _origin_of(x))
+    one.several = False
+    return one
+
+
+def rows_of(offsets: Offsets, index: int) -> slice:
+    """The rows of one sequence. Negative indices count from the end."""
+    index = range(len(offsets) - 1)[index]
+    return slice(int(offsets[index]), int(offsets[index + 1]))
+
+
+def _grouped(table: Any, by: Hashable) -> tuple[Rows, tuple[Any, ...]]:
+    """Each row's sequence, and the names of the sequences."""
+    index = Origin.of(table).index
+    levels = [name for name in getattr(index, "names", ()) if name is not None]
+    checks.one_of("by", by, *table.columns, *levels)
+    keys = table.get_column(by) if by in table.columns else index.get_level_values(by)
+    number_of: dict[Any, int] = {}
+    groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys.to_list()], np.intp)
+    for key, number in number_of.items():
+        if is_missing(key):
+            raise FwdbwdError(f"column {checks.show(by)} is missing in row {np.argmax(groups == number)}")
+    return groups, tuple(number_of)
+
+
+def _weights_in(column: Columns, offsets: Offsets) -> Floats:
+    by_row = checks.non_negative("weights", as_numbers(column, 1)[:, 0], 1)
+    weights = by_row[offsets[:-1]]
+    if (by_row != np.repeat(weights, np.diff(offsets))).any():
+        raise FwdbwdError("weights are for whole sequences, but the column changes within one")
+    return weights
+
+
+def _with_gaps_filled(x: Sequences) -> Sequences:
+    from fwdbwd.data.tables import missing_steps
+
+    assert x.origin
+    assert x.origin.rows is not None
+    # A filled step repeats the row before its hole, and then has its values taken away.
+    copies = 1 + np.append(missing_steps(x.values, x.groups, x.origin)[1:], 0)
+    checks.fits_in_memory("filling the holes", 100.0 * copies.sum(dtype=float), "check the largest hole")
+    rows = np.repeat(np.arange(len(copies)), copies)
+    filled = np.diff(rows, prepend=-1) == 0
+    origin = replace(x.origin.taken(rows), rows=np.where(filled, FILLED, x.origin.rows[rows]))
+    return x.replace(
+        values=blanked(x.values[rows], filled), offsets=offsets_of(copies)[x.offsets], origin=origin
+    )

@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data import frames
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.support.checks import Floats, show
 from fwdbwd.support.disk import DiskArray
 
-_SEVERAL = "several sequences go in a Sequences"
+UNNAMED = None  # the name of a column of observations that came without one
+
+
+def advice_on_several() -> str:
+    return argument("several sequences go in a Sequences")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,17 +37,17 @@ class Coded:
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Named columns of equal length. Extras are not observations, but what a model conditions them on."""
+    """Named columns of equal length. Inputs are not observations, but what a model conditions them on."""
 
     columns: dict[Any, "Values"]
-    extras: dict[Any, Any] = field(default_factory=dict)
+    inputs: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(next(iter((self.columns or self.extras).values())))
+        return len(next(iter((self.columns or self.inputs).values())))
 
     def __getitem__(self, rows: Any) -> "Columns":
         return Columns(
-            *({name: c[rows] for name, c in group.items()} for group in (self.columns, self.extras))
+            *({name: c[rows] for name, c in group.items()} for group in (self.columns, self.inputs))
         )
 
 
@@ -53,6 +57,14 @@ Values = NDArray[Any] | str | Coded | Columns
 def objects(items: Iterable[Any]) -> NDArray[np.object_]:
     """A flat array of the items, even if they are tuples."""
     return np.fromiter(items, object)
+
+
+def _column(series: Any) -> Values:
+    categories = frames.ordered_categories(series)
+    if categories is None:
+        return frames.to_array(series)
+    code_of = {category: code for code, category in enumerate(categories)}
+    return Coded(np.array([code_of.get(cell, -1) for cell in series.to_list()], np.intp), categories, True)
 
 
 def as_values(x: Any) -> Values:
@@ -67,10 +79,12 @@ def as_values(x: Any) -> Values:
         return np.where(np.ma.getmaskarray(x), np.array(None), x.data.astype(object))
     if (frame := frames.wrapped(x)) is not None:
         if not hasattr(frame, "columns"):
-            return frames.to_array(frame)
+            return _column(frame)
         if not frame.columns:
             raise FwdbwdError("x has no columns")
-        return Columns({name: frames.to_array(frame.get_column(name)) for name in frame.columns})
+        return Columns({name: _column(frame.get_column(name)) for name in frame.columns})
+    if getattr(x, "ordered", False) and hasattr(x, "categories"):  # pandas' Categorical
+        return Coded(np.asarray(x.codes, np.intp), tuple(x.categories.tolist()), True)
     if hasattr(x, "__array__") and np.ndim(x):
         return np.asarray(x)
     if isinstance(x, Mapping) and x:
@@ -132,16 +146,38 @@ def is_missing(value: Any) -> bool:
 def missing_rows(x: Values) -> NDArray[np.bool]:
     """Which steps have nothing observed."""
     if isinstance(x, Columns):
-        missing = np.logical_and.reduce([missing_rows(column) for column in x.columns.values()])
-        for name, regressor in x.extras.items() if len(x.columns) == 1 else ():
-            missing |= isinstance(name, tuple) and missing_rows(regressor)  # such a step is not scored
-        return np.asarray(missing)
+        return np.asarray(np.logical_and.reduce([missing_rows(column) for column in x.columns.values()]))
     if isinstance(x, Coded):
         return x.codes < 0
     if not isinstance(x, str) and x.dtype.kind in "fO":
         missing = np.isnan(x) if x.dtype.kind == "f" else np.frompyfunc(is_missing, 1, 1)(x).astype(bool)
         return np.asarray(missing.all(axis=tuple(range(1, x.ndim))) if x.ndim > 1 else missing)
     return np.zeros(len(x), bool)
+
+
+def blanked(x: Values, rows: NDArray[np.bool]) -> Values:
+    """x with nothing observed in these rows."""
+    if not rows.any():
+        return x
+    if isinstance(x, Columns):
+        return Columns({name: blanked(column, rows) for name, column in x.columns.items()}, x.inputs)
+    if isinstance(x, Coded):
+        return Coded(np.where(rows, -1, x.codes), x.symbols, x.ordered)
+    array = as_array(x)
+    if array.dtype.kind not in "mM":
+        array = array.astype(np.float64 if array.dtype.kind in "biuf" else object)
+    return np.where(rows.reshape(-1, *[1] * (array.ndim - 1)), np.array(None).astype(array.dtype), array)
+
+
+def copied(x: Values) -> Values:
+    """x in memory of its own."""
+    if isinstance(x, Columns):
+        return Columns(
+            *({name: copied(c[:]) for name, c in group.items()} for group in (x.columns, x.inputs))
+        )
+    if isinstance(x, Coded):
+        return Coded(np.array(x.codes[:]), x.symbols, x.ordered)
+    return x if isinstance(x, str) else np.array(x[:])
 
 
 def _parse_numbers(x: NDArray[Any]) -> Floats:
@@ -154,11 +190,16 @@ def _parse_numbers(x: NDArray[Any]) -> Floats:
                 raise TypeError
             rows.append([np.nan if is_missing(cell) else float(cell) for cell in cells])
         except (TypeError, ValueError, OverflowError):
-            raise StepError(f"{show(item)} is not a real number", step) from None
+            advice = (
+                f"; symbols need {argument('a Categorical emission')}, and {advice_on_several()}"
+                if str(item).isalpha()
+                else ""
+            )
+            raise StepError(f"{show(item)} is not a real number{advice}", step) from None
     width = max(map(len, rows), default=1)
     for step, row in enumerate(rows):
         if len(row) != width and not is_missing(x[step]):
-            raise StepError(f"has {len(row)} values, but others have {width}; {_SEVERAL}", step)
+            raise StepError(f"has {len(row)} values, but others have {width}; {advice_on_several()}", step)
     return np.array([row if len(row) == width else [np.nan] * width for row in rows])
 
 
@@ -182,6 +223,8 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
     """An (n, n_columns) float array with NaN for missing values."""
     if type(x) is np.ndarray and x.ndim == n_columns == 1 and x.dtype == np.float64:
         return x[:, None]
+    if isinstance(x, Columns) and list(x.columns) == [UNNAMED]:
+        return as_numbers(x.columns[UNNAMED], n_columns)
     array = _numbers_by_column(x) if isinstance(x, Columns) else as_array(x)
     if array.dtype.kind not in "biuf":
         plain = array.dtype.kind == "O" and set(map(type, array.flat)) <= {float, int, type(None)}
@@ -195,9 +238,16 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
         if array.size <= len(array) and np.isnan(array).all():  # nothing observed, so no width is known
             return np.full((len(array), n_columns or 1), np.nan)
         found = array.shape[1] if array.ndim == 2 else f"an array of shape {array.shape[1:]}"
+        if n_columns == 1 and array.ndim == 2:
+            raise FwdbwdError(
+                "each step of x must hold 1 value, as the emission takes one column, but holds "
+                f"{found}; pick one "
+                "column, or give a dict with a family for each. Time runs down the first axis, and "
+                f"{advice_on_several()}"
+            )
         raise FwdbwdError(
             f"each step of x must hold {n_columns or 'a row of'} value(s), but holds {found}; "
-            f"time runs down the first axis, and {_SEVERAL}"
+            f"time runs down the first axis, and {advice_on_several()}"
         )
     return np.asarray(array, np.float64)
 
@@ -206,12 +256,16 @@ def refuse_values(x: NDArray[Any], bad: NDArray[np.bool], problem: str) -> None:
     """Raise a StepError for the first value of (n, D) x that is marked bad."""
     if bad.any():
         step, column = np.argwhere(bad)[0]
-        where = f" in column {column}" if x.shape[1] > 1 else ""
+        where = f" in column {column} (counting from 0)" if x.shape[1] > 1 else ""
         raise StepError(f"{show(x[step, column])}{where} {problem}", step)
 
 
 def refuse_infinities(x: Floats) -> None:
     refuse_values(x, np.isinf(x), "is not a finite number")
+
+
+def is_count(x: Floats) -> NDArray[np.bool]:
+    return np.asarray((x >= 0) & (x < np.inf) & (x == np.floor(x)))
 
 
 def as_counts(x: Values, n_columns: int | None) -> Floats:
@@ -223,11 +277,13 @@ def as_counts(x: Values, n_columns: int | None) -> Floats:
 
 def as_columns(x: Values, names: tuple[Any, ...]) -> Columns:
     """The named columns of x. If its columns have no names, they are taken in order."""
+    if isinstance(x, Columns) and UNNAMED in x.columns and UNNAMED not in names:
+        return Columns(as_columns(x.columns[UNNAMED], names).columns, x.inputs)
     if isinstance(x, Columns):
         for name in names:
             if name not in x.columns:
                 raise FwdbwdError(f"x has no column {show(name)}; its columns are {show(list(x.columns))}")
-        return Columns({name: x.columns[name] for name in names}, x.extras)
+        return Columns({name: x.columns[name] for name in names}, x.inputs)
     array = as_array(x)
     if array.ndim == 1 and len(names) == 1:
         return Columns({names[0]: x})
@@ -254,7 +310,7 @@ def concatenate(parts: list[Values]) -> Values:
         tables = [as_columns(part, tuple(first.columns)) for part in filled]
         return Columns(
             {name: concatenate([table.columns[name] for table in tables]) for name in first.columns},
-            {name: concatenate([table.extras[name] for table in tables]) for name in first.extras},
+            {name: concatenate([table.inputs[name] for table in tables]) for name in first.inputs},
         )
     coded = [
         part for part in filled if isinstance(part, Coded) and part.symbols == getattr(first, "symbols", None)

@@ -8,14 +8,22 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import Coded, Columns, Values, as_array, is_hashable, is_missing, objects
+from fwdbwd.data.values import (
+    Coded,
+    Columns,
+    Values,
+    advice_on_several,
+    as_array,
+    is_hashable,
+    is_missing,
+    objects,
+)
 from fwdbwd.errors import StepError
-from fwdbwd.support.checks import Floats, show
+from fwdbwd.support.checks import show
 
 Codes = NDArray[np.intp]
 _UNLISTED = -1
 _LARGEST_TABLE = 1 << 21
-_INDICATORS = 24
 
 
 def _table(code_of: dict[int, int]) -> Codes:
@@ -108,6 +116,9 @@ class Alphabet:
             and x.flags.carray
         )
 
+    def unlisted(self, x: Values) -> NDArray[np.bool]:
+        return np.asarray(self._encode(x) == _UNLISTED)
+
     def encode(self, x: Values) -> Codes:
         """Each step's code, in a new array. A symbol that is not listed is refused."""
         if self._counts_from_zero and isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.ndim == 1:
@@ -119,7 +130,7 @@ class Alphabet:
             step = int(codes.argmin())
             symbol = flat_symbols(x[step : step + 1])[0]
             several = isinstance(symbol, tuple) or not is_hashable(symbol)
-            hint = "; several sequences go in a Sequences" if several else ""
+            hint = f"; {advice_on_several()}" if several else ""
             raise StepError(
                 f"symbol {show(symbol)} is not one of the model's: {show(list(self.symbols))}{hint}", step
             )
@@ -133,9 +144,7 @@ def factorise(x: Values) -> Coded:
         distinct = dict.fromkeys((array if array.dtype.kind == "O" else np.unique(array)).tolist())
     except TypeError:
         step = next(step for step, item in enumerate(array) if not is_hashable(item))
-        raise StepError(
-            f"{show(array[step])} is not a symbol; several sequences go in a Sequences", step
-        ) from None
+        raise StepError(f"{show(array[step])} is not a symbol; {advice_on_several()}", step) from None
     symbols = [
         int(s) if isinstance(s, float) and s.is_integer() else s for s in distinct if not is_missing(s)
     ]
@@ -147,11 +156,3 @@ def factorise(x: Values) -> Coded:
             symbols = sorted(symbols)
     codes = Alphabet(tuple(symbols)).encode(x)
     return Coded(np.where(codes < len(symbols), codes, -1), tuple(symbols))
-
-
-def indicator_features(x: Values) -> Floats:
-    """A column for each of the commonest symbols, which the others share in turn; NaN where missing."""
-    coded = factorise(x)
-    ranks = np.argsort(-np.bincount(coded.codes[coded.codes >= 0]), kind="stable").argsort()
-    table = np.eye(min(len(ranks), _INDICATORS))[ranks % _INDICATORS]
-    return np.vstack([table, np.full(table.shape[1], np.nan)]).take(coded.codes, axis=0)

@@ -1,18 +1,25 @@
-"""The adapter that gives a user's own emission the shape of a built-in family."""
+"""The adapter for an emission of a user's that declares no parameters."""
 
-from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd.data.values import Values, as_array, as_numbers, as_values, missing_rows
-from fwdbwd.emissions.alphabet import indicator_features
-from fwdbwd.emissions.base import UNVISITED, Family
+from fwdbwd.data.values import (
+    Values,
+    as_array,
+    as_values,
+    missing_rows,
+)
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.family import check_log_evidence
 from fwdbwd.emissions.laws import CustomLaw, Law
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.chain import check_log_evidence
-from fwdbwd.inference.results import Path
-from fwdbwd.parameters.domains import Domain
+from fwdbwd.parameters.constraints import UNVISITED
+from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
+from fwdbwd.parameters.domains import Opaque
+from fwdbwd.parameters.naming import Constraints
+from fwdbwd.parameters.part import Part, Recipe, Tree, parts_of
+from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -27,24 +34,25 @@ def _plain(array: np.ndarray) -> Any:
     return as_values(array.tolist()) if array.dtype.kind == "O" else array
 
 
-class Custom(Family):
-    """A user's emission. It never sees a step with nothing observed, and its answers are checked."""
+class Custom(Emission):
+    """A user's object. It never sees a step with nothing observed, and its answers are checked."""
 
-    learnt = ()
-    _start_blur = 0.001
+    takes_numbers = False
 
     def __init__(self, emission: Any, n_states: int) -> None:
-        self.emission, self.n_states, self.n_columns = emission, n_states, getattr(emission, "n_columns", 1)
-        self.method("log_density", "an HMM")
+        self.emission = emission
+        self.n_states = n_states
+        self.n_columns = getattr(emission, "n_columns", 1)
+        self._method("log_density", "an HMM")
 
-    def method(self, name: str, purpose: str) -> Any:
+    def _method(self, name: str, purpose: str) -> Any:
         if not callable(getattr(self.emission, name, None)):
             raise FwdbwdError(
                 f"{purpose} needs an emission with a {name} method; got {checks.show(self.emission)}"
             )
         return getattr(self.emission, name)
 
-    def _log_density(self, x: Values) -> Floats:
+    def evidence(self, x: Values) -> Floats:
         array = as_array(x)
         observed = ~missing_rows(array)
         rows, wanted = np.zeros((len(array), self.n_states)), (int(observed.sum()), self.n_states)
@@ -57,83 +65,70 @@ class Custom(Family):
             rows[observed] = found
         return check_log_evidence(rows, f"as a result of {method}")
 
-    def sample(self, states: Path, rng: np.random.Generator) -> Any:
-        return self.method("sample", "simulate")(states, rng)
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        return self._method("sample", "simulate")(states, rng)
 
     def laws(self, x: Values | None) -> list[Law | None]:
         return [CustomLaw(self.emission, self.n_states) if hasattr(self.emission, "cdf") else None]
 
-    def parameters(self) -> dict[str, Any]:
-        name = type(self.emission).__name__
-        raise FwdbwdError(f"a model file holds built-in emissions only, and {name} is not one")
+    @property
+    def given(self) -> Any:
+        return self.emission
 
-    def statistics(self, x: Any, weights: Floats) -> Any:
-        array = as_array(as_values(x))
+    def _n_parameters(self) -> int:
+        if hasattr(self.emission, "n_parameters"):
+            return int(self.emission.n_parameters)
+        if isinstance(self.emission, Emission):
+            return Constraints(self.emission).n_parameters
+        return sum(array.size for array in _numbers_in(self.emission).values())
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"emission": Parameter(Opaque(self._n_parameters()), 0, value=np.zeros(()))}
+
+    def taken(self, states: Indices) -> Self:
+        raise FwdbwdError(f"the states of a {type(self.emission).__name__} cannot be put in another order")
+
+    def statistics(self, x: Values, weights: Floats) -> Any:
+        array = as_array(x)
         observed = ~missing_rows(array)
         if not observed.any():
             return None
         weights = weights[observed]
         weights[:, weights.sum(axis=0) < UNVISITED**2] += 1e-100  # so that a refit never divides 0 by 0
-        return self.method("statistics", "learning")(_plain(array[observed]), weights)
+        return self._method("statistics", "learning")(_plain(array[observed]), weights)
 
-    def domains(self) -> dict[Any, Domain]:
+    def gradient(self, statistics: Any) -> Tree:
         return {}
 
-    def gradient(self, statistics: Any) -> dict[Any, Floats]:
-        return {}
-
-    def refit(self, statistics: Any, fixed: Collection[str] = ()) -> Self:
-        return (
-            self
-            if statistics is None
-            else type(self)(self.method("refit", "learning")(statistics), self.n_states)
-        )
-
-    @property
-    def parameter_counts(self) -> dict[str, int]:
-        guess = sum(array.size for array in _numbers_in(self.emission).values())
-        return {"emission": getattr(self.emission, "n_parameters", guess)}
-
-    @classmethod
-    def blank(cls, x: Values, n_states: int, *, emission: Any = None) -> Family:
-        return cls(emission if hasattr(emission, "refit") else emission(n_states), n_states)
-
-    @classmethod
-    def witnesses(cls, x: Values, **options: Any) -> Path:
-        return super().witnesses(x) if as_array(x).dtype.kind in "biuf" else np.arange(0)
-
-    def features(self, x: Values) -> Floats:
-        try:
-            return as_numbers(x, None)
-        except FwdbwdError:
-            return indicator_features(x)
+    def update(self, statistics: Any, settle: Settle) -> Tree:
+        return {} if statistics is None else {"emission": self._method("refit", "learning")(statistics)}
 
     def compact(self, x: Values) -> Values:
         return x
 
-    @property
-    def built_in(self) -> bool:
-        return False
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        if isinstance(self.emission, Emission):
+            return self.emission.quantities(names)
+        arrays = _numbers_in(self.emission).items()
+        return [
+            Quantity(name, array.astype(float)) for name, array in arrays if array.shape == (self.n_states,)
+        ]
 
-    def describe(self, columns: tuple[Any, ...] | None) -> dict[str, Floats]:
-        arrays = _numbers_in(self.emission)
-        return {
-            name: array.astype(float) for name, array in arrays.items() if array.shape == (self.n_states,)
-        }
+    def __repr__(self) -> str:
+        return repr(self.emission)
 
 
-def as_family(emission: Any, n_states: int) -> Family:
-    if isinstance(emission, type):
-        raise FwdbwdError(
-            f"emission is the class {emission.__name__}; give it parameters: {emission.__name__}(...)"
-        )
-    if not isinstance(emission, Family) or type(emission).log_density is not Family.log_density:
+def as_emission(emission: Any, n_states: int) -> Emission:
+    if isinstance(emission, type | Recipe):
+        name = (emission.family if isinstance(emission, Recipe) else emission).__name__
+        raise FwdbwdError(f"emission is the class {name}; give it parameters: {name}(...)")
+    if not isinstance(emission, Emission) or type(emission).log_density is not Emission.log_density:
         return Custom(emission, n_states)
     if emission.n_states != n_states:
         raise FwdbwdError(f"emission has {emission.n_states} states, but transition has {n_states}")
     return emission
 
 
-def unwrapped(family: Family) -> Any:
-    """The emission as its user knows it."""
-    return family.emission if isinstance(family, Custom) else family
+def is_opaque(emission: Part) -> bool:
+    """Whether it holds an emission that declares no parameters, and so has no gradient."""
+    return any(isinstance(part, Custom) for _, _, part in parts_of(emission))

@@ -4,10 +4,12 @@ Methods take values of shape (n, 1) and answer with (n, K).
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from fwdbwd.parameters.domains import wrapped
 from fwdbwd.support.checks import Floats
 
 _BISECTIONS = 64
@@ -34,10 +36,17 @@ class Law(ABC):
         """The mean of each row's mixture of states."""
         return np.asarray((weights * self.mean()).sum(axis=1))
 
-    def log_tails(self, x: Floats) -> Floats:
-        """log P(X < x) and log P(X > x), stacked. Each gets half of P(X = x)."""
-        below = np.exp(self.log_cdf(x)) - (np.exp(self.log_density(x)) / 2 if self.discrete else 0)
+    def log_tails(self, x: Floats, share: Any) -> Floats:
+        """log P(X < x) and log P(X > x), stacked.
+
+        The first gets this share of P(X = x), and the second the rest.
+        """
+        below = np.exp(self.log_cdf(x)) - (np.exp(self.log_density(x)) * (1 - share) if self.discrete else 0)
         return np.asarray(np.log(np.stack([below, 1 - below]).clip(0)))
+
+    def facing(self, weights: Floats) -> "Law":
+        """The law as it is to be ordered for each row's mixture of states. Only angles have a choice."""
+        return self
 
     @np.errstate(all="ignore")
     def quantile(self, weights: Floats, level: float) -> Floats:
@@ -53,13 +62,11 @@ class Law(ABC):
 
 
 class ScipyLaw(Law):
-    """A distribution of scipy.stats, by name, whose parameters have the states on their last axis."""
+    """A distribution of scipy.stats whose parameters have the states on their last axis."""
 
-    def __init__(self, name: str, *shapes: Any, **placement: Any) -> None:
-        from scipy import stats
-
-        self._law = getattr(stats, name)(*shapes, **placement)
-        self.discrete = hasattr(self._law, "pmf")
+    def __init__(self, distribution: Any) -> None:
+        self._law = distribution
+        self.discrete = hasattr(distribution, "pmf")
 
     def mean(self) -> Floats:
         return np.asarray(self._law.mean())
@@ -74,11 +81,12 @@ class ScipyLaw(Law):
         quantiles = self._law.ppf(level)
         return quantiles.min(axis=-1), quantiles.max(axis=-1)
 
-    def log_tails(self, x: Floats) -> Floats:
+    def log_tails(self, x: Floats, share: Any) -> Floats:
         if not self.discrete:
             return np.stack([self._law.logcdf(x), self._law.logsf(x)])
         tails = np.stack([self._law.logcdf(x - 1), self._law.logsf(x)])
-        return np.asarray(np.logaddexp(tails, self.log_density(x) - np.log(2)))
+        shares = np.stack(np.broadcast_arrays(share, 1 - share, x)[:2])
+        return np.asarray(np.logaddexp(tails, self.log_density(x) + np.log(shares)))
 
 
 class TableLaw(Law):
@@ -109,10 +117,12 @@ class MixedLaw(Law):
         self._weights, self._laws = weights.T, laws
         self.discrete = all(law.discrete for law in laws)
 
-    def _mixed(self, method: str, x: Floats) -> Floats:
+    def _mixed(self, method: str, *arguments: Any) -> Floats:
         parts = zip(self._weights, self._laws, strict=True)
         return np.asarray(
-            np.logaddexp.reduce([np.log(weights) + getattr(law, method)(x) for weights, law in parts])
+            np.logaddexp.reduce(
+                [np.log(weights) + getattr(law, method)(*arguments) for weights, law in parts]
+            )
         )
 
     def mean(self) -> Floats:
@@ -124,12 +134,47 @@ class MixedLaw(Law):
     def log_density(self, x: Floats) -> Floats:
         return self._mixed("log_density", x)
 
-    def log_tails(self, x: Floats) -> Floats:
-        return self._mixed("log_tails", x)
+    def log_tails(self, x: Floats, share: Any) -> Floats:
+        return self._mixed("log_tails", x, share)
 
     def bracket(self, level: float) -> tuple[Any, Any]:
-        ends = np.broadcast_arrays(*(end for law in self._laws for end in law.bracket(level)))
-        return np.min(ends, axis=0), np.max(ends, axis=0)
+        return _widest(self._laws, level)
+
+
+def _widest(laws: Sequence[Law], level: float) -> tuple[Any, Any]:
+    ends = np.broadcast_arrays(*(end for law in laws for end in law.bracket(level)))
+    return np.min(ends, axis=0), np.max(ends, axis=0)
+
+
+class SideBySideLaw(Law):
+    """Laws that each serve some of the states. order: where each state is among theirs, end to end."""
+
+    def __init__(self, laws: Sequence[Any], sizes: list[int], order: Any) -> None:
+        self._laws = laws
+        self._sizes = sizes
+        self._order = order
+        self.discrete = all(law.discrete for law in laws)
+
+    def _joined(self, method: str, *arguments: Any) -> Floats:
+        parts = [getattr(law, method)(*arguments) for law in self._laws]
+        rows = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
+        whole = [np.broadcast_to(part, (*rows, size)) for part, size in zip(parts, self._sizes, strict=True)]
+        return np.asarray(np.concatenate(whole, axis=-1)[..., self._order])
+
+    def mean(self) -> Floats:
+        return self._joined("mean")
+
+    def log_cdf(self, x: Floats) -> Floats:
+        return self._joined("log_cdf", x)
+
+    def log_density(self, x: Floats) -> Floats:
+        return self._joined("log_density", x)
+
+    def log_tails(self, x: Floats, share: Any) -> Floats:
+        return self._joined("log_tails", x, share)
+
+    def bracket(self, level: float) -> tuple[Any, Any]:
+        return _widest(self._laws, level)
 
 
 class CustomLaw(Law):
@@ -157,16 +202,24 @@ class CustomLaw(Law):
 
 
 class CircularLaw(ScipyLaw):
-    """An angle, taken within half a turn of 0."""
+    """An angle, taken within half a turn of a centre: one number, or (n, 1)."""
+
+    def __init__(self, distribution: Any, centre: Any = 0.0) -> None:
+        super().__init__(distribution)
+        self._centre = centre
+
+    def facing(self, weights: Floats) -> Law:
+        """The circle is cut opposite the mean direction, so that an interval is the arc around that."""
+        return CircularLaw(self._law, self.mixed_mean(weights)[:, None])
 
     def log_cdf(self, x: Floats) -> Floats:
-        return np.asarray(np.log((self._law.cdf(x) - self._law.cdf(-np.pi)).clip(1e-300, 1)))
+        return np.asarray(np.log((self._law.cdf(x) - self._law.cdf(self._centre - np.pi)).clip(1e-300, 1)))
 
-    def log_tails(self, x: Floats) -> Floats:
-        return Law.log_tails(self, (x + np.pi) % (2 * np.pi) - np.pi).clip(-40)
+    def log_tails(self, x: Floats, share: Any) -> Floats:
+        return Law.log_tails(self, self._centre + wrapped(x - self._centre), share).clip(-40)
 
     def bracket(self, level: float) -> tuple[Any, Any]:
-        return -np.pi, np.pi
+        return self._centre - np.pi, self._centre + np.pi
 
     def mixed_mean(self, weights: Floats) -> Floats:
         """The direction of the mean of the unit vectors."""

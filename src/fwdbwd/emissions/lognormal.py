@@ -1,71 +1,47 @@
 """Positive observations whose logarithms are normal."""
 
-from collections.abc import Collection
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.emissions.gamma import Gamma
+from fwdbwd.emissions.family import MomentFamily, frozen
 from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
-from fwdbwd.emissions.scalar import ScalarFamily, moments
-from fwdbwd.parameters.domains import Domain, Positive, Real
-from fwdbwd.support import checks
+from fwdbwd.parameters.declarations import Parameter
+from fwdbwd.parameters.domains import Positive, Real
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 
-class LogNormal(ScalarFamily):
+class LogNormal(MomentFamily, name="log-normal"):
     """Values above 0 whose logarithm has mean log_means[k] and standard deviation log_sds[k]."""
 
-    family = "log-normal"
-    learnt = "log_means", "log_sds"
-    _closed_form = True
-    support, _supports = Gamma.support, staticmethod(Gamma._supports)
-    log_means: Floats
-    log_sds: Floats
+    log_means = Parameter(Real(unit="log_sds"))
+    log_sds = Parameter(Positive())
+    support = "a finite number above 0; for zeros, use ZeroInflated"
+    _exact = True
 
-    def __init__(self, log_means: Any, log_sds: Any) -> None:
-        super().__init__(
-            log_means=checks.numbers("log_means", log_means, 1),
-            log_sds=checks.positive("log_sds", log_sds, 1),
-        )
+    def __init__(self, log_means: ArrayLike, log_sds: ArrayLike) -> None:
+        super().__init__(log_means, log_sds)
 
-    @classmethod
-    def _known(cls, x: Any) -> tuple[Floats, Any]:
-        """The logarithms, on which the other methods work."""
-        values, rows = super()._known(x)
-        return np.log(values), rows
+    def supports(self, x: Floats) -> NDArray[np.bool]:
+        return (x > 0) & (x < np.inf)
 
-    def _scipy(self) -> tuple[Any, ...]:
-        return "lognorm", self.log_sds, 0, np.exp(self.log_means)
+    def distribution(self, covariates: Floats) -> Any:
+        return frozen("lognorm", self.log_sds, 0, np.exp(self.log_means))
 
-    def _log_pdf(self, x: Floats) -> Floats:
-        return np.asarray(-self._terms(x)[1] / 2 - x - (np.log(self.log_sds) + LOG_ROOT_TWO_PI))
+    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+        return np.asarray(-self._terms(x)[1] / 2 - np.log(x) - (np.log(self.log_sds) + LOG_ROOT_TWO_PI))
 
     def _terms(self, x: Floats) -> list[Floats]:
-        scores = (x - self.log_means) / self.log_sds
+        scores = (np.log(x) - self.log_means) / self.log_sds
         return [scores, scores**2]
 
-    def _fitted(self, means: Floats, fixed: Collection[str]) -> dict[str, Floats]:
-        shifts = means[0] * ("log_means" not in fixed)
-        sds = np.fmax(self.log_sds * np.sqrt(means[1] - shifts**2), np.minimum(self._floor, self.log_sds))
-        return {"log_means": self.log_means + self.log_sds * shifts, "log_sds": sds}
-
-    def _slopes(self, means: Floats) -> dict[str, Floats]:
+    def _slopes(self, means: Floats) -> Tree:
         return {"log_means": means[0] / self.log_sds, "log_sds": means[1] - 1}
 
-    def domains(self) -> dict[Any, Domain]:
-        return {
-            "log_means": Real(self.log_means, self.log_sds),
-            "log_sds": Positive(self.log_sds, self._floor),
-        }
-
-    @classmethod
-    def _matching(cls, x: Floats, weights: Floats, floor: float) -> Self:
-        means, variances = moments(x, weights, floor)
-        return cls(means, np.sqrt(variances))
-
-    def _centre_and_spread(self) -> tuple[Floats, Floats]:
-        return self.log_means, self.log_sds
-
-    def features(self, x: Any) -> Floats:
-        return np.log(super().features(x))
+    def _fitted(self, means: Floats, settled: Any) -> Tree:
+        log_means = settled("log_means", self.log_means + self.log_sds * means[0], self.log_sds**-2)
+        shifts = (log_means - self.log_means) / self.log_sds
+        squares = np.maximum(means[1] - shifts * (2 * means[0] - shifts), 0)
+        return {"log_means": log_means, "log_sds": settled("log_sds", self.log_sds * np.sqrt(squares))}

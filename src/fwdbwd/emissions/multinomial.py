@@ -3,27 +3,29 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values, as_counts, as_values
-from fwdbwd.emissions.base import Family, weighted_sums
+from fwdbwd.data.values import Values, as_counts
+from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.categorical import ProbabilityTable
+from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.results import Path
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 
-class Multinomial(ProbabilityTable):
+class Multinomial(ProbabilityTable, name="multinomial"):
     """Rows of S counts, in which each trial falls in category s with probability probs[k, s].
 
     A row's total is taken as given, so totals may differ; `trials` is the total to simulate.
     Where some of a row is missing, the others count as a draw among their own categories.
     """
 
-    family = "multinomial"
+    discrete = True
 
-    def __init__(self, probs: Any, trials: int | None = None) -> None:
+    def __init__(self, probs: ArrayLike, trials: int | None = None) -> None:
         super().__init__(probs)
         self.n_columns = self.probs.shape[1]
         self.trials = None if trials is None else checks.whole_number("trials", trials, 0)
@@ -37,7 +39,7 @@ class Multinomial(ProbabilityTable):
         chances = weighted_sums(~missing.T * 1.0, self.probs.T)
         return np.nan_to_num(counts), missing * 1.0, np.where(chances > 0, chances, 1)
 
-    def _log_density(self, x: Values) -> Floats:
+    def evidence(self, x: Values) -> Floats:
         from scipy.special import gammaln
 
         counts, _, chances = self._parts(x)
@@ -48,7 +50,7 @@ class Multinomial(ProbabilityTable):
             logs[weighted_sums(counts.T, impossible.T * 1.0) > 0] = -np.inf
         return np.asarray(logs)
 
-    def sample(self, states: Path, rng: np.random.Generator) -> Any:
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         if self.trials is None:
             raise FwdbwdError("simulating a Multinomial needs its trials")
         return rng.multinomial(self.trials, self.probs[states])
@@ -57,25 +59,9 @@ class Multinomial(ProbabilityTable):
         if x is None and self.trials is None:
             raise FwdbwdError("forecasting a Multinomial needs its trials")
         trials = self.trials if x is None else self.observed(x).sum(axis=1, keepdims=True)
-        return [ScipyLaw("binom", trials, probs) for probs in self.probs.T]
+        return [ScipyLaw(frozen("binom", trials, probs)) for probs in self.probs.T]
 
-    def parameters(self) -> dict[str, Any]:
-        return {"probs": self.probs} | ({} if self.trials is None else {"trials": self.trials})
-
-    def statistics(self, x: Any, weights: Floats) -> Floats:
-        counts, missing, chances = self._parts(as_values(x))
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        counts, missing, chances = self._parts(x)
         unseen = weighted_sums(weights * counts.sum(axis=1, keepdims=True) / chances, missing) * self.probs
         return weighted_sums(weights, counts) + unseen
-
-    @classmethod
-    def blank(cls, x: Values, n_states: int) -> Family:
-        counts = as_counts(x, None)
-        if counts.shape[1] < 2:
-            raise FwdbwdError("a Multinomial needs a column of counts for each of two or more categories")
-        trials = int(np.median(np.nansum(counts, axis=1)))
-        return cls(np.full((n_states, counts.shape[1]), 1 / counts.shape[1]), trials)
-
-    def features(self, x: Values) -> Floats:
-        counts = as_counts(x, self.n_columns)
-        totals = counts.sum(axis=1, keepdims=True)
-        return np.asarray(counts / np.where(totals > 0, totals, np.nan))

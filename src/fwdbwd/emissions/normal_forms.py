@@ -5,17 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.values import refuse_infinities
-from fwdbwd.emissions.base import Spike
-from fwdbwd.emissions.collapse import find_spikes
 from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length
-from fwdbwd.inference.results import Path
 from fwdbwd.kernels import gaussian
 from fwdbwd.kernels.simd import LANES
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _ROOT_HALF = np.sqrt(0.5)
-_LEAST_CORRELATION_EIGENVALUE = 1e-12  # a last resort, for a state far wider than the floors foresaw
+LEAST_CORRELATION_EIGENVALUE = 1e-12  # a last resort, for a state far wider than the floors foresaw
 
 
 class Moments(NamedTuple):
@@ -47,7 +45,7 @@ class Diagonal:
             refuse_infinities(x)
         return rows
 
-    def colour(self, states: Path, noise: Floats) -> Floats:
+    def colour(self, states: Indices, noise: Floats) -> Floats:
         return noise * self.deviations[states]
 
     def moments(self, x: Floats, weights: Floats) -> Moments:
@@ -57,11 +55,8 @@ class Diagonal:
         )
         return Moments(*sums)
 
-    def spikes(self, floors: Floats, occupancy: Floats) -> list[Spike]:
-        return find_spikes(self.means, self.deviations, floors, occupancy)
 
-
-def _missing_patterns(x: Floats) -> list[tuple[np.ndarray, Path]]:
+def _missing_patterns(x: Floats) -> list[tuple[np.ndarray, Indices]]:
     """(which columns are observed, the rows like that), for the rows of x with a missing value."""
     missing = np.isnan(x)
     rows = np.flatnonzero(missing.any(axis=1))
@@ -74,16 +69,14 @@ class Full:
     def __init__(self, means: Floats, covariances: Floats) -> None:
         self.means, self.covariances = np.ascontiguousarray(means), covariances
         self.deviations = np.sqrt(np.diagonal(covariances, axis1=1, axis2=2))
-        self._factors = np.linalg.cholesky(covariances)
-        self._whiteners = np.ascontiguousarray(np.linalg.inv(self._factors)) * _ROOT_HALF
-        self._constants = -(np.log(np.diagonal(self._factors, axis1=1, axis2=2)) + LOG_ROOT_TWO_PI).sum(
-            axis=1
-        )
+        self.factors = np.linalg.cholesky(covariances)
+        self._whiteners = np.ascontiguousarray(np.linalg.inv(self.factors)) * _ROOT_HALF
+        self._constants = -(np.log(np.diagonal(self.factors, axis1=1, axis2=2)) + LOG_ROOT_TWO_PI).sum(axis=1)
 
     def _marginal(self, observed: np.ndarray) -> "Full":
         return Full(self.means[:, observed], self.covariances[:, observed][:, :, observed])
 
-    def _fill_complete(self, x: Floats, tile: Floats) -> Floats:
+    def fill_complete(self, x: Floats, tile: Floats) -> Floats:
         work = scratch("work", (x.shape[1], LANES))
         gaussian.full(
             *_with_tile("x", x, len(tile)), self.means, self._whiteners, self._constants, tile, work
@@ -91,7 +84,7 @@ class Full:
         return tile
 
     def fill(self, x: Floats, tile: Floats) -> None:
-        self._fill_complete(x, tile)
+        self.fill_complete(x, tile)
         if np.isfinite(x).all():
             return
         refuse_infinities(x)
@@ -99,7 +92,7 @@ class Full:
             densities = np.zeros((len(rows), len(self.means)))
             if observed.any():
                 part = scratch("marginal", (tile_length(len(rows)), len(self.means), LANES))
-                from_tile(self._marginal(observed)._fill_complete(x[rows][:, observed], part), 0, densities)
+                from_tile(self._marginal(observed).fill_complete(x[rows][:, observed], part), 0, densities)
             tile[rows % len(tile), :, rows // len(tile)] = densities
 
     def rows(self, x: Floats) -> Floats:
@@ -107,12 +100,12 @@ class Full:
         self.fill(x, tile)
         return from_tile(tile, 0, np.empty((len(x), len(self.means))))
 
-    def colour(self, states: Path, noise: Floats) -> Floats:
-        for state, factor in enumerate(self._factors):
+    def colour(self, states: Indices, noise: Floats) -> Floats:
+        for state, factor in enumerate(self.factors):
             noise[states == state] @= factor.T
         return noise
 
-    def _complete_moments(self, x: Floats, weights: Floats) -> Floats:
+    def complete_moments(self, x: Floats, weights: Floats) -> Floats:
         """Weighted sums of z z', where z is x - mean with a 1 appended: (K, D + 1, D + 1)."""
         length, size = tile_length(len(x)), x.shape[1] + 1
         sums = np.zeros((len(self.means), size, size))
@@ -126,28 +119,17 @@ class Full:
         """A missing value counts as its expectation given the rest of its row, with its variance."""
         partial = _missing_patterns(x) if np.isnan(x).any() else []
         complete = ~np.isnan(x).any(axis=1) if partial else slice(None)
-        sums = self._complete_moments(x[complete], weights[complete])
+        sums = self.complete_moments(x[complete], weights[complete])
         for observed, rows in partial:
             if not observed.any():
                 continue
             marginal, across = self._marginal(observed), self.covariances[:, observed]
-            seen = marginal._complete_moments(x[rows][:, observed], weights[rows])
+            seen = marginal.complete_moments(x[rows][:, observed], weights[rows])
             slopes = np.zeros((len(sums), seen.shape[1], sums.shape[1]))
             slopes[:, :-1, :-1], slopes[:, -1, -1] = np.linalg.solve(marginal.covariances, across), 1
             sums += slopes.mT @ seen @ slopes
             sums[:, :-1, :-1] += seen[:, -1:, -1:] * (self.covariances - across.mT @ slopes[:, :-1, :-1])
         return Moments(sums[:, -1, -1:] * np.ones_like(self.means), sums[:, -1, :-1], sums[:, :-1, :-1])
-
-    def spikes(self, floors: Floats, occupancy: Floats) -> list[Spike]:
-        """Each state is judged along its own principal axes."""
-        spikes = []
-        for state, (covariance, scale) in enumerate(zip(self.covariances, self.deviations, strict=True)):
-            axes = np.linalg.eigh(covariance / np.outer(scale, scale))[1] / scale[:, None]
-            deviations = np.linalg.norm(self._factors.mT @ axes, axis=1)
-            least = np.sqrt(np.maximum(floors**2 @ axes**2, _LEAST_CORRELATION_EIGENVALUE / 100))
-            found = find_spikes(self.means @ axes, deviations, least, occupancy)
-            spikes += [spike for spike in found if spike.state == state]
-        return spikes
 
 
 def _raise_eigenvalues(matrices: Floats, scales: Floats, least: float) -> Floats:
@@ -160,12 +142,12 @@ def _raise_eigenvalues(matrices: Floats, scales: Floats, least: float) -> Floats
 def safe_covariances(fitted: Floats, previous: Floats, floors: Floats) -> Floats:
     """The fitted covariances kept clear of singularity, or the previous ones where those fit better."""
     scales = np.maximum(np.sqrt(abs(np.diagonal(fitted, axis1=-2, axis2=-1))), floors)
-    lowest = np.maximum((floors / scales).max(axis=-1) ** 2, _LEAST_CORRELATION_EIGENVALUE)
+    lowest = np.maximum((floors / scales).max(axis=-1) ** 2, LEAST_CORRELATION_EIGENVALUE)
     fitted = (fitted + fitted.mT) / 2
     healthy = np.linalg.eigvalsh(fitted / (scales[..., :, None] * scales[..., None, :]))[..., 0] > lowest
     if healthy.all():
         return fitted
-    safe = _raise_eigenvalues(fitted, np.maximum(floors, scales * _LEAST_CORRELATION_EIGENVALUE**0.5), 1)
+    safe = _raise_eigenvalues(fitted, np.maximum(floors, scales * LEAST_CORRELATION_EIGENVALUE**0.5), 1)
 
     def misfit(covariances: Floats) -> Floats:
         return np.asarray(

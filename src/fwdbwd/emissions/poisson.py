@@ -1,15 +1,18 @@
 """Observations that are counts."""
 
-from collections.abc import Collection
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.values import Values, as_counts, as_values
-from fwdbwd.emissions.base import Family, ratio_or, weighted_sums
+from fwdbwd.data.values import Values, as_counts, is_count
+from fwdbwd.emissions.base import Emission, weighted_sums
+from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.laws import Law, ScipyLaw
-from fwdbwd.inference.results import Path
-from fwdbwd.parameters.domains import Domain, Positive
+from fwdbwd.parameters.declarations import Indices, Parameter
+from fwdbwd.parameters.domains import Positive
+from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -32,20 +35,21 @@ def _log_mass(counts: Floats, rates: Floats) -> Floats:
     return np.where(counts > 0, at_peak + (counts * log_ratio - excess), np.where(counts == 0, -rates, 0.0))
 
 
-class Poisson(Family):
+class Poisson(Emission, name="poisson"):
     """Counts with mean rates[k] in state k. rates: (K,), or (K, D) for D independent columns."""
 
-    family = "poisson"
+    rates = Parameter(Positive(or_zero=True), ndims=(1, 2))
     discrete = True
-    learnt = ("rates",)
-    _start_blur = 0.001
 
-    def __init__(self, rates: Any) -> None:
-        self.rates = checks.non_negative("rates", rates, 1, 2)
-        self._rates = self.rates.reshape(len(self.rates), -1)
-        self.n_states, self.n_columns = self._rates.shape
+    def __init__(self, rates: ArrayLike) -> None:
+        super().__init__(rates)
+        self.n_columns = self.rates[0].size
 
-    def _log_density(self, x: Values) -> Floats:
+    @property
+    def _rates(self) -> Floats:
+        return self.rates.reshape(self.n_states, -1)
+
+    def evidence(self, x: Values) -> Floats:
         counts = as_counts(x, self.n_columns)
         total = np.zeros((len(counts), self.n_states))
         for column, rates in zip(counts.T, self._rates.T, strict=True):
@@ -57,34 +61,29 @@ class Poisson(Family):
                 total += _log_mass(column[:, None], rates)
         return total
 
-    def sample(self, states: Path, rng: np.random.Generator) -> Any:
+    def outside(self, x: Values) -> NDArray[np.bool]:
+        values = self.observed(x)
+        return np.asarray((np.isfinite(values) & ~is_count(values)).any(axis=1))
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         checks.require("rates", self.rates, self.rates < 9e18, "below 9e18 to be simulated")
         return rng.poisson(self.rates[states])
 
     def laws(self, x: Values | None) -> list[Law | None]:
-        return [ScipyLaw("poisson", rates) for rates in self._rates.T]
+        return [ScipyLaw(frozen("poisson", rates)) for rates in self._rates.T]
 
-    def parameters(self) -> dict[str, Any]:
-        return {"rates": self.rates}
-
-    def statistics(self, x: Any, weights: Floats) -> Floats:
-        counts = as_counts(as_values(x), self.n_columns)
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        """(K, 2 D): each column's sum, then its number of steps."""
+        counts = as_counts(x, self.n_columns)
         return weighted_sums(weights, np.hstack([np.fmax(counts, 0), counts >= 0]))
 
-    def domains(self) -> dict[Any, Domain]:
-        return {"rates": Positive(self.rates)}
+    def _sums_and_steps(self, statistics: Floats) -> Floats:
+        return statistics.reshape(self.n_states, 2, -1).swapaxes(0, 1).reshape(2, *self.rates.shape)
 
-    def gradient(self, statistics: Floats) -> dict[Any, Floats]:
-        return {"rates": statistics[:, : self.n_columns] - self._rates * statistics[:, self.n_columns :]}
+    def gradient(self, statistics: Floats) -> Tree:
+        sums, steps = self._sums_and_steps(statistics)
+        return {"rates": sums - self.rates * steps}
 
-    def refit(self, statistics: Floats, fixed: Collection[str] = ()) -> Self:
-        sums, steps = statistics[:, : self.n_columns], statistics[:, self.n_columns :]
-        return self._with(rates=ratio_or(sums, steps, self._rates).reshape(self.rates.shape))
-
-    @classmethod
-    def blank(cls, x: Values, n_states: int) -> Family:
-        rates = np.tile(np.ma.masked_invalid(as_counts(x, None)).mean(axis=0).filled(1), (n_states, 1))
-        return cls(rates if rates.shape[1] > 1 else rates[:, 0])
-
-    def features(self, x: Values) -> Floats:
-        return np.sqrt(super().features(x))  # which has the same spread at every rate
+    def update(self, statistics: Floats, settle: Settle) -> Tree:
+        sums, steps = self._sums_and_steps(statistics)
+        return {"rates": settle("rates", ratio_or(sums, steps, self.rates), steps)}

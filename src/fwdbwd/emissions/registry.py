@@ -1,35 +1,14 @@
-"""The built-in families by name."""
+"""The emission families by name. A class registers its name when it is defined."""
 
-from fwdbwd.emissions.base import Family
-from fwdbwd.emissions.bernoulli import Bernoulli
-from fwdbwd.emissions.categorical import Categorical
-from fwdbwd.emissions.gamma import Gamma
-from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.lognormal import LogNormal
-from fwdbwd.emissions.mixture import GaussianMixture
-from fwdbwd.emissions.multinomial import Multinomial
-from fwdbwd.emissions.negative_binomial import NegativeBinomial
-from fwdbwd.emissions.poisson import Poisson
-from fwdbwd.emissions.regression import Regression
-from fwdbwd.emissions.student_t import StudentT
-from fwdbwd.emissions.von_mises import VonMises
-from fwdbwd.emissions.zero_inflated import ZeroInflated
+from importlib import import_module
 
-_ALL: list[type[Family]] = [
-    Bernoulli,
-    Categorical,
-    Gaussian,
-    GaussianMixture,
-    Independent,
-    Multinomial,
-    Poisson,
-    Gamma,
-    LogNormal,
-    NegativeBinomial,
-    Regression,
-    StudentT,
-    VonMises,
-    ZeroInflated,
-]
-FAMILIES = {family.family: family for family in _ALL}
+from fwdbwd.emissions.base import Emission
+
+_BUILT_IN = (
+    *("bernoulli", "categorical", "gaussian", "mixture", "independent", "multinomial", "poisson", "gamma"),
+    *("lognormal", "negative_binomial", "regression", "student_t", "von_mises", "zero_inflated"),
+)
+for _module in _BUILT_IN:
+    import_module(f"fwdbwd.emissions.{_module}")
+
+FAMILIES = Emission.kinds()

@@ -1,33 +1,31 @@
 """Observations with heavy tails."""
 
-from collections.abc import Collection
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fwdbwd.emissions.scalar import MAX_SHAPE, ScalarFamily, gamma_shapes, moments
-from fwdbwd.parameters.domains import Domain, Positive, Real
-from fwdbwd.support import checks
+from fwdbwd.emissions.family import MAX_SHAPE, MomentFamily, frozen, gamma_shapes
+from fwdbwd.parameters.declarations import Parameter
+from fwdbwd.parameters.domains import Positive, Real
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 
-class StudentT(ScalarFamily):
+class StudentT(MomentFamily, name="student-t"):
     """locations[k] + scales[k] times Student's t with dfs[k] degrees of freedom."""
 
-    family = "student-t"
-    learnt = "locations", "scales", "dfs"
-    locations: Floats
-    scales: Floats
-    dfs: Floats
+    locations = Parameter(Real(unit="scales"))
+    scales = Parameter(Positive())
+    dfs = Parameter(Positive(most=MAX_SHAPE))
 
-    def __init__(self, locations: Any, scales: Any, dfs: Any) -> None:
-        locations, scales = checks.numbers("locations", locations, 1), checks.positive("scales", scales, 1)
-        super().__init__(locations=locations, scales=scales, dfs=checks.positive("dfs", dfs, 1))
+    def __init__(self, locations: ArrayLike, scales: ArrayLike, dfs: ArrayLike) -> None:
+        super().__init__(locations, scales, dfs)
 
-    def _scipy(self) -> tuple[Any, ...]:
-        return "t", self.dfs, self.locations, self.scales
+    def distribution(self, covariates: Floats) -> Any:
+        return frozen("t", self.dfs, self.locations, self.scales)
 
-    def _log_pdf(self, x: Floats) -> Floats:
+    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
         from scipy.special import betaln
 
         constants = betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
@@ -44,39 +42,17 @@ class StudentT(ScalarFamily):
         gaps = precisions - 1 - np.log(precisions) + (np.log(half) - digamma(half))
         return [precisions, precisions * scores, precisions * scores**2, gaps]
 
-    def _fitted(self, means: Floats, fixed: Collection[str]) -> dict[str, Floats]:
-        shifts = means[1] / means[0]
-        scales = np.fmax(
-            self.scales * np.sqrt(means[2] - means[1] * shifts), np.minimum(self._floor, self.scales)
-        )
-        return {
-            "locations": self.locations + self.scales * shifts,
-            "scales": scales,
-            "dfs": 2 * gamma_shapes(means[3]),
-        }
-
-    def _slopes(self, means: Floats) -> dict[str, Floats]:
+    def _slopes(self, means: Floats) -> Tree:
         from scipy.special import digamma
 
         half = self.dfs / 2
         dfs = half * (np.log(half) - digamma(half) - means[3])
         return {"locations": means[1] / self.scales, "scales": means[2] - 1, "dfs": dfs}
 
-    def domains(self) -> dict[Any, Domain]:
-        return {
-            "locations": Real(self.locations, self.scales),
-            "scales": Positive(self.scales, self._floor),
-            "dfs": Positive(self.dfs, most=MAX_SHAPE),
-        }
-
-    @classmethod
-    def _matching(cls, x: Floats, weights: Floats, floor: float) -> Self:
-        """By quartiles, as the moments of a heavy tail say nothing of the bulk."""
-        order = x[:, 0].argsort(kind="stable")
-        shares = weights[order].cumsum(axis=0)
-        low, middle, high = (x[order, 0][(shares >= level).argmax(axis=0)] for level in (0.25, 0.5, 0.75))
-        scales = np.where(high - low > floor, (high - low) / 1.45, np.sqrt(moments(x, weights, floor)[1]))
-        return cls(middle, scales, np.full(len(middle), 5))
-
-    def _centre_and_spread(self) -> tuple[Floats, Floats]:
-        return self.locations, self.scales
+    def _fitted(self, means: Floats, settled: Any) -> Tree:
+        best = self.locations + self.scales * means[1] / means[0]
+        locations = settled("locations", best, means[0] / self.scales**2)
+        shifts = (locations - self.locations) / self.scales
+        squares = np.maximum(means[2] - shifts * (2 * means[1] - shifts * means[0]), 0)
+        scales = settled("scales", self.scales * np.sqrt(squares))
+        return {"locations": locations, "scales": scales, "dfs": settled("dfs", 2 * gamma_shapes(means[3]))}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.window import Window
+from fwdbwd.data.sequences import Window
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions

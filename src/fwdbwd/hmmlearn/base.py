@@ -9,17 +9,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 
-from fwdbwd.data.sequences import Data, Sequences
-from fwdbwd.emissions.base import Family
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.base import Emission
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn import starts
 from fwdbwd.hmmlearn.lengths import lengths_of, refuse_unrouted
 from fwdbwd.hmmlearn.monitor import ConvergenceMonitor, log
 from fwdbwd.hmmlearn.updates import Updates
-from fwdbwd.inference.chain import Chain
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.em import Run
-from fwdbwd.model import HMM
+from fwdbwd.model import HMM, Chain
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -38,7 +37,7 @@ def _require(model: Any, *attributes: str) -> None:
 
 
 def _reversed(hmm: HMM) -> HMM:
-    emission = hmm.emission.reordered(np.arange(hmm.n_states)[::-1])
+    emission = hmm.emission.taken(np.arange(hmm.n_states)[::-1])
     return HMM(hmm.initial[::-1], hmm.transition[::-1, ::-1], emission)
 
 
@@ -91,14 +90,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self._monitored = {name: arguments[name] for name in ("tol", "n_iter", "verbose")}
 
     @staticmethod
-    def _emission(model: Any) -> Family:
+    def _emission(model: Any) -> Emission:
         raise NotImplementedError
 
     def _see(self, values: np.ndarray) -> Floats:
         """The data as checked (n, D) numbers. It also notes what they say of the model."""
         raise NotImplementedError
 
-    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Emission:
         """An emission for rows with (n, K) weights, under which no row is impossible."""
         raise NotImplementedError
 
@@ -106,7 +105,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Numbers in which the rows of one state lie close together."""
         return rows
 
-    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Emission:
         sample = starts.sample_of(rows)
         return starts.best_mixture(sample, self._features(sample), self.n_components, self._rough_fit, rng)
 
@@ -199,7 +198,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for letter in wanted:
             setattr(self, names[letter], np.array(values[letter]))
 
-    def _suited_to_chain(self, rough: Family, initial: Floats, rows: Floats, sequences: Sequences) -> Family:
+    def _suited_to_chain(
+        self, rough: Emission, initial: Floats, rows: Floats, sequences: Sequences
+    ) -> Emission:
         """In a chain of the user's that has a direction, it matters which state is which."""
         chain = HMM(initial, checks.distributions("transmat_", self.transmat_, 2), rough)
         if np.allclose(chain.transition, chain.transition.T):
@@ -235,7 +236,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         n_iter = checks.whole_number("n_iter", self.n_iter, 0)
         refuse_unrouted(lengths)
         sequences = self._sequences(X, y if lengths is None else lengths)
-        corpus = LocalCorpus(Data(sequences))
+        corpus = LocalCorpus(sequences)
         with corpus.data.placing_errors():
             rows = self._see(np.asarray(sequences.values))
         if np.isnan(rows).all():
@@ -250,8 +251,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 raise _Enough
 
         with suppress(_Enough):
-            Run(corpus, Updates(self, self._update), self.to_fwdbwd()).advance(
-                n_iter, None, report, for_good=True
+            Run(corpus, Updates(self, self._update), self.to_fwdbwd().core).advance(
+                n_iter, None, report, last=True
             )
         return self
 

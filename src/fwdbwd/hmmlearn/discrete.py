@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fwdbwd.data.values import as_counts, refuse_values
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.poisson import Poisson
@@ -68,7 +68,7 @@ class CategoricalHMM(_TableEstimator):
         self._keep(locals())
 
     @staticmethod
-    def _emission(model: Any) -> Family:
+    def _emission(model: Any) -> Emission:
         return Categorical(checks.distributions("emissionprob_", model.emissionprob_, 2))
 
     def _width(self, emission: Any) -> int:
@@ -98,10 +98,10 @@ class CategoricalHMM(_TableEstimator):
         even = np.full((weights.shape[1], self.n_features), 1 / self.n_features)
         return Categorical(even).statistics(rows[:, 0], weights)
 
-    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Emission:
         return Categorical(_blurred(self._tally(rows, weights)))
 
-    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Emission:
         """Without their order, symbols say nothing of the states, so each is shared among them at random."""
         shares = rng.dirichlet(np.full(self.n_components, _TILT), self.n_features).T
         return Categorical(_blurred(shares * self._tally(rows, np.ones((len(rows), 1)))))
@@ -130,7 +130,7 @@ class MultinomialHMM(_TableEstimator):
         self._keep(locals())
 
     @staticmethod
-    def _emission(model: Any) -> Family:
+    def _emission(model: Any) -> Emission:
         trials = np.unique(getattr(model, "_trials_seen", []) if model.n_trials is None else model.n_trials)
         return Multinomial(model.emissionprob_, int(trials[0]) if len(trials) == 1 else None)
 
@@ -150,7 +150,7 @@ class MultinomialHMM(_TableEstimator):
     def _features(self, rows: Floats) -> Floats:
         return np.sqrt(quotient(rows, rows.sum(axis=1, keepdims=True), np.full_like(rows, np.nan)))
 
-    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Emission:
         even = np.full((self.n_components, self.n_features), 1 / self.n_features)
         return Multinomial(_blurred(Multinomial(even).statistics(rows, weights)))
 
@@ -182,7 +182,7 @@ class PoissonHMM(Estimator):
         self._keep(locals())
 
     @staticmethod
-    def _emission(model: Any) -> Family:
+    def _emission(model: Any) -> Emission:
         return Poisson(model.lambdas_)
 
     def _see(self, values: np.ndarray) -> Floats:
@@ -191,7 +191,7 @@ class PoissonHMM(Estimator):
     def _features(self, rows: Floats) -> Floats:
         return np.sqrt(rows)  # which has the same spread at every rate
 
-    def _rough_fit(self, rows: Floats, weights: Floats) -> Family:
+    def _rough_fit(self, rows: Floats, weights: Floats) -> Emission:
         statistics = Poisson(np.ones((self.n_components, self.n_features))).statistics(rows, weights)
         sums, steps = np.hsplit(statistics, 2)
         overall = (sums.sum(axis=0) + 1) / (steps.sum(axis=0) + 1)

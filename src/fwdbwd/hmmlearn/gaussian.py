@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fwdbwd.data.values import as_numbers, refuse_infinities, refuse_values
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import Moments
@@ -45,7 +45,7 @@ class _NormalEstimator(Estimator):
     means_: Floats
 
     @staticmethod
-    def _type_of(model: Any) -> str:
+    def type_of(model: Any) -> str:
         checks.one_of("covariance_type", model.covariance_type, "spherical", "diag", "full", "tied")
         return str(model.covariance_type)
 
@@ -59,7 +59,7 @@ class _NormalEstimator(Estimator):
         self._scales = np.where(self._data_variances > 0, np.minimum(4 * np.sqrt(self._data_variances), 1), 1)
         return rows
 
-    def _guess(self, rows: Floats, rng: np.random.Generator) -> Family:
+    def _guess(self, rows: Floats, rng: np.random.Generator) -> Emission:
         if len(rows) < self.n_components and ("m" in self.init_params or not hasattr(self, "means_")):
             raise FwdbwdError(f"n_components is {self.n_components}, but X has only {len(rows)} row(s)")
         return super()._guess(rows, rng)
@@ -77,7 +77,7 @@ class _NormalEstimator(Estimator):
     def _covars_count(self, n_matrices: int) -> int:
         size = self.n_features
         return int(
-            n_matrices * {"spherical": 1, "diag": size}.get(self._type_of(self), size * (size + 1) // 2)
+            n_matrices * {"spherical": 1, "diag": size}.get(self.type_of(self), size * (size + 1) // 2)
         )
 
     def _usable(self, covars: Floats, previous: Floats, sizes: Floats) -> Floats:
@@ -92,7 +92,7 @@ class _NormalEstimator(Estimator):
         """From variances for means of this shape, in the shape of the covariance_type."""
         least = _DEFAULT_MIN_COVAR * self._scales**2 if self.min_covar is None else self.min_covar
         variances = np.broadcast_to(variances, shape) + least
-        kind = self._type_of(self)
+        kind = self.type_of(self)
         if kind in MATRIX_TYPES:
             matrices = variances[..., None] * np.eye(variances.shape[-1])
             return matrices if kind == "full" else np.asarray(matrices.mean(axis=-3))
@@ -134,7 +134,7 @@ class GaussianHMM(_NormalEstimator):
 
     @property
     def covars_(self) -> Floats:
-        covars, kind = self._covars_, self._type_of(self)
+        covars, kind = self._covars_, self.type_of(self)
         if kind == "full":
             return covars  # itself, so that it can be edited in place
         if kind == "tied":
@@ -145,12 +145,12 @@ class GaussianHMM(_NormalEstimator):
 
     @covars_.setter
     def covars_(self, covars: Any) -> None:
-        self._covars_ = in_own_shape(covars, self._type_of(self), self.n_components)
+        self._covars_ = in_own_shape(covars, self.type_of(self), self.n_components)
 
     @staticmethod
-    def _emission(model: Any) -> Family:
+    def _emission(model: Any) -> Emission:
         means, covars = checks.numbers("means_", model.means_, 2), np.asarray(model._covars_)
-        kind = _NormalEstimator._type_of(model)
+        kind = _NormalEstimator.type_of(model)
         if kind in MATRIX_TYPES:
             return Gaussian(means, covariances=covars)
         if kind == "spherical" and covars.ndim == 2:
@@ -234,8 +234,8 @@ class GMMHMM(_NormalEstimator):
         self._keep(locals())
 
     @staticmethod
-    def _emission(model: Any) -> Family:
-        kind, means = _NormalEstimator._type_of(model), checks.numbers("means_", model.means_, 3)
+    def _emission(model: Any) -> Emission:
+        kind, means = _NormalEstimator.type_of(model), checks.numbers("means_", model.means_, 3)
         if means.shape[1] != model.n_mix:
             checks.wrong_shape("means_", means.shape, (len(means), model.n_mix, means.shape[2]), "for n_mix")
         covars = checks.numbers(f"{kind} covars_", model.covars_, {"spherical": 2, "full": 4}.get(kind, 3))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Emission
 from fwdbwd.support.checks import Floats
 
-Fitter = Callable[[Floats, Floats], Family]  # from (n, D) rows and their (n, K) weights
+Fitter = Callable[[Floats, Floats], Emission]  # from (n, D) rows and their (n, K) weights
 
 _SAMPLE_ROWS = 2048
 _LLOYD_STEPS = 6
@@ -75,7 +75,7 @@ def _shells(points: Floats, count: int, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(cuts.searchsorted(ranks))
 
 
-def _mixture(rows: Floats, weights: Floats, fit: Fitter) -> tuple[float, Family]:
+def _mixture(rows: Floats, weights: Floats, fit: Fitter) -> tuple[float, Emission]:
     """A few steps of EM that take the rows as independent: the log-likelihood, and the components."""
     for _ in range(_MIXTURE_STEPS):
         family = fit(rows, weights)
@@ -88,7 +88,9 @@ def _mixture(rows: Floats, weights: Floats, fit: Fitter) -> tuple[float, Family]
     return float((peaks + np.log(totals)).sum()), family
 
 
-def best_mixture(rows: Floats, features: Floats, count: int, fit: Fitter, rng: np.random.Generator) -> Family:
+def best_mixture(
+    rows: Floats, features: Floats, count: int, fit: Fitter, rng: np.random.Generator
+) -> Emission:
     """The likeliest of a few mixtures, begun from clusters by level and by volatility."""
     plain = standardised(features, tame_outliers=False)
     tamed = standardised(features, tame_outliers=True)
@@ -103,7 +105,7 @@ def transition(count: int, staying_range: tuple[float, float], rng: np.random.Ge
     return staying * np.eye(count) + (1 - staying) * rng.dirichlet(np.full(count, _EVEN_MOVES), count)
 
 
-def along_the_chain(rough: Family, rows: Floats, lengths: np.ndarray, fit: Fitter) -> list[Family]:
+def along_the_chain(rough: Emission, rows: Floats, lengths: np.ndarray, fit: Fitter) -> list[Emission]:
     """Two guesses for a left-to-right chain: the rough states by when they occur, and equal stretches.
 
     Only these read a row's place in its sequence, as nothing else says which state comes first.
@@ -114,4 +116,4 @@ def along_the_chain(rough: Family, rows: Floats, lengths: np.ndarray, fit: Fitte
     labels = rough.log_density(rows).argmax(axis=1)
     mean_times = np.bincount(labels, times, count) / np.maximum(np.bincount(labels, minlength=count), 1)
     stretches = np.eye(count)[(times * count).astype(np.intp)]
-    return [rough.reordered(mean_times.round(9).argsort(kind="stable")), fit(rows, stretches)]
+    return [rough.taken(mean_times.round(9).argsort(kind="stable")), fit(rows, stretches)]

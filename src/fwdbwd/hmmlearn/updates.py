@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import Counts
-from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
 
 
@@ -30,17 +30,19 @@ class Updates:
         self._estimator = estimator
         self._update_emission = update_emission
 
-    def log_prior(self, hmm: HMM) -> float:
+    def log_prior(self, model: Core) -> float:
         return 0.0
 
-    def update(self, hmm: HMM, counts: Counts) -> HMM:
-        model = self._estimator
-        if "s" in model.params:
-            prior = np.where(hmm.initial > 0, model.startprob_prior, 1)
-            model.startprob_ = dirichlet_mode(counts.first, prior, hmm.initial)
-        if "t" in model.params:
-            prior = np.where(hmm.transition > 0, model.transmat_prior, 1)
-            model.transmat_ = dirichlet_mode(hmm._dynamics.graph.scatter(counts.links), prior, hmm.transition)
-        self._update_emission(hmm.emission, counts.emission)
-        updated: HMM = model.as_hmm(model)
+    def update(self, model: Core, counts: Counts) -> Core:
+        estimator = self._estimator
+        if "s" in estimator.params:
+            initial = model.start.given
+            prior = np.where(initial > 0, estimator.startprob_prior, 1)
+            estimator.startprob_ = dirichlet_mode(counts.first, prior, initial)
+        if "t" in estimator.params:
+            matrix = model.transition.given
+            prior = np.where(matrix > 0, estimator.transmat_prior, 1)
+            estimator.transmat_ = dirichlet_mode(model.transition.graph.scatter(counts.links), prior, matrix)
+        self._update_emission(model.emission, counts.statistics["emission"])
+        updated: Core = estimator.as_hmm(estimator).core
         return updated

@@ -1,15 +1,27 @@
 """The arrays that results are written to."""
 
 import math
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import shares_memory
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+
+class Output(Protocol):
+    """Anything with a shape and a dtype that takes slices of rows, as a memory-mapped array does."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __setitem__(self, rows: Any, values: Any, /) -> None: ...
 
 
 def check_output(out: Any, shape: tuple[int, ...], n_states: int | None) -> None:
@@ -24,7 +36,7 @@ def check_output(out: Any, shape: tuple[int, ...], n_states: int | None) -> None
         raise FwdbwdError("out must be writeable")
 
 
-def output_array(out: Any, data: Data, row_shape: tuple[int, ...], n_states: int | None = None) -> Any:
+def output_array(out: Any, data: Sequences, row_shape: tuple[int, ...], n_states: int | None = None) -> Any:
     """An array for a result: of floats, or of indices if n_states is given."""
     shape = len(data.values), *row_shape
     if out is None:
@@ -40,7 +52,7 @@ def output_array(out: Any, data: Data, row_shape: tuple[int, ...], n_states: int
 class LastRows:
     """An output that keeps only the last row of each sequence."""
 
-    def __init__(self, data: Data, n_states: int) -> None:
+    def __init__(self, data: Sequences, n_states: int) -> None:
         self._rows = data.last_rows
         self.probs = np.empty((len(self._rows), n_states))
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
-from fwdbwd.data.values import Columns, as_array, is_hashable, objects
-from fwdbwd.engine import wide
+from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
+from fwdbwd.data.values import as_array, is_hashable, missing_rows, objects
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError, counting_from
@@ -17,20 +16,32 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
 
 _BLOCK_LINKS = 1 << 20
+_LARGEST_DENSE = 100  # states
 
 
-def state_indices(path: Any, states: tuple[Any, ...], data: Data) -> Path:
-    """A user's path, of names or indices, as indices."""
-    steps, numbers = as_array(data.matching("path", path)), range(len(states))
+def state_indices(
+    name: str, given: Any, states: tuple[Any, ...], data: Sequences, gaps: bool = False
+) -> Path:
+    """A user's state for each step, by name or index, as indices. gaps: whether some may be missing."""
+    steps = as_array(data.matching(name, given))
+    numbers = range(len(states))
     if steps.ndim == 1 and steps.dtype.kind in "biuf":
-        indices = np.where(np.isin(steps, numbers), steps, -1).astype(np.intp)
+        indices = np.where(np.isin(steps, numbers), steps, UNKNOWN_STATE).astype(np.intp)
     else:
         steps = steps if steps.ndim == 1 else objects(map(tuple, steps.tolist()))
-        index_of = {name: index for names in (numbers, states) for index, name in enumerate(names)}
-        indices = np.array([index_of.get(s, -1) if is_hashable(s) else -1 for s in steps.tolist()], np.intp)
-    for row in np.flatnonzero(indices < 0)[:1]:
+        index_of = {label: index for labels in (numbers, states) for index, label in enumerate(labels)}
+        found = (
+            index_of.get(step, UNKNOWN_STATE) if is_hashable(step) else UNKNOWN_STATE
+            for step in steps.tolist()
+        )
+        indices = np.fromiter(found, np.intp)
+    wrong = indices == UNKNOWN_STATE
+    if gaps:
+        wrong &= ~missing_rows(steps)
+    if wrong.any():
+        row = int(wrong.argmax())
         problem = f"is neither a state's name nor an index from 0 to {len(states) - 1}"
-        raise data.error_at(int(row), f"{checks.show(steps[row])} in path {problem}")
+        raise data.error_at(row, f"{checks.show(steps[row])} in {name} {problem}")
     return indices
 
 
@@ -44,66 +55,80 @@ def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -
         terms[start : start + block] += rows[np.arange(len(states)), states]
 
 
-def log_probs(dynamics: Dynamics, data: Data, path: Path) -> Floats:
+def _block_rows(dynamics: Dynamics, n_rows: int) -> int:
+    """How many rows to make the weights for at a time."""
+    return max(_BLOCK_LINKS // (len(dynamics.graph.sources) + 1) if dynamics.transition.varies else n_rows, 1)
+
+
+@np.errstate(divide="ignore")
+def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
     """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
-    transitions, graph = dynamics.transitions(data), dynamics.graph
-    links = graph.find(path[:-1], path[1:])
-    terms, block = np.full(len(path), -np.inf), max(_BLOCK_LINKS // (len(graph.sources) + 1), 1)
-    for start in range(0, len(links), block if transitions.vary else len(path) + 1):
-        part = links[start : start + block] if transitions.vary else links
+    transitions = dynamics.leaving(data)
+    links = dynamics.graph.find(path[:-1], path[1:])
+    terms = np.full(len(path), -np.inf)
+    block = _block_rows(dynamics, len(path))
+    for start in range(0, len(links), block):
+        part = links[start : start + block]
         with counting_from(start):
-            logs, rows = transitions.leaving(start, start + len(part)).logs, np.flatnonzero(part >= 0)
-        terms[start + rows + 1] = logs[rows * transitions.vary, part[rows]]
-    terms[data.first_rows] = wide.log(dynamics.start.wide)[path[data.first_rows]]
-    if dynamics.final is not None:
-        terms[data.last_rows] += wide.log(wide.of(dynamics.final))[path[data.last_rows]]
+            logs = transitions.leaving(start, start + len(part)).logs
+        rows = np.flatnonzero(part >= 0)
+        terms[start + rows + 1] = logs[rows if transitions.vary else 0, part[rows]]
+    firsts = path[data.first_rows]
+    starts = np.broadcast_to(dynamics.log_starts_of(data), (len(firsts), dynamics.graph.n_states))
+    terms[data.first_rows] = starts[np.arange(len(firsts)), firsts]
+    if dynamics.transition.final is not None:
+        terms[data.last_rows] += np.log(dynamics.transition.final)[path[data.last_rows]]
     return terms
 
 
-def random_path(
-    dynamics: Dynamics, length: int, rng: np.random.Generator, covariates: Columns | None
-) -> Path:
-    """With stop probabilities it may be shorter than asked."""
-    if dynamics.per_step:
-        dynamics.check_length(length, "length")
-    graph, skipped = dynamics.graph, 1 - dynamics.initial_time
-    path = np.empty(length + skipped, np.intp)
-    if not length:
+def random_path(dynamics: Dynamics, steps: Sequences, rng: np.random.Generator) -> Path:
+    """For one sequence of steps, which holds their inputs. With stop probabilities it may end sooner."""
+    graph, final = dynamics.graph, dynamics.transition.final
+    skipped = 1 - dynamics.initial_time
+    path = np.empty(len(steps.values) + skipped, np.intp)
+    if not len(steps.values):
         return path[:0]
-    path[0], uniforms = rng.choice(dynamics.n_states, p=dynamics.initial), rng.random(len(path))
-    stops = np.zeros(dynamics.n_states) if dynamics.final is None else dynamics.final.copy()
-
-    def go(weights: Floats, start: int, stop: int) -> int:
-        return walk(
-            graph.outgoing,
-            np.ascontiguousarray(weights[:, graph.by_source]),
-            stops,
-            uniforms[start:],
-            path[start:stop],
-        )
-
-    if dynamics.logit and covariates:
-        values, block = dynamics.logit.read(covariates, [0]), max(_BLOCK_LINKS // len(graph.sources), 1)
-        for start in range(0, length - 1, block):
-            go(dynamics.logit_weights(values[start + 1 : start + 1 + block]).plain, start, start + 1 + block)
-        return path
-    return path[skipped : go(dynamics.values, 0, len(path))]
+    path[0] = rng.choice(graph.n_states, p=np.exp(dynamics.log_origin_of(steps)))
+    uniforms = rng.random(len(path))
+    stops = np.zeros(graph.n_states) if final is None else final.copy()
+    transitions = dynamics.leaving(steps, from_origin=True)
+    block = _block_rows(dynamics, len(path))
+    for start in range(0, len(path) - 1, block):
+        part = path[start : start + block + 1]
+        with counting_from(start):
+            weights = np.ascontiguousarray(
+                transitions.leaving(start, start + len(part) - 1).plain[:, graph.by_source]
+            )
+        if (reached := walk(graph.outgoing, weights, stops, uniforms[start:], part)) < len(part):
+            return path[skipped : start + reached]
+    return path[skipped:]
 
 
-def ahead(dynamics: Dynamics, probs: Floats, steps: int, log_matrices: Floats | None) -> Floats:
-    """(n, K) distributions after 1 to `steps` more steps, given that there are: (n, steps, K).
+def ahead(dynamics: Dynamics, last: Floats, has_past: Any, future: Sequences) -> Floats:
+    """The state probabilities at the future's steps, given that there are such steps: (n, steps, K).
 
-    log_matrices: (n, steps, K, K), if they depend on covariates.
+    last: (n, K), at the last step of each sequence that has a past. The others start afresh.
     """
-    out = np.empty((len(probs), steps, dynamics.n_states))
-    if log_matrices is None:
-        values = dynamics.constant_values("a forecast")
-        matrix = dynamics.sparse_matrix(values) if dynamics.n_states > 100 else dynamics.graph.scatter(values)
-    for step in range(steps):
-        probs = (
-            probs @ matrix if log_matrices is None else (probs[:, None] @ np.exp(log_matrices[:, step]))[:, 0]
-        )
+    transition = dynamics.transition
+    out = np.empty((len(last), len(future.values) // max(len(last), 1), transition.n_states))
+    if transition.covariates:
+        inputs = dynamics.inputs_into(future, 0, len(future.values), openings_count=True)
+        inputs = inputs.reshape(*out.shape[:2], -1)
+    else:
+        values = transition.constant_values("a forecast")
+        is_large = transition.n_states > _LARGEST_DENSE
+        matrix = transition.sparse_matrix(values) if is_large else transition.graph.scatter(values)
+    probs = last
+    for step in range(out.shape[1]):
+        if transition.covariates:
+            matrices = transition.graph.scatter(transition.weights(inputs[:, step]).plain)
+            probs = (probs[:, None] @ matrices)[:, 0]
+        else:
+            probs = probs @ matrix
+        if step == 0:
+            probs = np.where(has_past[:, None], probs, np.exp(dynamics.log_starts_of(future)))
         if not probs.sum(axis=1).all():
             raise FwdbwdError(f"the chain is certain to stop within {step + 1} step(s) of the data's end")
-        out[:, step] = probs = probs / probs.sum(axis=1, keepdims=True)
+        probs = probs / probs.sum(axis=1, keepdims=True)
+        out[:, step] = probs
     return out

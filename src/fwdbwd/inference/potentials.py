@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data, Sequences
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import jobs, wide
 from fwdbwd.engine.joins import Solution, solve
 from fwdbwd.engine.problem import Problem, Start
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.chain import CheckedEvidence
+from fwdbwd.inference import precision
+from fwdbwd.inference.core import Emitted
 from fwdbwd.inference.results import Path
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -63,19 +65,27 @@ class Batch:
         self._lengths = lengths = _checked_lengths(lengths, n_steps)
         self._used = np.arange(n_steps) < lengths[:, None] if (lengths < n_steps).any() else None
         rows = log_evidence.reshape(-1, n_states) if self._used is None else log_evidence[self._used]
-        self._data = Data(Sequences.from_lengths(rows, lengths))
+        self._data = Sequences.from_lengths(rows, lengths)
 
         initial, start_shift = _shifted("log_initial", log_initial)
         moves, move_shift = _shifted("log_transition", log_transition)
         self._shifts = np.where(lengths > 0, start_shift + (lengths - 1) * move_shift, 0)
         self._graph = Graph.of(np.isfinite(moves) * 1.0)
         transitions = Transitions(self._graph, Weights(self._graph.gather(moves)[None], are_logs=True))
-        evidence = CheckedEvidence(rows, n_states)
-        self._problem = Problem(Start(wide.exp(initial)), transitions, None, evidence, self._data.offsets)
+        evidence = Emitted(LogEvidence(n_states), rows)
+        self._problem = Problem(
+            Start(wide.exp(initial)), transitions, None, evidence, np.array(self._data.offsets)
+        )
 
     def _solve(self, job: jobs.Job, impossible_ok: bool = False) -> Solution:
         with self._data.placing_errors():
             solution = solve(self._problem, job)
+            if (
+                job.looks_back
+                and solution.first_impossible is None
+                and precision.is_in_doubt(solution.log_likelihoods)
+            ):
+                precision.require_digits(self._problem, given_exactly=True)
         if solution.first_impossible is not None and not impossible_ok:
             problem = "the evidence is impossible: every path to it has -inf"
             raise self._data.error_at(solution.first_impossible, problem)

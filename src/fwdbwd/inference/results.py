@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.frames import Origin, make_frame
+from fwdbwd.data.frames import FILLED, Origin, make_frame
 from fwdbwd.data.sequences import Offsets, rows_of
 from fwdbwd.data.values import objects
 from fwdbwd.support.checks import Floats
@@ -53,14 +53,14 @@ class _PerStep:
         """The path as state names, (T,)."""
         return objects(self.layout.states)[np.asarray(self.path)]
 
-    def _frame_columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, Any]:
         return {"state": self.labels}
 
     def to_frame(self) -> Any:
         """A row for each step, with the input's kind of frame, index and order of rows."""
-        origin, offsets, columns = self.layout.origin or Origin(), self.layout.offsets, self._frame_columns()
+        origin, offsets, columns = self.layout.origin or Origin(), self.layout.offsets, self.columns()
         if origin.rows is not None:
-            order = np.argsort(origin.rows)
+            order = np.argsort(origin.rows)[np.count_nonzero(origin.rows == FILLED) :]
             columns = {name: column[order] for name, column in columns.items()}
             return make_frame(columns, origin.library, None if origin.index is None else origin.index[order])
         if offsets is not None and origin.index is None:
@@ -100,7 +100,11 @@ class _PerStep:
     def __getitem__(self, index: int) -> Self:
         index = range(len(self))[operator.index(index)]
         rows, origin = rows_of(self._offsets(), index), self.layout.origin
-        return self._part(index, rows, Layout(self.layout.states, None, origin and origin.part(rows)))
+        return self._part(
+            index,
+            rows,
+            Layout(self.layout.states, None, origin and replace(origin.taken(rows), by=None, names=None)),
+        )
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -120,9 +124,9 @@ class Probabilities(_PerStep):
         """Each step's likeliest state, (T,). As a whole, this need not be a possible path."""
         return np.asarray(self.probs.argmax(axis=1))
 
-    def _frame_columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, Any]:
         states = zip(self.layout.states, np.asarray(self.probs).T, strict=True)
-        return super()._frame_columns() | {f"p_{state}": column for state, column in states}
+        return super().columns() | {f"p_{state}": column for state, column in states}
 
 
 @dataclass(eq=False)

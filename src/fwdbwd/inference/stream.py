@@ -2,26 +2,34 @@
 
 import json
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fwdbwd.data.covariates import lagged_columns
-from fwdbwd.data.values import Columns, Values, as_columns, as_numbers
+from fwdbwd.data.design import lagged_in, last_values
+from fwdbwd.data.reading import read
+from fwdbwd.data.sequences import Data, Sequences, as_sequences
+from fwdbwd.data.values import UNNAMED, Columns
+from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS, MAX_PRODUCTS
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span
 from fwdbwd.engine.serial_pass import SerialPass
-from fwdbwd.engine.transitions import Transitions, Weights
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
+from fwdbwd.inference import precision
+from fwdbwd.inference.core import Core
 from fwdbwd.kernels.fixed_lag import add_in_turn
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats
 
-if TYPE_CHECKING:
-    from fwdbwd.inference.calls import Inference
-
 FORMAT = 1
+
+
+class Model(Protocol):
+    core: Core
+
+    def as_json(self) -> Any: ...
 
 
 class StreamState(NamedTuple):
@@ -31,7 +39,7 @@ class StreamState(NamedTuple):
     total: tuple[float, float]  # the log-likelihood, as a compensated sum
     entry: Floats  # the wide predicted probabilities of the window's first step, (2, K)
     log_evidence: Floats  # (window, K)
-    covariates: Floats  # (window, P): those of the transitions
+    covariates: Floats  # (window, P): the inputs of the transition
     recent: Floats  # (lags, lagged columns): the last observations
     finished: bool = False
 
@@ -42,15 +50,23 @@ class Stream:
     However the input is cut, the output has the same bits. A refused update changes nothing.
     """
 
-    def __init__(self, model: "Inference", lag: int) -> None:
-        self.model, self.lag = model, checks.whole_number("lag", lag, 0)
-        self._graph = model._dynamics.graph
-        size = 8 * self.lag * (len(self._graph.sources) + 16 * model.n_states)
+    def __init__(self, model: Model, lag: int) -> None:
+        self.model = model
+        self.lag = checks.whole_number("lag", lag, 0)
+        self._core = core = model.core
+        self._wanted = core.wanted
+        self._n_links = len(core.transition.graph.sources)
+        size = 8 * self.lag * (self._n_links + 16 * core.n_states)
         checks.fits_in_memory(f"a lag of {self.lag:,}", size, "use a shorter lag")
-        needs, start = model._needs, model._dynamics.start.wide
-        recent = np.full((max((count for _, count in needs.lags), default=0), len(needs.lags)), np.nan)
-        window = np.empty((0, model.n_states)), np.empty((0, len(needs.transition)))
-        self._state = StreamState(0, (0.0, 0.0), start, *window, recent)
+        lagged, depth = lagged_in(core.wanted.inputs)
+        self._state = StreamState(
+            n_steps=0,
+            total=(0.0, 0.0),
+            entry=core.dynamics.common_start.wide,
+            log_evidence=np.empty((0, core.n_states)),
+            covariates=np.empty((0, len(core.transition.inputs))),
+            recent=np.full((depth, len(lagged)), np.nan),
+        )
 
     @property
     def log_likelihood(self) -> float:
@@ -62,49 +78,47 @@ class Stream:
         """How many steps have come in."""
         return self._state.n_steps
 
-    def _transitions(self, state: StreamState) -> Transitions:
-        dynamics, n_rows = self.model._dynamics, len(state.log_evidence)
-        if dynamics.logit:
-            weights = dynamics.logit_weights(np.roll(state.covariates, -1, axis=0))
-        elif dynamics.per_step:
-            steps = len(dynamics.values) + dynamics.initial_time
-            if state.n_steps > steps:
-                raise StepError(f"the model's matrices are for {steps} steps, and no more", steps)
-            values = dynamics.values[state.n_steps - n_rows + 1 - dynamics.initial_time :][:n_rows]
-            weights = Weights(np.pad(values, ((0, n_rows - len(values)), (0, 0))))
-        else:
-            return dynamics.constant
-        return Transitions(self._graph, lambda start, stop: weights)
-
     def _run(self, state: StreamState, final: Floats | None = None) -> SerialPass:
         """The forward pass over the window."""
+        dynamics = self._core.dynamics
         span = Span.whole(len(state.log_evidence))._replace(entry=state.entry)
-        evidence = GivenEvidence(state.log_evidence)
-        return SerialPass(
-            Problem(self.model._dynamics.start, self._transitions(state), final, evidence, span.bounds), span
+        inputs = dict(zip(self._core.transition.inputs, state.covariates.T, strict=True))
+        transitions = dynamics.leaving(as_sequences(Columns({UNNAMED: state.log_evidence}, inputs)))
+        problem = Problem(
+            dynamics.common_start, transitions, final, GivenEvidence(state.log_evidence), span.bounds
         )
+        return SerialPass(problem, span)
 
-    def _widened(self, state: StreamState, values: Values) -> StreamState:
+    def _widened(self, state: StreamState, steps: Sequences) -> StreamState:
         """The state with more steps in its window."""
-        logit = self.model._dynamics.logit
+        dynamics, n_steps = self._core.dynamics, len(steps.values)
+        entry = state.entry
         with counting_from(state.n_steps):
-            log_evidence = self.model._evidence(values).rows(0, len(values))
-            covariates = (
-                logit.read(values, [] if state.n_steps else [0]) if logit else np.empty((len(values), 0))
-            )
+            log_evidence = self._core.evidence(steps).rows(0, n_steps)
+            covariates = dynamics.inputs_into(steps, 0, n_steps, openings_count=state.n_steps > 0)
+            if not state.n_steps and dynamics.starts_differ:
+                entry = wide.exp(dynamics.log_starts_of(steps)[0])
         return state._replace(
-            n_steps=state.n_steps + len(values),
+            n_steps=state.n_steps + n_steps,
+            entry=entry,
             log_evidence=np.concatenate([state.log_evidence, log_evidence]),
             covariates=np.concatenate([state.covariates, covariates]),
         )
 
-    def _advance(self, before: StreamState, values: Values) -> tuple[StreamState, Floats]:
-        state, old = self._widened(before, values), len(before.log_evidence)
+    def _advance(self, before: StreamState, steps: Sequences) -> tuple[StreamState, Floats]:
+        state = self._widened(before, steps)
+        old = len(before.log_evidence)
         forward = self._run(state)
         if not forward.possible:
             row = int(forward.log_scales.argmin()) - old
-            problem = f"{self.model._describe(values, row)} is impossible after the steps before it"
+            problem = f"{self._core.speak_of(steps.values, row)} is impossible after the steps before it"
             raise StepError(problem, before.n_steps + row)
+        if precision.is_in_doubt(forward.log_scales[old:]):
+            exact = isinstance(self._core.emission, LogEvidence)
+            if lost := precision.first_lost(
+                wide.log(forward.tables[1, :, old:]), state.log_evidence[old:], exact
+            ):
+                raise StepError(lost.problem, before.n_steps + lost.step)
         settled = forward.smooth_by_lag(self.lag)[old if self.lag == 0 else 0 :]
         first = max(len(state.log_evidence) - max(self.lag, 1), 0)
         return state._replace(
@@ -119,24 +133,35 @@ class Stream:
             raise FwdbwdError("this stream has finished; start a new one")
         return self._state
 
-    def update(self, chunk: Any) -> Floats:
-        """Take in some steps, and return the probabilities of those that are now settled: (n, K)."""
-        state, n_states = self._unfinished(), self.model.n_states
+    def _read(self, chunk: Data) -> Sequences:
         if isinstance(chunk, Number):
             raise FwdbwdError(f"a chunk is a list of steps; for one step, pass [{chunk}]")
-        data = self.model._data(chunk, list(state.recent.T))
-        if len(data.offsets) != 2:
+        data = as_sequences(chunk)
+        if len(data) != 1:
             raise FwdbwdError("a stream is one sequence; give each sequence a stream of its own")
-        products = len(self._graph.sources) * (self.lag + 1) + 1
+        if self.n_steps and self._wanted.columns:  # a few rows could by chance look like a clock
+            data = data.replace(origin=None)
+        data = read(data, self._wanted, self._state.recent[None])
+        return self._core.transition.prepared(data, self._core.initial_time, self.n_steps)
+
+    def update(self, chunk: Data) -> Floats:
+        """Take in some steps, and return the probabilities of those that are now settled: (n, K)."""
+        state, n_states = self._unfinished(), self._core.n_states
+        data = self._read(chunk)
+        values = data.values
+        products = self._n_links * (self.lag + 1) + 1
         size = max(min(CACHE_CELLS // n_states, MAX_PRODUCTS // 8 // products), 1)
         parts = [np.empty((0, n_states))]
-        for start in range(0, len(data.values), size):
-            state, settled = self._advance(state, data.values[start : start + size])
+        for start in range(0, len(values), size):
+            state, settled = self._advance(state, as_sequences(values[start : start + size]))
             parts.append(settled)
-        if state.recent.size and isinstance(last := data.values[-len(state.recent) :], Columns):
-            names = tuple(name for name, _ in lagged_columns(last, self.model._needs))
-            rows = np.concatenate([state.recent, as_numbers(as_columns(last, names), len(names))])
-            state = state._replace(recent=rows[-len(state.recent) :])
+        if isinstance(values, Columns) and len(values):
+            if state.recent.size:
+                state = state._replace(
+                    recent=last_values(values, self._wanted.inputs, data.offsets, state.recent[None])[0]
+                )
+            if data.origin and UNNAMED not in values.columns:
+                self._wanted = self._wanted._replace(columns=tuple(values.columns))
         self._state = state
         return np.concatenate(parts)
 
@@ -146,7 +171,7 @@ class Stream:
         probs = np.empty_like(state.log_evidence)
         if len(probs):
             going_on = self._run(state).log_scales[-1]
-            forward = self._run(state, self.model.final)
+            forward = self._run(state, self._core.transition.final)
             if not forward.possible:
                 raise StepError("the sequence cannot stop here", state.n_steps - 1)
             forward.smooth(probs, None, None)
@@ -170,19 +195,17 @@ class Stream:
             "log_likelihood": state.total,
             "entry": listed(state.entry),
             "log_evidence": listed(state.log_evidence),
-            **{
-                name: listed(getattr(state, name))
-                for name in ("covariates", "recent")
-                if getattr(state, name).size
-            },
-            "model": self.model._as_json(),
         }
+        if self._core.transition.covariates and state.covariates.size:
+            fields["covariates"] = listed(state.covariates)
+        if state.recent.size:
+            fields["recent"] = listed(state.recent)
+        fields["model"] = self.model.as_json()
         write_text(path, json.dumps(fields) + "\n")
 
-    @classmethod
-    def restored(cls, model: "Inference", fields: dict[str, Any]) -> "Stream":
+    def restore(self, fields: dict[str, Any]) -> None:
         """The inverse of save, from the file's fields."""
-        lag, n_steps = (checks.whole_number(name, fields.get(name), 0) for name in ("lag", "n_steps"))
+        core, n_steps = self._core, checks.whole_number("n_steps", fields.get("n_steps"), 0)
 
         def table(name: str, shape: tuple[int, ...], absent: float = -np.inf) -> Floats:
             if 0 in shape:
@@ -193,20 +216,21 @@ class Stream:
             nulls = np.equal(cells, np.array(None))
             return np.where(nulls, absent, checks.numbers(name, np.where(nulls, 0, cells), len(shape)))
 
-        stream, window = cls(model, lag), min(max(lag, 1), n_steps)
-        entry, total = table("entry", (2, model.n_states)), table("log_likelihood", (2,))
+        window = min(max(self.lag, 1), n_steps)
+        entry, total = table("entry", (2, core.n_states)), table("log_likelihood", (2,))
         usable = (entry[0] > 1e-280) & (entry[0] < 1e30) & (entry[1] == np.floor(entry[1]))
         if not (np.isfinite(total).all() and (usable | (entry[0] == 0)).all()):
             raise FwdbwdError("its entry or its log_likelihood is damaged")
-        stream._state = StreamState(
-            n_steps,
-            (total[0], total[1]),
-            entry,
-            table("log_evidence", (window, model.n_states)),
-            table("covariates", (window, stream._state.covariates.shape[1])),
-            table("recent", stream._state.recent.shape, np.nan),
-            fields.get("finished") is True,
+        log_evidence = table("log_evidence", (window, core.n_states))
+        if core.transition.covariates:
+            covariates = table("covariates", (window, len(core.transition.inputs)))
+        else:  # any inputs follow from the steps' numbers
+            steps = core.transition.prepared(as_sequences(log_evidence), core.initial_time, n_steps - window)
+            covariates = core.dynamics.inputs_into(steps, 0, window)
+        recent = table("recent", self._state.recent.shape, np.nan)
+        finished = fields.get("finished") is True
+        self._state = StreamState(
+            n_steps, (total[0], total[1]), entry, log_evidence, covariates, recent, finished
         )
-        if n_steps and not stream._run(stream._state).possible:
+        if n_steps and not self._run(self._state).possible:
             raise FwdbwdError("its steps are impossible under this model")
-        return stream

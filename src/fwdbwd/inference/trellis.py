@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Values, as_array
+from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
-from fwdbwd.engine.problem import GivenEvidence, Span
+from fwdbwd.engine.problem import GivenEvidence, Problem, Span, Start
 from fwdbwd.engine.serial_pass import SerialPass
+from fwdbwd.inference.core import Core
 from fwdbwd.support import text
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.dynamics import Dynamics
 
 _PRINTED_ROWS = 200
 
@@ -129,14 +130,16 @@ class Trellis:
         return self.to_text(_PRINTED_ROWS)
 
 
-def build_trellis(
-    dynamics: Dynamics, data: Data, log_evidence: Floats, states: tuple[Any, ...], observations: Values | None
-) -> Trellis:
+def build_trellis(core: Core, one: Sequences) -> Trellis:
     """The trellis of one sequence, which must be possible."""
-    graph, size, time_zero = dynamics.graph, dynamics.n_states, 1 - dynamics.initial_time
-    log_evidence = np.concatenate([np.zeros((time_zero, size)), log_evidence])
-    n_rows, span = len(log_evidence), Span.whole(len(log_evidence))
-    problem = dynamics.from_origin(data, GivenEvidence(log_evidence))
+    dynamics, graph, size = core.dynamics, core.transition.graph, core.n_states
+    time_zero = 1 - core.initial_time
+    log_evidence = np.concatenate([np.zeros((time_zero, size)), core.evidence(one).rows(0, len(one.values))])
+    n_rows = len(log_evidence)
+    span = Span.whole(n_rows)
+    log_origin = dynamics.log_origin_of(one)
+    transitions, evidence = dynamics.leaving(one, from_origin=True), GivenEvidence(log_evidence)
+    problem = Problem(Start(wide.exp(log_origin)), transitions, core.transition.final, evidence, span.bounds)
 
     forward = SerialPass(problem, span)
     log_likelihood = float(forward.log_scales.sum())
@@ -159,9 +162,7 @@ def build_trellis(
         gamma=gamma,
         xi=graph.scatter(pairs[:-1]),
         log_likelihood=log_likelihood,
-        backward_log_likelihood=float(
-            np.logaddexp.reduce(wide.log(dynamics.origin.wide) + log_evidence[0] + log_beta[0])
-        ),
-        states=states,
-        observations=observations,
+        backward_log_likelihood=float(np.logaddexp.reduce(log_origin + log_evidence[0] + log_beta[0])),
+        states=core.states,
+        observations=None if isinstance(core.emission, LogEvidence) else as_array(one.values).copy(),
     )

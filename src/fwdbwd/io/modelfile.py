@@ -9,26 +9,46 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.emissions.base import Family
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.part import Part
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
+from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.logit import LogitTransition
 
 FORMAT = 1
 _NOT_A_MODEL = f'not a model file, which is a JSON object with "format": {FORMAT}'
 _BYTES_PER_CHARACTER = 20
-_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates"
+_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates", "value"
+
+
+def _registered_name(part: Any) -> str:
+    """A subclass is saved under its parent's name only if it behaves as its parent does."""
+    kind = type(part)
+    registered = part.kinds().get(part.kind) if isinstance(part, Part) and part.kind else None
+    if registered is not None and registered.__qualname__ == kind.__qualname__:
+        return str(part.kind)
+    if registered in kind.__mro__:
+        added = {name for base in kind.__mro__[: kind.__mro__.index(registered)] for name in vars(base)}
+        if not any(callable(getattr(registered, name, None)) for name in added - {"__init__", "__repr__"}):
+            return str(part.kind)
+    raise FwdbwdError(
+        f"a model file holds built-in emissions and transitions, or those that register a name, and "
+        f'{kind.__name__} is not one; define it as class {kind.__name__}(fb.Family, name="...")'
+    )
 
 
 def _plain(value: Any) -> Any:
     """The JSON form of a parameter."""
-    if isinstance(value, Family):
-        parameters = value.parameters()
-        return _plain({"family": value.family, **parameters})
-    if isinstance(value, LogitTransition):
-        return _plain(value.parameters())
+    if isinstance(value, LogitTransition) and _registered_name(value) == LogitTransition.kind:
+        return _plain(value.arguments())
+    if isinstance(value, Transition):
+        return _plain({"kind": _registered_name(value), **value.arguments()})
+    if hasattr(value, "log_density"):
+        value = value.given if isinstance(value, Emission) else value
+        return _plain({"family": _registered_name(value), **value.arguments()})
     if isinstance(value, dict):
         for key in value.keys() - {key for key in value if isinstance(key, str)}:
             raise FwdbwdError(f"in a model file, the name of a part must be text; got {checks.show(key)}")
@@ -83,23 +103,41 @@ def _check_keys(what: str, fields: dict[str, Any], required: list[str], allowed:
 
 
 def _call(make: type[Any], what: str, fields: dict[str, Any]) -> Any:
-    parameters = dict(list(inspect.signature(make.__init__).parameters.items())[1:])
-    _check_keys(
-        what, fields, [name for name, p in parameters.items() if p.default is p.empty], list(parameters)
-    )
+    signature = list(inspect.signature(make.__init__).parameters.values())[1:]
+    named = [each for each in signature if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    declared = make.declared_names() if len(named) < len(signature) else []
+    required = [each.name for each in named if each.default is each.empty]
+    _check_keys(what, fields, required + declared, [each.name for each in named] + declared)
     return make(**fields)
 
 
+def _registered(what: str, name: Any, kinds: dict[str, Any]) -> Any:
+    try:
+        checks.one_of(what, name, *kinds)
+    except FwdbwdError as error:
+        raise FwdbwdError(f"{error}; for one of your own, import its class first") from None
+    return kinds[name]
+
+
 def _emission(fields: Any) -> Any:
+    if isinstance(fields, list):
+        return list(map(_emission, fields))
     if not isinstance(fields, dict):
         raise FwdbwdError(f'emission must be an object with a "family"; got {checks.show(fields)}')
-    family = fields.pop("family", None)
-    checks.one_of("the emission's family", family, *FAMILIES)
+    family = _registered("the emission's family", fields.pop("family", None), FAMILIES)
     if isinstance(fields.get("parts"), dict):
         fields["parts"] = {name: _emission(part) for name, part in fields["parts"].items()}
-    if "base" in fields:
-        fields["base"] = _emission(fields["base"])
-    return _call(FAMILIES[family], f"the {family} emission", fields)
+    for key in fields.keys() & {"base", "families"}:
+        fields[key] = _emission(fields[key])
+    return _call(family, f"the {family.kind} emission", fields)
+
+
+def _transition(fields: dict[str, Any]) -> Any:
+    if "kind" in fields:
+        return _call(
+            _registered("the transition's kind", fields.pop("kind"), Transition.kinds()), "transition", fields
+        )
+    return _call(LogitTransition, "transition", fields) if "slopes" in fields else _sparse_matrix(fields)
 
 
 def _sparse_matrix(fields: dict[str, Any]) -> Any:
@@ -146,10 +184,7 @@ def build(fields: Any, make: type[Any]) -> Any:
     if "emission" in arguments:
         arguments["emission"] = _emission(arguments["emission"])
     if isinstance(arguments.get("transition"), dict):
-        given = arguments["transition"]
-        arguments["transition"] = (
-            _call(LogitTransition, "transition", given) if "slopes" in given else _sparse_matrix(given)
-        )
+        arguments["transition"] = _transition(arguments["transition"])
     return _call(make, "the model", arguments)
 
 

@@ -50,7 +50,8 @@ def _cached(function: F, options: dict[str, Any]) -> F:
     function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(**options)(function)
     with suppress(RuntimeError, OSError):  # no cache folder is writable
-        compiled._cache = _ForgivingCache(function)  # as cache=True does; Numba has no public way to choose
+        # As cache=True does. Numba has no public way to choose the class.
+        compiled._cache = _ForgivingCache(function)  # noqa: SLF001
     return cast(F, compiled)
 
 

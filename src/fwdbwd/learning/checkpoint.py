@@ -3,34 +3,36 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from fwdbwd.emissions.base import Family
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.core import Core
 from fwdbwd.io import modelfile
 from fwdbwd.learning.em import Run
-from fwdbwd.model import HMM
+from fwdbwd.learning.objective import Objective
+from fwdbwd.model import HMM, arguments_of
+from fwdbwd.parameters.part import parameters_of, parts_of
 from fwdbwd.support.atomic import FilePath, write_text
+from fwdbwd.transitions.matrix import Matrix
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _FROM_NOTHING = "search"
 
 
-def _sizes(part: Any) -> Any:
-    if isinstance(part, Family):
-        return type(part), _sizes(part.parameters())
-    if isinstance(part, Mapping):
-        return {name: _sizes(value) for name, value in part.items()}
-    return getattr(part, "size", None)
-
-
-def _outline(hmm: HMM) -> tuple[Any, ...]:
+def _outline(model: Core) -> tuple[Any, ...]:
     """What a fit leaves unchanged."""
-    emission = _sizes(hmm._family), hmm._family.describe(None).keys()
-    return emission, hmm.n_states, hmm.covariates, hmm._dynamics.stationary, hmm.data_columns
+    shapes = {key: each.value.shape for key, each in parameters_of(model.emission).items()}
+    labels = [row.label for row in model.emission.quantities()]
+    return (
+        [type(part) for _, _, part in parts_of(model)],
+        shapes,
+        sorted(labels),
+        model.n_states,
+        model.wanted,
+    )
 
 
 def _require(holds: bool, problem: str) -> None:
@@ -38,8 +40,19 @@ def _require(holds: bool, problem: str) -> None:
         raise FwdbwdError(f"the checkpoint {problem}; delete it, or name another file")
 
 
-def require_alike(saved: HMM, wanted: HMM) -> None:
+def in_shape_of(saved: Core, wanted: Core) -> Core:
+    """A checkpoint's model with the names and the graph that the fit has, if it is of the same kind."""
+    saved = saved.replace(states=wanted.states, columns=saved.columns or wanted.columns)
     _require(_outline(saved) == _outline(wanted), "holds a different kind of model")
+    if isinstance(wanted.transition, Matrix):
+        return saved.replace(
+            transition=wanted.transition.with_matrix(saved.transition.given, saved.transition.final)
+        )
+    return saved
+
+
+def _text_of(model: Core) -> str:
+    return modelfile.render(arguments_of(model))
 
 
 class _Best(NamedTuple):
@@ -47,7 +60,8 @@ class _Best(NamedTuple):
     sound: bool
     objective: float
     log_likelihood: float
-    model: HMM
+    model: Core
+    rule: Objective
 
 
 class Checkpoint:
@@ -58,7 +72,7 @@ class Checkpoint:
 
     def __init__(self, path: FilePath | None = None) -> None:
         self.path, self._saved_at = path, -math.inf
-        self.present: Callable[[HMM], HMM] = lambda model: model
+        self.present: Callable[[Core, Objective], Core] = lambda model, objective: model
         self.carried_on = False
         self._best: _Best | None = None
         self._start = _FROM_NOTHING
@@ -70,26 +84,31 @@ class Checkpoint:
             checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         )
 
-    def resumed(self, start: HMM | None = None, fixed: Collection[str] = ()) -> HMM | None:
-        """The model to carry on from. An unfinished search is repeated, being quick beside the climb."""
+    def resumed(self, constraints: str, start: Core | None = None) -> Core | None:
+        """The model to carry on from. An unfinished search is repeated, being quick beside the climb.
+
+        constraints: their description. start: the model that the fit starts from, if it has one.
+        """
         if self.path is None:
             return None
-        if start:
-            self._start = hashlib.sha256(f"{start.to_json()}{sorted(fixed)}".encode()).hexdigest()[:16]
+        if start or constraints != "[]":
+            origin = _text_of(start) if start else _FROM_NOTHING
+            self._start = hashlib.sha256(f"{origin}{constraints}".encode()).hexdigest()[:16]
         if not Path(self.path).exists():
             return None
         with modelfile.reading(self.path) as fields:
-            model, notes = modelfile.build(fields, HMM), fields.get("checkpoint")
-        if isinstance(notes, dict):
-            same = notes.get("start") == self._start or (
-                start is not None and start.to_json() == model.to_json()
+            model: Core = modelfile.build(fields, HMM).core
+        notes = fields.get("checkpoint")
+        if not isinstance(notes, dict):
+            raise FwdbwdError(
+                f"{self.path} is a finished model and no checkpoint, so it is left as it is; name "
+                "another file"
             )
-            _require(same, f"{self.path} is from a fit with another starting model, or other fixed parts")
-            self._expected = notes.get("log_likelihood")
-            if not isinstance(self._expected, float):
-                return None
-        self.carried_on = True
-        return cast(HMM, model)
+        same = notes.get("start") == self._start or (start is not None and _text_of(start) == _text_of(model))
+        _require(same, f"{self.path} is from a fit with another starting model, or other fixed parts")
+        self._expected = notes.get("log_likelihood")
+        self.carried_on = isinstance(self._expected, float)
+        return model if self.carried_on else None
 
     def confirmed(self, run: Run) -> Run:
         """The run that carries on, if its data gives the model the score that was saved."""
@@ -100,21 +119,25 @@ class Checkpoint:
 
     @property
     def model(self) -> HMM | None:
-        return None if self._best is None else self.present(self._best.model)
+        return None if self._best is None else HMM.of(self.present(self._best.model, self._best.rule))
 
     def save(self) -> None:
         if self.path is not None and (best := self._best):
             notes = {"start": self._start, "log_likelihood": best.log_likelihood if best.searched else None}
-            write_text(
-                self.path, modelfile.render(self.present(best.model)._file_fields() | {"checkpoint": notes})
-            )
+            fields = arguments_of(self.present(best.model, best.rule)) | {"checkpoint": notes}
+            write_text(self.path, modelfile.render(fields))
             self._saved_at = time.monotonic()
 
     def offer(self, run: Run, searched: bool) -> None:
         """Keep the run's model if it is the best. Any climb on all the data beats any run of the search."""
         if self._best is None or (searched, True, run.history[-1]) > self._best[:3]:
             offered = _Best(
-                searched, not run.degenerate, run.history[-1], run.counts.log_likelihood, run.model
+                searched,
+                not run.degenerate,
+                run.history[-1],
+                run.counts.log_likelihood,
+                run.model,
+                run.objective,
             )
             if self._best is None or offered[:3] > self._best[:3]:
                 self._best = offered

@@ -8,110 +8,144 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
-from fwdbwd.emissions.base import Family
+from fwdbwd.data.sequences import Offsets, Sequences
+from fwdbwd.emissions.base import Emission
 from fwdbwd.engine import jobs
+from fwdbwd.engine.joiner import add
 from fwdbwd.engine.joins import Solution
-from fwdbwd.engine.problem import Evidence
-from fwdbwd.inference.results import Path
+from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import NO_COVARIATES
 
 Result = TypeVar("Result")
 
 
 class Counts(NamedTuple):
-    """Expected counts under the posterior. They add up over parts of the data."""
+    """Expected counts under the posterior, with the sequences' weights.
+
+    They add up over parts of the data.
+    """
 
     log_likelihood: float
     first: Floats  # (K,): sequences whose first observation comes from each state
-    links: Floats  # transitions along each link of the model's graph
-    last: Floats  # (K,): sequences that end in each state
+    links: Floats  # moves along each link of the model's graph
     steps: Floats  # (K,): steps spent in each state
-    emission: Any
-    coefficients: Any = None  # the gradient for a LogitTransition
+    statistics: dict[str, Any]  # of the start, the transition and the emission
 
 
 class Corpus(ABC):
     """Data that EM can run on, wherever it lies."""
 
-    @abstractmethod
-    def expect(self, hmm: HMM, with_emission: bool) -> Counts: ...
+    warnings: tuple[str, ...] = ()  # about the table that it came from
 
     @abstractmethod
-    def score(self, hmm: HMM) -> float: ...
+    def expect(self, model: Core, with_emission: bool) -> Counts: ...
 
     @abstractmethod
-    def inspect(
-        self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
-    ) -> Result:
-        """use(a survey with about n_rows rows and the witnesses), run where the data lies."""
+    def score(self, model: Core) -> float: ...
 
-    def suited_to(self, family: Family) -> "Corpus":
+    @abstractmethod
+    def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
+        """use(a survey of the data), run where the data lies."""
+
+    def suited_to(self, emission: Emission) -> "Corpus":
         """The same data, in the form that this emission reads fastest."""
         return self
 
 
+class _Ends(NamedTuple):
+    first: Floats
+    last: Floats
+    emission: Any
+    start: Any = None
+    transition: Any = None
+
+
 class LocalCorpus(Corpus):
-    def __init__(self, data: Data) -> None:
+    def __init__(self, data: Sequences) -> None:
         self.data = data
-        self._first_rows, self._last_rows = data.first_rows, data.last_rows
+        self.warnings = data.origin.warnings if data.origin else ()
+        self._first_rows = data.first_rows
+        self._last_rows = data.last_rows
+        self._row_weights = None if data.weights is None else np.repeat(data.weights, data.lengths)
 
-    def _evidence(self, hmm: HMM) -> Evidence:
-        return hmm._evidence(self.data.values)
+    def _total(self, log_likelihoods: Floats) -> float:
+        return math.fsum(
+            log_likelihoods if self.data.weights is None else log_likelihoods * self.data.weights
+        )
 
-    def expect(self, hmm: HMM, with_emission: bool) -> Counts:
-        counts: Counts = self.solve(hmm, with_emission).total
+    def expect(self, model: Core, with_emission: bool) -> Counts:
+        counts: Counts = self.solve(model, with_emission).total
         return counts
 
-    def solve(self, hmm: HMM, with_emission: bool) -> Solution:
-        """The E-step, with its Counts as the total."""
-        values, family, nowhere = self.data.values, hmm._family, np.zeros(hmm.n_states)
+    def _job(self, model: Core, with_emission: bool) -> jobs.Job:
+        """Its total is each link's count, and the _Ends."""
+        dynamics, transition = model.dynamics, model.transition
+        observations = model.observations(self.data.values)
 
-        def at(rows: Path, start: int, stop: int, probs: Floats) -> Floats:
-            low, high = bisect_left(rows, start), bisect_left(rows, stop)
-            return np.asarray(probs[rows[low:high] - start].sum(axis=0)) if low < high else nowhere
+        def among(rows: Offsets, start: int, stop: int) -> Offsets:
+            return rows[bisect_left(rows, start) : bisect_left(rows, stop)]
 
-        def statistic(start: int, stop: int, probs: Floats) -> tuple[Floats, Floats, Any]:
-            ends = at(self._first_rows, start, stop, probs), at(self._last_rows, start, stop, probs)
-            return *ends, family.statistics(values[start:stop], probs) if with_emission else None
-
-        def with_covariates(
-            start: int, stop: int, probs: Floats, pairs: Floats
-        ) -> tuple[Floats, Any, Floats]:
-            return (
-                pairs.sum(axis=0),
-                statistic(start, stop, probs),
-                dynamics.logit_gradient(self.data, start, pairs),
+        def of_rows(start: int, stop: int, probs: Floats) -> _Ends:
+            if self._row_weights is not None:
+                probs = probs * self._row_weights[start:stop, None]
+            first_rows = among(self._first_rows, start, stop)
+            firsts = probs[first_rows - start]
+            last = probs[among(self._last_rows, start, stop) - start].sum(axis=0)
+            emission = model.emission.statistics(observations[start:stop], probs) if with_emission else None
+            if not (dynamics.starts_differ and len(first_rows)):
+                return _Ends(firsts.sum(axis=0), last, emission)
+            inputs = dynamics.first_inputs(self.data, first_rows)
+            origins, moves = dynamics.before_first_rows(inputs, firsts)
+            assert moves is not None
+            return _Ends(
+                firsts.sum(axis=0), last, emission, origins, transition.statistics(inputs, moves, 0 * last)
             )
 
-        dynamics, size, n_links = hmm._dynamics, hmm.n_states, len(hmm._dynamics.graph.sources)
-        job = (
-            jobs.SmoothEachPair(size, n_links, with_covariates)
-            if dynamics.logit
-            else jobs.Smooth(size, None, n_links, statistic)
-        )
-        solution = hmm._solve(self.data, job, evidence=self._evidence(hmm))
-        links, (first, last, emission), *coefficients = solution.total
-        steps = dynamics.graph.sum_by_source(links) + last
-        log_likelihood = math.fsum(solution.log_likelihoods)
+        def of_pairs(start: int, stop: int, probs: Floats, pairs: Floats) -> tuple[Floats, _Ends]:
+            ends = of_rows(start, stop, probs)
+            own = transition.statistics(
+                dynamics.inputs_into(self.data, start + 1, stop + 1), pairs, ends.last
+            )
+            return pairs.sum(axis=0), ends._replace(transition=add(own, ends.transition))
+
+        n_links = len(transition.graph.sources)
+        if transition.covariates:
+            return jobs.SmoothEachPair(model.n_states, n_links, of_pairs)
+        return jobs.Smooth(model.n_states, None, n_links, of_rows)
+
+    def solve(self, model: Core, with_emission: bool, impossible_ok: bool = False) -> Solution:
+        """The E-step, with its Counts as the total."""
+        job = self._job(model, with_emission)
+        solution = model.solve(self.data, job, impossible_ok=impossible_ok, row_weights=self._row_weights)
+        if solution.first_impossible is not None:
+            return solution._replace(total=None)
+        links, (first, last, emission, start, moved) = solution.total
+        transition = model.transition
+        if not model.dynamics.starts_differ:
+            start, implied = model.dynamics.before_first_rows(NO_COVARIATES, first[None])
+            if not transition.varies:
+                moved = transition.statistics(NO_COVARIATES, add(links[None], implied), last)
+        steps = transition.graph.sum_by_source(links) + last
+        statistics = {"start": start, "transition": moved, "emission": emission}
         return solution._replace(
-            total=Counts(log_likelihood, first, links, last, steps, emission, *coefficients)
+            total=Counts(self._total(solution.log_likelihoods), first, links, steps, statistics)
         )
 
-    def score(self, hmm: HMM) -> float:
-        return math.fsum(hmm._solve(self.data, jobs.Job(), evidence=self._evidence(hmm)).log_likelihoods)
+    def score(self, model: Core) -> float:
+        return self._total(model.solve(self.data, jobs.Job()).log_likelihoods)
 
-    def suited_to(self, family: Family) -> "LocalCorpus":
+    def suited_to(self, emission: Emission) -> "LocalCorpus":
         with self.data.placing_errors():
-            return LocalCorpus(self.data.with_values(family.compact(self.data.values)))
+            values = emission.compact(self.data.values)
+        return self if values is self.data.values else LocalCorpus(self.data.replace(values=values))
 
-    def inspect(
-        self, n_rows: int, witnesses: sampling.Witnesses, use: Callable[[sampling.Survey], Result]
-    ) -> Result:
+    def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
         data = self.data
-        with self.data.placing_errors():
-            scans = [sampling.scan(data.values, witnesses)]
-        taken = [data.values[start:stop] for start, stop in sampling.stretches(len(data.values), n_rows)]
-        return use(sampling.assemble(data.offsets, data.several, n_rows, taken, scans, witnesses))
+        with data.placing_errors():
+            scans = [sampling.scan(request, data, 0, len(data.values))]
+        taken = [
+            data.values[start:stop] for start, stop in sampling.stretches(len(data.values), request.n_rows)
+        ]
+        return use(sampling.assemble(request, data, taken, scans))

@@ -1,195 +1,243 @@
 """Fitting by maximum likelihood: from a given model, from nothing, or over several state counts."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeVar, Unpack, overload
 
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data
-from fwdbwd.emissions.base import Recipe
-from fwdbwd.emissions.custom import unwrapped
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.recipes import as_recipe
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.learning import from_nothing, search
-from fwdbwd.learning.checkpoint import Checkpoint, require_alike
+from fwdbwd.inference.core import Core
+from fwdbwd.learning import guides, sampling
+from fwdbwd.learning.arguments import (
+    MAX_ITER,
+    SAMPLE_ROWS,
+    TOL,
+    Families,
+    FitOptions,
+    Initial,
+    SelectOptions,
+    TransitionKind,
+    checked_limits,
+    plan_for,
+    sample_request,
+    start_to_hold,
+    wanted_by,
+)
+from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
-from fwdbwd.learning.m_step import MaximumLikelihood
+from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, Selection, report
-from fwdbwd.learning.sampling import Survey, Witnesses
-from fwdbwd.model import HMM
+from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search import race, stages
+from fwdbwd.model import HMM, Names
+from fwdbwd.parameters.naming import Constraints, Fixed, Tied
+from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
+from fwdbwd.support.checks import Seed
+from fwdbwd.transitions.base import Allowed, allowed_moves
+from fwdbwd.transitions.dynamics import as_start
 
-MAX_ITER, TOL = 1000, 1e-6
-SAMPLE_ROWS = 1 << 16
-
-
-def _as_corpus(x: Any, read: Callable[[Any], Data]) -> Corpus:
-    return x if isinstance(x, Corpus) else LocalCorpus(read(x))
-
-
-def recipe_for(emission: Any) -> Recipe:
-    return Independent.using(parts=emission) if isinstance(emission, Mapping) else as_recipe(emission)
+E = TypeVar("E")
+Built = TypeVar("Built", bound=Emission)
 
 
-def data_for(recipe: Recipe, x: Any, covariates: Any = ()) -> Data:
-    names, needs = recipe.family.columns_for(**recipe.options), recipe.family.needs_for(**recipe.options)
-    return Data(x).pick_columns(
-        names, needs._replace(transition=checks.column_names("covariates", covariates))
-    )
-
-
-def witnesses_for(recipe: Recipe) -> Witnesses:
-    return partial(recipe.family.witnesses, **recipe.options)
-
-
-def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
-    max_iter = checks.whole_number("max_iter", max_iter, 0)
-    return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
-
-
-def _guarded(hmm: HMM, rule: MaximumLikelihood, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
-    """The model and the rule, once they have seen what the data is like."""
-    from_nothing.require_observations(survey)
+def _objective_around(
+    model: Core, constraints: Constraints, pseudocount: float, survey: Survey
+) -> tuple[Objective, float]:
+    survey.require_observations()
+    values = model.observations(survey.sample.values)
     try:
-        hmm._family.log_density(survey.sample.values)
+        model.emission.evidence(values)
     except StepError:  # the E-step meets the same value, and knows its place
-        return hmm, rule, survey.n_observed
-    with from_nothing.placed(survey), survey.sample.placing_errors():
-        hmm = hmm.replace(emission=unwrapped(hmm._family.guarded(survey.sample.values)))
-        return hmm, from_nothing.see_covariates(rule, hmm, survey), survey.n_observed
+        return Objective(constraints, guides.Guide(model.emission, values), {}, {}), survey.n_counted
+    with survey.placing_errors():
+        guide, bases = guides.guide_for(model.emission, values), bases_for(model, survey.sample)
+    return Objective(constraints, guide, bases, pseudocounts_for(constraints, pseudocount)), survey.n_counted
 
 
 def baum_welch(
-    hmm: HMM,
-    x: Any,
+    hmm: HMM[E],
+    x: Data | Corpus,
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
-    fixed: Iterable[str] = (),
+    fixed: Fixed = (),
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
-) -> Fit:
+    *,
+    initial: Initial | None = None,
+    allowed: Allowed = None,
+    tied: Tied = None,
+) -> Fit[E]:
     """Improve a model by EM, until an iteration gains less than tol; tol=None runs max_iter of them.
 
-    Where EM has no closed form, the likelihood is maximised directly.
+        fb.baum_welch(hmm, x, fixed=["transition"], tied={"variances": True})
 
-    fixed: parts to hold still: "initial", "transition", "final", "emission", or a parameter of the
-        emission such as "means". Probabilities that are zero stay zero.
+    Where EM has no closed form, the likelihood is maximised directly. Probabilities that are zero stay zero.
+
+    fixed: as for fit; or a list of what to hold as it is: "initial", "transition", "final", "emission",
+        a column, or a parameter such as "means".
+    initial, allowed, tied: as for fit. The model is first brought into line with them.
     pseudocount: added to the expected count of every probability that is learnt.
-    checkpoint: a model file to keep the best model in as it goes, and to carry on from if it exists.
+    checkpoint: a file to keep the best model in as it goes, and to carry on from if it exists.
     """
     if not isinstance(hmm, HMM):
         raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
     limits = checked_limits(max_iter, tol)
-    rule = MaximumLikelihood(hmm, fixed, pseudocount)
-    kept = Checkpoint.of(checkpoint)
-    if kept and (saved := kept.resumed(hmm, rule.named_fixed)):
-        require_alike(saved, hmm)
-        hmm = saved
-    corpus = _as_corpus(x, hmm._data).suited_to(hmm._family)
-    hmm, rule, n_observed = corpus.inspect(SAMPLE_ROWS // 8, None, partial(_guarded, hmm, rule))
-    with watching("fitting", max_iter, kept) as on_step:
-        run = on_step.confirmed(start_run(corpus, rule, hmm)).advance(*limits, on_step, for_good=True)
-    return report(run, rule, n_observed)
-
-
-def _carried_on(saved: HMM, plan: from_nothing.Plan, survey: Survey) -> tuple[HMM, MaximumLikelihood, int]:
-    template = plan.shaped(from_nothing.template_for(survey, plan.recipe, plan.n_states, plan.states))
-    require_alike(saved.replace(columns=template.columns) if saved.columns is None else saved, template)
-    return _guarded(
-        saved.replace(states=template.states), MaximumLikelihood(template, (), plan.pseudocount), survey
+    model = hmm.core
+    if (mask := allowed_moves(allowed, model.n_states)) is not None:
+        model = model.replace(transition=model.transition.restricted(mask))
+    start = start_to_hold(initial)
+    if start is not None or (initial is not None and model.start.follows_transition):
+        model = model.replace(start=as_start(hmm.initial if start is None else start, model.transition))
+    holds_start = start is not None and not model.start.follows_transition
+    constraints = Constraints(model, fixed, tied, ["initial"] if holds_start else [])
+    require_learnable(model, constraints)
+    corpus = (x if isinstance(x, Corpus) else LocalCorpus(model.read(x))).suited_to(model.emission)
+    request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
+    objective, n_counted = corpus.inspect(
+        request, partial(_objective_around, model, constraints, pseudocount)
     )
+    kept = Checkpoint.of(checkpoint)
+    if kept and (saved := kept.resumed(constraints.description, model)):
+        model = in_shape_of(saved, model)
+    with watching("fitting", max_iter, kept) as on_step:
+        run = on_step.confirmed(start_run(corpus, objective, objective.constrained(model)))
+        run.advance(*limits, on_step, last=True)
+    return report(run, objective, n_counted)
+
+
+def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
+    return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
 
 
 def _best_run(
-    corpus: Corpus,
-    plan: from_nothing.Plan,
-    saved: HMM | None,
-    limits: tuple[int, float | None],
-    on_step: Watcher,
-) -> tuple[Run, MaximumLikelihood, int]:
-    inspect = partial(corpus.inspect, SAMPLE_ROWS, witnesses_for(plan.recipe))
-    if saved:
-        model, rule, n_observed = inspect(partial(_carried_on, saved, plan))
-        run = on_step.confirmed(start_run(corpus.suited_to(model._family), rule, model))
-        return run.advance(*limits, on_step), rule, n_observed
-    on_step.searched = False
-    leaders: from_nothing.Leaders = inspect(partial(from_nothing.scout, plan, on_step))
-    on_step.searched = True
-    corpus = corpus.suited_to(leaders.runs[0].model._family)
-    best = from_nothing.finish(leaders, corpus, lambda run: run.advance(*limits, on_step))
-    return best, leaders.rule, leaders.n_observed
+    corpus: Corpus, plan: stages.Plan, search: Any, limits: tuple[int, float | None], watcher: Watcher
+) -> tuple[Run, Objective, float]:
+    if watcher.checkpoint and watcher.checkpoint.path is not None:
+        objective, n_counted = corpus.inspect(sample_request(plan), partial(_objective_of, plan))
+        template: Any = objective.constraints.model
+        description = objective.constraints.description + (
+            "" if plan.allowed is None else str(plan.allowed.tolist())
+        )
+        if saved := watcher.checkpoint.resumed(description):
+            run = start_run(corpus.suited_to(template.emission), objective, in_shape_of(saved, template))
+            return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted
+    watcher.searched = False
+    leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
+    watcher.searched = True
+    corpus = corpus.suited_to(leaders.runs[0].model.emission)
+    best = stages.finish(leaders, corpus, lambda run: run.advance(*limits, watcher))
+    return best, leaders.objective, leaders.n_counted
 
 
+@overload
 def fit(
-    x: Any,
+    x: Data | Corpus,
     n_states: int,
-    emission: Any = Gaussian,
-    seed: Any = 0,
-    initial: str = "free",
     *,
-    covariates: Any = (),
-    states: Any = None,
-    n_starts: int = search.STARTS,
+    seed: Seed = 0,
+    initial: Initial = "free",
+    **options: Unpack[FitOptions],
+) -> Fit[Gaussian]: ...
+@overload
+def fit(
+    x: Data | Corpus,
+    n_states: int,
+    emission: type[Built] | Recipe[Built] | Built,
+    seed: Seed = 0,
+    initial: Initial = "free",
+    **options: Unpack[FitOptions],
+) -> Fit[Built]: ...
+@overload
+def fit(
+    x: Data | Corpus,
+    n_states: int,
+    emission: Families,
+    seed: Seed = 0,
+    initial: Initial = "free",
+    **options: Unpack[FitOptions],
+) -> Fit: ...
+def fit(
+    x: Data | Corpus,
+    n_states: int,
+    emission: Families = Gaussian,
+    seed: Seed = 0,
+    initial: Initial = "free",
+    *,
+    transition: TransitionKind = None,
+    covariates: Iterable[Hashable] = (),
+    columns: Hashable | Iterable[Hashable] | None = None,
+    allowed: Allowed = None,
+    fixed: Fixed = None,
+    tied: Tied = None,
+    states: Names = None,
+    n_starts: int = race.STARTS,
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
-    """The best model that many starts can find, with its states in order of their means.
+    """The best model that many starts can find: fb.fit(x, 3, allowed="left-to-right", tied={"variances":
+    True}).
 
-    emission: a family such as Gaussian or Gaussian.using(covariance="full"), a dict with one for each
-        column, or an instance of your own.
-    initial: "free" to learn the start, or "stationary" to tie it to the transition matrix.
-    covariates: columns of x that the transitions depend on.
-    states: names for the states, in that order.
+    States come in order of their means, as far as the arguments do not tell them apart.
+
+    emission: a family such as Gaussian or Gaussian.using(covariance="full"), a list with one for each
+        state, a dict with one for each column, or an instance of your own.
+    initial: "free" to learn the start, "stationary" to tie it to the transitions, or a (K,) vector to hold.
+    transition: a kind of your own. covariates: columns of x that the transitions depend on.
+    columns: the observed column of a table, or a list of them.
+    allowed: a (K, K) mask of the possible moves, or "left-to-right": stay, or go on to the next state.
+    fixed: values by the names of parameters, broadcast to their shapes. None or NaN leaves an entry free.
+    tied: by name, True for one value over all states or moves, or labels of which equal ones share a value.
+        Moves are listed row by row, allowed ones only, without the diagonal.
+    states: names for the states, in their order.
     max_iter, tol, pseudocount, checkpoint: as for baum_welch. The first two apply to the final climb.
     """
-    n_states = checks.whole_number("n_states", n_states, 1)
     n_starts = checks.whole_number("n_starts", n_starts, 1)
-    checks.one_of("initial", initial, "free", "stationary")
-    covariates = checks.column_names("covariates", covariates)
-    if initial == "stationary" and covariates:
-        raise FwdbwdError("transitions that depend on covariates have no stationary start")
-    what, advice = f"a search with {n_states:,} states", "use baum_welch with a sparse model"
-    checks.fits_in_memory(what, 200 * n_starts * n_states**2, advice)
-    plan = from_nothing.Plan(
-        recipe_for(emission),
-        n_states,
-        states,
-        n_starts,
-        pseudocount,
-        checks.generator(seed),
-        initial == "stationary",
-        covariates,
+    options = FitOptions(
+        transition=transition,
+        covariates=covariates,
+        columns=columns,
+        allowed=allowed,
+        fixed=fixed,
+        tied=tied,
+        states=states,
+        n_starts=n_starts,
+        pseudocount=pseudocount,
     )
+    plan = plan_for(n_states, emission, initial, options)
     limits = checked_limits(max_iter, tol)
-    corpus = _as_corpus(x, partial(data_for, plan.recipe, covariates=covariates))
-
-    saved = None
+    rng = checks.generator(seed)
+    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
     if kept := Checkpoint.of(checkpoint):
-        kept.present = from_nothing.in_order
-        saved = kept.resumed()
-    with watching(
-        f"fitting {n_states} states", search.ITERATIONS * n_starts // search.STARTS, kept
-    ) as on_step:
-        best, rule, n_observed = _best_run(corpus, plan, saved, limits, on_step)
-        on_step(best)
-    return report(best.relabelled(from_nothing.in_order(best.model)), rule, n_observed)
+        kept.present = stages.in_order
+    with watching(f"fitting {n_states} states", race.ITERATIONS * n_starts // race.STARTS, kept) as watcher:
+        search = partial(stages.search, plan, n_starts, rng, watcher)
+        best, objective, n_counted = _best_run(corpus, plan, search, limits, watcher)
+        watcher(best)
+    return report(best.relabelled(stages.in_order(best.model, objective)), objective, n_counted)
 
 
 def select(
-    x: Any,
+    x: Data | Corpus,
     n_states: Iterable[int] = range(1, 6),
-    emission: Any = Gaussian,
-    criterion: str = "bic",
-    **options: Any,
+    emission: Families = Gaussian,
+    criterion: Literal["bic", "aic"] = "bic",
+    **options: Unpack[SelectOptions],
 ) -> Selection:
-    """A fit for each number of states, and .best by criterion, "bic" or "aic". Options go to fit."""
+    """A fit for each number of states, and .best by the criterion: fb.select(x, range(1, 5)).best.
+
+    The options go to fit. Those that hold for any number of states are allowed="left-to-right", and in
+    fixed and tied a single value or True.
+    """
     checks.one_of("criterion", criterion, "bic", "aic")
     if options.get("checkpoint") is not None:
         raise FwdbwdError("select takes no checkpoint, as a file holds one fit; call fit for each count")
@@ -200,5 +248,5 @@ def select(
         raise FwdbwdError(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
-    corpus = _as_corpus(x, partial(data_for, recipe_for(emission), covariates=options.get("covariates", ())))
+    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
     return Selection({size: fit(corpus, size, emission, **options) for size in sorted(sizes)}, criterion)

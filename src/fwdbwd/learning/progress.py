@@ -15,17 +15,17 @@ class Watcher:
     """Call it after each iteration. A copy sent to another process does nothing."""
 
     def __init__(self, bar: Any = None, checkpoint: Checkpoint | None = None) -> None:
-        self._bar, self._checkpoint, self.searched = bar, checkpoint, True
+        self._bar, self.checkpoint, self.searched = bar, checkpoint, True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watcher, ()
 
     def confirmed(self, run: Run) -> Run:
-        return self._checkpoint.confirmed(run) if self._checkpoint else run
+        return self.checkpoint.confirmed(run) if self.checkpoint else run
 
     def __call__(self, run: Run) -> None:
-        if self._checkpoint:
-            self._checkpoint.offer(run, self.searched)
+        if self.checkpoint:
+            self.checkpoint.offer(run, self.searched)
         if self._bar is not None:
             self._bar.total = max(self._bar.total, self._bar.n + 1)
             self._bar.set_postfix_str(f"log-likelihood {run.counts.log_likelihood:.3f}", refresh=False)

@@ -4,13 +4,14 @@ import html
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 
 from fwdbwd.learning.em import Run, Stop
-from fwdbwd.learning.m_step import MaximumLikelihood
-from fwdbwd.learning.uncertainty import Estimate, estimates
-from fwdbwd.model import HMM
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.uncertainty import Estimate, Uncertainty
+from fwdbwd.model import HMM, E
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, show
 
@@ -18,21 +19,23 @@ _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times 
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Generic[E]):
     """A fitted model, and how the fit went."""
 
-    model: HMM
+    model: HMM[E]
     log_likelihood: float  # of the data under model
     history: Floats  # the objective, from the starting model on
     stop_reason: str
-    n_parameters: int
-    n_observations: int  # steps with at least one value
+    n_observations: float  # steps with at least one value, times the weights of their sequences
     warnings: tuple[str, ...]  # anything that went wrong, in plain words
-    degenerate: (
-        bool  # a state has shrunk onto a few values that others explain, which inflates the likelihood
-    )
-    _run: Run  # holds on to the data, for standard errors
-    _rule: MaximumLikelihood
+    degenerate: bool  # a state has shrunk onto a few values that others explain, inflating the likelihood
+    _objective: Objective
+    _uncertainty: Uncertainty
+
+    @property
+    def n_parameters(self) -> int:
+        """The free numbers. Zeros and what is fixed are none, and what is tied counts once."""
+        return self._objective.n_parameters
 
     @property
     def converged(self) -> bool:
@@ -48,21 +51,15 @@ class Fit:
 
     def estimates(self, level: float = 0.95) -> list[Estimate]:
         """Each number of the model with its standard error and interval, or a note on why not."""
-        return estimates(self._run, self._rule, checks.share("level", level))
+        return self._uncertainty.estimates(checks.share("level", level))
 
-    def _uncertainty(self, level: float) -> str:
+    def _estimates_table(self, level: float) -> str:
         rows: list[list[object]] = [
             ["parameter", "state", "estimate", "se", f"{100 * level:g}% interval", ""]
         ]
         for name, state, value, se, lower, upper, note in self.estimates(level):
-            rows.append(
-                [
-                    name,
-                    state,
-                    *((round(value, 10), "", "") if note else (value, se, f"{lower:.6g} to {upper:.6g}")),
-                    note,
-                ]
-            )
+            cells = (round(value, 10), "", "") if note else (value, se, f"{lower:.6g} to {upper:.6g}")
+            rows.append([name, state, *cells, note])
         return text.table(rows)
 
     def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
@@ -73,7 +70,10 @@ class Fit:
         if standard_errors is None:
             quick = self.n_parameters * self.n_observations * self.model.n_states <= _QUICK_ERRORS
             standard_errors = (
-                quick and self.n_parameters <= _FEW_ERRORS and self.converged and self.model._family.built_in
+                quick
+                and self.n_parameters <= _FEW_ERRORS
+                and self.converged
+                and self._uncertainty.obstacle is None
             )
         measures: list[list[object]] = [
             ["Log-likelihood", f"{self.log_likelihood:.4f}"],
@@ -83,7 +83,7 @@ class Fit:
             ["Observations", self.n_observations],
             ["Stopped", f"{self.stop_reason}, after {len(self.history) - 1} iterations"],
         ]
-        errors = self._uncertainty(level) if standard_errors else ""
+        errors = self._estimates_table(level) if standard_errors else ""
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
         return "\n\n".join(filter(None, [str(self.model), errors, text.table(measures), warnings]))
 
@@ -94,7 +94,7 @@ class Fit:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-def _warnings(run: Run, watch_spikes: bool) -> Iterator[str]:
+def _warnings(run: Run) -> Iterator[str]:
     def named(state: int) -> str:
         return f"state {show(run.model.states[state])}"
 
@@ -105,25 +105,24 @@ def _warnings(run: Run, watch_spikes: bool) -> Iterator[str]:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
     for state in run.unvisited:
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
-    spikes = sorted(run.model._family.spikes(run.occupancy), key=lambda s: s.spurious) if watch_spikes else []
+    spikes = sorted(run.objective.spikes(run.model, run.occupancy), key=lambda spike: spike.spurious)
     for state, steps, spurious in sorted({spike.state: spike for spike in spikes}.values()):
         advice = "try fewer states" if spurious else "look for outliers, repeated values or redundant columns"
         spike = f"{named(state)} has almost no spread on {steps:.0f} step(s)"
         yield f"{spike}, which inflates the likelihood; {advice}"
 
 
-def report(run: Run, rule: MaximumLikelihood, n_observations: int) -> Fit:
+def report(run: Run, objective: Objective, n_observations: float) -> Fit:
     return Fit(
-        model=run.model,
+        model=HMM.of(run.model),
         log_likelihood=run.counts.log_likelihood,
         history=np.array(run.history),
         stop_reason=run.stop.value,
-        n_parameters=rule.n_parameters,
-        n_observations=n_observations,
-        warnings=tuple(_warnings(run, rule.learns_emission)),
-        degenerate=rule.learns_emission and run.degenerate,
-        _run=run,
-        _rule=rule,
+        n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
+        warnings=(*run.corpus.warnings, *_warnings(run)),
+        degenerate=run.degenerate,
+        _objective=objective,
+        _uncertainty=Uncertainty(run, objective),
     )
 
 

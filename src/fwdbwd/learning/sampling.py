@@ -1,26 +1,50 @@
 """A sample of the data: stretches from all over it, and the rows that a fit must not miss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data, Offsets, Sequences
-from fwdbwd.data.values import Values, as_array, concatenate, missing_rows
-from fwdbwd.errors import counting_from
-from fwdbwd.inference.results import Path
+from fwdbwd.data.design import Inputs, unscored_rows
+from fwdbwd.data.sequences import Sequences, offsets_of
+from fwdbwd.data.values import Values, as_array, concatenate
+from fwdbwd.errors import FwdbwdError, StepError, counting_from
+from fwdbwd.parameters.declarations import Indices
 
 _SCANNED_ROWS = 1 << 20
 _STRETCHES = 32
 _SCARCE_ROWS = 1000
 
-Witnesses = Callable[[Values], Path] | None
+
+class Request(NamedTuple):
+    n_rows: int
+    inputs: Inputs = ()  # of the emission
+    essential_rows: Callable[[Values], Indices] | None = None
+    in_order: bool = False  # whether a sequence's stretches stay one sequence, for a chain that never returns
 
 
 class Survey(NamedTuple):
-    sample: Data
+    sample: Sequences
     whole: bool  # whether the sample is all the data
     n_observed: int  # steps of all the data with at least one value
+    n_counted: float  # the same, with the sequences' weights
+
+    def require_observations(self) -> None:
+        if not self.n_counted:
+            raise FwdbwdError("there is nothing to learn from: x is empty, or every value is missing")
+
+    @contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        """A step's place in a sample is not its place in the data."""
+        try:
+            yield
+        except StepError as error:
+            if not self.whole:
+                raise FwdbwdError(f"in x, {error.problem}") from None
+            if error.sequence is None:
+                raise self.sample.error_at(error.step, error.problem) from None
+            raise
 
 
 def stretches(length: int, n_rows: int) -> list[tuple[int, int]]:
@@ -31,55 +55,67 @@ def stretches(length: int, n_rows: int) -> list[tuple[int, int]]:
     return [(start, start + size) for start in np.linspace(0, length - size, _STRETCHES).astype(int).tolist()]
 
 
-def _picked(values: Values, witnesses: Witnesses) -> Values:
-    return _at(values, np.unique(witnesses(values)) if witnesses and len(values) else np.arange(0))
-
-
-class Scan(NamedTuple):
-    n_observed: int
-    witnesses: Values
-    scarce: Values  # some observed steps from where most are missing, as the stretches may hit none
-
-
-def _at(values: Values, rows: Path) -> Values:
+def _at(values: Values, rows: Indices) -> Values:
     """A copy, as even an empty view would keep all of the values in memory."""
     if isinstance(values, str):
         return as_array(values)[rows] if len(rows) else ""
     return values[rows]
 
 
-def scan(values: Values, witnesses: Witnesses) -> Scan:
-    n_observed, picked, scarce = 0, [], []
-    for start in range(0, len(values), _SCANNED_ROWS):
-        part = values[start : start + _SCANNED_ROWS]
-        missing = missing_rows(part)
-        n_observed += len(part) - (n_missing := int(np.count_nonzero(missing)))
-        if n_missing > 0.9 * len(part):
-            scarce.append(_at(part, np.flatnonzero(~missing)[:_SCARCE_ROWS]))
+def _essentials(request: Request, values: Values) -> Values:
+    if request.essential_rows is None or not len(values):
+        return np.empty(0)
+    return _at(values, np.unique(request.essential_rows(values)))
+
+
+class Scan(NamedTuple):
+    n_observed: int
+    n_counted: float
+    essentials: Values
+    scarce: Values  # some observed steps from where most are missing, as the stretches may hit none
+
+
+def scan(request: Request, data: Sequences, low: int, high: int) -> Scan:
+    """Of rows low..high."""
+    n_observed, n_counted = 0, 0.0
+    essentials, scarce = [], []
+    for start in range(low, high, _SCANNED_ROWS):
+        part = data.values[start : min(start + _SCANNED_ROWS, high)]
         with counting_from(start):
-            picked.append(_picked(part, witnesses))
-    return Scan(n_observed, concatenate(picked), concatenate(scarce))
+            observed = ~unscored_rows(part, request.inputs)
+            essentials.append(_essentials(request, part))
+        count = int(np.count_nonzero(observed))
+        n_observed += count
+        if data.weights is None:
+            n_counted += count
+        else:
+            n_counted += data.weights[
+                data.offsets.searchsorted(start + np.flatnonzero(observed), "right") - 1
+            ].sum()
+        if count < 0.1 * len(part):
+            scarce.append(_at(part, np.flatnonzero(observed)[:_SCARCE_ROWS]))
+    return Scan(n_observed, n_counted, concatenate(essentials), concatenate(scarce))
 
 
-def assemble(
-    offsets: Offsets,
-    several: bool,
-    n_rows: int,
-    taken: list[Values],
-    scans: list[Scan],
-    witnesses: Witnesses,
-) -> Survey:
-    """The survey, from the rows of the stretches and the scans of all the parts of the data."""
-    n_observed = sum(found.n_observed for found in scans)
-    if offsets[-1] <= n_rows:
-        whole = Data(Sequences.from_lengths(taken[0], np.diff(offsets)) if several else taken[0])
-        return Survey(whole, True, n_observed)
-    starts, size = np.array(stretches(offsets[-1], n_rows))[:, 0], len(taken[0])
-    stretch = starts.searchsorted(offsets, "right") - 1
-    bounds = np.union1d(
-        np.arange(len(starts) + 1) * size, stretch * size + np.minimum(offsets - starts[stretch], size)
+def assemble(request: Request, data: Sequences, taken: list[Values], scans: list[Scan]) -> Survey:
+    """The survey, from the rows of the stretches and the scans of all the parts.
+
+    data's values are not read.
+    """
+    counts = sum(found.n_observed for found in scans), sum(found.n_counted for found in scans)
+    if data.offsets[-1] <= request.n_rows:
+        return Survey(data.replace(values=taken[0], origin=None), True, *counts)
+    rows = np.concatenate([np.arange(*stretch) for stretch in stretches(data.offsets[-1], request.n_rows)])
+    sequences = data.offsets.searchsorted(rows, "right") - 1
+    opens = np.diff(sequences, prepend=-1) > 0
+    if not request.in_order:
+        opens[:: len(taken[0])] = True
+    singles = _essentials(request, concatenate([found.essentials for found in scans]))
+    singles = concatenate([singles, concatenate([found.scarce for found in scans])[: request.n_rows]])
+    lengths = np.append(np.diff(np.flatnonzero(opens), append=len(rows)), np.ones(len(singles), np.intp))
+    weights = data.weights
+    if weights is not None:
+        weights = np.append(weights[sequences[opens]], np.full(len(singles), weights.mean()))
+    return Survey(
+        Sequences.of(concatenate([*taken, singles]), offsets_of(lengths), None, weights), False, *counts
     )
-    singles = _picked(concatenate([found.witnesses for found in scans]), witnesses)
-    singles = concatenate([singles, concatenate([found.scarce for found in scans])[:n_rows]])
-    lengths = np.append(np.diff(bounds), np.ones(len(singles)))
-    return Survey(Data(Sequences.from_lengths(concatenate([*taken, singles]), lengths)), False, n_observed)

@@ -1,105 +1,123 @@
 """Fitting to sequences whose states are known, at every step or at some."""
 
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
-from fwdbwd.data.values import Coded, as_array
+from fwdbwd.data.reading import read
+from fwdbwd.data.sequences import Data, as_sequences
+from fwdbwd.data.values import advice_on_several, as_array, is_hashable
 from fwdbwd.emissions.alphabet import factorise
-from fwdbwd.emissions.base import Recipe
 from fwdbwd.emissions.categorical import UNKNOWN, Categorical
-from fwdbwd.emissions.custom import unwrapped
 from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.recipes import as_recipe
-from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.learning import fitting
+from fwdbwd.inference.calls import States
+from fwdbwd.inference.core import Core
+from fwdbwd.learning import guides
+from fwdbwd.learning.arguments import MAX_ITER, TOL, Families, checked_limits, sample_request, wanted_by
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.from_nothing import template_for
-from fwdbwd.learning.m_step import MaximumLikelihood
+from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
-from fwdbwd.model import HMM
+from fwdbwd.learning.search import stages
+from fwdbwd.parameters.naming import Constraints
+from fwdbwd.parameters.part import Key, Recipe, Tree, leaf, parts_of
 from fwdbwd.support import checks
-from fwdbwd.support.checks import Floats
+from fwdbwd.support.checks import Floats, Seed
 
 _START_ROWS_PER_STATE = 2000
+_SMOOTHED_SYMBOLS = 10  # a larger alphabet shares the smoothing of this many, or it would drown the counts
 
 
-class _LabelledEvidence(Evidence):
-    def __init__(self, evidence: Evidence, labels: Coded) -> None:
-        self._evidence, self._labels = evidence, labels.codes
-
-    def rows(self, start: int, stop: int) -> Floats:
-        rows, labels = self._evidence.rows(start, stop), self._labels[start:stop, None]
-        return np.where((labels < 0) | (labels == np.arange(rows.shape[1])), rows, -np.inf)
-
-
-class _LabelledCorpus(LocalCorpus):
-    """A label rules out the other states, so EM counts where it can and infers where it must."""
-
-    def __init__(self, data: Data, labels: Coded) -> None:
-        super().__init__(data)
-        self._labels = labels
-
-    def _evidence(self, hmm: HMM) -> Evidence:
-        return _LabelledEvidence(super()._evidence(hmm), self._labels)
+def _symbol_pseudocounts(model: Core, labelled: Tree, amount: float) -> dict[Key, Floats]:
+    """A state is as apt to emit an unknown symbol as it was to emit those that were seen once."""
+    pseudocounts = {}
+    for path, _, part in parts_of(model):
+        if isinstance(part, Categorical):
+            counts = np.full(part.probs.shape, amount * min(_SMOOTHED_SYMBOLS / len(part.symbols), 1))
+            if part.unknown is not None:
+                seen = leaf(labelled, path)
+                counts[:, part.symbols.index(part.unknown)] = amount + seen[
+                    :, seen.sum(axis=0).round() == 1
+                ].sum(axis=1)
+            pseudocounts[*path, "probs"] = counts
+    return pseudocounts
 
 
-def _with_unknown(recipe: Recipe) -> Recipe:
+def _with_unknown(recipe: Recipe[Any]) -> Recipe[Any]:
     if recipe.family is Independent:
         parts = recipe.options["parts"].items()
-        return Independent.using(parts={name: _with_unknown(as_recipe(part)) for name, part in parts})
+        return Independent.using(parts={name: _with_unknown(guides.as_recipe(part)) for name, part in parts})
     return (
         Categorical.using(**{"unknown": UNKNOWN} | recipe.options) if recipe.family is Categorical else recipe
     )
 
 
 def fit_supervised(
-    x: Any,
-    states: Any,
-    emission: Any = Categorical,
+    x: Data,
+    states: States,
+    emission: Families = Categorical,
     *,
+    columns: Hashable | Iterable[Hashable] | None = None,
     pseudocount: float = 0.1,
     unknown: bool = True,
-    seed: Any = 0,
-    max_iter: int = fitting.MAX_ITER,
-    tol: float | None = fitting.TOL,
+    seed: Seed = 0,
+    max_iter: int = MAX_ITER,
+    tol: float | None = TOL,
 ) -> Fit:
     """A model whose states are the distinct labels, sorted. states: a label per step; None where unknown.
 
     pseudocount: added to each count, so that nothing unseen is impossible.
     unknown: whether a Categorical gets a class for symbols not in x, estimated from those seen once.
     """
-    recipe = _with_unknown(fitting.recipe_for(emission)) if unknown else fitting.recipe_for(emission)
-    data, limits = fitting.data_for(recipe, x), fitting.checked_limits(max_iter, tol)
-    labels = factorise(data.matching("states", states, by_frame_row=True))
+    recipe = _with_unknown(guides.as_recipe(emission)) if unknown else guides.as_recipe(emission)
+    limits = checked_limits(max_iter, tol)
+    data = read(x, wanted_by(recipe, {"columns": columns}))
+    given = data.matching("states", states, by_frame_row=True)
+    if (
+        isinstance(given, np.ndarray)
+        and len(given)
+        and not is_hashable(given[0])
+        and not isinstance(next(iter(states)), tuple)
+    ):
+        raise FwdbwdError(
+            f"states holds lists, and not a label for each step; {advice_on_several()}, for x and for states"
+        )
+    labels = factorise(given)
     if not labels.symbols:
         raise FwdbwdError("states holds no label; to learn without labels, use fit")
-    size, known = len(labels.symbols), np.flatnonzero(labels.codes >= 0)
+    size = len(labels.symbols)
     checks.fits_in_memory(
         f"a model with a state for each of the {size} labels", 16 * 8 * size**2, "check states"
     )
-    survey = LocalCorpus(data).inspect(
-        fitting.SAMPLE_ROWS, fitting.witnesses_for(recipe), lambda found: found
-    )
-    model = template_for(survey, recipe, size, labels.symbols)
-    data = LocalCorpus(data).suited_to(model._family).data
-    values = as_array(data.values) if isinstance(data.values, str) else data.values[: len(labels)]
+    plan = stages.Plan(recipe, size, labels.symbols)
+    survey = LocalCorpus(data).inspect(sample_request(plan), lambda found: found)
+    model = stages.template_for(plan, survey)
+    unlabelled = LocalCorpus(data).suited_to(model.emission)
+    values = unlabelled.data.values
+    values = as_array(values) if isinstance(values, str) else values[: len(labels)]
 
     # The labelled steps alone give the emission a start, and say how common unknown symbols are.
-    counts = _LabelledCorpus(Data(values[known]), labels[known]).expect(model, True)
-    smoothing = MaximumLikelihood(model, (), pseudocount, counts.emission)
+    known = np.flatnonzero(labels.codes >= 0)
+    counts = LocalCorpus(as_sequences(values[known]).replace(known=labels.codes[known])).expect(model, True)
+    constraints = Constraints(model)
+    pseudocounts = pseudocounts_for(constraints, pseudocount) | _symbol_pseudocounts(
+        model, counts.statistics, pseudocount
+    )
+    guide = guides.guide_for(model.emission, model.observations(survey.sample.values))
+    objective = Objective(constraints, guide, bases_for(model, survey.sample), pseudocounts)
     rows = np.concatenate(
         [np.flatnonzero(labels.codes == state)[:_START_ROWS_PER_STATE] for state in range(size)]
     )
-    started = model._family.started(values[rows], np.eye(size)[labels.codes[rows]], checks.generator(seed))
-    model = model.replace(emission=unwrapped(started))
+    started = guide.started(
+        model.observations(values[rows]), np.eye(size)[labels.codes[rows]], checks.generator(seed)
+    )
 
+    # A label rules out the other states, so EM counts where it can and infers where it must.
+    labelled = LocalCorpus(unlabelled.data.replace(known=labels.codes))
     with watching("EM", limits[0]) as on_step:
-        run = start_run(_LabelledCorpus(data, labels), smoothing, model).advance(*limits, on_step)
-    fit = report(run, smoothing, survey.n_observed)
-    return replace(fit, log_likelihood=float(np.sum(run.model.log_likelihood(data))))
+        run = start_run(labelled, objective, model.replace(emission=started)).advance(*limits, on_step)
+    return replace(report(run, objective, survey.n_counted), log_likelihood=unlabelled.score(run.model))

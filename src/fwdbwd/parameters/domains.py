@@ -1,174 +1,220 @@
-"""Parameters as unconstrained numbers, for an optimiser to move and for standard errors to be taken in.
+"""Where a parameter's values may lie, and the scale on which they are free to move."""
 
-Each domain is built around a parameter's present value. The gradient that it takes is with respect to
-the parameter itself, except that for positive numbers and probabilities it is for their logarithms.
-"""
-
-from abc import ABC, abstractmethod
-from typing import Any
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-_LOGIT_LIMIT = 40.0
-_ROUNDING = 1e-13
+Mask = NDArray[np.bool]
+
+LOGIT_LIMIT = 40.0  # beyond it, a probability rounds to 1
 
 
-class Domain(ABC):
-    start: Floats  # the present value's free numbers, flat
-    lower: Any = -np.inf
-    upper: Any = np.inf
-
-    @abstractmethod
-    def value(self, free: Floats) -> Floats: ...
-
-    @abstractmethod
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        """The gradient with respect to the free numbers."""
+def wrapped(angles: Floats) -> Floats:
+    """The same angles, within half a turn of 0."""
+    return np.where(abs(angles) <= np.pi, angles, (angles + np.pi) % (2 * np.pi) - np.pi)
 
 
-class Real(Domain):
-    """units: how far a free step of 1 moves each entry. basis: mixes the last axis, to undo correlations."""
+class Link(Enum):
+    """A scale without ends. Gradients are taken, and intervals made, on it."""
 
-    def __init__(self, value: Floats, units: Any = 1.0, basis: Floats | None = None) -> None:
-        self._value, self._units, self._basis = value, np.broadcast_to(units, value.shape), basis
-        self._moves = self._units != 0
-        self.start = np.zeros(self._moves.sum())
+    IDENTITY = auto()
+    ANGLE = auto()
+    LOG = auto()
+    LOGIT = auto()
+    LOG_ABOVE_ONE = auto()  # for a mean dwell time, so that it agrees with the logit of staying
+    ATANH = auto()  # for a correlation
 
-    def value(self, free: Floats) -> Floats:
-        steps = np.zeros(self._value.shape)
-        steps[self._moves] = free * self._units[self._moves]
-        return self._value + (steps if self._basis is None else steps @ self._basis)
-
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        gradient = gradient if self._basis is None else gradient @ self._basis.T
-        return np.asarray((gradient * self._units)[self._moves])
-
-
-class Positive(Domain):
-    """Entries that are zero stay so."""
-
-    def __init__(self, value: Floats, least: Any = 1e-300, most: Any = 1e300) -> None:
-        self._moves = np.asarray(value > 0)
-        self.start = np.log(value[self._moves])
-        self.lower, self.upper = (
-            np.log(limit(value, end)[self._moves]) for limit, end in ((np.minimum, least), (np.maximum, most))
-        )
-
-    def value(self, free: Floats) -> Floats:
-        values = np.zeros(self._moves.shape)
-        values[self._moves] = np.exp(free)
+    @np.errstate(divide="ignore", invalid="ignore")
+    def of(self, values: Floats) -> Floats:
+        match self:
+            case Link.LOG:
+                return np.log(values)
+            case Link.LOGIT:
+                return np.asarray(np.log(values) - np.log1p(-values))
+            case Link.LOG_ABOVE_ONE:
+                return np.log(values - 1)
+            case Link.ATANH:
+                return np.arctanh(values)
         return values
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        return np.asarray(np.reshape(gradient, self._moves.shape)[self._moves])
+    def slope(self, value: float) -> float:
+        """The derivative of `of`."""
+        widths = {
+            Link.LOG: value,
+            Link.LOGIT: value * (1 - value),
+            Link.LOG_ABOVE_ONE: value - 1,
+            Link.ATANH: 1 - value**2,
+        }
+        return 1 / max(widths.get(self, 1.0), 1e-300)
+
+    @np.errstate(over="ignore", under="ignore")
+    def inverse(self, linked: Floats) -> Floats:
+        match self:
+            case Link.LOG:
+                return np.exp(linked)
+            case Link.LOGIT:
+                return np.asarray(1 / (1 + np.exp(-linked)))
+            case Link.LOG_ABOVE_ONE:
+                return 1 + np.exp(linked)
+            case Link.ATANH:
+                return np.tanh(linked)
+        return linked
 
 
-class ShapeAndScale(Domain):
-    """(2, K) shapes and scales, by the logarithms of the shape and of the mean, which are uncorrelated."""
+class Domain:
+    """The values that a parameter may take."""
 
-    def __init__(self, shapes: Floats, scales: Floats, most: float) -> None:
-        self._means, self._units = shapes * scales, 1 / np.sqrt(np.maximum(shapes, 1))
-        self.start = np.append(np.log(shapes), np.zeros(len(shapes)))
-        self.upper = np.append(np.log(np.maximum(shapes, most)), np.full(len(shapes), np.inf))
+    link: ClassVar[Link] = Link.IDENTITY
+    own_axes: ClassVar[int] = 0  # the last axes, which make up one value
+    neutral: ClassVar[float] = 0.0  # a value that says nothing
 
-    def value(self, free: Floats) -> Floats:
-        log_shapes, shifts = free.reshape(2, -1)
-        return np.stack([np.exp(log_shapes), self._means * np.exp(shifts * self._units - log_shapes)])
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        return checks.numbers(name, value, *ndims)
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        return np.append(gradient[0] - gradient[1], gradient[1] * self._units)
+    def interior(self, value: Floats) -> Mask:
+        """The entries that can move. A probability or a rate of 0 stays there, and is no parameter."""
+        return np.ones(value.shape, bool)
+
+    def limits(self) -> tuple[float, float]:
+        """On the link's scale."""
+        return -np.inf, np.inf
+
+    def moved(self, value: Floats, steps: Any) -> Floats:
+        """The value after some steps on the link's scale."""
+        return self.link.inverse(self.link.of(value).clip(*self.limits()) + steps)
 
 
-class Simplex(Domain):
-    """Rows that keep their sums and their zeros, as log-odds against each row's largest entry.
+@dataclass(frozen=True)
+class Real(Domain):
+    """Any number. unit: for a location, the name of the parameter that is its scale."""
 
-    rows: each entry's row, if not the last axis.
+    unit: str | None = None
+
+
+class Angle(Domain):
+    """Radians."""
+
+    link = Link.ANGLE
+
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        return wrapped(super().checked(name, value, *ndims))
+
+    def moved(self, value: Floats, steps: Any) -> Floats:
+        return wrapped(value + steps)
+
+
+class Coefficients(Domain):
+    """An intercept, then a slope for each covariate, along the last axis."""
+
+    own_axes = 1
+
+
+@dataclass(frozen=True)
+class Positive(Domain):
+    """Above 0. A fit keeps it from `least` to `most`.
+
+    against: a parameter that the data fixes only in its product with this one, as a gamma's scale.
     """
 
-    lower, upper = -_LOGIT_LIMIT, _LOGIT_LIMIT
+    least: float = 1e-300
+    most: float = 1e300
+    or_zero: bool = False
+    against: str | None = None
 
-    def __init__(self, value: Floats, rows: Any = None) -> None:
-        self._shape, flat = value.shape, value.ravel()
-        self._rows = np.arange(flat.size) // value.shape[-1] if rows is None else rows
-        self._totals, largest = np.bincount(self._rows, flat), np.zeros(self._rows.max() + 1, np.intp)
-        largest[self._rows[flat.argsort()]] = flat.argsort()
-        self._fixed = np.zeros(flat.size)
-        self._fixed[largest[self._totals > 0]] = 1
-        self._moves = (flat > 0) & (self._fixed == 0)
-        self.start = np.log(flat[self._moves] / flat[largest][self._rows[self._moves]]).clip(self.lower)
+    link = Link.LOG
+    neutral = 1.0
 
-    def _shares(self, free: Floats) -> Floats:
-        odds = self._fixed.copy()
-        odds[self._moves] = np.exp(free)
-        return np.asarray(odds / np.maximum(np.bincount(self._rows, odds), 1)[self._rows])
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        return (checks.non_negative if self.or_zero else checks.positive)(name, value, *ndims)
 
-    def value(self, free: Floats) -> Floats:
-        return np.reshape(self._shares(free) * self._totals[self._rows], self._shape)
+    def interior(self, value: Floats) -> Mask:
+        return value > 0
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        counts = gradient.ravel()
-        return np.asarray(
-            (counts - self._shares(free) * np.bincount(self._rows, counts)[self._rows])[self._moves]
-        )
+    def limits(self) -> tuple[float, float]:
+        return np.log(self.least), np.log(self.most)
+
+    def moved(self, value: Floats, steps: Any) -> Floats:
+        return np.asarray(np.where(value > 0, value, self.least) * np.exp(steps))
 
 
-class Chance(Simplex):
-    """Single probabilities. The gradient has a last axis for no and yes."""
+class Probability(Domain):
+    """From 0 to 1."""
 
-    def __init__(self, value: Floats) -> None:
-        super().__init__(np.stack([1 - value, value], axis=-1))
+    link = Link.LOGIT
+    neutral = 0.5
 
-    def value(self, free: Floats) -> Floats:
-        return super().value(free)[..., 1].clip(max=1)
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        probs = checks.non_negative(name, value, *ndims)
+        checks.require(name, probs, probs <= 1, "1 or less")
+        return probs
+
+    def interior(self, value: Floats) -> Mask:
+        return (value > 0) & (value < 1)
+
+    def limits(self) -> tuple[float, float]:
+        return -LOGIT_LIMIT, LOGIT_LIMIT
+
+
+@dataclass(frozen=True, eq=False)
+class Simplex(Domain):
+    """Probabilities that sum to 1 along the last axis, or within the `rows` that the entries are in.
+
+    Its gradient is for the logarithm of each entry, as if the others stood still: an expected count.
+    """
+
+    rows: NDArray[np.integer[Any]] | None = None
+
+    link = Link.LOGIT
+    own_axes = 1
+
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        return checks.distributions(name, value, *ndims)
+
+    def interior(self, value: Floats) -> Mask:
+        return value > 0
+
+    def row_numbers(self, value: Floats) -> NDArray[np.integer[Any]]:
+        return np.arange(value.size) // value.shape[-1] if self.rows is None else self.rows
+
+    def moved(self, value: Floats, steps: Any) -> Floats:
+        grown, rows = (value * np.exp(steps)).ravel(), self.row_numbers(value)
+        return np.reshape(grown / np.bincount(rows, grown)[rows], value.shape)
 
 
 class Definite(Domain):
-    """Positive definite matrices, by a triangular factor that multiplies their present one."""
+    """Symmetric, positive definite matrices on the last two axes. Its gradient is for the matrix itself."""
 
-    def __init__(self, value: Floats) -> None:
-        self._factors, eye = np.linalg.cholesky(value), np.eye(value.shape[-1], dtype=bool)
-        self._moves = np.broadcast_to(np.tri(value.shape[-1], dtype=bool), value.shape)
-        self._diagonal = np.broadcast_to(eye, value.shape)[self._moves]
-        self.start, self.lower = np.zeros(len(self._diagonal)), np.where(self._diagonal, -3, -np.inf)
+    own_axes = 2
 
-    def _factor(self, free: Floats) -> Floats:
-        change = np.zeros_like(self._factors)
-        change[self._moves] = np.where(self._diagonal, np.exp(free * self._diagonal), free)
-        return np.asarray(self._factors @ change)
-
-    def value(self, free: Floats) -> Floats:
-        return np.asarray(self._factor(free) @ self._factor(free).mT)
-
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        return np.asarray(
-            (2 * self._factors.mT @ gradient @ self._factor(free))[self._moves]
-            * np.exp(free * self._diagonal)
-        )
-
-
-def whitening(regressors: Floats) -> Floats:
-    """A basis for (intercept, slopes) whose steps move the fitted values by about 1, and independently."""
-    known = regressors[np.isfinite(regressors).all(axis=1)]
-    known = known if len(known) else np.zeros((1, regressors.shape[1]))
-    centre, spread = known.mean(axis=0), known.std(axis=0)
-    varies = spread > _ROUNDING * abs(centre)
-    scales = 1 / np.where(varies, spread, np.maximum(abs(centre), 1))
-    scores = (known - centre) * scales * varies
-    variances, axes = np.linalg.eigh(np.einsum("ni,nj->ij", scores, scores) / len(scores))
-    mixing = axes / np.sqrt(np.where(variances > _ROUNDING, variances, 1)) @ axes.T * scales
-    basis = np.eye(1 + len(centre))
-    basis[1:] = np.column_stack([-mixing @ centre, mixing])
-    return basis
+    def checked(self, name: str, value: object, *ndims: int) -> Floats:
+        matrices = checks.numbers(name, value, *ndims)
+        if matrices.shape[-1] != matrices.shape[-2]:
+            checks.wrong_shape(name, matrices.shape, "square", "with a row for each column of the data")
+        deviations = np.sqrt(abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+        symmetric = abs(matrices - matrices.mT) <= 1e-6 * deviations[..., None] * deviations[..., None, :]
+        checks.require(name, matrices, symmetric, "equal to its mirror image across the diagonal")
+        matrices = np.where(matrices == matrices.mT, matrices, matrices / 2 + matrices.mT / 2)
+        for index in np.ndindex(matrices.shape[:-2]):
+            try:
+                # A pivot that is all rounding error means that the matrix is singular.
+                definite = all(np.diag(np.linalg.cholesky(matrices[index])) > 1e-7 * deviations[index])
+            except np.linalg.LinAlgError:
+                definite = False
+            if not definite:
+                matrix = checks.show(matrices[index].tolist())
+                raise FwdbwdError(f"{checks.place(name, index)} is not positive definite: {matrix}")
+        return matrices
 
 
-def without_outliers(covariates: Floats) -> Floats:
-    """Values far beyond the bulk of their column, pulled in. One of them would set the scale of a slope."""
-    tamed = covariates.copy()
-    for column in tamed.T:
-        known = column[np.isfinite(column)]
-        low, high = np.quantile(known, [0.05, 0.95]) if len(known) else (0, 0)
-        if low < high:
-            column.clip(low - 3 * (high - low), high + 3 * (high - low), out=column)
-    return tamed
+@dataclass(frozen=True)
+class Opaque(Domain):
+    """Numbers that only their owner understands: they can be counted, held still and refitted."""
+
+    count: int

@@ -1,14 +1,16 @@
 """Pictures of data under a model. Long data is summarised to what a screen can show."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from scipy.special import ndtri
 
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import Columns
 from fwdbwd.emissions.alphabet import Alphabet
+from fwdbwd.emissions.independent import by_column
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label, legend, two_panels
@@ -23,11 +25,11 @@ _LAGS = 30
 class _Column:
     """One column of the data: numbers, or the codes of symbols. NaN is missing."""
 
-    def __init__(self, hmm: HMM, x: Any, column: Any) -> None:
-        self.data = data = hmm._data(x)
+    def __init__(self, hmm: HMM, x: Data, column: Any) -> None:
+        self.data = data = hmm.core.read(x)
         if not len(data.values):
             raise FwdbwdError("x is empty, so there is nothing to plot")
-        values, family = data.values[: len(data.values)], hmm._family
+        values, family = data.values[: len(data.values)], hmm.core.emission
         names = hmm.data_columns or (tuple(values.columns) if isinstance(values, Columns) else ())
         numbers = family.observed(values)
         names = names[: numbers.shape[1]]
@@ -42,11 +44,13 @@ class _Column:
         self.symbols = part.symbols if self.law is None and hasattr(part, "symbols") else None
         if self.symbols:
             self.probs = part.probs
-            codes = Alphabet(self.symbols, part.unknown).encode(family.column(values, self.index))
+            codes = Alphabet(self.symbols, part.unknown).encode(
+                by_column(values, names)[names[self.index]] if family.column_names else values
+            )
             self.numbers = np.where(codes < len(self.symbols), codes, np.nan)
 
 
-def _label_steps(ax: Any, data: Data, times: Any) -> None:
+def _label_steps(ax: Any, data: Sequences, times: Any) -> None:
     times = times if times is not None or data.origin is None else data.origin.times
 
     def text(step: float, _: object) -> str:
@@ -60,7 +64,7 @@ def _label_steps(ax: Any, data: Data, times: Any) -> None:
         ax.xaxis.set_major_formatter(FuncFormatter(text))
 
 
-def states(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0, times: Any = None) -> tuple[Any, Any]:
+def states(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable = 0, times: Any = None) -> tuple[Any, Any]:
     """The data shaded by its Viterbi path, above the smoothed probabilities. times: a label for each step."""
     shown = _Column(hmm, x, column)
     probs, path, n_rows = hmm.smooth(shown.data).probs, hmm.viterbi(shown.data).path, len(shown.numbers)
@@ -106,7 +110,7 @@ def states(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0, times: Any = No
     return top, bottom
 
 
-def emissions(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0) -> Any:
+def emissions(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable = 0) -> Any:
     """Each state's distribution, scaled by its share of the steps, over the histogram of the data."""
     shown = _Column(hmm, x, column)
     probs, seen = hmm.smooth(shown.data).probs, ~np.isnan(shown.numbers)
@@ -140,7 +144,7 @@ def emissions(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0) -> Any:
                 curves = np.exp(shown.law.log_density(grid[:, None])) * shares
             else:  # a law that differs by step is averaged over some of the steps
                 rows = np.flatnonzero(seen)[:: len(values) // 500 + 1]
-                law = hmm._family.laws(shown.data.values[rows])[shown.index]
+                law = hmm.core.emission.laws(shown.data.values[rows])[shown.index]
                 assert law
                 curves = np.nanmean(np.exp(law.log_density(grid[:, None, None])) * probs[rows], axis=1)
     for curve, colour in zip(curves.T, colours(hmm.n_states), strict=True):
@@ -153,13 +157,15 @@ def emissions(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0) -> Any:
     return ax
 
 
-def residuals(hmm: HMM, x: Any, ax: Any = None, *, column: Any = 0) -> tuple[Any, Any]:
+def residuals(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable = 0) -> tuple[Any, Any]:
     """A QQ plot and the autocorrelation of the one-step-ahead pseudo-residuals.
 
     Under a good model these are independent and standard normal.
     """
     shown = _Column(hmm, x, column)
-    scores = hmm.pseudo_residuals(shown.data, "forecast").reshape(len(shown.numbers), -1)[:, shown.index]
+    scores = hmm.pseudo_residuals(shown.data, "forecast", seed=0).reshape(len(shown.numbers), -1)[
+        :, shown.index
+    ]
     usable = np.isfinite(scores)
     ordered, count = np.sort(scores[usable]), int(usable.sum())
     if count < 3:

@@ -25,7 +25,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     """The transition graph. Moves rarer than `least` are left out: by default none, or 0.02 from 6 states."""
     size = hmm.n_states
     _refuse_over("states", size, MAX_STATES)
-    matrix = hmm._dynamics.graph.scatter(hmm._dynamics.constant_values("a transition graph"))
+    matrix = hmm.core.transition.graph.scatter(hmm.core.transition.constant_values("a transition graph"))
     least = 0.02 * (size > 5) if least is None else least
     ax, radius = axes(ax, (6, 6 if size > 2 else 3)), min(0.26, 1.6 / size)
     turns = np.pi - 2 * np.pi * np.arange(size) / size
@@ -61,7 +61,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
 
 def trellis(hmm: HMM, x: Any, ax: Any = None) -> Any:
     """Smoothed probabilities on the nodes, pairwise ones as the links' widths, and Viterbi's path ringed."""
-    data, size = hmm._data(x), hmm.n_states
+    data, size = hmm.core.read(x), hmm.n_states
     _refuse_over("states", size, MAX_STATES)
     _refuse_over("steps", len(data.values), MAX_STEPS)
     if len(data.offsets) != 2 or not len(data.values):

@@ -2,8 +2,8 @@
 
 import operator
 import reprlib
-from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,10 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.machine import memory_size
 
 Floats = NDArray[np.float64]
+Seed: TypeAlias = "int | np.random.Generator | None"
 
-_TYPED_ERROR = 0.0005  # per entry: the most that rounding to three decimals can do
-_LARGEST_ERROR = 0.02  # per row
+_FEWEST_DECIMALS, _MOST_DECIMALS = 3, 7  # 0.3 is taken for 0.300, and more digits are a computer's
+_ANY_ROW, _LARGEST_ERROR = 0.001, 0.02  # how far off a row may be whatever its digits, and at most
 _ROUNDING = 1e-14  # rows this close are left alone, so a saved model loads bit for bit
 
 
@@ -22,7 +23,7 @@ class Immutable:
     """Attributes can be set once, in __init__, and their arrays are read-only."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in self.__dict__ or hasattr(type(self), name):
+        if name in self.__dict__ or isinstance(getattr(type(self), name, None), property):
             raise AttributeError(f"a {type(self).__name__} cannot be changed; make a new one")
         if isinstance(value, np.ndarray) and not name.startswith("_"):
             value.flags.writeable = False
@@ -83,12 +84,24 @@ def non_negative(name: str, value: object, *ndims: int) -> Floats:
     return array
 
 
-def row_divisors(name: str, sums: Floats, counts: NDArray[Any], what: str = "") -> Floats:
-    """What to divide rows by, given their sums and how many non-zeros each has."""
+def rounding_errors(probs: Floats) -> Floats:
+    """The most that each probability can have lost by being rounded to the digits that it shows."""
+    errors = np.zeros_like(probs)
+    for decimals in range(_MOST_DECIMALS, _FEWEST_DECIMALS - 1, -1):
+        rounded = (abs(probs - probs.round(decimals)) <= probs * 1e-7) & (probs > 0)
+        errors = np.where(rounded, 0.5 * 10.0**-decimals, errors)
+    return errors
+
+
+def row_divisors(name: str, sums: Floats, explained: Callable[[], Floats], what: str = "") -> Floats:
+    """What to divide rows by, given their sums and a function that sums their rounding_errors."""
     errors = abs(sums - 1)
     if errors.max(initial=0) <= _ROUNDING:
         return np.ones_like(sums)
-    good = errors <= np.minimum(np.maximum(counts, 2) * _TYPED_ERROR, _LARGEST_ERROR) + 1e-12
+    good = errors <= _ANY_ROW + 1e-12
+    if not good.all():
+        with np.errstate(all="ignore"):
+            good = errors <= np.clip(explained(), _ANY_ROW, _LARGEST_ERROR) + 1e-7
     if not good.all():
         index = np.unravel_index(np.argmin(good), good.shape)
         row = f"{place(name, map(int, index[:-1]))} row {index[-1]}" if index else name
@@ -99,7 +112,7 @@ def row_divisors(name: str, sums: Floats, counts: NDArray[Any], what: str = "") 
 def distributions(name: str, value: object, *ndims: int) -> Floats:
     """Probabilities whose last axis sums to 1. Rows that are off only by typed rounding are mended."""
     array = non_negative(name, value, *ndims)
-    array /= row_divisors(name, array.sum(axis=-1), (array > 0).sum(axis=-1))[..., None]
+    array /= row_divisors(name, array.sum(axis=-1), lambda: rounding_errors(array).sum(axis=-1))[..., None]
     return array
 
 
@@ -145,7 +158,7 @@ def one_of(name: str, value: object, *choices: object) -> None:
 
 def column_names(name: str, value: Any) -> tuple[Any, ...]:
     """One name or several. Values given in their place are refused."""
-    listed = [value] if isinstance(value, str) else value
+    listed = [value] if isinstance(value, str | int) else value
     if isinstance(value, Iterator):
         raise FwdbwdError(f"{name} must be a list, as it is read more than once")
     if getattr(value, "ndim", 1) > 1 or any(

@@ -1,231 +1,176 @@
-"""How the hidden state starts, moves and stops: checked once, and kept in the engine's form."""
+"""A start and a transition, on some data: the one place that says which weights lead into a row."""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.sequences import Offsets, Sequences
+from fwdbwd.engine import problem as engine
 from fwdbwd.engine import wide
-from fwdbwd.engine.problem import Evidence, GivenEvidence, Problem, Span, Start
-from fwdbwd.engine.serial_pass import SerialPass
-from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.errors import FwdbwdError, counting_from
+from fwdbwd.engine.problem import Evidence, Problem
+from fwdbwd.engine.transitions import Transitions, Weights
+from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.logit import LogitTransition
-from fwdbwd.transitions.stationary import log_stationary
-
-_LARGEST_DENSE_RESULT = 1000
-_BYTES_PER_ENTRY = 32
-
-
-def _is_sparse(matrix: object) -> bool:
-    return type(matrix).__module__.startswith("scipy.sparse")  # without importing SciPy
+from fwdbwd.transitions.base import NO_COVARIATES, Transition, require_numbers
+from fwdbwd.transitions.long_run import log_stationary
+from fwdbwd.transitions.matrix import PerStep, given_matrices
+from fwdbwd.transitions.starts import Start, Stationary, Vector
+from fwdbwd.transitions.stopping import Stopping
 
 
-def _sparse_links(transition: Any) -> tuple[Graph, Floats]:
-    from scipy import sparse
-
-    try:
-        if transition.dtype.kind not in "biuf":
-            raise ValueError(f"its values are {transition.dtype}")
-        copy = transition.copy()
-        if hasattr(copy, "check_format"):
-            copy.check_format(full_check=True)
-        entries = copy.tocoo()
-        matrix = sparse.coo_array((entries.data.astype(np.float64), entries.coords), shape=copy.shape).tocsc()
-    except ValueError as error:
-        raise FwdbwdError(f"transition is not a valid sparse matrix: {error}") from None
-    matrix.eliminate_zeros()
-    size = matrix.shape[0]
-    sources, targets = matrix.indices.astype(np.intp), np.repeat(np.arange(size), np.diff(matrix.indptr))
-    bad = np.flatnonzero(~(np.isfinite(matrix.data) & (matrix.data > 0)))
-    if len(bad):
-        place = checks.place("transition", (sources[bad[0]], targets[bad[0]]))
-        raise FwdbwdError(f"{place} is {matrix.data[bad[0]]}; it must be a probability")
-    return Graph(size, sources, targets), matrix.data
+def as_transition(transition: Any, final: object) -> Transition:
+    if isinstance(transition, type):
+        raise FwdbwdError(f"transition is the class {transition.__name__}; give it parameters")
+    if not isinstance(transition, Transition):
+        return given_matrices(transition, final)
+    return transition if final is None else Stopping(transition, final)
 
 
-class Dynamics(checks.Immutable):
-    """The arguments of a Chain. values[s, link] is the probability of a link of the graph at step s."""
+def as_start(initial: Any, transition: Transition) -> Start:
+    if isinstance(initial, str):
+        checks.one_of("initial", initial, "stationary")
+        if isinstance(transition, PerStep) or transition.final is not None:
+            raise FwdbwdError('initial="stationary" needs one transition matrix, and no stop probabilities')
+        if not transition.varies:  # it must be unique
+            log_stationary(transition.graph, transition.weights(NO_COVARIATES).plain)
+        return Stationary(transition.n_states)
+    start = Vector(checks.distributions("initial", initial, 1))
+    if start.n_states != transition.n_states:
+        reason = "with an entry for each row of transition"
+        checks.wrong_shape("initial", start.initial.shape, (transition.n_states,), reason)
+    return start
 
-    def __init__(self, initial: Any, transition: Any, final: Any, initial_time: int) -> None:
-        checks.one_of("initial_time", initial_time, 0, 1)
-        self.initial_time = int(initial_time)
-        self.sparse = _is_sparse(transition)
-        self.logit = transition if isinstance(transition, LogitTransition) else None
-        if self.logit:
-            if final is not None or initial_time == 0 or isinstance(initial, str):
-                raise FwdbwdError(
-                    "a LogitTransition takes no final, no initial_time=0 and no stationary start"
+
+class _WithStarts(Evidence):
+    """The engine has one start for all sequences, so starts that differ go into the evidence."""
+
+    def __init__(self, evidence: Evidence, first_rows: Offsets, log_starts: Floats) -> None:
+        self._evidence = evidence
+        self._first_rows = first_rows
+        self._log_starts = log_starts
+
+    def rows(self, start: int, stop: int) -> Floats:
+        rows = np.array(self._evidence.rows(start, stop))
+        low, high = self._first_rows.searchsorted((start, stop))
+        rows[self._first_rows[low:high] - start] += self._log_starts[low:high]
+        return rows
+
+
+class Dynamics:
+    """The move into a row follows that row's inputs. With initial_time=0, a move leads into the first too."""
+
+    def __init__(self, start: Start, transition: Transition, initial_time: int) -> None:
+        self.start = start
+        self.transition = transition
+        self.initial_time = initial_time
+        self.graph = transition.graph
+        self.reads_first_rows = start.follows_transition or initial_time == 0
+        self.starts_differ = self.reads_first_rows and transition.varies
+
+    def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
+        """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
+        names = self.transition.inputs
+        inputs = np.zeros((stop - start, len(names)))
+        rows = data.values[start:stop]
+        with counting_from(start):
+            inputs[: len(rows)] = design_matrix(rows, names, len(rows))
+            if not openings_count:
+                low, high = data.offsets.searchsorted((start, stop))
+                inputs[data.offsets[low:high] - start] = 0
+            return require_numbers(inputs, names)
+
+    def first_inputs(self, data: Sequences, rows: Offsets) -> Floats:
+        """Those of some rows that open sequences."""
+        if not self.transition.varies:
+            return NO_COVARIATES
+        names = self.transition.inputs
+        try:
+            return require_numbers(design_matrix(data.values[rows], names, len(rows)), names)
+        except StepError as error:
+            raise StepError(error.problem, rows[error.step]) from None
+
+    def leaving(self, data: Sequences, from_origin: bool = False) -> Transitions:
+        """The weights out of each row.
+
+        from_origin: for one sequence, counting a row for time 0 if it has one.
+        """
+        if not self.transition.varies:
+            return self.transition.constant
+        shift = self.initial_time if from_origin else 1
+
+        def weights(start: int, stop: int) -> Weights:
+            with counting_from(-start):
+                return self.transition.weights(
+                    self.inputs_into(data, start + shift, stop + shift, shift == 0)
                 )
-            transition = np.full(self.logit.intercepts.shape, 1 / len(self.logit.intercepts))  # for its graph
-        if isinstance(transition, np.ndarray):
-            size = _BYTES_PER_ENTRY * transition.size
-            checks.fits_in_memory(f"a dense transition of shape {transition.shape}", size, "use scipy.sparse")
-        matrix = transition if self.sparse else checks.non_negative("transition", transition, 2, 3)
-        if len(matrix.shape) < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.shape[-1]:
-            checks.wrong_shape("transition", matrix.shape, "square", "with a row and a column for each state")
-        self.n_states = size = int(matrix.shape[-1])
-        self.per_step = len(matrix.shape) == 3
-        self.varies = self.per_step or self.logit is not None
 
-        if self.sparse:
-            graph, values = _sparse_links(matrix)
-            sums = graph.sum_by_source(values)
-            counts = np.bincount(graph.sources, minlength=size)
-        else:
-            graph = Graph.of(matrix.sum(axis=0) if self.per_step else matrix)
-            values, sums, counts = graph.gather(matrix), matrix.sum(axis=-1), (matrix > 0).sum(axis=-1)
-        if final is None:
-            divisors = checks.row_divisors("transition", sums, counts)
-        else:
-            final = self._per_state("final", checks.non_negative("final", final, 1))
-            divisors = checks.row_divisors(
-                "transition", sums + final, counts + (final > 0), ", with its final,"
-            )
-            if self.per_step:  # one final serves every step, so only the rows can give way
-                divisors = np.where(
-                    (divisors == 1) | (sums == 0) | (final >= 1), 1, sums / np.maximum(1 - final, 1e-300)
-                )
-            else:
-                final /= divisors
-        self.graph = graph
-        self.final: Floats | None = final
-        self._values = np.atleast_2d(values / divisors[..., graph.sources])
+        return Transitions(self.graph, weights)
 
-        self.stationary = isinstance(initial, str)
-        if self.stationary:
-            checks.one_of("initial", initial, "stationary")
-            if self.per_step or final is not None:
-                raise FwdbwdError(
-                    'initial="stationary" needs one transition matrix, and no stop probabilities'
-                )
-            self._log_initial = log_stationary(self.transition)
-            initial = np.exp(self._log_initial)
-        self.initial = self._per_state("initial", checks.distributions("initial", initial, 1))
-        if self.per_step and self.initial_time == 0 and not len(self._values):
-            raise FwdbwdError("with initial_time=0, transition needs a matrix for the step from time 0")
+    def _first_weights(self, inputs: Floats) -> Weights | None:
+        return self.transition.weights(inputs) if self.reads_first_rows else None
 
-    def _per_state(self, name: str, vector: Floats) -> Floats:
-        if len(vector) != self.n_states:
-            checks.wrong_shape(
-                name, vector.shape, (self.n_states,), "with an entry for each row of transition"
-            )
-        return vector
+    def log_origins(self, inputs: Floats) -> Floats:
+        """Of the state at initial_time, (n or 1, K), for sequences whose first rows have these inputs."""
+        return self.start.log_vectors(self.transition, self._first_weights(inputs))
 
-    @property
-    def values(self) -> Floats:
-        return self._values
+    def log_origin_of(self, one: Sequences) -> Floats:
+        """The same for one sequence that is not empty, (K,)."""
+        inputs = self.first_inputs(one, one.first_rows) if self.reads_first_rows else NO_COVARIATES
+        return np.asarray(self.log_origins(inputs)[0])
 
-    @property
-    def transition(self) -> Any:
-        """The matrix or matrices, dense or sparse as they were given."""
-        return self.logit or self.like_transition(self._values if self.per_step else self._values[0])
+    def _log_first_moves(self, inputs: Floats) -> tuple[Floats, Floats]:
+        """Of each link from time 0, (n, links), and of the state that it leads to, (n, K)."""
+        joint = self.log_origins(inputs)[:, self.graph.sources] + self.transition.weights(inputs).logs
+        entered = np.full((self.graph.n_states, len(joint)), -np.inf)
+        np.logaddexp.at(entered, self.graph.targets, joint.T)
+        return joint, entered.T
 
-    def like_transition(self, values: Floats) -> Any:
-        if self.sparse:
-            return self.sparse_matrix(values)
-        matrix = self.graph.scatter(values)
-        matrix.flags.writeable = False
-        return matrix
+    @np.errstate(under="ignore")
+    def log_starts(self, inputs: Floats) -> Floats:
+        """As log_origins, for the state that emits the first observation."""
+        if self.initial_time == 1 or self.start.follows_transition:
+            return self.log_origins(inputs)
+        return self._log_first_moves(inputs)[1]
 
-    def sparse_matrix(self, values: Floats) -> Any:
-        from scipy import sparse
+    @cached_property
+    def common_start(self) -> engine.Start:
+        if self.starts_differ:
+            return engine.Start.of(np.ones(self.graph.n_states))
+        if self.reads_first_rows:
+            return engine.Start(wide.exp(self.log_starts(NO_COVARIATES)[0]))
+        return engine.Start.of(self.start.given)
 
-        return sparse.csr_array(
-            (values, (self.graph.sources, self.graph.targets)), shape=(self.n_states,) * 2
+    def log_starts_of(self, data: Sequences) -> Floats:
+        """For each sequence that is not empty: (n, K), or (1, K) for all."""
+        if not self.starts_differ:
+            return wide.log(self.common_start.wide)[None]
+        return self.log_starts(self.first_inputs(data, data.first_rows))
+
+    def problem(self, data: Sequences, evidence: Evidence) -> Problem:
+        if self.starts_differ:
+            # A margin's first row does not open its sequence.
+            first_rows = data.first_rows[1 if data.window and data.window.low else 0 :]
+            evidence = _WithStarts(evidence, first_rows, self.log_starts(self.first_inputs(data, first_rows)))
+        final = self.transition.final
+        return Problem(
+            self.common_start, self.leaving(data), final, evidence, np.array(data.offsets), data.window
         )
 
-    def as_matrix(self, values: Floats) -> Any:
-        """One value per link as a (K, K) array; a sparse one if the transitions are, and K is large."""
-        large = self.sparse and self.n_states > _LARGEST_DENSE_RESULT
-        return self.sparse_matrix(values) if large else self.graph.scatter(values)
-
-    @cached_property
-    def constant(self) -> Transitions:
-        return Transitions(self.graph, Weights(self._values[:1]))
-
-    @property
-    def can_forget(self) -> bool:
-        return self.varies or self.constant.can_forget
-
-    @cached_property
-    def origin(self) -> Start:
-        """The distribution of the state at initial_time."""
-        return Start(wide.exp(self._log_initial)) if self.stationary else Start.of(self.initial)
-
-    @cached_property
-    def start(self) -> Start:
-        """The distribution of the state that emits the first observation."""
+    @np.errstate(under="ignore")
+    def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Floats | None]:
+        """From the (n, K) counts of first states: the start's statistics, and (n, links) moves that they
+        imply.
+        """
+        if self.start.follows_transition:
+            return counts.sum(axis=0), self.start.as_moves(
+                self.transition, self.transition.weights(inputs), counts
+            )
         if self.initial_time == 1:
-            return self.origin
-        bounds = np.array([0, 2])
-        problem = Problem(
-            self.origin, self.constant, None, GivenEvidence(np.zeros((2, self.n_states))), bounds
-        )
-        return Start(SerialPass(problem, Span.whole(2)).message(1))
-
-    def check_length(self, length: int, whose: str) -> None:
-        steps = len(self._values) + self.initial_time
-        if length != steps:
-            raise FwdbwdError(
-                f"transition holds {len(self._values)} matrices, which is right for {steps} steps, "
-                f"but {whose} has {length}"
-            )
-
-    def _covariates_after(self, data: Data, start: int, stop: int) -> Floats:
-        """Those of the row after each of start..stop, which rule the move into it; 0 if there is no move."""
-        assert self.logit
-        first, last = data.offsets.searchsorted((start + 1, min(stop + 1, len(data.values))))
-        with counting_from(1):
-            values = self.logit.read(data.values[start + 1 : stop + 1], data.offsets[first:last] - start - 1)
-        return np.pad(values, ((0, stop - start - len(values)), (0, 0)))
-
-    def logit_weights(self, covariates: Floats) -> Weights:
-        assert self.logit
-        return Weights(self.graph.gather(self.logit.log_matrices(covariates)), are_logs=True)
-
-    def logit_gradient(self, data: Data, start: int, pairs: Floats) -> Floats:
-        """The gradient for the coefficients, from the probabilities of the links out of some rows."""
-        assert self.logit
-        covariates, moves = self._covariates_after(data, start, start + len(pairs)), self.graph.scatter(pairs)
-        surprises = moves - moves.sum(axis=2, keepdims=True) * np.exp(self.logit.log_matrices(covariates))
-        return np.asarray(
-            np.einsum("nij,np->ijp", surprises, np.column_stack([np.ones(len(pairs)), covariates]))
-        )
-
-    def transitions(self, data: Data) -> Transitions:
-        if self.logit:
-            return Transitions(
-                self.graph, lambda *rows: self.logit_weights(self._covariates_after(data, *rows))
-            )
-        if not self.per_step:
-            return self.constant
-        lengths = np.diff(data.offsets)
-        for number in np.flatnonzero(lengths * (lengths != len(self._values) + self.initial_time)):
-            self.check_length(lengths[number], f"sequence {number}" if data.several else "x")
-        # No link leaves a sequence's last row, so any matrix does there.
-        values = self._values[1 - self.initial_time :]
-        steps = len(values) + 1
-        values = values if len(values) else np.zeros((1, values.shape[1]))
-        return Transitions(
-            self.graph, lambda start, stop: Weights(values[np.arange(start, stop) % steps % len(values)])
-        )
-
-    def from_origin(self, data: Data, evidence: Evidence) -> Problem:
-        """One sequence whose first row is the state at initial_time."""
-        transitions, offsets = self.transitions(data), np.array([0, len(data.values) + 1 - self.initial_time])
-        if self.per_step and self.initial_time == 0:
-            transitions = Transitions(self.graph, lambda start, stop: Weights(self._values[start:stop]))
-        return Problem(self.origin, transitions, self.final, evidence, offsets)
-
-    def problem(self, data: Data, evidence: Evidence) -> Problem:
-        return Problem(self.start, self.transitions(data), self.final, evidence, data.offsets, data.window)
-
-    def constant_values(self, purpose: str) -> Floats:
-        if self.varies:
-            advice = "; transition.at(covariates) gives one" if self.logit else ""
-            raise FwdbwdError(f"{purpose} needs one transition matrix, not one for each step{advice}")
-        return np.asarray(self._values[0])
+            return counts.sum(axis=0), None
+        joint, entered = self._log_first_moves(inputs)
+        targets = self.graph.targets
+        moves = np.exp(joint - np.where(counts > 0, entered, np.inf)[:, targets]) * counts[:, targets]
+        return self.graph.sum_by_source(moves.sum(axis=0)), moves

@@ -1,72 +1,106 @@
 """Transition probabilities that depend on covariates."""
 
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fwdbwd.data.covariates import extra_columns
-from fwdbwd.data.values import Values, as_numbers, as_values
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.parameters.declarations import Parameter, Quantity, View, views_by_term
+from fwdbwd.parameters.domains import Coefficients
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import Allowed, Transition
 
 
-class LogitTransition(checks.Immutable):
+class LogitTransition(Transition, name="logit"):
     """The odds of moving from i to j at a step are exp(intercepts[i, j] + slopes[i, j] @ its covariates).
 
     intercepts: (K, K). slopes: (K, K, P), or (K, K) for one covariate. A fit leaves the diagonals at 0.
     covariates: the names of P columns of the data.
+    allowed: a (K, K) mask of the possible moves. An intercept of -inf rules a move out too.
     """
 
-    def __init__(self, intercepts: Any, slopes: Any, covariates: Any) -> None:
-        self.covariates = checks.column_names("covariates", covariates)
-        self.intercepts = checks.numbers("intercepts", intercepts, 2)
-        self.slopes = np.atleast_3d(checks.numbers("slopes", slopes, 2, 3))
-        size = len(self.intercepts)
-        if self.intercepts.shape != (size, size):
-            checks.wrong_shape("intercepts", self.intercepts.shape, "square", "with a row for each state")
-        if self.slopes.shape != (size, size, len(self.covariates)):
-            checks.wrong_shape(
-                "slopes", self.slopes.shape, (size, size, len(self.covariates)), "to match the rest"
-            )
+    coefficients = Parameter(Coefficients(), state_axes=2)
+
+    def __init__(
+        self,
+        intercepts: ArrayLike,
+        slopes: ArrayLike,
+        covariates: Iterable[Hashable],
+        allowed: Allowed = None,
+    ) -> None:
+        names = checks.column_names("covariates", covariates)
+        ruled_out = np.equal(np.array(intercepts, object), -np.inf)
+        levels = checks.numbers("intercepts", np.where(ruled_out, 0, np.array(intercepts, object)), 2)
+        size = len(levels)
+        if levels.shape != (size, size):
+            checks.wrong_shape("intercepts", levels.shape, "square", "with a row for each state")
+        effects = np.atleast_3d(checks.numbers("slopes", slopes, 2, 3))
+        if effects.shape != (size, size, len(names)):
+            checks.wrong_shape("slopes", effects.shape, (size, size, len(names)), "to match the rest")
+        super().__init__(np.dstack([levels, effects]), covariates=names, allowed=allowed)
+        if ruled_out.any():
+            self.__setstate__({"allowed": self.restricted(~ruled_out).allowed})
+
+    @classmethod
+    def neutral(cls, n_states: int, **options: Any) -> "LogitTransition":
+        names = checks.column_names("covariates", options.pop("covariates", ()))
+        return cls(
+            np.zeros((n_states, n_states)), np.zeros((n_states, n_states, len(names))), names, **options
+        )
 
     @property
-    def coefficients(self) -> Floats:
-        """(K, K, 1 + P): the intercepts, then the slopes."""
-        return np.dstack([self.intercepts, self.slopes])
+    def intercepts(self) -> Floats:
+        return self.coefficients[..., 0]
 
-    def with_coefficients(self, coefficients: Floats) -> "LogitTransition":
-        return LogitTransition(coefficients[..., 0], coefficients[..., 1:], self.covariates)
+    @property
+    def slopes(self) -> Floats:
+        return self.coefficients[..., 1:]
 
-    def read(self, x: Values, unused: Any = ()) -> Floats:
-        """The covariates of x, (n, P). The unused rows open a sequence, and so may lack them."""
-        values = np.array(as_numbers(extra_columns(x, self.covariates), len(self.covariates)))
-        values[np.asarray(unused, np.intp)] = 0
-        for step, column in np.argwhere(~(abs(values) < 1e150))[:1]:
-            name = checks.show(self.covariates[column])
-            raise StepError(
-                f"the covariate {name} is {values[step, column]}; a transition needs a number", step
-            )
-        return values
+    def arguments(self) -> dict[str, Any]:
+        arguments = {"covariates": self.covariates, "intercepts": self.intercepts, "slopes": self.slopes}
+        return arguments if self.allowed is None else arguments | {"allowed": self.allowed}
 
-    def log_matrices(self, values: Floats) -> Floats:
-        """(n, K, K) log-probabilities for (n, P) covariates."""
-        logits = self.intercepts[..., None] + np.einsum(
-            "ijp,pn->ijn", self.slopes, np.ascontiguousarray(values.T)
+    def log_odds(self, covariates: Floats) -> Floats:
+        effects = np.einsum("ijp,pn->ijn", self.slopes, np.ascontiguousarray(covariates.T))
+        return np.asarray(np.moveaxis(self.intercepts[..., None] + effects, 2, 0))
+
+    def _views(self) -> dict[str, View]:
+        entries = np.arange(self.coefficients.size).reshape(self.coefficients.shape)
+        views = views_by_term("transition", entries, 2, ["Intercept", *map(str, self.covariates)])
+        return views | {"intercepts": View.of(entries[..., 0], 2), "slopes": View.of(entries[..., 1:], 2)}
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The odds are against staying; for a state that cannot stay, against its first allowed move."""
+        states = np.arange(self.n_states)
+        moves = np.ones((self.n_states,) * 2, bool) if self.allowed is None else self.allowed.copy()
+        moves[states, np.where(moves.diagonal(), states, moves.argmax(axis=1))] = False
+        exists = np.broadcast_to(moves[..., None], self.coefficients.shape)
+        declared = super().parameters()["coefficients"]
+        return {"coefficients": replace(declared, exists=exists, named_parts=self._views)}
+
+    def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
+        counts = self.graph.scatter(moves)
+        expected = counts.sum(axis=2, keepdims=True) * self.graph.scatter(
+            np.exp(self.weights(covariates).logs)
         )
-        if not np.isfinite(logits).all():
-            raise FwdbwdError("the slopes times the covariates overflow; rescale them")
-        logits -= logits.max(axis=1, keepdims=True)
-        with np.errstate(under="ignore"):
-            logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
-        return np.asarray(np.moveaxis(logits, 2, 0))
+        terms = np.column_stack([np.ones(len(moves)), covariates])
+        return {"coefficients": np.einsum("nij,np->ijp", counts - expected, terms)}
 
-    def at(self, covariates: Any) -> Floats:
-        """The matrix for each row of a table or dict of covariates: (n, K, K)."""
-        return np.asarray(np.exp(self.log_matrices(self.read(as_values(covariates)))))
-
-    def parameters(self) -> dict[str, Any]:
-        return {"covariates": self.covariates, "intercepts": self.intercepts, "slopes": self.slopes}
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        slopes = ("slope of intercept" if name == "intercept" else name for name in self.covariates)
+        terms = "intercept", *slopes
+        coefficients = self.coefficients.copy()
+        if self.allowed is not None:
+            coefficients[~self.allowed] = [-np.inf] + [0] * len(self.covariates)
+        return [
+            Quantity(f"logit to {name}: {term}", coefficients[:, target, index])
+            for target, name in enumerate(names or range(self.n_states))
+            for index, term in enumerate(terms)
+        ]
 
     def __repr__(self) -> str:
-        return f"<LogitTransition: {len(self.intercepts)} states, on {checks.show(list(self.covariates))}>"
+        return f"<LogitTransition: {self.n_states} states, on {checks.show(list(self.covariates))}>"

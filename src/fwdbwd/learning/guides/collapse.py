@@ -1,15 +1,26 @@
 """Guarding against a state that shrinks onto a few values, where a density's likelihood has no bound."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from fwdbwd.emissions.base import UNVISITED, Spike
+from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
 _NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
+_COMPUTED_ROUNDING = 1e-11  # of the spread of the values
 _FEW_STEPS = 8
 _THIN_SHARE = 0.1  # of the usual deviation
 _ISOLATED, _ISOLATED_CROWD = 6, 3.5  # deviations from every other state, for a few steps and for many
+
+
+class Spike(NamedTuple):
+    """A state whose spread has shrunk to almost nothing."""
+
+    state: int
+    steps: float  # that it holds
+    spurious: bool  # another state explains the same values, so the spike only games the likelihood
 
 
 def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
@@ -23,7 +34,9 @@ def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
     for index, column in enumerate(x.T):
         values = np.unique(column[np.isfinite(column)])
         gaps = np.diff(values)
-        gaps = np.sort(gaps[gaps > 1e-14 * abs(values[1:])])  # smaller ones are rounding
+        if len(gaps):  # smaller ones are rounding, of the values or of what they were worked out from
+            spread = values[3 * (len(values) - 1) // 4] - values[len(values) // 4]
+            gaps = np.sort(gaps[gaps > np.maximum(1e-14 * abs(values[1:]), _COMPUTED_ROUNDING * spread)])
         if len(gaps):
             floors[index] *= gaps[len(gaps) // 10] * (max(len(gaps) / 10, 1) if correlated else 1)
     return floors.clip(1e-150)

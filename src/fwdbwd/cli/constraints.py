@@ -1,0 +1,59 @@
+"""From the command's options to the constraints of a fit."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.support.checks import show
+
+_FREE = "", "_", "none", "null", "nan", "na"
+
+
+def _array(option: str, text: str, convert: Callable[[str], Any]) -> Any:
+    """One cell; cells between commas, in rows between semicolons; or JSON."""
+    try:
+        if text.lstrip().startswith("["):
+            return json.loads(text)
+        rows = [
+            [None if cell.strip().lower() in _FREE else convert(cell.strip()) for cell in row.split(",")]
+            for row in text.split(";")
+        ]
+    except (ValueError, RecursionError):
+        raise FwdbwdError(
+            f"{option} has {show(text)}; write numbers as in 0.5 or 1,_,0 or '1,1;0,1'"
+        ) from None
+    if len(rows) > 1:
+        return rows
+    return rows[0] if len(rows[0]) > 1 else rows[0][0]
+
+
+def _by_name(option: str, texts: list[str], convert: Callable[[str], Any]) -> dict[str, Any]:
+    """A name that stands alone gets True."""
+    pairs = [text.partition("=") for text in texts]
+    named = {
+        name.strip(): _array(option, values, convert) if equals else True for name, equals, values in pairs
+    }
+    if len(named) < len(texts):
+        raise FwdbwdError(f"{option} names a parameter twice")
+    return named
+
+
+def constraints(arguments: Namespace) -> dict[str, Any]:
+    """The keywords of a fit, for the options that were given."""
+    options: dict[str, Any] = {}
+    for name in "initial", "allowed":
+        if (text := getattr(arguments, name)) is not None:
+            options[name] = text if text[:1].isalpha() else _array(f"--{name}", text, float)
+    if arguments.tied:
+        options["tied"] = _by_name("--tied", arguments.tied, str)
+    if arguments.fixed:
+        fixed = _by_name("--fixed", arguments.fixed, float)
+        alone = [name for name, values in fixed.items() if values is True]
+        if alone and (len(alone) < len(fixed) or getattr(arguments, "model", None) is None):
+            raise FwdbwdError(
+                f"--fixed {alone[0]} needs values, as in {alone[0]}=0; with --start, all may be names alone"
+            )
+        options["fixed"] = alone or fixed
+    return options

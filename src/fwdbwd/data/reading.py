@@ -1,0 +1,112 @@
+"""From the input of a call to the observations and inputs that a model wants of it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fwdbwd.data.design import Inputs, covariates_in, lagged_in, require_covariates, with_lags
+from fwdbwd.data.frames import FILLED
+from fwdbwd.data.sequences import Sequences, as_sequences
+from fwdbwd.data.values import UNNAMED, Columns, as_columns
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.support.checks import Floats, show
+
+if TYPE_CHECKING:
+    from fwdbwd.data.columns import Roles
+
+
+class Wanted(NamedTuple):
+    """What a model, or a fit, reads."""
+
+    columns: tuple[Any, ...] | None = None  # the observed ones, if it knows them by name
+    n_columns: int | None = None  # otherwise how many, if it knows that
+    numbers: bool = True  # whether the observations must be numbers
+    inputs: Inputs = ()
+
+    @property
+    def named(self) -> tuple[Any, ...]:
+        return (*(self.columns or ()), *covariates_in(self.inputs))
+
+    def chosen_by(self, roles: "Roles") -> tuple[tuple[Any, ...], list[str]]:
+        """The observed columns, and warnings about those that are left out."""
+        from fwdbwd.data.columns import Holds
+
+        if self.columns:
+            return self.columns, []
+        chosen = roles.data(self.n_columns, Holds.NUMBERS if self.numbers else Holds.ANYTHING)
+        return chosen, roles.left_out(chosen)
+
+
+def check_names(wanted: Wanted, by: Any) -> None:
+    for name in covariates_in(wanted.inputs):
+        if name in (wanted.columns or ()):
+            raise FwdbwdError(f"the column {show(name)} cannot be both observed and a covariate")
+    if by is not None and by in wanted.named:
+        raise FwdbwdError(
+            f"the column {show(by)} names the sequences, as {argument('by')}, so it cannot also be data or a "
+            "covariate; copy it under another name"
+        )
+
+
+def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
+    """The table with its clock found and checked, and the observed columns by name."""
+    origin = x.origin
+    assert origin
+    if origin.observed and not wanted.columns:
+        wanted = wanted._replace(columns=tuple(name for name in origin.observed if name not in wanted.named))
+    named = (*wanted.named, *(origin.observed or ()))
+    is_table = isinstance(x.values, Columns)
+    others = [name for name in x.values.columns if name not in named] if isinstance(x.values, Columns) else []
+    found = replace(origin, frames=None, times=origin.index)
+    if not others and (wanted.columns or not is_table) and not origin.index_levels():
+        return x.replace(origin=found), wanted
+
+    from fwdbwd.data.clocks import Timeline
+    from fwdbwd.data.tables import Table, refuse_disorder
+
+    table = Table(x.values, x.groups, origin, named)
+    is_filled = origin.rows is not None and bool((origin.rows == FILLED).any())
+    sample = table.sample()
+    roles = table.roles(sample if origin.rows is None else sample[origin.rows[sample] != FILLED])
+    columns, warnings = wanted.chosen_by(roles) if is_table else (wanted.columns, [])
+    if roles.clock and not set(roles.clock.names) & set(columns or ()):
+        if not is_filled:
+            timeline = Timeline(roles.clock)
+            table.follow(timeline)
+            refuse_disorder(timeline, x.several)
+            warnings += timeline.warnings()
+        if (name := roles.clock.names[0]) in others:
+            times = origin.native_column(name)
+            found = replace(
+                found, times=as_columns(x.values, (name,)).columns[name] if times is None else times
+            )
+    return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
+
+
+def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
+    """x with only the observed columns as its values, and the inputs beside them. It can be read again.
+
+    before: what came before each sequence in the columns that are lagged.
+    """
+    data = as_sequences(x)
+    if type(data.values) is not Columns and not wanted.inputs and data.origin is None:
+        return data
+    check_names(wanted, data.origin and data.origin.by)
+    covariates = require_covariates(data.values, covariates_in(wanted.inputs))
+    if isinstance(data.values, Columns) and wanted.columns and UNNAMED not in data.values.columns:
+        as_columns(data.values, wanted.columns)
+    if data.origin and data.origin.frames is not None:
+        data, wanted = _settled(data, wanted)
+    values = data.values
+    if not isinstance(values, Columns):
+        if not wanted.inputs:
+            return data
+        values = as_columns(values, wanted.columns) if wanted.columns else Columns({UNNAMED: values})
+    names = wanted.columns or tuple(name for name in values.columns if name not in covariates)
+    if not names:
+        raise FwdbwdError("the columns of x are all covariates")
+    values = Columns(as_columns(values, names).columns, values.inputs | covariates)
+    if lagged_in(wanted.inputs)[1]:
+        values = with_lags(values, wanted.inputs, np.asarray(data.offsets), before)
+    return data.replace(values=values)

@@ -1,0 +1,61 @@
+"""Applying the rule for columns and clocks to a table in memory."""
+
+from collections.abc import Collection
+from typing import Any
+
+from fwdbwd.data.clocks import Timeline
+from fwdbwd.data.columns import SAMPLE_ROWS, Roles, telling_rows
+from fwdbwd.data.frames import Origin, Rows
+from fwdbwd.data.values import Columns, Values, as_array
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.support.checks import show
+
+
+class Table:
+    """The columns that nobody has named, and the index. The rows of a sequence are together."""
+
+    def __init__(self, values: Values, groups: Rows, origin: Origin, named: Collection[Any]) -> None:
+        columns = values.columns if isinstance(values, Columns) else {}
+        arrays = {name: as_array(column) for name, column in columns.items() if name not in named}
+        levels = origin.index_levels().items()
+        self._index = {name: cells for name, cells in levels if name not in columns and name != origin.by}
+        self._columns = {name: array for name, array in arrays.items() if array.ndim == 1}
+        self._groups = groups
+
+    def sample(self, n_first: int = SAMPLE_ROWS) -> Rows:
+        return telling_rows(self._columns | self._index, self._groups, n_first)
+
+    def roles(self, rows: Rows) -> Roles:
+        """Their roles, as these rows show them."""
+        roles = Roles(
+            {name: cells[rows] for name, cells in self._columns.items()},
+            self._groups[rows],
+            {name: cells[rows] for name, cells in self._index.items()},
+        )
+        roles.refuse_a_panel()
+        return roles
+
+    def follow(self, timeline: Timeline, rows: Any = slice(None)) -> list[Rows]:
+        cells = self._columns | self._index
+        return timeline.add([cells[name][rows] for name in timeline.clock.names], self._groups[rows])
+
+
+def refuse_disorder(timeline: Timeline, several: bool) -> None:
+    if fall := timeline.findings.first_fall:
+        advice = "sort the rows" if several else "sort the rows, or use Sequences.from_frame(by=...)"
+        raise FwdbwdError(
+            f"{show(timeline.clock.names[0])} runs backwards, {fall.between}; {advice}. "
+            "If it is no clock, leave it out of x"
+        )
+
+
+def missing_steps(values: Values, groups: Rows, origin: Origin) -> Rows:
+    """How many steps the clock passes over before each row."""
+    table = Table(values, groups, origin, origin.observed or ())
+    clock = table.roles(table.sample()).clock
+    if clock is None or not any(scale.step for scale in clock.scales):
+        raise FwdbwdError("fill_gaps needs a column or index of times, most of them evenly spaced")
+    timeline = Timeline(clock)
+    missing = table.follow(timeline)
+    refuse_disorder(timeline, origin.by is not None)
+    return missing[timeline.best]

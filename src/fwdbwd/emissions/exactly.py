@@ -1,0 +1,62 @@
+"""A state that always gives one value."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.values import (
+    Values,
+    as_array,
+    is_missing,
+    missing_rows,
+    objects,
+)
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.laws import Law, TableLaw
+from fwdbwd.parameters.declarations import Indices, Quantity
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+
+class Exactly(Emission, name="exactly"):
+    """The emission of one state in a list of families: this value and no other. No other state gives it.
+
+    For a code such as 999 for death: emission=[fb.Gaussian, fb.Gaussian, fb.Exactly(999)].
+    """
+
+    discrete = True
+
+    def __init__(self, value: Hashable) -> None:
+        (self.value,) = checks.names("value", [value], 1)
+        self.n_states = 1
+        self.takes_numbers = isinstance(self.value, int | float)
+
+    def matches(self, x: Values) -> NDArray[np.bool]:
+        """The rows in which every column that is observed has the value."""
+        cells = as_array(x).reshape(len(x), -1 if len(x) else 1)
+        if self.takes_numbers and cells.dtype.kind in "biuf":
+            same = cells == self.value
+        else:
+            same = np.frompyfunc(lambda cell: not is_missing(cell) and cell == self.value, 1, 1)(cells)
+        missing = missing_rows(cells.ravel()).reshape(cells.shape)
+        return np.asarray((same.astype(bool) | missing).all(axis=1) & ~missing.all(axis=1))
+
+    def evidence(self, x: Values) -> Floats:
+        return np.where(self.matches(x) | missing_rows(x), 0.0, -np.inf)[:, None].repeat(
+            self.n_states, axis=1
+        )
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        return np.full(len(states), self.value) if self.takes_numbers else objects([self.value] * len(states))
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [
+            TableLaw(np.array([self.value], float), np.ones((self.n_states, 1)))
+            if self.takes_numbers
+            else None
+        ]
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        return [Quantity("exactly", np.full(self.n_states, self.value, float))] if self.takes_numbers else []

@@ -1,0 +1,210 @@
+"""A family for each state."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.design import Inputs, lagged_in, unscored_rows
+from fwdbwd.data.values import (
+    Values,
+    as_numbers,
+    blanked,
+)
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.custom import as_emission, is_opaque
+from fwdbwd.emissions.exactly import Exactly
+from fwdbwd.emissions.laws import Law, SideBySideLaw
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import Part, Recipe, Tree
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+
+def awaits_a_fit(emission: Any) -> bool:
+    """Whether it is a family with no parameters yet, or a list with one."""
+    return isinstance(emission, type | Recipe) or (
+        isinstance(emission, list) and any(map(awaits_a_fit, emission))
+    )
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """One emission with the states of both, or None if they differ in more than their values."""
+    if type(first) is not type(second) or isinstance(first, Exactly):
+        return None
+    values: Tree = {}
+    for name, child in first.children().items():
+        values[name] = _joined(child, second.children()[name]) if name in vars(first) else None
+    others = second.parameters()
+    for name, parameter in first.parameters().items():
+        arrays = [
+            _for_each_state(each, owner) for each, owner in ((parameter, first), (others.get(name), second))
+        ]
+        alike = all(array is not None for array in arrays) and arrays[0].shape[1:] == arrays[1].shape[1:]
+        values[name] = np.concatenate(arrays) if alike else None
+    settings = [
+        {name: each for name, each in emission.arguments().items() if not isinstance(each, np.ndarray | Part)}
+        for emission in (first, second)
+    ]
+    if settings[0] != settings[1] or any(value is None for value in values.values()):
+        return None
+    return first.for_states(first.n_states + second.n_states, values)
+
+
+def _for_each_state(parameter: Parameter | None, owner: Emission) -> Any:
+    if parameter is None or not (parameter.state_axes or owner.n_states == 1):
+        return None
+    return parameter.value if parameter.state_axes else parameter.value[None]
+
+
+class PerState(Emission, name="per-state"):
+    """What a list of emissions becomes: [fb.Gaussian(0, 1), fb.Gamma(2, 3), fb.Exactly(999)].
+
+    Each covers the next states, as many as it has. emission[k] is that of state k alone. A value that
+    a state's family cannot produce rules that state out.
+    """
+
+    def __init__(self, families: Iterable[Emission]) -> None:
+        groups: list[Emission] = []
+        states: list[list[int]] = []
+        for family in families if isinstance(families, Iterable) else [families]:
+            if not isinstance(family, Emission) or is_opaque(as_emission(family, family.n_states)):
+                raise FwdbwdError(
+                    "a list of emissions takes families with their parameters, built in or "
+                    "subclasses of Family, "
+                    f"in place of one object with a log_density method; got {checks.show(family)}"
+                )
+            if family.column_names or isinstance(family, PerState):
+                raise FwdbwdError("give a dict with a list of families for each column, not a list of dicts")
+            first = sum(map(len, states))
+            own = list(range(first, first + family.n_states))
+            # States of one family are kept together, so that they can share parameters.
+            for number, group in enumerate(groups):
+                if joined := _joined(group, family):
+                    groups[number] = joined
+                    states[number] += own
+                    break
+            else:
+                groups.append(family)
+                states.append(own)
+        widths = {group.n_columns for group in groups if not isinstance(group, Exactly)}
+        if len(widths) > 1 or not groups:
+            raise FwdbwdError("a list of emissions needs families that all take the same number of columns")
+        self._groups = dict(enumerate(groups))
+        self.states_of = {number: np.array(own) for number, own in enumerate(states)}
+        self.n_states = sum(map(len, states))
+        self.n_columns = max(widths, default=1)
+        self.takes_numbers = all(group.takes_numbers for group in groups)
+
+    def __len__(self) -> int:
+        return self.n_states
+
+    def __getitem__(self, state: int) -> Any:
+        state = range(self.n_states)[state]
+        (number,) = (number for number, states in self.states_of.items() if state in states)
+        return self._groups[number].taken(np.flatnonzero(self.states_of[number] == state))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[state] for state in range(self.n_states))
+
+    def children(self) -> Mapping[Any, Emission]:
+        return self._groups
+
+    def arguments(self) -> dict[str, Any]:
+        """A family whose states are next to each other stays whole, as they may share a parameter."""
+        families: dict[int, Emission] = {}
+        for number, states in self.states_of.items():
+            whole = (np.diff(states) == 1).all()
+            families |= (
+                {states[0]: self._groups[number]} if whole else {state: self[state] for state in states}
+            )
+        return {"families": tuple(families[state] for state in sorted(families))}
+
+    @property
+    def inputs(self) -> Inputs:
+        return tuple(dict.fromkeys(name for group in self._groups.values() for name in group.inputs))
+
+    def with_values(self, values: Tree) -> Self:
+        changed = {number: self._groups[number].with_values(tree) for number, tree in values.items()}
+        return self._changed(_groups=self._groups | changed)
+
+    def taken(self, states: Indices) -> Self:
+        groups, states_of = {}, {}
+        for number, own in self.states_of.items():
+            if len(places := np.flatnonzero(np.isin(states, own))):
+                groups[number] = self._groups[number].taken(own.searchsorted(states[places]))
+                states_of[number] = places
+        return self._changed(_groups=groups, states_of=states_of, n_states=len(states))
+
+    def seen_by(self, x: Values) -> Iterator[tuple[int, Emission, Values, NDArray[np.bool]]]:
+        """Each family, x without the rows that it cannot produce, and which those are."""
+        taken = np.zeros(len(x), bool)
+        for group in self._groups.values():
+            if isinstance(group, Exactly):
+                taken |= group.matches(x)
+        rest = blanked(x, taken)
+        unscored = unscored_rows(x, self.inputs) & ~taken if self.inputs else np.zeros(len(x), bool)
+        for number, group in self._groups.items():
+            if isinstance(group, Exactly):
+                yield number, group, x, np.zeros(len(x), bool)
+            else:
+                # All the families must score the same steps, or those that score fewer would be favoured.
+                outside = group.outside(rest)
+                yield number, group, blanked(rest, outside | unscored), outside | taken
+
+    def evidence(self, x: Values) -> Floats:
+        rows = np.empty((len(x), self.n_states))
+        for number, group, seen, ruled_out in self.seen_by(x):
+            rows[:, self.states_of[number]] = np.where(ruled_out[:, None], -np.inf, group.evidence(seen))
+        return rows
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        if lagged_in(self.inputs)[1]:
+            raise FwdbwdError(
+                "lags cannot be simulated in a list of families, where another may have drawn them"
+            )
+        parts, rows = [], []
+        for number, group in self._groups.items():
+            rows.append(np.flatnonzero(np.isin(states, self.states_of[number])))
+            own = self.states_of[number].searchsorted(states[rows[-1]])
+            drawn = group.sample(own, rng, None if x is None else x[rows[-1]]).reshape(
+                len(own), group.n_columns
+            )
+            parts.append(np.broadcast_to(drawn, (len(own), self.n_columns)))
+        numbers = all(part.dtype.kind in "biuf" for part in parts)
+        drawn = np.concatenate(parts, dtype=None if numbers else object)[np.concatenate(rows).argsort()]
+        return drawn[:, 0] if self.n_columns == 1 else drawn
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        by_group = [group.laws(x) * (self.n_columns // group.n_columns) for group in self._groups.values()]
+        order = np.concatenate(list(self.states_of.values())).argsort()
+        sizes = [group.n_states for group in self._groups.values()]
+        return [
+            SideBySideLaw(laws, sizes, order) if all(laws) else None for laws in zip(*by_group, strict=True)
+        ]
+
+    def observed(self, x: Values) -> Floats:
+        return (
+            as_numbers(x, self.n_columns) if all(self.laws(x)) else np.full((len(x), self.n_columns), np.nan)
+        )
+
+    def compact(self, x: Values) -> Values:
+        return super().compact(x) if self.takes_numbers else x
+
+    def statistics(self, x: Values, weights: Floats) -> Tree:
+        return {
+            number: group.statistics(seen, np.ascontiguousarray(weights[:, self.states_of[number]]))
+            for number, group, seen, _ in self.seen_by(x)
+        }
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        rows: dict[tuple[str, Link], Floats] = {}  # NaN for the states whose family has no such number
+        for number, group in self._groups.items():
+            for label, values, link in group.quantities(names):
+                rows.setdefault((label, link), np.full(self.n_states, np.nan))[self.states_of[number]] = (
+                    values
+                )
+        return [Quantity(label, values, link) for (label, link), values in rows.items()]

@@ -1,0 +1,180 @@
+"""A model behind its public face: a start, a transition and an emission, and how they meet the engine."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
+from fwdbwd.data.values import Columns, Values, as_array
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.custom import Custom
+from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.engine.jobs import Job
+from fwdbwd.engine.joins import Solution, solve
+from fwdbwd.engine.problem import Evidence, Problem
+from fwdbwd.errors import StepError
+from fwdbwd.inference import precision
+from fwdbwd.parameters.declarations import Quantity
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import Part
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.dynamics import Dynamics
+from fwdbwd.transitions.starts import Start
+
+
+class Emitted(Evidence):
+    def __init__(self, emission: Emission, values: Values) -> None:
+        self._emission = emission
+        self._values = values
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._emission.evidence(self._values[start:stop])
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        self._emission.fill_tile(self._values[start:stop], tile)
+
+
+class _Known(Evidence):
+    """A state that is known rules out the others."""
+
+    def __init__(self, evidence: Evidence, known: Any) -> None:
+        self._evidence = evidence
+        self._known = known
+
+    def rows(self, start: int, stop: int) -> Floats:
+        rows = self._evidence.rows(start, stop)
+        known = self._known[start:stop, None]
+        return np.where((known == UNKNOWN_STATE) | (known == np.arange(rows.shape[1])), rows, -np.inf)
+
+
+class Core(Part):
+    """Its parts have been checked, and fit each other. Learning changes it through the walks of a Part."""
+
+    def __init__(
+        self,
+        start: Start,
+        transition: Transition,
+        emission: Emission,
+        initial_time: int = 1,
+        states: tuple[Any, ...] | None = None,
+        columns: tuple[Any, ...] | None = None,
+    ) -> None:
+        self.start = start
+        self.transition = transition
+        self.emission = emission
+        self.initial_time = initial_time
+        self.n_states = transition.n_states
+        self.states = tuple(range(self.n_states)) if states is None else states
+        self.columns = columns
+
+    def children(self) -> Mapping[Any, Part]:
+        return {"start": self.start, "transition": self.transition, "emission": self.emission}
+
+    def replace(self, **changes: Any) -> "Core":
+        return self._changed(**changes)
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(self.start, self.transition, self.initial_time)
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        emission = self.emission
+        count = (
+            getattr(emission.given, "n_columns", None) if isinstance(emission, Custom) else emission.n_columns
+        )
+        inputs = tuple(dict.fromkeys((*self.transition.covariates, *emission.inputs)))
+        return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs)
+
+    def read(self, x: Any) -> Sequences:
+        return self.transition.prepared(read(x, self.wanted), self.initial_time)
+
+    def observations(self, values: Values) -> Values:
+        """The values in the plainest form that the emission takes."""
+        if type(values) is Columns and len(values.columns) == 1 and not self.emission.inputs:
+            return next(iter(values.columns.values()))
+        return values
+
+    def evidence(self, data: Sequences) -> Evidence:
+        evidence = Emitted(self.emission, self.observations(data.values))
+        return evidence if data.known is None else _Known(evidence, data.known)
+
+    def problem(self, data: Sequences) -> Problem:
+        return self.dynamics.problem(data, self.evidence(data))
+
+    def speak_of(self, values: Values, row: int) -> str:
+        if isinstance(self.emission, LogEvidence):
+            return "the evidence"
+        return f"the observation {checks.show(as_array(values[row : row + 1]).tolist()[0])}"
+
+    def refusal_of(self, data: Sequences, row: int, can_stop: bool) -> StepError:
+        if Emitted(self.emission, self.observations(data.values)).rows(row, row + 1).max() == -np.inf:
+            reason = "it has probability 0 in every state"
+        elif data.known is not None and data.known[row] != UNKNOWN_STATE:
+            state = checks.show(self.states[data.known[row]])
+            reason = f"the state there is known to be {state}, which cannot be reached or does not allow it"
+        else:
+            reason = "no state that allows it can be reached here"
+            if can_stop and row in data.last_rows:
+                reason += " and then stop"
+        return StepError(f"{self.speak_of(data.values, row)} is impossible: {reason}", row)
+
+    def solve(
+        self,
+        data: Sequences,
+        job: Job,
+        *,
+        impossible_ok: bool = False,
+        stopping: bool = True,
+        row_weights: Floats | None = None,
+    ) -> Solution:
+        """Do a job. Data that the model rules out is refused, unless impossible_ok."""
+        try:
+            problem = self.problem(data)
+            problem.pair_weights = row_weights
+            if not stopping:
+                problem.final = None
+            solution = solve(problem, job)
+            if solution.first_impossible is not None and not impossible_ok:
+                raise self.refusal_of(data, solution.first_impossible, problem.final is not None)
+        except StepError as error:
+            raise data.error_at(error.step, error.problem) from None
+        return solution
+
+    def infer(self, data: Sequences, job: Job, *, stopping: bool = True) -> Solution:
+        """As solve, for a job whose result says which states the steps are in."""
+        solution = self.solve(data, job, stopping=stopping)
+        self.require_digits(data, solution)
+        return solution
+
+    def require_digits(self, data: Sequences, solution: Solution) -> None:
+        if precision.is_in_doubt(solution.log_likelihoods):
+            with data.placing_errors():
+                precision.require_digits(self.problem(data), isinstance(self.emission, LogEvidence))
+
+    @property
+    def initial(self) -> Floats | None:
+        """The distribution of the state at initial_time, unless it differs between sequences."""
+        if not self.start.follows_transition:
+            return np.asarray(self.start.given)
+        return None if self.transition.varies else np.exp(self.dynamics.log_origins(NO_COVARIATES)[0])
+
+    def chain_quantities(self, names: tuple[Any, ...]) -> tuple[list[Quantity], list[Quantity]]:
+        """The chain's probabilities, then its other numbers. names: of the first states, or of all."""
+        probabilities = self.transition.move_probabilities(names)
+        if (initial := self.initial) is not None:
+            label = "initial (stationary)" if self.start.follows_transition else "initial"
+            probabilities.insert(0, Quantity(label, initial, Link.LOGIT))
+        others = self.transition.quantities(names)
+        if not self.transition.varies:
+            others.append(Quantity("mean dwell time", self.transition.dwell_times(), Link.LOG_ABOVE_ONE))
+        return probabilities, others
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        probabilities, others = self.chain_quantities(self.states)
+        return [*self.emission.quantities(self.columns), *probabilities, *others]

@@ -1,0 +1,143 @@
+"""Checking the arguments of a fit, and turning them into a plan."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from numpy.typing import ArrayLike
+
+from fwdbwd.data.reading import Wanted
+from fwdbwd.emissions.base import Emission, HasLogDensity
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.learning import guides, sampling
+from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search.matching import reachable
+from fwdbwd.model import Names
+from fwdbwd.parameters.naming import Fixed, Tied
+from fwdbwd.parameters.part import Recipe
+from fwdbwd.support import checks
+from fwdbwd.support.atomic import FilePath
+from fwdbwd.support.checks import Seed
+from fwdbwd.transitions.base import Allowed, Transition, allowed_moves
+from fwdbwd.transitions.logit import LogitTransition
+
+MAX_ITER, TOL = 1000, 1e-6
+SAMPLE_ROWS = 1 << 16
+
+Families: TypeAlias = (
+    "type[Emission] | Recipe[Emission] | HasLogDensity | Callable[[int], HasLogDensity]"
+    " | Sequence[Any] | Mapping[Any, Any]"
+)
+"""A family, with or without options; a list with one for each state; a dict with one for each column."""
+Initial: TypeAlias = Literal["free", "stationary"] | ArrayLike
+TransitionKind: TypeAlias = type[Transition] | Recipe[Transition] | None
+
+
+class FitOptions(TypedDict, total=False):
+    """The keywords of fit."""
+
+    transition: TransitionKind
+    covariates: Iterable[Hashable]
+    columns: Hashable | Iterable[Hashable] | None
+    allowed: Allowed
+    fixed: Fixed
+    tied: Tied
+    states: Names
+    n_starts: int
+    max_iter: int
+    tol: float | None
+    pseudocount: float
+    checkpoint: FilePath | Checkpoint | None
+
+
+class SelectOptions(FitOptions, total=False):
+    seed: Seed
+    initial: Initial
+
+
+def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
+    max_iter = checks.whole_number("max_iter", max_iter, 0)
+    return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
+
+
+def start_to_hold(initial: Initial | None) -> Any:
+    if isinstance(initial, str):
+        checks.one_of("initial", initial, "free", "stationary")
+        return None if initial == "free" else initial
+    return initial
+
+
+def _transition_recipe(options: Mapping[str, Any]) -> Recipe[Any] | None:
+    kind: Any = options.get("transition")
+    covariates = checks.column_names("covariates", options.get("covariates", ()))
+    if kind is None:
+        return LogitTransition.using(covariates=covariates) if covariates else None
+    recipe = kind.using() if isinstance(kind, type) and issubclass(kind, Transition) else kind
+    if not (isinstance(recipe, Recipe) and issubclass(recipe.family, Transition)):
+        raise FwdbwdError(
+            f"transition is {checks.show(kind)}; it must be a subclass of Transition, or its .using(...). "
+            "For columns that the moves depend on, use covariates=; for given values, fixed="
+        )
+    return recipe.family.using(**{"covariates": covariates} | recipe.options) if covariates else recipe
+
+
+def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
+    """What a fit with these arguments reads of x."""
+    recipe = guides.as_recipe(emission)
+    wanted = guides.wanted(recipe)
+    if transition := _transition_recipe(options):
+        covariates = checks.column_names("covariates", transition.options.get("covariates", ()))
+        wanted = wanted._replace(inputs=tuple(dict.fromkeys((*covariates, *wanted.inputs))))
+    if options.get("columns") is None:
+        return wanted
+    columns = checks.column_names("columns", options["columns"])
+    if wanted.columns and set(columns) != set(wanted.columns):
+        raise FwdbwdError(
+            f"columns is {checks.show(list(columns))}, but emission has a family for "
+            f"{checks.show(list(wanted.columns))}"
+        )
+    if len(columns) != (wanted.n_columns or len(columns)) or not columns:
+        raise FwdbwdError(
+            f"{recipe.family.__name__} takes one column, and {len(columns)} are named; for several, give "
+            f"{argument('a dict with a family for each')}"
+        )
+    return wanted._replace(columns=wanted.columns or columns)
+
+
+def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions) -> stages.Plan:
+    n_states = checks.whole_number("n_states", n_states, 1)
+    n_bytes = 200 * options.get("n_starts", race.STARTS) * n_states**2
+    checks.fits_in_memory(
+        f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
+    )
+    fixed = options.get("fixed")
+    if fixed and not isinstance(fixed, Mapping):
+        raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
+    allowed = allowed_moves(options.get("allowed"), n_states)
+    transition = None
+    if recipe := _transition_recipe(options):
+        transition = recipe.family.neutral(n_states, **recipe.options)
+        transition = transition if allowed is None else transition.restricted(allowed)
+        allowed = transition.allowed
+    return stages.Plan(
+        guides.as_recipe(emission),
+        n_states,
+        options.get("states"),
+        start_to_hold(initial),
+        transition,
+        allowed,
+        fixed,
+        options.get("tied"),
+        options.get("pseudocount", 0),
+    )
+
+
+def sample_request(plan: stages.Plan) -> sampling.Request:
+    in_order = plan.allowed is not None and not reachable(plan.allowed).all()
+    return sampling.Request(
+        SAMPLE_ROWS,
+        guides.wanted(plan.emission).inputs,
+        partial(guides.essential_rows, plan.emission),
+        in_order,
+    )

@@ -1,0 +1,153 @@
+"""The guide that serves any emission, and finding the one for a family."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.reading import Wanted
+from fwdbwd.data.values import Values, as_numbers
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.custom import Custom, as_emission
+from fwdbwd.emissions.exactly import Exactly
+from fwdbwd.emissions.independent import Independent
+from fwdbwd.emissions.per_state import PerState
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.guides.collapse import Spike
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.domains import Probability, Simplex
+from fwdbwd.parameters.part import Key, Recipe, parameters_of
+from fwdbwd.parameters.settling import Settle
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+_GUIDES: dict[type, type["Guide"]] = {}
+
+
+class Guide:
+    """For an emission and a sample of its data. It keeps what it has measured, and none of the sample."""
+
+    blur: ClassVar[float] = 0.05  # keeps a starting value off zero, which EM could never leave
+
+    def __init_subclass__(cls, family: type | None = None) -> None:
+        if family is not None:
+            _GUIDES[family] = cls
+
+    def __init__(self, emission: Any, sample: Values) -> None:
+        self.emission = emission
+        self.floors: dict[Key, Any] = {}  # the least value of each parameter that could collapse
+        self.units: dict[Key, Any] = {}
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        """What a fit of this family reads from a table."""
+        return Wanted()
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        """An emission shaped for x, whose states are all alike. A family's options come as keywords."""
+        raise FwdbwdError(f"{family.__name__} cannot be fitted from nothing; give a model to baum_welch")
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        """Rows that a sample of x must hold, or a model fitted to it might rule out the rest."""
+        numbers = as_numbers(x, None)
+        missing = np.isnan(numbers)
+        return np.append(
+            np.where(missing, np.inf, numbers).argmin(0), np.where(missing, -np.inf, numbers).argmax(0)
+        )
+
+    def features(self, x: Values) -> Floats:
+        """(n, any) numbers in which steps of one state tend to lie close together. NaN is missing."""
+        return as_numbers(x, self.emission.n_columns)
+
+    def possible(self, x: Values) -> NDArray[np.bool] | None:
+        """(n, K): which states could give each step whatever their parameters, unless all could."""
+        return None
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        """Starting values from a rough assignment of steps to states, (n, K)."""
+        emission = self.emission
+        weights = weights + self.blur * weights.mean(axis=0)
+        declared = parameters_of(emission).items()
+        smoothing = {
+            key: np.full(1, 1e-3) for key, each in declared if isinstance(each.domain, Simplex | Probability)
+        }
+        settle = Settle(floors=self.floors, pseudocounts=smoothing)
+        for _ in range(2):  # statistics are precise near their own fit, so they are taken again
+            emission = emission.with_values(emission.update(emission.statistics(x, weights), settle))
+        return emission
+
+    def spikes(self, emission: Any, occupancy: Floats) -> list[Spike]:
+        return []
+
+    def sort_keys(self, emission: Any) -> Floats:
+        """(K, any) numbers that put the states in their canonical order."""
+        by_state = [each.value for each in emission.parameters().values() if each.state_axes]
+        return np.hstack(
+            [np.zeros((emission.n_states, 1)), *(v.reshape(emission.n_states, -1) for v in by_state)]
+        )
+
+    def tidied(self, emission: Any) -> Any:
+        """The same emission, with anything inside a state in its canonical order."""
+        return emission
+
+
+def _guide_class(family: type) -> type[Guide]:
+    return next((_GUIDES[base] for base in family.__mro__ if base in _GUIDES), Guide)
+
+
+def guide_for(emission: Emission, sample: Values) -> Guide:
+    return _guide_class(type(emission))(emission, sample)
+
+
+def as_recipe(emission: Any) -> Recipe[Any]:
+    """The emission argument of a fit."""
+    if isinstance(emission, Recipe):
+        return emission
+    if isinstance(emission, Mapping):
+        return Independent.using(parts=emission)
+    if isinstance(emission, list | tuple):
+        return PerState.using(families=list(emission))
+    if isinstance(emission, Exactly):
+        return Exactly.using(value=emission.value)
+    if isinstance(emission, type) and issubclass(emission, Emission):
+        return Recipe(emission)
+    if isinstance(emission, Emission):
+        name = type(emission).__name__
+        raise FwdbwdError(
+            f"emission must be a class such as {name}; to start from given parameters, use baum_welch"
+        )
+    if isinstance(emission, type) or not (hasattr(emission, "refit") or callable(emission)):
+        raise FwdbwdError(
+            f"emission is {checks.show(emission)}; it must be a family such as fwdbwd.Gaussian, "
+            "or an instance of your own with statistics and refit methods"
+        )
+    return Custom.using(emission=emission)
+
+
+def options_of(family: type) -> list[str]:
+    signature = inspect.signature(_guide_class(family).template).parameters
+    return [name for name, each in signature.items() if each.kind is each.KEYWORD_ONLY]
+
+
+def wanted(recipe: Recipe[Any]) -> Wanted:
+    known = options_of(recipe.family)
+    for option in recipe.options:
+        if option not in known:
+            raise FwdbwdError(
+                f"{recipe.family.__name__} has no option {option!r}; it has: {', '.join(known) or 'none'}"
+            )
+    return _guide_class(recipe.family).wanted(recipe.family, **recipe.options)
+
+
+def template(recipe: Recipe[Any], x: Values, n_states: int) -> Emission:
+    return as_emission(
+        _guide_class(recipe.family).template(recipe.family, x, n_states, **recipe.options), n_states
+    )
+
+
+def essential_rows(recipe: Recipe[Any], x: Values) -> Indices:
+    return _guide_class(recipe.family).essential_rows(x, **recipe.options)

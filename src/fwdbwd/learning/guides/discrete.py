@@ -1,0 +1,165 @@
+"""Guides for symbols and counts."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.reading import Wanted
+from fwdbwd.data.values import Values, advice_on_several, as_array, as_counts, as_numbers
+from fwdbwd.emissions.alphabet import factorise
+from fwdbwd.emissions.bernoulli import Bernoulli, as_bits
+from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.custom import Custom
+from fwdbwd.emissions.exactly import Exactly
+from fwdbwd.emissions.multinomial import Multinomial
+from fwdbwd.emissions.poisson import Poisson
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.guides.base import Guide
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+_INDICATORS = 24
+_READ_LETTERS, _READ_ALPHABET = 8, 25  # the least mean length of reads, and the most letters that they use
+
+
+def indicator_features(x: Values) -> Floats:
+    """A column for each of the commonest symbols, which the others share in turn; NaN where missing."""
+    coded = factorise(x)
+    ranks = np.argsort(-np.bincount(coded.codes[coded.codes >= 0]), kind="stable").argsort()
+    table = np.eye(min(len(ranks), _INDICATORS))[ranks % _INDICATORS]
+    return np.vstack([table, np.full(table.shape[1], np.nan)]).take(coded.codes, axis=0)
+
+
+class _PoissonGuide(Guide, family=Poisson):
+    blur = 0.001
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        rates = np.tile(np.ma.masked_invalid(as_counts(x, None)).mean(axis=0).filled(1), (n_states, 1))
+        return family(rates if rates.shape[1] > 1 else rates[:, 0])
+
+    def features(self, x: Values) -> Floats:
+        return np.sqrt(super().features(x))  # which has the same spread at every rate
+
+
+class _BernoulliGuide(Guide, family=Bernoulli):
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        n_columns = as_bits(x, None).shape[1]
+        return family(np.full((n_states, n_columns) if n_columns > 1 else n_states, 0.5))
+
+
+class _TableGuide(Guide):
+    def sort_keys(self, emission: Any) -> Floats:
+        return np.asarray(
+            -emission.probs.round(4)
+        )  # so that two near-zeros tie, and the next category decides
+
+
+class _MultinomialGuide(_TableGuide, family=Multinomial):
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        counts = as_counts(x, None)
+        if counts.shape[1] < 2:
+            raise FwdbwdError("a Multinomial needs a column of counts for each of two or more categories")
+        trials = int(np.median(np.nansum(counts, axis=1)))
+        return family(np.full((n_states, counts.shape[1]), 1 / counts.shape[1]), trials)
+
+    def features(self, x: Values) -> Floats:
+        counts = as_counts(x, self.emission.n_columns)
+        totals = counts.sum(axis=1, keepdims=True)
+        return np.asarray(counts / np.where(totals > 0, totals, np.nan))
+
+
+def _refuse_reads(symbols: tuple[Any, ...], n_steps: int) -> None:
+    """Long strings over a few letters, which hardly ever recur, are sequences."""
+    if 2 * len(symbols) <= n_steps or not all(isinstance(symbol, str) for symbol in symbols):
+        return
+    letters = "".join(symbols)
+    few_letters = len(set(letters)) <= _READ_ALPHABET and (letters.isupper() or letters.islower())
+    if (
+        few_letters
+        and letters.isalpha()
+        and len(letters) >= max(_READ_LETTERS * len(symbols), 4 * len(set(letters)))
+    ):
+        raise FwdbwdError(
+            f"x holds strings such as {checks.show(symbols[0])}, each of which would be one symbol; "
+            f"{advice_on_several()}, "
+            "as in Sequences(x). If they are symbols, list them in Categorical.using(symbols=...)"
+        )
+
+
+class _CategoricalGuide(_TableGuide, family=Categorical):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=1, numbers=False)
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, symbols: Any = None, unknown: Any = None
+    ) -> Any:
+        listed = [*(factorise(x).symbols if symbols is None else checks.names("symbols", symbols, None))]
+        if symbols is None and isinstance(x, np.ndarray):
+            _refuse_reads(tuple(listed), len(x))
+        if unknown is not None and unknown not in listed:
+            listed.append(unknown)
+        if not listed:
+            raise FwdbwdError("there are no symbols to learn from: every value is missing")
+        return family(np.full((n_states, len(listed)), 1 / len(listed)), listed, unknown)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        coded = factorise(x)
+        rows = np.zeros(len(coded.symbols) + 1, np.intp)
+        rows[coded.codes] = np.arange(len(coded))
+        return rows[:-1]
+
+    def features(self, x: Values) -> Floats:
+        return indicator_features(x)
+
+
+class _ExactlyGuide(Guide, family=Exactly):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(numbers=family(**options).takes_numbers)
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, value: Any = None) -> Any:
+        if n_states > 1:
+            raise FwdbwdError(
+                "Exactly is the emission of one state; give a list with a family for each state"
+            )
+        return family(value)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return np.flatnonzero(Exactly(**options).matches(x))[:1]
+
+    def features(self, x: Values) -> Floats:
+        return np.empty((len(x), 0))
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        return self.emission
+
+
+class _CustomGuide(Guide, family=Custom):
+    blur = 0.001
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, emission: Any = None) -> Any:
+        return emission if hasattr(emission, "refit") else emission(n_states)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return super().essential_rows(x) if as_array(x).dtype.kind in "biuf" else np.arange(0)
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=getattr(options["emission"], "n_columns", None), numbers=False)
+
+    def features(self, x: Values) -> Floats:
+        try:
+            return as_numbers(x, None)
+        except FwdbwdError:
+            return indicator_features(x)

@@ -1,0 +1,190 @@
+"""Guides for the normal families: plain, mixed and regressed."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.reading import Wanted
+from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
+from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.mixture import GaussianMixture
+from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE, Full
+from fwdbwd.emissions.regression import Regression, regression_inputs
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.learning.guides.base import Guide
+from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
+from fwdbwd.parameters.settling import ratio_or
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+COVARIANCE_KINDS = "diagonal", "full", "spherical", "tied"
+
+
+def _within_range(x: Floats) -> Floats:
+    refuse_infinities(x)
+    refuse_values(x, abs(x) > 1e145, "is too large to be squared and summed; rescale the data")
+    tiny = np.fmax.reduce(abs(x), axis=0, initial=0) < 1e-140
+    refuse_values(x, tiny & (abs(x) > 0), "and the rest are too small to be squared; rescale the data")
+    return x
+
+
+def _spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
+    """Each state is judged along its own principal axes."""
+    spikes = []
+    for state, (covariance, scale) in enumerate(zip(form.covariances, form.deviations, strict=True)):
+        axes = np.linalg.eigh(covariance / np.outer(scale, scale))[1] / scale[:, None]
+        deviations = np.linalg.norm(form.factors.mT @ axes, axis=1)
+        least = np.sqrt(np.maximum(floors**2 @ axes**2, LEAST_CORRELATION_EIGENVALUE / 100))
+        found = find_spikes(form.means @ axes, deviations, least, occupancy)
+        spikes += [spike for spike in found if spike.state == state]
+    return spikes
+
+
+class _GaussianGuide(Guide, family=Gaussian):
+    blur = 0.0
+
+    def __init__(self, emission: Gaussian, sample: Values) -> None:
+        super().__init__(emission, sample)
+        correlated = emission.variances is None
+        self._least = deviation_floors(_within_range(as_numbers(sample, emission.n_columns)), correlated)
+        if correlated:
+            self.floors["covariances",] = self._least**2
+        elif emission.variances.ndim == 2:
+            self.floors["variances",] = self._least**2
+        else:
+            self._least = np.full_like(self._least, self._least.min())
+            self.floors["variances",] = self._least[0] ** 2
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, covariance: str = "diagonal") -> Any:
+        checks.one_of("covariance", covariance, *COVARIANCE_KINDS)
+        numbers = _within_range(as_numbers(x, None))
+        known = np.ma.masked_invalid(numbers)
+        means = np.tile(known.mean(axis=0).filled(0), (n_states, 1))
+        variances = np.maximum(known.var(axis=0).filled(1), deviation_floors(numbers) ** 2)
+        per_state = np.tile(variances, (n_states, 1))
+        if covariance == "full":
+            return family(means, covariances=per_state[:, None] * np.eye(len(variances)))
+        if len(variances) == 1:
+            return family(means[:, 0], variances[0] if covariance == "tied" else per_state[:, 0])
+        if covariance == "tied":
+            return family(means, covariances=np.diag(variances))
+        return family(means, per_state if covariance == "diagonal" else per_state.mean(axis=1))
+
+    def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
+        form = emission.form
+        if isinstance(form, Full):
+            return _spikes_along_own_axes(form, self._least, occupancy)
+        return find_spikes(form.means, form.deviations, self._least, occupancy)
+
+    def sort_keys(self, emission: Gaussian) -> Floats:
+        return np.hstack([emission.form.means, emission.form.deviations])
+
+
+class _MixtureGuide(Guide, family=GaussianMixture):
+    def __init__(self, emission: GaussianMixture, sample: Values) -> None:
+        super().__init__(emission, sample)
+        self._components = _GaussianGuide(emission.components, sample)
+        self.floors = self._components.floors
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, components: int = 2, covariance: str = "diagonal"
+    ) -> Any:
+        shape = n_states, checks.whole_number("components", components, 1)
+        if components > len(x):
+            raise FwdbwdError(f"{argument('components')} is {components}, but there are only {len(x)} steps")
+        checks.fits_in_memory(
+            f"a search with {components} components", 40 * len(x) * n_states * components, "use fewer"
+        )
+        inner = _GaussianGuide.template(Gaussian, x, n_states * components, covariance=covariance)
+        arrays = {
+            name: each.value.reshape(shape + each.value.shape[1:]) if each.state_axes else each.value
+            for name, each in inner.parameters().items()
+        }
+        return family(np.full(shape, 1 / components), **arrays)
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        """Each state's steps are shared among its components along a random direction."""
+        mixture = self.emission
+        columns = np.ma.masked_invalid(as_numbers(x, mixture.n_columns))
+        spread = ((columns - columns.mean(axis=0)) / columns.std(axis=0)).filled(0)
+        order = np.argsort(spread @ rng.normal(size=mixture.n_columns), kind="stable")
+        ranks = np.empty_like(weights)
+        ranks[order] = ratio_or(weights[order].cumsum(axis=0), weights.sum(axis=0), 0 * weights)
+        cuts = rng.dirichlet(np.full(mixture.n_components, 3), mixture.n_states).cumsum(axis=1)[:, :-1]
+        shares = weights[..., None] * np.eye(mixture.n_components)[(ranks[..., None] > cuts).sum(axis=2)]
+        components = self._components.started(x, shares.reshape(len(weights), -1), rng)
+        return mixture.with_values(mixture.grouped(components.arguments()))
+
+    def spikes(self, emission: GaussianMixture, occupancy: Floats) -> list[Spike]:
+        found = self._components.spikes(emission.components, (occupancy[:, None] * emission.weights).ravel())
+        return [spike._replace(state=spike.state // emission.n_components) for spike in found]
+
+    def _component_keys(self, emission: GaussianMixture) -> Floats:
+        return self._components.sort_keys(emission.components).reshape(*emission.weights.shape, -1)
+
+    def sort_keys(self, emission: GaussianMixture) -> Floats:
+        return np.asarray((self._component_keys(emission) * emission.weights[..., None]).sum(axis=1))
+
+    def tidied(self, emission: GaussianMixture) -> Any:
+        within = self._component_keys(emission)[..., 0].argsort(axis=1)
+        states = np.arange(emission.n_states)[:, None]
+        parameters = emission.parameters().items()
+        return emission.with_values(
+            {name: each.value[states, within] for name, each in parameters if each.state_axes}
+        )
+
+
+class _RegressionGuide(Guide, family=Regression):
+    blur = 1e-9
+
+    def __init__(self, emission: Regression, sample: Values) -> None:
+        super().__init__(emission, sample)
+        regressors = emission.scored(sample)[1]
+        self._centre = regressors.sum(axis=0) / max(len(regressors), 1)
+        self._least = (
+            deviation_floors(as_numbers(sample, 1)) / 100
+        )  # residuals can be far finer than the values
+        self.floors["variances",] = self._least[0] ** 2
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(
+            n_columns=1, inputs=regression_inputs(options.get("covariates", ()), options.get("lags", 0))
+        )
+
+    @classmethod
+    def template(
+        cls,
+        family: Any,
+        x: Values,
+        n_states: int,
+        *,
+        covariates: Any = (),
+        lags: int = 0,
+        shared_variance: bool = False,
+    ) -> Any:
+        slopes = np.zeros((n_states, len(regression_inputs(covariates, lags))))
+        empty = family(
+            np.zeros(n_states), slopes, np.ones(() if shared_variance else n_states), covariates, lags
+        )
+        if not len(empty.scored(x)[0]):
+            raise FwdbwdError(
+                "no step has its observation and all its regressors, so there is nothing to learn from"
+            )
+        return cls(empty, x).started(x, np.ones((len(x), n_states)), np.random.default_rng(0))
+
+    def features(self, x: Values) -> Floats:
+        """Residuals of the template's one regression, their products with the regressors, and the values."""
+        values, regressors = as_numbers(x, 1), design_matrix(x, self.emission.inputs, len(x))
+        residuals = values - self.emission.means(regressors)[:, :1]
+        return np.hstack([residuals, residuals * (regressors - self._centre), values])
+
+    def spikes(self, emission: Regression, occupancy: Floats) -> list[Spike]:
+        deviations = np.broadcast_to(np.sqrt(emission.variances), emission.n_states)
+        return find_spikes(self.sort_keys(emission), deviations[:, None], self._least, occupancy)
+
+    def sort_keys(self, emission: Regression) -> Floats:
+        return emission.means(self._centre[None]).T

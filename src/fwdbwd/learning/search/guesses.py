@@ -1,0 +1,155 @@
+"""Starting values: rough guesses at each step's state, of several kinds, made from the data."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+
+_LLOYD_STEPS = 4
+_TIME_BINS = 200
+
+
+class _Of(Enum):
+    LEVELS = auto()
+    SIZES = auto()  # distances from the centre, for states that differ in their spread
+    CHANGES = auto()  # levels, and how far they move in a step
+    TIME = auto()
+
+
+class _Kind(NamedTuple):
+    of: _Of
+    smoothed: bool  # over stretches, or step by step
+    by_quantiles: bool = False  # along a random direction, or by k-means
+    jitter: float = 0.5  # of the columns' weights in k-means
+
+
+_KINDS = (
+    _Kind(_Of.LEVELS, smoothed=False, jitter=0),
+    _Kind(_Of.LEVELS, smoothed=True),
+    _Kind(_Of.LEVELS, smoothed=False, by_quantiles=True),
+    _Kind(_Of.SIZES, smoothed=True),
+    _Kind(_Of.LEVELS, smoothed=True, by_quantiles=True),
+    _Kind(_Of.LEVELS, smoothed=False),
+    _Kind(_Of.CHANGES, smoothed=True),
+    _Kind(_Of.TIME, smoothed=True),
+)
+N_KINDS = len(_KINDS)
+
+
+def _standardised(features: Floats) -> Floats:
+    """Centred and scaled by medians, with outliers pulled in and missing values at the centre."""
+    columns = []
+    for column in features.T:
+        known = column[~np.isnan(column)]
+        if len(known) and known.min() < known.max():
+            centre = np.median(known)
+            scale = np.median(abs(known - centre)) or abs(known - centre).mean()
+            spread = np.arcsinh(np.nan_to_num(column - centre) / (3 * scale))
+            columns.append((spread / spread.std()).round(6))  # so that the data's units leave no trace
+    return np.stack(columns, axis=1) if columns else np.zeros((len(features), 1))
+
+
+def _moving_average(points: Floats, window: int) -> Floats:
+    sums, rows = np.vstack([0 * points[:1], points.cumsum(axis=0)]), np.arange(len(points))
+    low, high = np.maximum(rows - window // 2, 0), np.minimum(rows + (window + 1) // 2, len(points))
+    return np.asarray((sums[high] - sums[low]) / (high - low)[:, None])
+
+
+def _k_means(points: Floats, count: int, rng: np.random.Generator) -> Indices:
+    """Seeds that lie far apart, then a few rounds of Lloyd's algorithm."""
+    centres, distances = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
+    for index in range(count):
+        chances = (distances + 1e-12).cumsum() if index else np.arange(1.0, len(points) + 1)
+        centres[index] = points[chances.searchsorted(rng.random() * chances[-1])]
+        distances = np.minimum(distances, np.square(points - centres[index]).sum(axis=1))
+    for _ in range(rng.integers(1, _LLOYD_STEPS + 1)):
+        labels = (np.square(centres).sum(axis=1) - 2 * np.einsum("nd,kd->nk", points, centres)).argmin(axis=1)
+        sizes = np.maximum(np.bincount(labels, minlength=count), 1)
+        centres = np.stack([np.bincount(labels, column, count) / sizes for column in points.T], axis=1)
+    return np.asarray(labels)
+
+
+def _quantiles(values: Floats, count: int, rng: np.random.Generator) -> Indices:
+    cuts = rng.dirichlet(np.full(count, 3)).cumsum()[:-1] * len(values)
+    return np.asarray(cuts.searchsorted(values.argsort(kind="stable").argsort()))
+
+
+def _best_cuts(points: Floats, bins: Indices, count: int) -> Indices:
+    """The bins at which `count` stretches should start, for the least scatter within them."""
+    sizes = np.append(0, np.bincount(bins, minlength=_TIME_BINS).cumsum())
+    sums = np.stack(
+        [np.append(0, np.bincount(bins, column, _TIME_BINS).cumsum()) for column in points.T], axis=1
+    )
+    between = sizes - sizes[:, None]
+    squares = np.square(sums).sum(axis=1)
+    products = squares + squares[:, None] - 2 * np.einsum("id,jd->ij", sums, sums)
+    gains = np.where(between > 0, products / np.maximum(between, 1), -np.inf)
+    best, choices = gains[0], []
+    for _ in range(count - 1):
+        choices.append((best[:, None] + gains).argmax(axis=0))
+        best = (best[:, None] + gains).max(axis=0)
+    cuts = [_TIME_BINS]
+    for choice in reversed(choices):
+        cuts.insert(0, int(choice[cuts[0]]))
+    return np.array(cuts[:-1], np.intp)
+
+
+class Guesser:
+    """Guesses by level or by volatility, of single steps or of stretches, or by time alone."""
+
+    def __init__(self, features: Floats, rng: np.random.Generator) -> None:
+        self.points, self._rng = _standardised(features), rng
+
+    def labels(self, number: int, count: int, rows: Indices | slice = slice(None)) -> tuple[Indices, int]:
+        """A label below count for each of the rows, and the length of stretch that it is based on."""
+        rng, points = self._rng, self.points
+        kind = _KINDS[number % N_KINDS]
+        longest = max(len(points) / (4 * count), 3)
+        window = round(np.exp(rng.uniform(np.log(2), np.log(longest)))) if kind.smoothed else 1
+        if kind.of is _Of.TIME:
+            stretches = np.arange(len(points))[rows] // window
+            return (rng.permutation(stretches[-1] + 1) % count)[stretches], window
+        if kind.of is _Of.SIZES:
+            points = abs(points)
+        elif kind.of is _Of.CHANGES:
+            points = np.hstack([points, abs(np.diff(points, axis=0, prepend=points[:1]))])
+        points = (_moving_average(points, window) if window > 1 else points)[rows]
+        if kind.by_quantiles:
+            along = np.einsum("nd,d->n", points, rng.normal(size=points.shape[1]))
+            return _quantiles(along, count, rng), window
+        return _k_means(points * rng.lognormal(0, kind.jitter, points.shape[1]), count, rng), window
+
+    @staticmethod
+    def progress(data: Sequences) -> Floats:
+        """How far through its sequence each row is, from 0 to 1."""
+        steps = np.arange(len(data.values)) - np.repeat(data.offsets[:-1], data.lengths)
+        return np.asarray((steps + 0.5) / np.repeat(data.lengths, data.lengths))
+
+    def stages(
+        self, number: int, count: int, data: Sequences, rows: Indices | slice = slice(None)
+    ) -> Indices:
+        """Labels that only rise along each sequence: cut where the levels or sizes change, evenly, or at
+        random.
+        """
+        progress, points = self.progress(data)[rows], self.points[rows]
+        progress = (progress - progress.min()) / (np.ptp(progress) + 1e-9)
+        by_change = points, np.hstack([points, abs(points)]), abs(points)
+        if number < len(by_change):
+            bins = (progress * _TIME_BINS).astype(np.intp)
+            return np.asarray(np.sort(_best_cuts(by_change[number], bins, count)).searchsorted(bins, "right"))
+        shares = (
+            np.full(count, 1 / count) if number == len(by_change) else self._rng.dirichlet(np.full(count, 2))
+        )
+        return np.asarray(shares.cumsum()[:-1].searchsorted(progress))
+
+    def transition(self, weights: Floats, window: int) -> Floats:
+        """The moves that the guess makes, with every other move left possible."""
+        size = weights.shape[1]
+        counts = np.einsum("ni,nj->ij", weights[:-1], weights[1:]) + 1 / size
+        seen = counts / counts.sum(axis=1, keepdims=True)
+        sticky = self._rng.choice([0, 0.8]) if window == 1 else 1 - 1 / window
+        return np.asarray(sticky * np.eye(size) + (1 - sticky) * (0.8 * seen + 0.2 / size))

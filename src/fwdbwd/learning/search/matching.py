@@ -1,0 +1,50 @@
+"""Giving guessed groups of steps to the states that suit them, when constraints tell the states apart."""
+
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+
+_FORBIDDEN = -10.0  # what a move or start that is ruled out costs: a guess is too rough for -inf
+
+
+def reachable(allowed: NDArray[np.bool]) -> NDArray[np.bool]:
+    """[i, j] is whether state i leads to state j, in any number of moves."""
+    reach = allowed | np.eye(len(allowed), dtype=bool)
+    for _ in range(len(allowed).bit_length()):
+        reach = reach.astype(float) @ reach > 0
+    return reach
+
+
+def best_matching(moves: Floats, suitability: Floats, transition: Floats, order: Indices) -> Indices:
+    """The state for each group, improved from `order` by swapping two at a time.
+
+    moves: counts between the groups. suitability: of each group for each state, as a log-likelihood.
+    """
+    with np.errstate(divide="ignore"):
+        logs = np.maximum(np.log(transition), _FORBIDDEN)
+
+    def score(states: Indices) -> float:
+        return float(
+            (moves * logs[states][:, states]).sum() + suitability[np.arange(len(states)), states].sum()
+        )
+
+    best = score(order)
+    improved = True
+    while improved:
+        improved = False
+        for pair in combinations(range(len(order)), 2):
+            swapped = order.copy()
+            swapped[list(pair)] = order[list(pair[::-1])]
+            if (found := score(swapped)) > best + 1e-9:
+                order, best, improved = swapped, found, True
+    return order
+
+
+def start_suitability(first: Floats, initial: Floats) -> Floats:
+    """(groups, K), from how often each group opens a sequence."""
+    with np.errstate(divide="ignore"):
+        return np.outer(first, np.maximum(np.log(initial), _FORBIDDEN))

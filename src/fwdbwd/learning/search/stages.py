@@ -1,0 +1,262 @@
+"""The stages of a fit from nothing: a template, a search on a sample, and the climb on all the data."""
+
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
+from fwdbwd.emissions.custom import is_opaque
+from fwdbwd.emissions.multinomial import Multinomial
+from fwdbwd.engine import jobs
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.inference.core import Core
+from fwdbwd.learning import guides
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.direct import DirectRun, start_run
+from fwdbwd.learning.em import Run
+from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
+from fwdbwd.learning.quasi_newton import best_for_weights
+from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search.race import Search, standing
+from fwdbwd.parameters.coordinates import Scales, without_outliers
+from fwdbwd.parameters.naming import Constraints, Fixed, Tied
+from fwdbwd.parameters.part import Recipe
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.dynamics import as_start
+from fwdbwd.transitions.matrix import Matrix, given_matrices
+from fwdbwd.transitions.starts import Vector
+
+_FINALISTS = 2
+_RESERVES = 8
+_DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
+_NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
+_CLOSE_RACE = 5.0  # in log-likelihood
+_FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
+_MATCHED_ROWS = 200
+
+
+class Plan(NamedTuple):
+    """What a fit was asked for."""
+
+    emission: Recipe[Any]
+    n_states: int
+    states: Any = None
+    initial: Any = None  # "stationary", a vector to hold, or None to learn it
+    transition: Transition | None = None  # None for a matrix
+    allowed: NDArray[np.bool] | None = None
+    fixed: Fixed = None
+    tied: Tied = None
+    pseudocount: float = 0
+
+
+def _even_matrix(plan: Plan) -> Transition:
+    possible = np.ones((plan.n_states,) * 2) if plan.allowed is None else plan.allowed * 1.0
+    return given_matrices(possible / possible.sum(axis=1, keepdims=True), None)
+
+
+def _refuse_traces(survey: Survey, recipe: Recipe[Any]) -> None:
+    values = survey.sample.values
+    shape = values.shape if isinstance(values, np.ndarray) and not survey.sample.several else ()
+    if len(shape) == 2 and shape[1] > max(shape[0], _FEWEST_FRAMES) and recipe.family is not Multinomial:
+        raise FwdbwdError(
+            f"x has {shape[0]} steps of {shape[1]} columns, and looks like {shape[0]} sequences; "
+            f"{advice_on_several()}, "
+            "as in Sequences(x). If it is one sequence, say Sequences([x])"
+        )
+
+
+def template_for(plan: Plan, survey: Survey) -> Core:
+    """A model shaped for the data, in which everything is equally likely."""
+    survey.require_observations()
+    _refuse_traces(survey, plan.emission)
+    values = survey.sample.values
+    with survey.placing_errors():
+        emission = guides.template(plan.emission, values, plan.n_states)
+        emission.evidence(values)
+    columns = None
+    if isinstance(values, Columns) and not emission.column_names and UNNAMED not in values.columns:
+        columns = tuple(values.columns)
+    transition = plan.transition or _even_matrix(plan)
+    start = as_start(
+        np.full(plan.n_states, 1 / plan.n_states) if plan.initial is None else plan.initial, transition
+    )
+    states = None if plan.states is None else checks.names("states", plan.states, plan.n_states)
+    return Core(start, transition, emission, 1, states, columns)
+
+
+def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
+    holds_start = plan.initial is not None and not template.start.follows_transition
+    constraints = Constraints(template, plan.fixed, plan.tied, ["initial"] if holds_start else [])
+    with survey.placing_errors():
+        guide = guides.guide_for(template.emission, template.observations(survey.sample.values))
+        bases = bases_for(template, survey.sample)
+    return Objective(constraints, guide, bases, pseudocounts_for(constraints, plan.pseudocount))
+
+
+def in_order(model: Core, objective: Objective) -> Core:
+    """The model with its states in their canonical order, where no constraint tells them apart."""
+    if not objective.can_reorder:
+        return model
+    order = np.lexsort(objective.guide.sort_keys(model.emission).T[::-1])
+    if objective.permits(ordered := model.taken(order)):
+        model = ordered
+    else:
+        ranks = order.argsort()
+        for pair in combinations(range(model.n_states), 2):
+            swap = np.arange(model.n_states)
+            swap[list(pair)] = pair[::-1]
+            if ranks[pair[0]] > ranks[pair[1]] and objective.permits(swapped := model.taken(swap)):
+                model, ranks = swapped, ranks[swap]
+    tidied = model.replace(emission=objective.guide.tidied(model.emission))
+    return tidied if tidied.emission is model.emission or objective.permits(tidied) else model
+
+
+def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:
+    """For an emission of which all that is known is how to refit it."""
+    probs = np.empty((len(sample.values), model.n_states))
+    model.solve(sample, jobs.Smooth(model.n_states, probs, None))
+    values = model.observations(sample.values)
+    features = np.nan_to_num(objective.guide.features(values))
+    order = np.lexsort(features.T[::-1] @ probs / np.maximum(probs.sum(axis=0), 1e-300))
+    emission = model.emission.refit(model.emission.statistics(values, np.ascontiguousarray(probs[:, order])))
+    return model.replace(
+        start=model.start.taken(order), transition=model.transition.taken(order), emission=emission
+    )
+
+
+def _loosened(model: Core, objective: Objective, share: float) -> Core:
+    """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
+    template: Any = objective.constraints.model
+    transition = model.transition
+    if isinstance(transition, Matrix):
+        mixed = (1 - share) * transition.transition + share * template.transition.transition
+        transition = transition.with_values({"transition": mixed})
+    return objective.constrained(model.replace(start=template.start, transition=transition))
+
+
+def _like_matrix(objective: Objective, matrix: Floats, occupancy: Floats, sample: Sequences) -> Transition:
+    """The template's kind of transition, as near to the matrix as it can come at the sample's covariates."""
+    template: Any = objective.constraints.model
+    transition: Transition = template.transition
+    covariates = design_matrix(sample.values, transition.inputs, len(sample.values))
+    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
+    covariates = covariates[:: len(covariates) // _MATCHED_ROWS + 1] if transition.varies else covariates[:1]
+    shares = (occupancy + 1) / (occupancy + 1).mean()
+    moves = np.tile(transition.graph.gather(shares[:, None] * matrix), (len(covariates), 1))
+    if not len(covariates):
+        return transition
+    bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
+    return best_for_weights(
+        transition,
+        lambda each: each.weights(covariates).logs,
+        lambda each: each.statistics(covariates, moves, 0 * shares),
+        moves,
+        Scales(bases=bases),
+    )
+
+
+def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
+    """An outlying covariate pins its slope near 0, so the first climb is on data without one."""
+    values, names = sample.data.values, model.transition.covariates
+    if not (names and isinstance(values, Columns)):
+        return []
+    tamed = dict(zip(names, without_outliers(design_matrix(values, names, len(values))).T, strict=True))
+    return [LocalCorpus(sample.data.replace(values=Columns(values.columns, values.inputs | tamed)))]
+
+
+def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
+    """The objective of the search, whose model has a matrix and a start vector."""
+    template: Any = objective.constraints.model
+    simple, kept = template, {"emission", "start", "transition"}
+    if not isinstance(template.transition, Matrix):
+        simple = simple.replace(transition=_even_matrix(plan))
+        kept.remove("transition")
+    if template.start.follows_transition or not whole:  # a stretch of a sample may open in any state
+        simple = simple.replace(start=Vector(np.full(plan.n_states, 1 / plan.n_states)))
+        kept.remove("start")
+    return objective.carried_to(simple, kept, plan.pseudocount)
+
+
+class Leaders(NamedTuple):
+    """What the search found: models in the wanted form, best first. Its runs hold no data."""
+
+    objective: Objective
+    runs: list[Run]
+    whole: bool  # whether the runs are on all the data
+    n_counted: float
+
+
+def search(
+    plan: Plan, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None], survey: Survey
+) -> Leaders:
+    """Search the sample, wherever it lies."""
+    survey.require_observations()
+    if plan.n_states > survey.n_observed:
+        raise FwdbwdError(
+            f"{argument('n_states')} is {plan.n_states}, but there are only {survey.n_observed} "
+            "observation(s)"
+        )
+    template = template_for(plan, survey)
+    objective = objective_for(plan, template, survey)
+    simple = _simplified(plan, objective, survey.whole)
+    sample = LocalCorpus(survey.sample).suited_to(template.emission)
+    with survey.placing_errors():
+        searcher = Search(sample, simple, rng, on_step)
+        runs = searcher.best_runs(n_starts)[:_RESERVES]
+        if is_opaque(template.emission) and not searcher.states_differ:
+            runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
+        if not (objective.closed_form and objective.exact_update):
+            runs = _climbed_directly(plan, runs[:_DIRECT_FINALISTS], objective, sample, survey.whole, on_step)
+    return Leaders(objective, [run.on(None) for run in runs], survey.whole, survey.n_counted)
+
+
+def _climbed_directly(
+    plan: Plan,
+    runs: list[Run],
+    objective: Objective,
+    sample: LocalCorpus,
+    whole: bool,
+    on_step: Callable[[Run], None],
+) -> list[Run]:
+    """EM has fitted a simpler model, or crept, so the ranking may change from here."""
+    template: Any = objective.constraints.model
+    if not (whole or template.start.follows_transition):
+        free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
+        objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
+    climbed = []
+    for run in runs:
+        model = _loosened(run.model, run.objective, 1e-3)
+        if not isinstance(template.transition, Matrix):
+            model = model.replace(
+                transition=_like_matrix(objective, model.transition.given, run.occupancy, sample.data)
+            )
+        model = _loosened(model, objective, 0)
+        for corpus in _tamed(model, sample):
+            model = (
+                DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
+            )
+        climbed.append(DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step))
+    return sorted(climbed, key=standing, reverse=True)
+
+
+def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
+    """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
+    objective, runs = leaders.objective, leaders.runs
+    finished: list[Run] = []
+    top = runs[0].history[-1]
+    for number, run in enumerate(runs):
+        close = number < _FINALISTS and abs(top - run.history[-1]) < _CLOSE_RACE and not run.degenerate
+        if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
+            break
+        if leaders.whole:
+            finished.append(climb(run.on(corpus)))
+        if not leaders.whole or (number == 0 and objective.closed_form):
+            finished.append(climb(start_run(corpus, objective, _loosened(run.model, objective, 1e-4))))
+    return max(finished, key=lambda run: (not run.degenerate, run.history[-1] + _NO_GAIN * (run in runs)))

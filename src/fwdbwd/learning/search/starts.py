@@ -1,0 +1,197 @@
+"""From a guess at each step's state to a model that keeps to the constraints."""
+
+from itertools import count
+
+import numpy as np
+
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import missing_rows
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search import matching
+from fwdbwd.learning.search.guesses import N_KINDS, Guesser
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.matrix import Matrix
+
+_MATCHED_ROWS = 1000
+_LEAST_EVIDENCE = -50.0  # below the best state's, for one step
+
+
+class Starts:
+    """template: a model with a Matrix and the wanted structure, whose free numbers do not matter."""
+
+    def __init__(
+        self, data: Sequences, template: Core, objective: Objective, rng: np.random.Generator
+    ) -> None:
+        self._data = data
+        self._template = template
+        self._objective = objective
+        self._rng = rng
+        self._numbers = count()
+        self._values = template.observations(data.values)
+        self._guesser = Guesser(objective.guide.features(self._values), rng)
+        self._possible = objective.guide.possible(self._values)
+        self._open_states = np.arange(template.n_states)  # those that the data does not give away
+        if self._possible is not None:
+            in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self._values)
+            self._open_states = np.flatnonzero(self._possible[in_doubt].any(axis=0) | ~in_doubt.any())
+        self._moves = template.transition.given
+        reach = matching.reachable(self._moves > 0)
+        by_reach = np.argsort(-reach.sum(axis=1), kind="stable")
+        self._in_time = by_reach[np.isin(by_reach, self._open_states)]
+        self._never_returns = not reach[np.ix_(self._open_states, self._open_states)].all()
+        self._classes = self._tied_classes()
+        self.states_differ = self._states_differ()
+
+    def _tied_classes(self) -> Indices | None:
+        """A label for each state, if the emission's first parameter is tied between some and not all."""
+        constraints = self._objective.constraints
+        key = next((key for key in constraints.parameters if key[0] == "emission"), None)
+        if key not in constraints.imposed or constraints.imposed[key].shape[:1] != (self._template.n_states,):
+            return None
+        constraint = constraints.imposed[key]
+        groups = constraint.spread(np.arange(constraint.n_groups, dtype=float), -1).reshape(
+            constraint.shape[0], -1
+        )
+        labels = np.where(groups.max(axis=1) < 0, -1 - np.arange(len(groups)), groups.max(axis=1))
+        distinct, classes = np.unique(labels, return_inverse=True)
+        return classes if 1 < len(distinct) < len(groups) else None
+
+    def _states_differ(self) -> bool:
+        """Whether it matters which state gets which steps. A swap and a rotation make every other order."""
+        size = self._template.n_states
+        if size == 1 or not (
+            self._objective.constraints.imposed or self._possible is not None or not self._moves.all()
+        ):
+            return False
+        coordinates = self._objective.coordinates(self._template)
+        steps = (
+            np.random.default_rng(0)
+            .uniform(-0.1, 0.1, len(coordinates))
+            .clip(coordinates.lower, coordinates.upper)
+        )
+        generic = coordinates.model(steps)
+        orders = np.roll(np.arange(size), 1), np.append([1, 0], np.arange(2, size))
+        return not self._objective.can_reorder or not all(
+            self._objective.permits(generic.taken(each)) for each in orders
+        )
+
+    def _feasible(self, weights: Floats, rows: Indices | slice = slice(None)) -> Floats:
+        if self._possible is None:
+            return weights
+        weights = (weights + 1e-9) * self._possible[rows]
+        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
+
+    def _with_emission(self, weights: Floats, rows: Indices | slice = slice(None)) -> Core:
+        emission = self._objective.guide.started(self._values[rows], weights, self._rng)
+        return self._template.replace(emission=emission)
+
+    def model(self, weights: Floats, window: int) -> Core:
+        """From (n, K) weights of the states at each step, guessed from stretches of about this length."""
+        weights = self._feasible(weights)
+        matrix = self._guesser.transition(weights, window) * (self._moves > 0)
+        transition = self._template.transition
+        assert isinstance(transition, Matrix)
+        moves = transition.with_matrix(matrix / matrix.sum(axis=1, keepdims=True))
+        return self._objective.constrained(self._with_emission(weights).replace(transition=moves))
+
+    def _emission_suitability(self, weights: Floats) -> Floats:
+        """How well each state can fit each group. Every rotation tries each group in one more state."""
+        size, open_states = self._template.n_states, self._open_states
+        suitability = np.zeros((size, size))
+        if self._possible is None and not any(
+            key[0] == "emission" for key in self._objective.constraints.imposed
+        ):
+            return suitability
+        rows = np.arange(len(weights))[:: len(weights) // _MATCHED_ROWS + 1]
+        found = []
+        for shift in range(len(open_states)):
+            states = np.roll(open_states, shift)
+            rotated = np.zeros((len(rows), size))
+            rotated[:, states] = weights[rows][:, open_states]
+            model = self._objective.constrained(self._with_emission(self._feasible(rotated, rows), rows))
+            found.append(model.emission.evidence(self._values[rows])[:, states])
+        with np.errstate(invalid="ignore"):
+            shortfalls = np.fmax(found - np.max(found, axis=0), _LEAST_EVIDENCE)
+        for shift, shortfall in enumerate(shortfalls):
+            totals = (weights[rows][:, open_states] * shortfall).sum(axis=0) * len(weights) / len(rows)
+            suitability[open_states, np.roll(open_states, shift)] = totals
+        return suitability
+
+    def matched(self, weights: Floats) -> Floats:
+        """The same groups of steps, each given to a state that suits it."""
+        size, open_states = self._template.n_states, self._open_states
+        moves = np.einsum("ni,nj->ij", weights[:-1], weights[1:])
+        first = weights[self._data.first_rows].sum(axis=0)
+        suitability = self._emission_suitability(weights) + matching.start_suitability(
+            first, self._template.start.given
+        )
+        square = np.ix_(open_states, open_states)
+        order = self._rng.permutation(len(open_states))
+        order = matching.best_matching(moves[square], suitability[square], self._moves[square], order)
+        groups = np.arange(size)
+        groups[open_states[order]] = open_states
+        return weights[:, groups]
+
+    def _by_class(self, number: int) -> tuple[Indices, int]:
+        """Guess the classes of tied states, and give each visit to a class to one of its states."""
+        assert self._classes is not None
+        n_classes = int(self._classes.max()) + 1
+        labels, window = self._guesser.labels(number, n_classes)
+        labels = self._rng.permutation(n_classes)[labels]
+        visits = np.cumsum(np.diff(labels, prepend=-1) != 0)
+        members, sizes = np.argsort(self._classes, kind="stable"), np.bincount(self._classes)
+        choices = self._rng.random(visits[-1] + 1)[visits] * sizes[labels]
+        return members[(sizes.cumsum() - sizes)[labels] + choices.astype(np.intp)], window
+
+    def fresh(self) -> Core:
+        number = next(self._numbers)
+        one_hot = np.eye(self._template.n_states)
+        if not self.states_differ:
+            labels, window = self._guesser.labels(number, len(one_hot))
+            return self.model(one_hot[labels], window)
+        kind, turn = divmod(number, 3)
+        if turn == 0 and self._never_returns:
+            stages = self._guesser.stages(kind, len(self._in_time), self._data)
+            return self.model(
+                one_hot[self._in_time[stages]], max(int(self._data.lengths.mean() / len(one_hot)), 2)
+            )
+        if turn == 1 and self._classes is not None:
+            labels, window = self._by_class(kind)
+            return self.model(one_hot[labels], window)
+        labels, window = self._guesser.labels(number, len(self._open_states))
+        weights = one_hot[self._rng.permutation(self._open_states)[labels]]
+        return self.model(self.matched(weights) if number % 5 < 4 else weights, window)
+
+    def neighbour(self, probs: Floats, likeness: Floats) -> Core:
+        """Merge a state into one that is like it, and use it to split another; or let two states trade
+        places.
+        """
+        rng, weights = self._rng, probs.copy()
+        freed, kept = divmod(
+            int(rng.choice(likeness.size, p=likeness.ravel() / likeness.sum())), len(likeness)
+        )
+        if self.states_differ and rng.random() < 0.25:
+            pair = rng.choice(len(likeness), 2, replace=False)
+            weights[:, pair] = weights[:, pair[::-1]]
+            return self.model(weights, 1)
+        weights[:, kept] += weights[:, freed]
+        weights[:, freed] = 0
+        owners = weights.argmax(axis=1)
+        split = rng.choice(np.unique(owners))
+        rows = np.flatnonzero(owners == split)
+        if self._never_returns:
+            moved = rows[self._guesser.stages(int(rng.integers(N_KINDS)), 2, self._data, rows) == 1]
+        else:
+            moved = rows[self._guesser.labels(int(rng.integers(N_KINDS)), 2, rows)[0] == 1]
+        weights[moved, freed], weights[moved, split] = weights[moved, split], 0
+        if self._never_returns:
+            return self.model(self._in_order_of_time(weights), 1)
+        return self.model(self.matched(weights) if self.states_differ else weights, 1)
+
+    def _in_order_of_time(self, weights: Floats) -> Floats:
+        own = weights[:, self._in_time]
+        times = self._guesser.progress(self._data) @ own / np.maximum(own.sum(axis=0), 1e-300)
+        weights[:, self._in_time] = own[:, np.argsort(times, kind="stable")]
+        return weights

@@ -1,0 +1,188 @@
+"""Which entries of a parameter are held still, and which share a value."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Indices, Parameter
+from fwdbwd.parameters.domains import Angle, Definite, Opaque, Simplex
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+HELD = -1
+UNVISITED = 1e-12  # with fewer expected steps than this, a state keeps its parameters
+
+_NEWTON_STEPS = 200
+_SUMS_TO_ONE = 4e-15
+
+
+def group_sums(groups: Any, values: Any, n_groups: int = 0) -> Floats:
+    return np.asarray(np.bincount(groups, values, n_groups), np.float64)
+
+
+class Constraint:
+    """One parameter's entries, flattened, in groups that each have one free value.
+
+    labels: equal for entries that share a value, or HELD. held: the values of those that are held.
+    """
+
+    def __init__(self, name: str, parameter: Parameter, labels: Indices, held: Floats) -> None:
+        self.name = name
+        self.domain = parameter.domain
+        self.shape = parameter.value.shape
+        self.held = np.where(labels == HELD, held, 0.0)
+        self.moves = labels != HELD
+        self.groups = np.unique(labels[self.moves], return_inverse=True)[1]  # of the entries that move
+        self.n_groups = int(self.groups.max(initial=-1)) + 1
+        self.has_ties = self.n_groups < len(self.groups)
+
+    @property
+    def n_free(self) -> int:
+        if isinstance(self.domain, Opaque):
+            return self.domain.count if self.n_groups else 0
+        if isinstance(self.domain, Definite):
+            return int(self.n_groups * (self.shape[-1] + 1) // (2 * self.shape[-1]))
+        return self.n_groups
+
+    def sums(self, values: Any) -> Floats:
+        """Over each group, of values for all the entries."""
+        flat = np.broadcast_to(values, self.shape).ravel()
+        return group_sums(self.groups, flat[self.moves], self.n_groups)
+
+    def means(self, values: Any, weights: Any = 1.0) -> Floats:
+        weights = np.where(
+            self.sums(weights)[self.groups] > 0, np.broadcast_to(weights, self.shape).flat[self.moves], 1
+        )
+        shares = weights / group_sums(self.groups, weights)[self.groups]
+        flat = np.broadcast_to(values, self.shape).ravel()[self.moves]
+        return group_sums(self.groups, shares * flat, self.n_groups)
+
+    def spread(self, by_group: Floats, elsewhere: Any = 0.0) -> Floats:
+        """Each group's value in all its entries."""
+        flat = np.array(np.broadcast_to(elsewhere, self.moves.shape), np.float64)
+        flat[self.moves] = by_group[self.groups]
+        return flat.reshape(self.shape)
+
+    def pooled(self, best: Floats, weights: Any) -> Floats:
+        """The values that keep to the constraint, and are nearest to the best ones by these weights."""
+        if isinstance(self.domain, Angle) and self.has_ties:
+            turns = np.arctan2(self.means(np.sin(best), weights), self.means(np.cos(best), weights))
+            return self.spread(turns, self.held)
+        return self.spread(self.means(best, weights), self.held)
+
+    def nearest(self, value: Floats) -> Floats:
+        return self.pooled(value, 1.0)
+
+    def holds_for(self, value: Floats) -> bool:
+        return value.shape == self.shape and np.allclose(value, self.pooled(value, 1.0), rtol=1e-12, atol=0)
+
+    def least_squares(self, designs: Floats, targets: Floats) -> Floats:
+        """The steps, (K, Q), that bring designs[k] @ steps[k] nearest to targets[k] over all the states."""
+        if not self.has_ties:
+            return solve_least_squares(designs * self.moves.reshape(self.shape)[:, None], targets)
+        states, terms = np.nonzero(self.moves.reshape(self.shape))
+        stacked = np.zeros((self.n_groups, *targets.shape))
+        np.add.at(stacked, (self.groups, states), designs[states, :, terms])
+        return self.spread(solve_least_squares(stacked.reshape(self.n_groups, -1).T, targets.ravel()))
+
+
+def solve_least_squares(designs: Floats, targets: Floats) -> Floats:
+    """The shortest solutions, with the columns scaled alike so that their units do not matter."""
+    norms = np.linalg.norm(designs, axis=-2, keepdims=True)
+    norms[norms == 0] = np.inf
+    return np.asarray((np.linalg.pinv(designs / norms, 1e-12) @ targets[..., None] / norms.mT)[..., 0])
+
+
+class Shares(Constraint):
+    """A constraint on probabilities, whose rows must also sum to 1."""
+
+    def __init__(self, name: str, parameter: Parameter, labels: Indices, held: Floats) -> None:
+        assert isinstance(parameter.domain, Simplex)
+        self.all_rows = parameter.domain.row_numbers(parameter.value)
+        held = np.where(labels == HELD, held, 0.0)
+        room = 1 - group_sums(self.all_rows, held)
+        # What is fixed may leave nothing for the rest of its row, and so for what is tied to that.
+        squeezed = np.isin(labels, labels[(room < _SUMS_TO_ONE)[self.all_rows]])
+        labels = np.where(squeezed, HELD, labels)
+        closed = group_sums(self.all_rows, labels != HELD) == 0
+        explained = group_sums(self.all_rows, checks.rounding_errors(held))
+        sums = np.where(closed, 1 - room, 1)
+        divisors = checks.row_divisors(
+            f"fixed {name}", sums if len(sums) > 1 else sums[0], lambda: explained.squeeze()
+        )
+        super().__init__(name, parameter, labels, held / np.atleast_1d(divisors)[self.all_rows])
+        self.rows = self.all_rows[self.moves]
+        self.room = np.where(closed, 0, room)
+
+    @cached_property
+    def _members(self) -> Any:
+        """How many entries of each row are in each group."""
+        from scipy import sparse
+
+        shape = len(self.room), self.n_groups
+        return sparse.csr_array((np.ones(len(self.rows)), (self.rows, self.groups)), shape)
+
+    def _balanced(self, probs: Floats, excess: Floats) -> Floats:
+        """The change in the groups' logarithms that takes this excess out of each row, to first order."""
+        curvature = (self._members * probs @ self._members.T).toarray()
+        return np.asarray(-self._members.T @ np.linalg.lstsq(curvature, excess)[0])
+
+    def normalised(self, odds: Floats) -> Floats:
+        """Each group's probability: its odds, times a factor for each of the rows that it is in."""
+        if not self.has_ties:
+            flat = odds[self.groups]
+            scaled = np.empty(self.n_groups)
+            scaled[self.groups] = flat * self.room[self.rows] / group_sums(self.rows, flat)[self.rows]
+            return scaled
+        probs = odds
+        for _ in range(_NEWTON_STEPS):
+            excess = group_sums(self.rows, probs[self.groups], len(self.room)) - self.room
+            if abs(excess).max() <= _SUMS_TO_ONE:
+                return probs
+            step = self._balanced(probs, excess)
+            probs = probs * np.exp(step / max(abs(step).max() / 2, 1))
+        if abs(excess).max() <= 1e-12:
+            return probs
+        raise FwdbwdError(f"what is fixed and tied in {self.name} leaves no way for every row to sum to 1")
+
+    def references(self, probs: Floats) -> Indices:
+        """The largest groups that between them take up whatever the others leave."""
+        if self.has_ties:
+            from scipy.linalg import qr
+
+            members = self._members.toarray()
+            order = qr(members * np.maximum(probs, 1e-6), mode="r", pivoting=True)[1]
+            return np.asarray(order[: np.linalg.matrix_rank(members)], np.intp)
+        rising = probs[self.groups].argsort(kind="stable")
+        largest = np.full(len(self.room), HELD)
+        largest[self.rows[rising]] = self.groups[rising]
+        return np.asarray(largest[largest != HELD])
+
+    @property
+    def n_free(self) -> int:
+        return self.n_groups - len(self.references(np.ones(self.n_groups)))
+
+    def pull(self, probs: Floats, counts: Floats) -> Floats:
+        """From each group's count, the gradient for the logarithm of its odds."""
+        totals = group_sums(self.rows, counts[self.groups], len(self.room))
+        if self.has_ties:
+            return np.asarray(counts + probs * self._balanced(probs, totals))
+        expected = np.empty(self.n_groups)
+        expected[self.groups] = probs[self.groups] * totals[self.rows] / self.room[self.rows]
+        return counts - expected
+
+    def from_counts(self, counts: Floats, current: Floats) -> Floats:
+        """The likeliest probabilities; if ties join rows that are unlike, nearly so."""
+        totals = group_sums(self.rows, counts.ravel()[self.moves], len(self.room))
+        exposures = group_sums(
+            self.groups, (totals / np.maximum(self.room, 1e-300))[self.rows], self.n_groups
+        )
+        odds = np.where(
+            exposures > UNVISITED, self.sums(counts) / np.maximum(exposures, UNVISITED), self.means(current)
+        )
+        return self.spread(self.normalised(np.maximum(odds, 1e-300) if self.has_ties else odds), self.held)
+
+    def nearest(self, value: Floats) -> Floats:
+        return self.from_counts(np.maximum(value, 1e-9), value)

@@ -1,0 +1,90 @@
+"""Declaring a parameter, and the names by which users reach its entries."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.parameters.domains import Domain, Link, Mask
+from fwdbwd.support.checks import Floats
+
+Indices = NDArray[np.intp]
+
+
+class View(NamedTuple):
+    """Some entries of a parameter, as an array in the user's eyes."""
+
+    shape: tuple[int, ...]
+    state_axes: int
+    places: tuple[Any, ...]  # where in that array each entry is; for a sparse matrix, not everywhere
+    entries: Indices  # and where in the parameter's flattened value
+
+    @staticmethod
+    def of(entries: Indices, state_axes: int) -> "View":
+        places = np.unravel_index(np.arange(entries.size), entries.shape) if entries.ndim else ()
+        return View(entries.shape, state_axes, tuple(places), entries.ravel())
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A class attribute that declares a parameter, as in `rates = fb.Parameter(fb.Positive())`.
+
+    On an instance the attribute is the parameter's array.
+
+    state_axes: how many of its first axes run over the states: 0 if all share it, 2 if each move has one.
+    ndims: the numbers of dimensions that it may have, if it can have more than the least.
+    """
+
+    domain: Domain
+    state_axes: int = 1
+    ndims: tuple[int, ...] = ()
+
+    # Filled in for one model, by its parameters() method.
+    value: Floats = field(default_factory=lambda: np.empty(0))
+    exists: Mask | None = None  # the entries that are parameters at all, if not all are
+    named_parts: Callable[[], Mapping[str, View]] | None = None  # if it goes by names other than its own
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: Any) -> "Parameter": ...
+        @overload
+        def __get__(self, instance: object, owner: Any) -> Floats: ...
+        def __get__(self, instance: object, owner: Any) -> Any: ...
+        def __set__(self, instance: object, value: Floats) -> None: ...
+
+    @property
+    def allowed_ndims(self) -> tuple[int, ...]:
+        return self.ndims or (self.state_axes + self.domain.own_axes,)
+
+    @property
+    def entries(self) -> Indices:
+        return np.arange(self.value.size).reshape(self.value.shape)
+
+    def views(self, name: str) -> Mapping[str, View]:
+        return self.named_parts() if self.named_parts else {name: View.of(self.entries, self.state_axes)}
+
+
+def views_by_term(name: str, entries: Indices, state_axes: int, terms: list[str]) -> dict[str, View]:
+    """A view of all the entries, and one such as "slopes.age" for each place on their last axis."""
+    by_term = {f"{name}.{term}": View.of(entries[..., at], state_axes) for at, term in enumerate(terms)}
+    return {name: View.of(entries, state_axes), **by_term}
+
+
+class Quantity(NamedTuple):
+    """A row of a model's summary."""
+
+    label: str
+    values: Floats  # (K,)
+    link: Link = Link.IDENTITY  # the scale on which its interval is symmetric
+
+
+def quantities_of(label: str, values: Floats, link: Link, names: Any = None) -> list[Quantity]:
+    """(K,) values as a row, or (K, D) values as a row for each of the names."""
+    rows = values.reshape(len(values), -1).T
+    if len(rows) == 1:
+        return [Quantity(label, rows[0], link)]
+    names = names if names and len(names) == len(rows) else range(1, len(rows) + 1)
+    return [Quantity(f"{label} {name}", row, link) for name, row in zip(names, rows, strict=True)]

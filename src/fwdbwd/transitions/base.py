@@ -1,0 +1,211 @@
+"""What every kind of transition has: a graph of possible moves, and their weights into each row."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.sequences import OneSequence, Sequences
+from fwdbwd.data.values import as_values
+from fwdbwd.engine.transitions import Graph, Transitions, Weights
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.parameters.declarations import Indices, Quantity
+from fwdbwd.parameters.differences import gradient_by_differences
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import Part, Tree
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+Allowed = ArrayLike | None
+NO_COVARIATES = np.empty((1, 0))
+
+_LARGEST_COVARIATE = 1e150
+
+
+def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
+    """A (K, K) mask. "left-to-right" lets a state stay, or move on to the next."""
+    if allowed is None:
+        return None
+    if isinstance(allowed, str):
+        checks.one_of("allowed", allowed, "left-to-right")
+        return np.eye(n_states, dtype=bool) | np.eye(n_states, k=1, dtype=bool)
+    mask = checks.non_negative("allowed", allowed, 2)
+    if mask.shape != (n_states, n_states):
+        checks.wrong_shape("allowed", mask.shape, (n_states, n_states), "with a row for each state")
+    checks.require("allowed", mask, (mask == 0) | (mask == 1), "True or False")
+    if not mask.any(axis=1).all():
+        state = int(mask.any(axis=1).argmin())
+        raise FwdbwdError(f"allowed leaves state {state} no move; a state that absorbs may move to itself")
+    return mask > 0
+
+
+def require_numbers(covariates: Floats, names: tuple[Any, ...]) -> Floats:
+    usable = abs(covariates) < _LARGEST_COVARIATE
+    if not usable.all():
+        step, column = np.argwhere(~usable)[0]
+        problem = f"the covariate {checks.show(names[column])} is {covariates[step, column]}"
+        raise StepError(f"{problem}; a transition needs a number", step)
+    return covariates
+
+
+class Transition(Part):
+    """How the state moves. For a kind of your own, declare its parameters and write log_odds.
+
+    Its arguments are those parameters, then by keyword the names of its `covariates` and a (K, K) mask
+    of the `allowed` moves. `n_states` is needed only if no parameter has an axis for the states.
+    """
+
+    _kinds: ClassVar[dict[str, Any]] = {}
+
+    allowed: NDArray[np.bool] | None = None
+    final: Floats | None = None  # the probability of stopping after each state
+
+    def __init__(
+        self,
+        *values: ArrayLike,
+        covariates: Iterable[Hashable] = (),
+        allowed: Allowed = None,
+        n_states: int | None = None,
+        **named: ArrayLike,
+    ) -> None:
+        if n_states is not None:
+            self.n_states = checks.whole_number("n_states", n_states, 1)
+        super().__init__(*values, covariates=covariates, **named)
+        if "n_states" not in vars(self):
+            raise FwdbwdError(
+                f"{type(self).__name__} needs n_states, as no parameter says how many there are"
+            )
+        self.allowed = allowed_moves(allowed, self.n_states)
+
+    @classmethod
+    def neutral(cls, n_states: int, **options: Any) -> Self:
+        if not any(declared.state_axes for declared in cls._declarations.values()):
+            options["n_states"] = n_states
+        return super().neutral(n_states, **options)
+
+    def log_odds(self, covariates: Floats) -> Floats:
+        """For (n, P) covariates of the rows entered, (n, K, K) logarithms of the moves' weights.
+
+        Each row of each matrix is then scaled to sum to 1. Without covariates, (K, K) will do.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must have a log_odds method")
+
+    def at(self, covariates: OneSequence) -> Floats:
+        """The matrix for each row of a table or dict of covariates: (n, K, K)."""
+        table = as_values(covariates)
+        values = require_numbers(design_matrix(table, self.inputs, len(table)), self.inputs)
+        return self.graph.scatter(np.exp(self.weights(values).logs))
+
+    @cached_property
+    def graph(self) -> Graph:
+        return (
+            Graph.complete(self.n_states)
+            if self.allowed is None
+            else Graph.of(self.allowed.astype(np.float64))
+        )
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.inputs)
+
+    @np.errstate(under="ignore", divide="ignore", invalid="ignore")
+    def weights(self, covariates: Floats) -> Weights:
+        """Of the graph's links into some rows, from the (n, P) inputs of those rows."""
+        shape = len(covariates), self.n_states, self.n_states
+        odds = np.asarray(self.log_odds(covariates), np.float64)
+        if odds.shape not in (shape, shape[1:]):
+            checks.wrong_shape(
+                f"the array from {type(self).__name__}.log_odds", odds.shape, shape, "a matrix a row"
+            )
+        # With the rows last, as NumPy is slow to reduce a short last axis.
+        logs = np.array(np.moveaxis(np.broadcast_to(odds, shape), 0, 2), order="C")
+        if self.allowed is not None:
+            logs[~self.allowed] = -np.inf
+        logs -= logs.max(axis=1, keepdims=True)
+        if np.isnan(logs).any():
+            raise FwdbwdError(
+                "the log-odds of the moves are NaN, overflow or leave a state no move; rescale the covariates"
+            )
+        logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
+        return Weights(self.graph.gather(np.moveaxis(logs, 2, 0)), are_logs=True)
+
+    @cached_property
+    def constant(self) -> Transitions:
+        """In the engine's form, if it does not vary."""
+        return Transitions(self.graph, self.weights(NO_COVARIATES))
+
+    def constant_values(self, purpose: str) -> Floats:
+        """The probability of each link."""
+        if self.varies:
+            advice = "; transition.at(covariates) gives one" if self.covariates else ""
+            raise FwdbwdError(f"{purpose} needs one transition matrix, not one for each step{advice}")
+        return np.asarray(self.constant.leaving(0, 1).plain[0])
+
+    def prepared(self, data: Sequences, initial_time: int, steps_before: int | None = None) -> Sequences:
+        """The data with any inputs that no column holds. steps_before: in a stream, those already taken."""
+        return data
+
+    @property
+    def given(self) -> Any:
+        """As its user knows it."""
+        return self
+
+    def sparse_matrix(self, values: Floats) -> Any:
+        from scipy import sparse
+
+        return sparse.csr_array(
+            (values, (self.graph.sources, self.graph.targets)), shape=(self.n_states,) * 2
+        )
+
+    def as_matrix(self, values: Floats) -> Any:
+        """A value for each link as a (K, K) array."""
+        return self.graph.scatter(values)
+
+    def taken(self, states: Indices) -> Self:
+        allowed = {} if self.allowed is None else {"allowed": self.allowed[np.ix_(states, states)]}
+        return super().taken(states).for_states(len(states), allowed)
+
+    def restricted(self, allowed: NDArray[np.bool]) -> Self:
+        """With no moves but these."""
+        both = allowed if self.allowed is None else allowed & self.allowed
+        return self._changed(allowed=allowed_moves(both, self.n_states))
+
+    def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Any:
+        """moves: the expected count of each link into each row, (n, links).
+
+        stops: (K,), of sequences ending.
+        """
+
+        def log_probs(transition: Any) -> Floats:
+            return np.asarray(transition.weights(covariates).logs)
+
+        return gradient_by_differences(self, log_probs, moves)
+
+    def gradient(self, statistics: Any) -> Tree:
+        return dict(statistics)
+
+    @property
+    def has_update(self) -> bool:
+        return False
+
+    def dwell_times(self) -> Floats:
+        """The mean number of steps that a visit to each state lasts."""
+        graph = self.graph
+        leaving = graph.sum_by_source(self.constant_values("a dwell time") * (graph.sources != graph.targets))
+        with np.errstate(divide="ignore", over="ignore"):
+            return np.asarray(1 / (leaving + (0 if self.final is None else self.final)))
+
+    def move_probabilities(self, names: tuple[Any, ...]) -> list[Quantity]:
+        """Of the moves to the first states, which have these names, and of stopping."""
+        rows = []
+        if not self.varies:
+            values = self.constant_values("a summary")
+            for target, name in enumerate(names):
+                probs = self.graph.sum_by_source(values * (self.graph.targets == target))
+                rows.append(Quantity(f"to {name}", probs, Link.LOGIT))
+        if self.final is not None:
+            rows.append(Quantity("stop", self.final, Link.LOGIT))
+        return rows
