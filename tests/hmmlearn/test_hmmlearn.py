@@ -94,9 +94,24 @@ def test_inference_agrees(name, kind, seed):
     assert mine.sample(7)[0].shape == peer.sample(7)[0].shape
 
 
+class NoClusters:
+    """Stands in for KMeans. Its centres are NaN, so a fit that used them would show it."""
+
+    def __init__(self, n_clusters, **_):
+        self.cluster_centers_ = np.full((n_clusters, 3), np.nan)
+
+    def fit(self, x):
+        return self
+
+    def fit_predict(self, x):
+        return np.arange(len(x)) % len(self.cluster_centers_)
+
+
 @pytest.mark.parametrize("with_priors", [False, True])
 @pytest.mark.parametrize(("name", "kind"), KINDS)
-def test_em_agrees_for_every_subset_of_params(name, kind, with_priors):
+def test_em_agrees_for_every_subset_of_params(name, kind, with_priors, monkeypatch):
+    # hmmlearn's GMMHMM runs k-means 30 times in each fit, and with init_params="" discards the result.
+    monkeypatch.setattr(theirs.cluster, "KMeans", NoClusters)
     letters = getattr(ours, name)().params
     for params in (
         "".join(subset) for size in range(len(letters) + 1) for subset in combinations(letters, size)
