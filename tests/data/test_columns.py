@@ -86,6 +86,8 @@ def panel(**columns):
         (panel(on=np.tile(DATES[:20][::-1], 10)).sort_values("on", ascending=False).set_index("on"), "id"),
         (pd.DataFrame({"x": X}, pd.period_range("2020", periods=200, freq="W")[::-1]), None),
         (pd.DataFrame({"x": X, "ts": 1_700_000_000 - 60 * T}), None),
+        (pd.DataFrame({"row": T, "x": X, "ts": 1_700_000_000 - 60 * T}), None),
+        (pd.DataFrame({"row": T + 1, "x": X, "year": 2020 - T}), None),
         (pd.DataFrame({"x": X, "d": DATES.day[::-1], "y": DATES.year[::-1], "m": DATES.month[::-1]}), None),
     ],
 )
@@ -181,3 +183,44 @@ def test_messages_name_the_cause(call, message):
 def test_a_measurement_that_all_sequences_share_is_no_clock():
     frame = panel(weather=np.tile(NOISE[:20], 10))
     assert locally(frame, "id").model.columns == ("x", "weather")
+
+
+MONTHS = pd.date_range("1990-01-01", periods=200, freq="MS")
+HOURS = pd.date_range("2020-12-28", periods=200, freq="h")
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        *(DATES.strftime(form) for form in ("%d%b%Y", "%a %b %d %Y", "%d. %b %Y", "%d/%b/%y", "%Y-%b-%d")),
+        (DATES + pd.Timedelta(days=70)).strftime("%b-%d"),
+        DATES.map(lambda day: f"{day.year}年{day.month}月{day.day}日"),
+        *(MONTHS.strftime(form) for form in ("%b-%y", "%m-%Y", "%Y %b", "%Y%m")),
+        *(HOURS.strftime(form) for form in ("%d.%m.%Y, %H:%M", "%Y%m%d %H:%M")),
+        *(HOURS.strftime(form).astype("int64") for form in ("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")),
+        MONTHS.strftime("%Y%m").astype("int64"),
+    ],
+    ids=lambda clock: ascii(clock[0]),
+)
+def test_spellings_of_dates_have_their_order_and_their_holes(clock):
+    frame = pd.DataFrame({"on": clock, "x": X})
+    assert fb.fit(frame, 1).warnings == ()
+    (warning,) = fb.fit(frame.drop(range(50, 57)), 1).warnings
+    assert "1 hole(s), the largest of 7 step(s)" in warning
+    with pytest.raises(fb.FwdbwdError, match="runs backwards"):
+        HMM.smooth(frame[::-1])
+
+
+@everywhere
+def test_dates_that_cannot_be_read_are_named(fit):
+    frame = pd.DataFrame({"on": DATES.strftime("%d brumaire %Y"), "x": X})
+    assert fit(frame).warnings == ("could not read the dates in 'on', and took the rows as they came",)
+
+
+def test_text_is_named_as_the_reason_for_having_no_data():
+    with pytest.raises(fb.FwdbwdError, match="text, as in 'sky', is data only as a categorical"):
+        quick_fit(pd.DataFrame({"day": T, "sky": np.where(X > 2, "wet", "dry")}))
+
+
+def test_a_countdown_beside_a_counter_is_no_clock():
+    assert quick_fit(pd.DataFrame({"left": 199 - T, "cycle": T + 1, "x": X})).model.columns == ("x",)

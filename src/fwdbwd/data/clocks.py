@@ -272,4 +272,6 @@ class Timeline:
             warnings.append(
                 f"{name} repeats a time in {found.n_repeats:,} row(s), first at {time}; each counts as a step"
             )
+        if not found.n_read:
+            warnings.append(f"could not read the dates in {name}, and took the rows as they came")
         return warnings

@@ -24,6 +24,7 @@ SAMPLE_ROWS = 10_000
 _NO_ACCIDENT = log(500)  # odds against measurements falling into a pattern by chance
 _DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
 _YEARS = 1700, 2200
+_UNIX_TIMES = 1e8, 1e19  # in seconds, or down to nanoseconds
 
 
 class Pattern(Enum):
@@ -102,6 +103,11 @@ class _Column:
             return False
         sizes = abs(self.steps[self.steps != 0])
         return bool(np.mean(abs(sizes / np.median(sizes) - 1) < 1e-3) > 0.6)
+
+    @property
+    def like_dates(self) -> bool:
+        """Years and Unix times have a better claim to be the clock than the row numbers beside them."""
+        return self.even and (self.within(*_YEARS) or self.within(*_UNIX_TIMES))
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -213,7 +219,7 @@ class Roles:
             if column.within(*_YEARS) and len(parts := self._with_finer_parts(column, Unit.YEARS)) > 1:
                 yield parts
         others = [column for column in numbers if column.pattern is Pattern.ONE_WAY]
-        others.sort(key=lambda column: (column.steps.sum() < 0, not column.even))
+        others.sort(key=lambda column: (not column.like_dates, column.steps.sum() < 0, not column.even))
         others += self._of_kind(Kind.TIME_OF_DAY)
         others += [column for column in numbers if column.pattern is Pattern.OUT_OF_ORDER]
         for column in others:
@@ -250,6 +256,10 @@ class Roles:
             steps = steps_within(times, self._groups)
             if _one_way(steps) and np.mean(steps == 0) < 0.25:
                 continue
+            in_order = steps_within(np.sort(times), self._groups[np.argsort(times)])
+            is_clock = self.clock is not None and name == self.clock.names[0]
+            if is_clock and in_order.all() and usual_step(in_order):
+                continue  # one sequence out of order, as in a folder for each month
             for column in self._all:
                 if not column.whole or column.name == name or column in dict(self._parts):
                     continue
@@ -258,7 +268,6 @@ class Roles:
                 within = steps_within(times[known], sequences)
                 if 2 * len(within) < len(sequences) or not within.all() or not _one_way(within):
                     continue
-                is_clock = self.clock is not None and name == self.clock.names[0]
                 if is_clock or _log_orders(times[known], sequences) > _NO_ACCIDENT:
                     raise FwdbwdError(
                         f"the times in {show(name)} repeat or start again, and {show(column.name)} tells "
@@ -308,11 +317,15 @@ class Roles:
         return tuple(column.name for column in self._columns if column in chosen)
 
     def _unclear(self, chosen: list[_Column], count: int | None) -> str:
+        if not self._columns:
+            return "every column is in other use, and none is left to hold the data"
         found = f"the data could be in {listed(column.name for column in chosen)}"
         if len(chosen) < (count or 1):
-            found = f"the columns are {listed(column.name for column in self._columns) or 'all in other use'}"
+            found = f"the columns are {listed(column.name for column in self._columns)}"
             if self.clock:
                 found += f", of which {show(self.clock.names[0])} seems to be the clock"
+            if texts := [column.name for column in self._of_kind(Kind.TEXT) if column in self._columns]:
+                found += f" (text, as in {show(texts[0])}, is data only as a categorical emission's symbols)"
         wanted = (
             "it is not clear which hold the data" if count is None else f"the model takes {count} column(s)"
         )

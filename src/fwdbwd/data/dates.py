@@ -15,31 +15,38 @@ from fwdbwd.support.checks import Floats
 
 HOUR, DAY = 3600.0, 86400.0
 
+_DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+_RUN_TOGETHER = re.compile(rf"(19|20)\d\d(0[1-9]|1[0-2])|{_DIGITS}(([01]\d|2[0-4])([0-5]\d){{0,2}})?")
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
+    r"|(nov|dec)(ember)?)"
+)
 DATE = re.compile(
     r"(?i:((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d+([-/.])\d+\4\d+|\d\d?[- ][a-z]{3,9}[- ]\d+|[a-z]{3,9} \d\d?, \d{4})([ T]\d.*)?"
-    r"|\d{4}([-/ ]?[QMW]\d\d?|[-/]\d\d)|([a-z]{3,9}[- ]|Q\d[- ]|\d\d?/)\d{4}"
-    r"|\d{4}-\d\d-\d\d/\d{4}-\d\d-\d\d|(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01]))"
+    r"(\d+([-/.])\d+\4\d+|\d\d?[- ][a-z]{3,9}[- ]\d+|[a-z]{3,9} \d\d?, \d{4}|\d{4}年\d\d?月\d\d?日"
+    rf"|\d\d?\.?[ /]?{_MONTH}[ /]?\d\d(\d\d)?|{_MONTH} \d\d? \d{{4}}|\d{{4}}-{_MONTH}-\d\d?"
+    rf"|{_DIGITS})(,?[ T]\d.*)?"
+    r"|\d{4}([-/ ]?[QMW]\d\d?|[-/]\d\d)|([a-z]{3,9}[- ]|Q\d[- ]|\d\d?/|(0\d|1[0-2])-)\d{4}"
+    rf"|\d{{4}}-\d\d-\d\d/\d{{4}}-\d\d-\d\d|{_MONTH}-\d\d|\d{{4}}[- ]{_MONTH})"
 )
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?", re.IGNORECASE)
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MONTHS = "JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"
-_PART_OF_YEAR = re.compile(
-    r"Q[1-4]|JAN(UARY)?|FEB(RUARY)?|MAR(CH)?|APR(IL)?|MAY|JUNE?|JULY?|AUG(UST)?|SEP(T|TEMBER)?|OCT(OBER)?"
-    r"|(NOV|DEC)(EMBER)?",
-    re.IGNORECASE,
-)
+_PART_OF_YEAR = re.compile(rf"Q[1-4]|{_MONTH}", re.IGNORECASE)
 _DAY_FORMS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y"),
+    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%b %d %Y", "%d%b%Y", "%d/%b/%Y", "%d. %b %Y"),
 )
-_MONTH_FORMS = "%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%b %Y", "%b-%Y"
-_FORMS = (*(form.replace("%Y", year) for form in _DAY_FORMS for year in ("%y", "%Y")), *_MONTH_FORMS)
+_FORMS = (
+    *(form.replace("%Y", year) for form in _DAY_FORMS for year in ("%y", "%Y")),
+    *("%Y%m%d", "%Y-%b-%d", "%Y年%m月%d日", "%b-%d"),
+    *("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b"),
+)
 _PERIOD_FORMS = (
     r"^(?P<year>\d{4})[-/ ]?(?P<unit>[QW])(?P<n>\d\d?)$",
     r"^(?P<unit>Q)(?P<n>\d)[- ](?P<year>\d{4})$",
 )
-_AROUND_THE_DAY = r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? |[ T]\d\d?:\d\d.*$|/\d{4}-\d\d-\d\d$"
+_AROUND_THE_DAY = r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? |,?[ T]\d\d?:\d\d.*$|/\d{4}-\d\d-\d\d$"
 _CLOCK_FACE = (
     r"(?:^|[ T])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[AP]M)? ?"
     r"(?P<zone>[A-Z]*) ?(?P<ahead>[+-]\d\d?)?:?(?P<minutes_ahead>\d\d)?$"
@@ -180,10 +187,15 @@ def _period(pattern: str, cells: Any) -> Floats:
     )
 
 
-def _digits_as_date(numbers: Reading, cells: Any) -> Floats:
-    """As in 20240131."""
-    years, rest = np.divmod(numbers(cells), 10_000)
-    return np.asarray(month_starts(years, rest // 100 - 1) + (rest % 100 - 1) * DAY)
+def _digits_as_date(numbers: Reading, units: tuple[float, ...], cells: Any) -> Floats:
+    """As in 202401 or 20240131. units: the seconds in each pair of digits after the month."""
+    rest = numbers(cells)
+    seconds: Any = -DAY if units else 0.0  # days count from 1
+    for unit in reversed(units):
+        rest, count = np.divmod(rest, 100)
+        seconds = seconds + count * unit
+    years, months = np.divmod(rest, 100)
+    return np.asarray(month_starts(years, months - 1) + seconds)
 
 
 def _part_of_year(cells: Any) -> Floats:
@@ -194,10 +206,12 @@ def _part_of_year(cells: Any) -> Floats:
 def _of_numbers(read: Reading, cells: Any) -> Readings:
     numbers = read(cells[:_TRIED_CELLS])
     numbers = numbers[~np.isnan(numbers)]
-    if len(numbers) and all(
-        number % 1 == 0 and DATE.fullmatch(f"{number:.0f}") for number in numbers.tolist()
-    ):
-        return Readings(Kind.DATE, (partial(_digits_as_date, read),))
+    texts = [f"{number:.15g}" for number in numbers.tolist()]
+    if len({len(text) for text in texts}) == 1 and all(map(_RUN_TOGETHER.fullmatch, texts)):
+        units = (DAY, HOUR, 60.0, 1.0)[: len(texts[0][6:]) // 2]
+        # Within one year, 200001, 200002, ... are as likely a count.
+        if units or len({text[:4] for text in texts}) > 1:
+            return Readings(Kind.DATE, (partial(_digits_as_date, read, units),))
     return Readings(Kind.NUMBER, (read,))
 
 

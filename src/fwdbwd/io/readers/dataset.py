@@ -191,9 +191,8 @@ class Dataset:
         if timeline is None:
             return notes
         name = show(timeline.clock.names[0])
-        if not timeline.findings.n_read:
-            notes.append(f"could not read the dates in {name}, and took the rows as they came")
-        elif n_unread := timeline.n_rows - timeline.findings.n_read:
+        n_unread = timeline.n_rows - timeline.findings.n_read
+        if 0 < n_unread < timeline.n_rows:
             notes.append(
                 f"{n_unread:,} row(s) have no time that can be read in {name}; each counts as a step"
             )
