@@ -136,6 +136,17 @@ def test_n_is_missing_only_in_nucleotides(command, letters, n_observed, n_symbol
     assert len(fb.load("fit.json").emission.symbols) == n_symbols
 
 
+def test_the_reference_protein(command):
+    fitted = command(f"fit {shared_file('cases/files/protein.fasta')} --states 1 -o fit.json")
+    assert re.search(r"Observations +28\n", fitted.out)
+    assert len(fb.load("fit.json").emission.symbols) == 20
+
+
+def test_the_reference_bedgraph(command):
+    result = command(f"decode m.json {shared_file('cases/files/depth.bedGraph')} --segments --format bed")
+    assert result.out.splitlines() == ["chr1\t1000\t1600\tlow", "chr1\t1600\t2200\thigh"]
+
+
 SENTENCES = "the\tDET\nfox\tNOUN\nruns\tVERB\n\nsnow\tNOUN\nmelts\tVERB\n\n" * 4
 TAGGING = "--column 1 --labels 2 --emission categorical --pseudocount 0 -o tagger.json"
 

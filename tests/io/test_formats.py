@@ -1,8 +1,12 @@
 """Encodings, workbooks, arrays, Parquet and FASTQ."""
 
+import bz2
 import io
+import lzma
+import re
 import subprocess
 import sys
+import zipfile
 from datetime import datetime
 from pathlib import Path
 
@@ -153,3 +157,38 @@ def test_fastq(command):
     assert command(f"smooth {model} data.csv", reads).rows == expected != []
     assert "record 3 is cut short" in command(f"score {model} data.csv", reads + "@r3\nAC\n").err
     assert "record 2 is not" in command(f"score {model} data.csv", reads[:-2]).err
+
+
+@pytest.mark.parametrize(
+    ("stored", "value"), [("><f>1+1</f><v>2</v>", 2), (' t="str"><f>""</f><v></v>', np.nan), (">", np.nan)]
+)
+def test_a_formula_needs_a_stored_result(command, stored, value):
+    book = openpyxl.Workbook()
+    for row in ["day", "x"], [1, 1.5], [2, "=1+1"], [3, 0.5], [4, 2.5]:
+        book.active.append(row)
+    book.save("a.xlsx")
+    assert "the formula in B3 has no stored result" in command("score normal.json a.xlsx").err
+
+    with zipfile.ZipFile("a.xlsx") as source, zipfile.ZipFile("b.xlsx", "w") as saved:
+        for name in source.namelist():
+            saved.writestr(name, re.sub(r"><f>1\+1</f><v ?(/|></v)>", stored, source.read(name).decode()))
+    assert_scores(command("score normal.json b.xlsx"), [1.5, value, 0.5, 2.5])
+
+
+def test_formats_that_are_not_read_are_named(command):
+    assert "bzip2" in command("score normal.json data.csv", bz2.compress(b"1\n2\n")).err
+    assert "xz" in command("score normal.json data.csv", lzma.compress(b"1\n2\n")).err
+    np.savez("a.npz", x=X)
+    assert "unpack it" in command("score normal.json a.npz").err
+    np.save("a.npy", np.add(X, 1j))
+    assert "complex numbers" in command("score normal.json a.npy").err
+
+
+def test_a_folder_for_each_month_is_one_sequence_out_of_order(command):
+    days = pd.date_range("2024-01-01", periods=120)
+    x = np.tile(X, 20)
+    pd.DataFrame({"day": days, "x": x, "month": days.strftime("%b")}).to_parquet(
+        "a", partition_cols=["month"]
+    )
+    assert "--sort NAME" in command("score normal.json a").err
+    assert_scores(command("score normal.json a --sort day"), x)

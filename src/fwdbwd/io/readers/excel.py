@@ -3,10 +3,11 @@
 import csv
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, time
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from fwdbwd.data.columns import listed
@@ -19,9 +20,9 @@ from fwdbwd.support.checks import show
 _BLOCK_ROWS = 1 << 16
 
 
-def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
+def _rows(sheet: Any, values_only: bool = True) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()  # some programs write them wrongly
-    yield from sheet.iter_rows(values_only=True)
+    yield from sheet.iter_rows(values_only=values_only)
 
 
 def _chosen_sheet(workbook: Any, name: str | None) -> Any:
@@ -42,6 +43,26 @@ def _chosen_sheet(workbook: Any, name: str | None) -> Any:
     return filled[0]
 
 
+def _values(load: Callable[..., Any], name: str | None) -> list[tuple[Any, ...]]:
+    """A formula that no spreadsheet has worked out has no value, and must not pass for a missing one."""
+    sheet = _chosen_sheet(load(data_only=True), name)
+    rows = []
+    blanks = set()
+    for row in _rows(sheet, values_only=False):
+        rows.append(tuple(cell.value for cell in row))
+        for cell in row:
+            if cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate"):
+                blanks.add(cell.coordinate)
+    if blanks:
+        for cell in chain.from_iterable(_rows(load(data_only=False)[sheet.title], values_only=False)):
+            if cell.data_type == "f" and cell.coordinate in blanks:
+                raise FwdbwdError(
+                    f"the formula in {cell.coordinate} has no stored result; "
+                    "open the workbook in a spreadsheet and save it"
+                )
+    return rows
+
+
 def _read(stream: Any, name: str | None) -> list[tuple[Any, ...]]:
     try:
         import openpyxl
@@ -49,14 +70,13 @@ def _read(stream: Any, name: str | None) -> list[tuple[Any, ...]]:
         raise FwdbwdError("reading .xlsx needs openpyxl: pip install 'fwdbwd[excel]'") from None
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and other things that are not data
-            workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            return list(_rows(_chosen_sheet(workbook, name)))
+            return _values(partial(openpyxl.load_workbook, stream, read_only=True), name)
     except (FwdbwdError, MemoryError):
         raise
-    except (
-        Exception
-    ) as error:  # a damaged workbook fails in the zip, XML or cell readers, each in its own way
-        raise FwdbwdError(f"it is a zip archive, but not a whole .xlsx workbook ({error})") from None
+    except Exception as error:  # the zip, XML and cell readers each fail in their own way
+        raise FwdbwdError(
+            f"it is a zip archive, but not a whole .xlsx workbook; if a .zip or .npz, unpack it ({error})"
+        ) from None
 
 
 def _blocks(rows: list[tuple[Any, ...]]) -> Iterator[bytes]:

@@ -29,8 +29,15 @@ from fwdbwd.support import disk
 _PARQUET = b"PAR1"
 _NPY = b"\x93NUM"
 _ZIP = b"PK\x03\x04"
-_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _GZIP = b"\x1f\x8b"
+_NOT_READ = {
+    b"\xd0\xcf\x11\xe0": "an .xls or a password-protected workbook; save it as plain .xlsx or CSV",
+    b"BZh9": "compressed with bzip2; unpack it, or use gzip",
+    b"\xfd7zX": "compressed with xz; unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
+    b"\x89HDF": "an HDF5 or netCDF file; save the table as Parquet or CSV",
+    b"\x26\xfc\x8f\x88": "a bigWig file; convert it to bedGraph",
+}
 _COPIED_BYTES = 1 << 20
 
 
@@ -113,8 +120,8 @@ class Input(ExitStack):
         signature = b"" if stream is None else stream.peek(4)[:4]
         if signature == _ZIP:
             return TableSource(ExcelSheet(stream, request), request)
-        if signature == _OLD_EXCEL:
-            raise FwdbwdError("it is an .xls or a password-protected workbook; save it as plain .xlsx or CSV")
+        if signature in _NOT_READ:
+            raise FwdbwdError(f"it is {_NOT_READ[signature]}")
         if request.sheet is not None:
             raise FwdbwdError("--sheet is for .xlsx workbooks")
         if stream is None or signature == _PARQUET:

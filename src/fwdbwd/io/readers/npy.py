@@ -40,6 +40,8 @@ class NpyTables(Tables):
             self._columns = {"1": array}
         if {column.ndim for column in self._columns.values()} != {1}:
             raise FwdbwdError(f"its shape is {array.shape}; it must be (steps,) or (steps, columns)")
+        if any(column.dtype.kind == "c" for column in self._columns.values()):
+            raise FwdbwdError("it holds complex numbers; save their parts as columns")
         self._n_rows = len(array)
 
     def tables(self) -> Iterator[pa.Table]:
