@@ -32,12 +32,20 @@ def _array(option: str, text: str, convert: Callable[[str], Any]) -> Any:
 def _by_name(option: str, texts: list[str], convert: Callable[[str], Any]) -> dict[str, Any]:
     """A name that stands alone gets True."""
     pairs = [text.partition("=") for text in texts]
+    for name, equals, values in pairs:
+        if equals and not values.strip():
+            raise FwdbwdError(f"{option} {name}= has nothing after the =")
     named = {
         name.strip(): _array(option, values, convert) if equals else True for name, equals, values in pairs
     }
     if len(named) < len(texts):
         raise FwdbwdError(f"{option} names a parameter twice")
     return named
+
+
+def _labels(given: Any) -> Any:
+    """A single word is a switch or one label for all. The library would take each letter for a label."""
+    return given.lower() != "false" if isinstance(given, str) else given
 
 
 def constraints(arguments: Namespace) -> dict[str, Any]:
@@ -47,7 +55,8 @@ def constraints(arguments: Namespace) -> dict[str, Any]:
         if (text := getattr(arguments, name)) is not None:
             options[name] = text if text[:1].isalpha() else _array(f"--{name}", text, float)
     if arguments.tied:
-        options["tied"] = _by_name("--tied", arguments.tied, str)
+        tied = _by_name("--tied", arguments.tied, str)
+        options["tied"] = {name: _labels(given) for name, given in tied.items()}
     if arguments.fixed:
         fixed = _by_name("--fixed", arguments.fixed, float)
         alone = [name for name, values in fixed.items() if values is True]

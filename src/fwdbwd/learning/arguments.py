@@ -1,6 +1,6 @@
 """Checking the arguments of a fit, and turning them into a plan."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypedDict
 
@@ -112,7 +112,7 @@ def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions
         f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
     )
     fixed = options.get("fixed")
-    if fixed and not isinstance(fixed, Mapping):
+    if not (fixed is None or isinstance(fixed, Mapping) or (isinstance(fixed, Sized) and not len(fixed))):
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
     allowed = allowed_moves(options.get("allowed"), n_states)
     transition = None

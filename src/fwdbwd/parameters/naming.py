@@ -1,6 +1,7 @@
 """From the fixed and tied arguments of a fit to a constraint on each parameter."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -47,6 +48,20 @@ def _broadcast(what: str, given: NDArray[Any], target: _Target, n_states: int) -
             except ValueError:
                 continue
     raise FwdbwdError(f"{what} has shape {given.shape}; it must be {options[0][0]}, or broadcast to that")
+
+
+def _refuse_absent_moves(what: str, given: Floats, target: _Target, absent: NDArray[np.bool]) -> None:
+    """A table may have only 0 or NaN for the moves that have no parameter."""
+    view = target.view
+    whole = target._replace(view=View.of(np.arange(math.prod(view.shape)).reshape(view.shape), 2))
+    table = _broadcast(what, given, whole, view.shape[0]).reshape(view.shape).copy()
+    table[tuple(axis[~absent] for axis in view.places)] = 0
+    if len(found := np.argwhere(abs(table) > 0)):
+        source, destination = found[0, :2]
+        raise FwdbwdError(
+            f"{what} gives a value to the move from {source} to {destination}, which is not allowed, "
+            "or is the one that log-odds are taken against; put 0 or None there"
+        )
 
 
 class Constraints:
@@ -139,7 +154,15 @@ class Constraints:
         elif name != "final":  # a chain that never stops has nothing to hold
             targets = self._named("fixed", name)
         for target in targets:
-            self._set(target, self.parameters[target.key].value.ravel()[target.view.entries])
+            values = self.parameters[target.key].value.ravel()[target.view.entries]
+            if (
+                target.key in self._held
+                and (abs(self._held[target.key][target.view.entries] - values) > 1e-9).any()
+            ):
+                raise FwdbwdError(
+                    f"{argument('fixed')}[{name!r}] and {argument(name)} disagree; give only one"
+                )
+            self._set(target, values)
 
     def _set(self, target: _Target, values: Floats) -> None:
         held = self._held.setdefault(target.key, np.full(self.parameters[target.key].value.size, np.nan))
@@ -147,11 +170,17 @@ class Constraints:
 
     def _fix(self, name: Any, given: Any) -> None:
         what = f"{argument('fixed')}[{name!r}]"
+        if isinstance(given, bool | np.bool):
+            raise FwdbwdError(
+                f"{what} is {given}; it must be numbers. To hold it as it is, give baum_welch a list"
+            )
         try:
             array = np.array(given, np.float64)
         except (TypeError, ValueError):
             raise FwdbwdError(f"{what} must be numbers or None, in rows of equal length") from None
-        for target in self._named("fixed", name):
+        targets = self._named("fixed", name)
+        self._refuse_values_of_others(what, array, targets)
+        for target in targets:
             parameter = self.parameters[target.key]
             if isinstance(parameter.domain, Opaque):
                 raise FwdbwdError(f"{what} has no values to set; to hold it as it is, give a list of names")
@@ -162,14 +191,31 @@ class Constraints:
                 values = values.copy()
                 values[known] = [domain.checked(what, value, 0) for value in values[known]]
             absent = ~self._exists(parameter)[target.view.entries]
-            listed = (
-                np.nansum(np.broadcast_to(abs(array), target.view.shape))
-                if array.ndim == 2 == target.view.state_axes
-                else 0
-            )
-            if listed > np.nansum(abs(values[~absent])) * (1 + 1e-12):
-                raise FwdbwdError(f"{what} gives a value to a move that is not allowed")
+            if target.view.state_axes == 2 and array.ndim >= 2:
+                _refuse_absent_moves(what, array, target, absent)
             self._set(target, np.where(absent, np.nan, values))
+
+    def _refuse_values_of_others(self, what: str, given: Floats, targets: list[_Target]) -> None:
+        """In a list of families, a value for a state whose family calls its parameters something else."""
+        if given.shape[:1] != (self.model.n_states,) or any(target.states is None for target in targets):
+            return
+        column = targets[0].key[:-2]
+        others = {
+            state
+            for target in self._targets
+            if target.states is not None and target.key[: len(column)] == column
+            for state in target.states.tolist()
+        }
+        for target in targets:
+            assert target.states is not None
+            if not target.view.state_axes or len(target.view.shape) > given.ndim:
+                return  # the first axis may be another one
+            others -= set(target.states.tolist())
+        for state in sorted(others):
+            if not np.isnan(given[state]).all():
+                raise FwdbwdError(
+                    f"{what} gives a value to state {state}, whose family has no such parameter"
+                )
 
     @staticmethod
     def _exists(parameter: Parameter) -> Any:
@@ -178,8 +224,8 @@ class Constraints:
     def _labels_for(self, what: str, given: Any, target: _Target) -> tuple[Indices, list[Any]]:
         """The entries that labels are about, and a label for each. Further axes are tied one by one."""
         view = target.view
-        n_axes = max(view.state_axes, 0)
-        cells = np.array(True if given is True else list(given) if isinstance(given, str) else given, object)
+        n_axes = view.state_axes
+        cells = np.array(list(given) if isinstance(given, str | Iterator) else given, object)
         chosen = self._exists(self.parameters[target.key])[view.entries]
         if view.state_axes == 2 and cells.ndim < 2:
             chosen &= view.places[0] != view.places[1]
@@ -203,7 +249,7 @@ class Constraints:
     def _tie(self, name: Any, given: Any) -> None:
         what = f"{argument('tied')}[{name!r}]"
         targets = self._named("tied", name)
-        if given is False or given is None:
+        if not isinstance(given, Iterable) and not given:
             return
         owners: dict[Any, Key] = {}
         for target in targets:

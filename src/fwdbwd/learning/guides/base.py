@@ -111,6 +111,8 @@ def as_recipe(emission: Any) -> Recipe[Any]:
         return Independent.using(parts=emission)
     if isinstance(emission, list | tuple):
         return PerState.using(families=list(emission))
+    if emission is Exactly:
+        raise FwdbwdError("Exactly needs its value, as in Exactly(999)")
     if isinstance(emission, Exactly):
         return Exactly.using(value=emission.value)
     if isinstance(emission, type) and issubclass(emission, Emission):
