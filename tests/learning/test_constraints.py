@@ -164,11 +164,13 @@ def test_baum_welch_brings_its_model_into_line():
     assert_allclose(model.emission.variances, 4 / 3)
 
 
-def reaches_the_truth(truth, x, n_seeds=3, **arguments):
+def reaches_the_truth(truth, x, n_seeds=3, n_starts=32, **arguments):
     """From each seed, a fit from nothing is as good as EM from the truth under the same constraints."""
     recipe = arguments.pop("emission", fb.Gaussian)
     floor = fb.baum_welch(truth, x, **arguments).log_likelihood
-    fits = [fb.fit(x, truth.n_states, recipe, seed, **arguments) for seed in range(n_seeds)]
+    fits = [
+        fb.fit(x, truth.n_states, recipe, seed, n_starts=n_starts, **arguments) for seed in range(n_seeds)
+    ]
     assert min(fit.log_likelihood for fit in fits) > floor - 0.01
     return fits[0]
 
@@ -186,14 +188,35 @@ def test_a_left_to_right_word_model():
     assert_array_equal(fit.model.transition > 0, truth.transition > 0)
 
 
-@pytest.mark.parametrize("scale", [1, 100])
-def test_change_points(scale):
+@pytest.mark.parametrize(("scale", "n_seeds", "n_starts"), [(1, 2, 32), (100, 1, 1)])
+def test_change_points(scale, n_seeds, n_starts):
     lengths, means = scale * np.array([300, 40, 120, 25, 200]), [2, 0, 2, 5, 1]
     x = np.random.default_rng(0).normal(np.repeat(means, lengths))
     truth = fb.HMM(np.eye(5)[0], onward(5, 0.99), fb.Gaussian(means, np.ones(5)))
     options = {"allowed": "left-to-right", "initial": np.eye(5)[0], "tied": {"variances": True}}
-    fit = reaches_the_truth(truth, x, 2 if scale == 1 else 1, **options)
+    fit = reaches_the_truth(truth, x, n_seeds, n_starts, **options)
     assert_allclose(np.bincount(fit.model.viterbi(x).path), lengths, atol=8)
+
+
+def test_a_short_stage_that_the_sample_misses(monkeypatch):
+    monkeypatch.setattr("fwdbwd.learning.arguments.SAMPLE_ROWS", 320)
+    x = np.random.default_rng(0).normal(np.repeat([0, 4, 0], [2450, 30, 2520]))
+    fit = fb.fit(x, 3, allowed="left-to-right", initial=[1, 0, 0], tied={"variances": True}, n_starts=2)
+    assert_allclose(np.bincount(fit.model.viterbi(x).path), [2450, 30, 2520], atol=2)
+
+
+def test_a_lone_count_that_the_cut_by_time_misses(monkeypatch):
+    monkeypatch.setattr("fwdbwd.learning.arguments.SAMPLE_ROWS", 320)
+    monkeypatch.setattr("fwdbwd.learning.search.stages._CUT_ROWS", 700)
+    x = np.zeros(2060, int)
+    x[1001] = 5
+    fit = fb.fit(x, 2, fb.Poisson, allowed="left-to-right", n_starts=2)
+    assert fit.log_likelihood >= stats.poisson.logpmf(x, x.mean()).sum() - 1e-3
+
+
+@pytest.mark.parametrize(("labels", "n_parameters"), [(np.False_, 14), (0, 14), (np.True_, 12)])
+def test_a_tie_is_switched_by_any_truth_value(labels, n_parameters):
+    assert fb.baum_welch(NORMAL, Y, 0, tied={"variances": labels}).n_parameters == n_parameters
 
 
 def test_an_absorbing_state_keeps_the_users_order():
@@ -243,6 +266,10 @@ def test_the_command_takes_constraints(command):
     assert fb.load("fit.json").log_likelihood(Y) == pytest.approx(expected.log_likelihood)
     assert command("fit data.csv --start fit.json --fixed means --tied variances -o again.json").code == 0
     assert_array_equal(fb.load("again.json").emission.means, fb.load("fit.json").emission.means)
+    assert "nothing after the =" in command("fit data.csv --states 3 --fixed means=").err
+    for word, n_variances in ("yes", 1), ("True", 1), ("false", 3):
+        assert command(f"fit data.csv --states 3 --tied variances={word} -o {word}.json").code == 0
+        assert len(set(fb.load(f"{word}.json").emission.variances)) == n_variances
     assert "--fixed is 'mean'; it must be one of" in command("fit data.csv --states 3 --fixed mean=0").err
 
 
@@ -252,6 +279,18 @@ def test_the_command_takes_constraints(command):
         ({"fixed": {"mean": 0}}, "one of 'initial', 'transition', 'means', 'variances'"),
         ({"emission": {"y": fb.Gaussian}, "tied": {"means": True}}, "'y.means', 'y.variances'"),
         ({"fixed": ["means"]}, "no values to hold"),
+        ({"fixed": np.zeros(3)}, "no values to hold"),
+        ({"fixed": {"means": True}}, "is True; it must be numbers"),
+        ({"fixed": {"initial": [0, 0, 1]}, "initial": [1, 0, 0]}, "disagree"),
+        (
+            {"emission": [fb.Gaussian, fb.StudentT, fb.Gaussian], "fixed": {"means": [0, 3, 6]}},
+            "state 1, whose family has no such parameter",
+        ),
+        ({"emission": [fb.Gaussian, fb.Gaussian, fb.Exactly]}, "Exactly needs its value"),
+        (
+            {"covariates": "z", "allowed": "left-to-right", "fixed": {"slopes": np.eye(3, k=-1)[..., None]}},
+            "the move from 1 to 0, which is not allowed",
+        ),
         ({"fixed": {"means": [0, 1]}}, "has shape (2,); it must be (3,)"),
         ({"fixed": {"variances": -1}}, "must be above 0"),
         ({"fixed": {"means": [0, 1, 2]}, "tied": {"means": True}}, "fixed at different values"),
@@ -272,4 +311,4 @@ def test_the_command_takes_constraints(command):
 )
 def test_refusals(arguments, message):
     with pytest.raises(fb.FwdbwdError, match=re.escape(message)):
-        fb.fit({"y": Y}, 3, **arguments)
+        fb.fit({"y": Y, "z": PAIRS[:, 1]} if "covariates" in arguments else {"y": Y}, 3, **arguments)

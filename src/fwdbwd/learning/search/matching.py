@@ -1,5 +1,6 @@
 """Giving guessed groups of steps to the states that suit them, when constraints tell the states apart."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -19,6 +20,11 @@ def reachable(allowed: NDArray[np.bool]) -> NDArray[np.bool]:
     return reach
 
 
+def generating_orders(size: int) -> tuple[Indices, Indices]:
+    """A rotation and a swap, which between them make every other order."""
+    return np.roll(np.arange(size), 1), np.append([1, 0], np.arange(2, size))
+
+
 def best_matching(moves: Floats, suitability: Floats, transition: Floats, order: Indices) -> Indices:
     """The state for each group, improved from `order` by swapping two at a time.
 
@@ -32,6 +38,10 @@ def best_matching(moves: Floats, suitability: Floats, transition: Floats, order:
             (moves * logs[states][:, states]).sum() + suitability[np.arange(len(states)), states].sum()
         )
 
+    return improved_by_swaps(score, order)
+
+
+def improved_by_swaps(score: Callable[[Indices], float], order: Indices) -> Indices:
     best = score(order)
     improved = True
     while improved:

@@ -13,21 +13,22 @@ from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.engine import jobs
-from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
-from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search.kinds import with_wanted_transition
+from fwdbwd.learning.search.matching import reachable
 from fwdbwd.learning.search.race import Search, standing
-from fwdbwd.parameters.coordinates import Scales, without_outliers
+from fwdbwd.learning.search.starts import Starts
+from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
-from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrices
@@ -39,7 +40,8 @@ _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
 _NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
 _CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
-_MATCHED_ROWS = 200
+_CUT_ROWS = 1 << 20
+_CUTS, _CUT_ITERATIONS = 3, 10
 
 
 class Plan(NamedTuple):
@@ -141,27 +143,6 @@ def _loosened(model: Core, objective: Objective, share: float) -> Core:
     return objective.constrained(model.replace(start=template.start, transition=transition))
 
 
-def _like_matrix(objective: Objective, matrix: Floats, occupancy: Floats, sample: Sequences) -> Transition:
-    """The template's kind of transition, as near to the matrix as it can come at the sample's covariates."""
-    template: Any = objective.constraints.model
-    transition: Transition = template.transition
-    covariates = design_matrix(sample.values, transition.inputs, len(sample.values))
-    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
-    covariates = covariates[:: len(covariates) // _MATCHED_ROWS + 1] if transition.varies else covariates[:1]
-    shares = (occupancy + 1) / (occupancy + 1).mean()
-    moves = np.tile(transition.graph.gather(shares[:, None] * matrix), (len(covariates), 1))
-    if not len(covariates):
-        return transition
-    bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
-    return best_for_weights(
-        transition,
-        lambda each: each.weights(covariates).logs,
-        lambda each: each.statistics(covariates, moves, 0 * shares),
-        moves,
-        Scales(bases=bases),
-    )
-
-
 def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
     """An outlying covariate pins its slope near 0, so the first climb is on data without one."""
     values, names = sample.data.values, model.transition.covariates
@@ -234,9 +215,7 @@ def _climbed_directly(
     for run in runs:
         model = _loosened(run.model, run.objective, 1e-3)
         if not isinstance(template.transition, Matrix):
-            model = model.replace(
-                transition=_like_matrix(objective, model.transition.given, run.occupancy, sample.data)
-            )
+            model = with_wanted_transition(model, run, objective, sample.data)
         model = _loosened(model, objective, 0)
         for corpus in _tamed(model, sample):
             model = (
@@ -244,6 +223,22 @@ def _climbed_directly(
             )
         climbed.append(DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step))
     return sorted(climbed, key=standing, reverse=True)
+
+
+def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
+    """A sample may miss a short stage of a chain that never returns, so this start looks at all the data."""
+    template: Any = objective.constraints.model
+    plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
+    if not (plain and isinstance(corpus, LocalCorpus)) or reachable(template.transition.given > 0).all():
+        return None
+    stride = len(corpus.data.values) // _CUT_ROWS + 1
+    thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
+    starts = Starts(thinned, objective.constrained(template), objective, np.random.default_rng(0))
+    runs = (start_run(corpus, objective, starts.by_time(number)) for number in range(_CUTS))
+    try:
+        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, lambda run: None)
+    except StepError:  # these starts rule out a value that the thinning left out
+        return None
 
 
 def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
@@ -259,4 +254,7 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
             finished.append(climb(run.on(corpus)))
         if not leaders.whole or (number == 0 and objective.closed_form):
             finished.append(climb(start_run(corpus, objective, _loosened(run.model, objective, 1e-4))))
+    cut = None if leaders.whole else _cut_by_time(objective, corpus)
+    if cut and standing(cut) > max(map(standing, finished)):
+        finished.append(climb(start_run(corpus, objective, cut.model)))
     return max(finished, key=lambda run: (not run.degenerate, run.history[-1] + _NO_GAIN * (run in runs)))

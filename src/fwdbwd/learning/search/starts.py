@@ -59,7 +59,7 @@ class Starts:
         return classes if 1 < len(distinct) < len(groups) else None
 
     def _states_differ(self) -> bool:
-        """Whether it matters which state gets which steps. A swap and a rotation make every other order."""
+        """Whether it matters which state gets which steps."""
         size = self._template.n_states
         if size == 1 or not (
             self._objective.constraints.imposed or self._possible is not None or not self._moves.all()
@@ -72,7 +72,7 @@ class Starts:
             .clip(coordinates.lower, coordinates.upper)
         )
         generic = coordinates.model(steps)
-        orders = np.roll(np.arange(size), 1), np.append([1, 0], np.arange(2, size))
+        orders = matching.generating_orders(size)
         return not self._objective.can_reorder or not all(
             self._objective.permits(generic.taken(each)) for each in orders
         )
@@ -145,6 +145,13 @@ class Starts:
         choices = self._rng.random(visits[-1] + 1)[visits] * sizes[labels]
         return members[(sizes.cumsum() - sizes)[labels] + choices.astype(np.intp)], window
 
+    def by_time(self, number: int) -> Core:
+        """For a chain that never returns: each sequence cut into a stretch for each state."""
+        size = self._template.n_states
+        stages = self._guesser.stages(number, len(self._in_time), self._data)
+        window = max(int(self._data.lengths.mean() / size), 2)
+        return self.model(np.eye(size)[self._in_time[stages]], window)
+
     def fresh(self) -> Core:
         number = next(self._numbers)
         one_hot = np.eye(self._template.n_states)
@@ -153,10 +160,7 @@ class Starts:
             return self.model(one_hot[labels], window)
         kind, turn = divmod(number, 3)
         if turn == 0 and self._never_returns:
-            stages = self._guesser.stages(kind, len(self._in_time), self._data)
-            return self.model(
-                one_hot[self._in_time[stages]], max(int(self._data.lengths.mean() / len(one_hot)), 2)
-            )
+            return self.by_time(kind)
         if turn == 1 and self._classes is not None:
             labels, window = self._by_class(kind)
             return self.model(one_hot[labels], window)

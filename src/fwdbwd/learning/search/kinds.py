@@ -1,0 +1,84 @@
+"""From the matrix that a search finds to the kind of transition that the fit was asked for."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.em import Run
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.quasi_newton import best_for_weights
+from fwdbwd.learning.search.matching import generating_orders, improved_by_swaps
+from fwdbwd.parameters.coordinates import Scales, without_outliers
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import Transition
+
+_MATCHED_ROWS = 200
+_SHUFFLES = 6
+_REORDERINGS = 3
+_NO_GAIN = 1e-6  # of a score that is about the number of states
+
+
+def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
+    """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
+    template: Any = objective.constraints.model
+    transition: Transition = template.transition
+    moves = np.tile(transition.graph.gather(shares), (len(covariates), 1))
+    bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
+    return best_for_weights(
+        transition,
+        lambda each: each.weights(covariates).logs,
+        lambda each: each.statistics(covariates, moves, np.zeros(len(shares))),
+        moves,
+        Scales(bases=bases),
+    )
+
+
+def _better_order(
+    model: Core, rules: Objective, transition: Transition, shares: Floats, covariates: Floats
+) -> Indices | None:
+    """Levels on a ladder, for one, mean something by their numbers, of which the search knew nothing."""
+
+    def suitability(order: Indices) -> float:
+        ordered = transition.taken(order)
+        moves = ordered.graph.gather(shares[np.ix_(order, order)])
+        return float(np.maximum(ordered.weights(covariates).logs, -1e3).mean(axis=0) @ moves)
+
+    def score(order: Indices) -> float:
+        return suitability(order) if rules.permits(model.taken(order)) else -np.inf
+
+    size = model.n_states
+    if size == 1 or not rules.can_reorder:
+        return None
+    present = suitability(np.arange(size))
+    if all(abs(suitability(order) - present) < _NO_GAIN for order in generating_orders(size)):
+        return None
+    rng = np.random.default_rng(0)
+    orders = [np.arange(size), *(rng.permutation(size) for _ in range(_SHUFFLES))]
+    best = max((improved_by_swaps(score, order) for order in orders), key=score)
+    return best if score(best) > present + _NO_GAIN else None
+
+
+def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: Sequences) -> Core:
+    """model: the run's, with a Matrix. Its states may come back in another order."""
+    template: Any = objective.constraints.model
+    covariates = design_matrix(sample.values, template.transition.inputs, len(sample.values))
+    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
+    if not len(covariates):
+        return model.replace(transition=template.transition)
+    stride = len(covariates) // _MATCHED_ROWS + 1 if template.transition.varies else len(covariates)
+    covariates = covariates[::stride]
+    visits = run.occupancy + 1
+    shares = (visits / visits.mean())[:, None] * model.transition.given
+    transition = _like_matrix(objective, shares, covariates)
+    for _ in range(_REORDERINGS):
+        order = _better_order(model, run.objective, transition, shares, covariates)
+        if order is None:
+            break
+        model = model.taken(order)
+        shares = shares[np.ix_(order, order)]
+        transition = _like_matrix(objective, shares, covariates)
+    return model.replace(transition=transition)
