@@ -38,11 +38,8 @@ def _joined(first: Any, second: Any) -> Any:
     values: Tree = {}
     for name, child in first.children().items():
         values[name] = _joined(child, second.children()[name]) if name in vars(first) else None
-    others = second.parameters()
-    for name, parameter in first.parameters().items():
-        arrays = [
-            _for_each_state(each, owner) for each, owner in ((parameter, first), (others.get(name), second))
-        ]
+    for name in first.parameters():
+        arrays = [_for_each_state(first, name), _for_each_state(second, name)]
         alike = all(array is not None for array in arrays) and arrays[0].shape[1:] == arrays[1].shape[1:]
         values[name] = np.concatenate(arrays) if alike else None
     settings = [
@@ -54,10 +51,16 @@ def _joined(first: Any, second: Any) -> Any:
     return first.for_states(first.n_states + second.n_states, values)
 
 
-def _for_each_state(parameter: Parameter | None, owner: Emission) -> Any:
-    if parameter is None or not (parameter.state_axes or owner.n_states == 1):
+def _for_each_state(owner: Emission, name: str) -> Any:
+    """Its value with an axis for the states, or None if it is one that they can only share."""
+    parameter = owner.parameters().get(name)
+    if parameter is None:
         return None
-    return parameter.value if parameter.state_axes else parameter.value[None]
+    if parameter.state_axes:
+        return parameter.value
+    declared = getattr(type(owner), name, None)
+    always_shared = isinstance(declared, Parameter) and parameter.value.ndim + 1 not in declared.allowed_ndims
+    return None if always_shared or owner.n_states > 1 else parameter.value[None]
 
 
 class PerState(Emission, name="per-state"):

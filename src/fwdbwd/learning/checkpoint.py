@@ -14,7 +14,7 @@ from fwdbwd.io import modelfile
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.model import HMM, arguments_of
-from fwdbwd.parameters.part import parameters_of, parts_of
+from fwdbwd.parameters.part import is_built_in, parameters_of, parts_of
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.transitions.matrix import Matrix
 
@@ -117,14 +117,18 @@ class Checkpoint:
         _require(same, f"{self.path} is from a fit to other data")
         return run
 
+    def _presented(self, best: _Best) -> Core:
+        """A user's formula may depend on the states' numbers, so that another order is another model."""
+        return self.present(best.model, best.rule) if is_built_in(best.model) else best.model
+
     @property
     def model(self) -> HMM | None:
-        return None if self._best is None else HMM.of(self.present(self._best.model, self._best.rule))
+        return None if self._best is None else HMM.of(self._presented(self._best))
 
     def save(self) -> None:
         if self.path is not None and (best := self._best):
             notes = {"start": self._start, "log_likelihood": best.log_likelihood if best.searched else None}
-            fields = arguments_of(self.present(best.model, best.rule)) | {"checkpoint": notes}
+            fields = arguments_of(self._presented(best)) | {"checkpoint": notes}
             write_text(self.path, modelfile.render(fields))
             self._saved_at = time.monotonic()
 

@@ -73,7 +73,10 @@ class Domain:
 
     link: ClassVar[Link] = Link.IDENTITY
     own_axes: ClassVar[int] = 0  # the last axes, which make up one value
-    neutral: ClassVar[float] = 0.0  # a value that says nothing
+
+    def neutral(self) -> float:
+        """A value that says nothing."""
+        return float(self.link.inverse(np.zeros(()).clip(*self.limits())))
 
     def checked(self, name: str, value: object, *ndims: int) -> Floats:
         return checks.numbers(name, value, *ndims)
@@ -129,7 +132,6 @@ class Positive(Domain):
     against: str | None = None
 
     link = Link.LOG
-    neutral = 1.0
 
     def checked(self, name: str, value: object, *ndims: int) -> Floats:
         return (checks.non_negative if self.or_zero else checks.positive)(name, value, *ndims)
@@ -148,7 +150,6 @@ class Probability(Domain):
     """From 0 to 1."""
 
     link = Link.LOGIT
-    neutral = 0.5
 
     def checked(self, name: str, value: object, *ndims: int) -> Floats:
         probs = checks.non_negative(name, value, *ndims)

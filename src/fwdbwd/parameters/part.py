@@ -115,7 +115,7 @@ class Part(checks.Immutable):
             elif declared.domain.own_axes:  # probabilities, of which there are as many as states
                 values[name] = np.full((*shape, n_states), 1 / n_states)
             else:
-                values[name] = np.full(shape, declared.domain.neutral)
+                values[name] = np.full(shape, declared.domain.neutral())
         return cls(**values, **options)
 
     @property
@@ -255,6 +255,11 @@ def parts_of(part: Part, path: Key = (), prefix: str = "") -> Iterator[tuple[Key
     yield path, prefix, part
     for name, child in part.children().items():
         yield from parts_of(child, (*path, name), prefix + part.prefix(name))
+
+
+def is_built_in(part: Part) -> bool:
+    """Whether it holds no class of a user's."""
+    return all(_is_ours(type(inner)) for _, _, inner in parts_of(part))
 
 
 def parameters_of(part: Part) -> dict[Key, Parameter]:

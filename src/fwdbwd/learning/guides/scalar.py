@@ -13,12 +13,13 @@ from fwdbwd.emissions.lognormal import LogNormal
 from fwdbwd.emissions.negative_binomial import NegativeBinomial
 from fwdbwd.emissions.student_t import StudentT
 from fwdbwd.emissions.von_mises import VonMises, concentrations_for
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.guides.base import Guide
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
 from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.parameters.coordinates import Scales, whitening
 from fwdbwd.parameters.differences import gradient_by_differences, units_by_differences
-from fwdbwd.parameters.domains import Coefficients, Link, Positive, Real
+from fwdbwd.parameters.domains import Coefficients, Link, Positive, Real, Simplex
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -64,6 +65,12 @@ class _FamilyGuide(Guide, family=Family):
     def template(cls, family: Any, x: Values, n_states: int, *, covariates: Any = ()) -> Any:
         options = {"covariates": covariates} if checks.column_names("covariates", covariates) else {}
         one = family.neutral(1, **options)
+        for name, parameter in one.parameters().items():
+            if isinstance(parameter.domain, Simplex) and parameter.value.shape[-1] == 1:
+                raise FwdbwdError(
+                    f"a fit cannot tell how many probabilities {family.__name__}.{name} holds; use "
+                    "baum_welch, or give the class a classmethod neutral(n_states) that makes an instance"
+                )
         for _ in range(2):  # the second time, in units that suit the data
             one = cls(one, x).started(x, np.ones((len(x), 1)), np.random.default_rng(0), coarse=True)
         return one.taken(np.zeros(n_states, np.intp))
@@ -87,7 +94,7 @@ class _FamilyGuide(Guide, family=Family):
             )
             tried: Any = ()
             if isinstance(parameter.domain, Positive):
-                tried = [*sizes, *1 / sizes]
+                tried = np.append(sizes, 1 / sizes).clip(parameter.domain.least, parameter.domain.most)
             elif parameter.domain.link is Link.IDENTITY:
                 tried = np.median(values), values.min() - sizes[1], np.log(sizes[0]), -np.log(sizes[0])
             others = (

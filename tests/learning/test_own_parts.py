@@ -1,0 +1,71 @@
+"""Fits from nothing of families and transitions that a user has written."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fwdbwd as fb
+
+STICKY = 0.85 * np.eye(3) + 0.05
+Y = fb.HMM([1, 0, 0], STICKY, fb.Gaussian([0, 4, 8], [1, 1, 1])).simulate(120, seed=0).observations
+
+
+class Rungs(fb.Transition, name="test-rungs"):
+    stickiness = fb.Parameter(fb.Real())
+
+    def log_odds(self, covariates):
+        levels = np.arange(self.n_states)
+        return np.diag(self.stickiness) - 1.5 * abs(levels - levels[:, None])
+
+
+class OneSpread(fb.Family, name="test-one-spread"):
+    centres = fb.Parameter(fb.Real())
+    spread = fb.Parameter(fb.Positive(), state_axes=0)
+
+    def log_pdf(self, x, covariates):
+        return stats.norm.logpdf(x, self.centres, self.spread)
+
+
+def test_the_search_finds_the_order_of_states_that_a_transition_needs(tmp_path):
+    truth = fb.HMM(np.eye(5)[0], Rungs(np.zeros(5)), fb.Gaussian([12, 0, 18, 6, 24], np.ones(5)))
+    x = truth.simulate(500, seed=0).observations
+    fit = fb.fit(x, 5, transition=Rungs, n_starts=4, checkpoint=tmp_path / "kept.json")
+    assert fit.log_likelihood > fb.baum_welch(truth, x).log_likelihood - 0.01
+    assert fb.load(tmp_path / "kept.json").log_likelihood(x) == pytest.approx(fit.log_likelihood)
+
+
+def test_a_shared_parameter_in_a_list_of_families_can_be_saved(tmp_path):
+    hmm = fb.HMM([1, 0, 0], STICKY, [OneSpread([0], 1), fb.Gaussian(4, 1), OneSpread([8], 2)])
+    hmm.save(tmp_path / "model.json")
+    plain = hmm.replace(emission=fb.Gaussian([0, 4, 8], [1, 1, 4]))
+    assert fb.load(tmp_path / "model.json").log_likelihood(Y) == pytest.approx(plain.log_likelihood(Y))
+
+
+def test_a_fit_keeps_to_the_limits_of_a_positive_parameter():
+    class Heavy(fb.Family):
+        dfs = fb.Parameter(fb.Positive(3, 30))
+
+        def log_pdf(self, x, covariates):
+            return stats.t.logpdf(x, self.dfs)
+
+    x = np.random.default_rng(0).standard_cauchy(200)
+    assert_allclose(fb.fit(x, 1, Heavy).model.emission.dfs, 3)
+
+
+def test_probabilities_of_unknown_number():
+    class Die(fb.Family):
+        faces = fb.Parameter(fb.Simplex())
+
+        def log_pdf(self, x, covariates):
+            return np.log(self.faces.T[x[:, 0].astype(int)])
+
+    class ThreeSided(Die):
+        @classmethod
+        def neutral(cls, n_states):
+            return cls(np.full((n_states, 3), 1 / 3))
+
+    x = [0, 1, 1, 2, 1, 0, 1, 1]
+    with pytest.raises(fb.FwdbwdError, match=r"how many probabilities Die\.faces holds"):
+        fb.fit(x, 1, Die)
+    assert_allclose(fb.fit(x, 1, ThreeSided).model.emission.faces, [[2 / 8, 5 / 8, 1 / 8]], atol=1e-4)
