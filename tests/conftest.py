@@ -10,7 +10,10 @@ import pytest
 
 import fwdbwd as fb
 from fwdbwd.cli.main import main
-from fwdbwd.engine import lane_pass, pieces
+from fwdbwd.engine import jobs, lane_pass, pieces
+from fwdbwd.engine.lane_pass import LanePass
+from fwdbwd.engine.ordered_pass import OrderedPass
+from fwdbwd.engine.serial_pass import SerialPass
 from tests.support.places import EXAMPLE_DATA, ROOT
 
 
@@ -26,9 +29,24 @@ def piece_rows(monkeypatch):
     def force(rows, growth=4):
         monkeypatch.setattr(pieces, "size_range", lambda problem, job: (rows, rows * growth))
         monkeypatch.setattr(pieces, "MARGIN_SHARE", 4)
+        monkeypatch.setattr(jobs, "FEWEST_CELLS_IN_ORDER", 0)
         monkeypatch.setattr(lane_pass, "_FEWEST_ROWS", 0)
 
     return force
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The names of the kinds of pass that the engine has started."""
+    started = set()
+    for kind in LanePass, OrderedPass, SerialPass:
+
+        def recording(self, *arguments, kind=kind, start=kind.__init__):
+            started.add(kind.__name__)
+            start(self, *arguments)
+
+        monkeypatch.setattr(kind, "__init__", recording)
+    return started
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ class Moves(NamedTuple):
     refusals: dict[str, str] = {}  # noqa: RUF012
 
 
-PER_STEP = dict.fromkeys(["forecast", "dask"], "one transition matrix, not one for each step")
+PER_STEP = dict.fromkeys(["forecast", "streams", "dask"], "one transition matrix, not one for each step")
 TRANSITIONS = {
     "matrix": Moves({"transition": MOVES}, MOVES, for_fit={}),
     "sparse": Moves({"transition": sparse.csr_array(BANDED)}, BANDED, for_fit={"allowed": NEAR}),
@@ -73,6 +73,17 @@ TRANSITIONS = {
     ),
     "stopping logit from time 0": Moves(
         {"transition": LOGIT, "final": STOPS, "initial_time": 0}, BY_LOGIT * (1 - STOPS[:, None])
+    ),
+    "stay or jump": Moves(
+        {"transition": fb.StayOrJump(0.4, START), "initial": "stationary"},
+        0.6 * np.eye(3) + 0.4 * START,
+        for_fit={"transition": fb.StayOrJump, "initial": "stationary"},
+        tied="target",
+    ),
+    "stay or jump that stops, from time 0": Moves(
+        {"transition": fb.StayOrJump(0.4, START), "final": STOPS, "initial_time": 0},
+        (0.6 * np.eye(3) + 0.4 * START) * (1 - STOPS[:, None]),
+        tied="target",
     ),
     "a user's": Moves(
         {"transition": Restless(LEAVING, covariates="z")},
@@ -245,6 +256,19 @@ def stream(cell, tmp_path):
     assert live.log_likelihood == pytest.approx(cell.truth.log_likelihood, rel=1e-11)
 
 
+def streams(cell, tmp_path):
+    bank = cell.hmm.streams(["ahead", "behind"])
+    rows = [bank.update(cell.rows(0, 1), ["ahead"])[0]]
+    for step in range(1, 12):
+        ahead, behind = bank.update({name: column[[step, step - 1]] for name, column in cell.x.items()})
+        assert_array_equal(behind, rows[-1])
+        rows.append(ahead)
+        if step == 5:
+            bank.save(tmp_path / "bank.json")
+            bank = fb.load_stream(tmp_path / "bank.json", cell.hmm)
+    assert_allclose(rows, cell.truth.filtered[:12], atol=1e-11)
+
+
 def save(cell, tmp_path):
     cell.hmm.save(tmp_path / "model.json")
     loaded = fb.load(tmp_path / "model.json")
@@ -261,7 +285,7 @@ def dask(cell, tmp_path):
     )
 
 
-CALLS = inference, known_states, residuals, forecast, simulate, stream, save, dask
+CALLS = inference, known_states, residuals, forecast, simulate, stream, streams, save, dask
 
 
 @pytest.fixture(scope="module", params=list(product(TRANSITIONS, EMISSIONS)), ids=", ".join)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
+    from fwdbwd.inference.bank import Streams as Streams
+    from fwdbwd.inference.lattice import Lattice as Lattice
     from fwdbwd.inference.prediction import Prediction as Prediction
     from fwdbwd.inference.results import BestPath as BestPath
     from fwdbwd.inference.results import Filtered as Filtered
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from fwdbwd.support.checks import Floats as Floats
     from fwdbwd.transitions.base import Transition as Transition
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
+    from fwdbwd.transitions.stay_or_jump import StayOrJump as StayOrJump
 
 __version__ = "0.1.0"
 
@@ -83,6 +86,8 @@ _NAMES = {
     "emissions.von_mises": "VonMises",
     "emissions.zero_inflated": "ZeroInflated",
     "errors": "FwdbwdError StepError",
+    "inference.bank": "Streams",
+    "inference.lattice": "Lattice",
     "inference.prediction": "Prediction",
     "inference.results": "BestPath Filtered Simulation Smoothed StateForecast",
     "inference.stream": "Stream",
@@ -98,6 +103,7 @@ _NAMES = {
     "support.checks": "Floats",
     "transitions.base": "Transition",
     "transitions.logit": "LogitTransition",
+    "transitions.stay_or_jump": "StayOrJump",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 _MODULES = "dask", "hmmlearn", "jax", "plot", "torch"

@@ -13,9 +13,11 @@ from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference import prediction, stream
+from fwdbwd.inference import bank, prediction, stream
+from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.calls import Inference
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.lattice import Lattice
 from fwdbwd.inference.prediction import Prediction
 from fwdbwd.inference.results import StateForecast
 from fwdbwd.inference.stream import Stream
@@ -46,8 +48,21 @@ Names: TypeAlias = Iterable[Hashable] | None
 _SHOWN_STATES, _SHOWN_ROWS = 20, 40
 
 
-def _checked_chain(initial: Any, transition: Any, final: Any, initial_time: int) -> tuple[Start, Transition]:
+def _states_in(initial: Any, emission: Any) -> int:
+    if not isinstance(initial, str):
+        return len(checks.numbers("initial", initial, 1))
+    size = len(emission) if isinstance(emission, list | tuple) else getattr(emission, "n_states", None)
+    if size is None:
+        raise FwdbwdError("nothing says how many states there are; give the transition its target")
+    return int(size)
+
+
+def _checked_chain(
+    initial: Any, transition: Any, final: Any, initial_time: int, emission: Any = None
+) -> tuple[Start, Transition]:
     checks.one_of("initial_time", initial_time, 0, 1)
+    if isinstance(transition, Transition):
+        transition = transition.sized(lambda: _states_in(initial, emission))
     moves = as_transition(transition, final)
     return as_start(initial, moves), moves
 
@@ -63,6 +78,16 @@ class Chain(Inference):
     ) -> None:
         start, moves = _checked_chain(initial, transition, final, initial_time)
         super().__init__(Core(start, moves, LogEvidence(moves.n_states), int(initial_time)))
+
+    @staticmethod
+    def from_log_potentials(
+        log_initial: ArrayLike, log_transition: ArrayLike, log_final: ArrayLike | None = None
+    ) -> Lattice:
+        """A chain from scores that need not be normalised: (K,), then (K, K) or (moves, K, K), then (K,).
+
+        A path's score is the sum of its terms and its log-evidence. -inf rules one out; dead ends are fine.
+        """
+        return Lattice(log_initial, log_transition, log_final)
 
     def forecast(self, x: Data, steps: int, *, future: OneSequence | None = None) -> StateForecast:
         """The state probabilities after x: .probs (steps, K), for one sequence after another.
@@ -124,7 +149,7 @@ class HMM(Inference, Generic[E]):
         *,
         columns: Names = None,
     ) -> None:
-        start, moves = _checked_chain(initial, transition, final, initial_time)
+        start, moves = _checked_chain(initial, transition, final, initial_time, emission)
         family = as_emission(
             PerState(emission) if isinstance(emission, list | tuple) else emission, moves.n_states
         )
@@ -251,16 +276,28 @@ def load(path: FilePath) -> HMM:
     return model
 
 
-def load_stream(path: FilePath, model: Inference | None = None) -> Stream:
-    """Carry on a saved stream. Give the model if no file can hold it, as with a Chain."""
+def _model_of(fields: dict[str, Any], model: Inference | None) -> Inference:
+    saved = None if fields.get("model") is None else modelfile.build(fields["model"], HMM)
+    if saved and model and saved.as_json() != model.as_json():
+        raise FwdbwdError("the stream was saved with another model")
+    model = model or saved
+    if model is None:
+        raise FwdbwdError("it does not hold its model; pass that to load_stream too")
+    return model
+
+
+def load_stream(path: FilePath, model: Inference | None = None) -> Any:
+    """Carry on a saved Stream, or a bank of Streams.
+
+    Give the model if no file can hold it, as with a Chain.
+    """
     with modelfile.reading(path) as fields:
-        modelfile.check_version(fields, "stream_format", stream.FORMAT, "a saved stream")
-        saved = None if fields.get("model") is None else modelfile.build(fields["model"], HMM)
-        if saved and model and saved.as_json() != model.as_json():
-            raise FwdbwdError("the stream was saved with another model")
-        model = model or saved
-        if model is None:
-            raise FwdbwdError("it does not hold its model; pass that to load_stream too")
-        restored = Stream(model, checks.whole_number("lag", fields.get("lag"), 0))
+        restored: Stream | Streams
+        if bank.FORMAT_KEY in fields:
+            modelfile.check_version(fields, bank.FORMAT_KEY, bank.FORMAT, "a saved bank of streams")
+            restored = Streams(_model_of(fields, model), 0)
+        else:
+            modelfile.check_version(fields, "stream_format", stream.FORMAT, "a saved stream")
+            restored = Stream(_model_of(fields, model), checks.whole_number("lag", fields.get("lag"), 0))
         restored.restore(fields)
         return restored

@@ -280,7 +280,7 @@ def test_the_command_takes_constraints(command):
         ({"emission": {"y": fb.Gaussian}, "tied": {"means": True}}, "'y.means', 'y.variances'"),
         ({"fixed": ["means"]}, "no values to hold"),
         ({"fixed": np.zeros(3)}, "no values to hold"),
-        ({"fixed": {"means": True}}, "is True; it must be numbers"),
+        ({"fixed": {"means": True}}, "has no values to hold"),
         ({"fixed": {"initial": [0, 0, 1]}, "initial": [1, 0, 0]}, "disagree"),
         (
             {"emission": [fb.Gaussian, fb.StudentT, fb.Gaussian], "fixed": {"means": [0, 3, 6]}},
@@ -312,3 +312,21 @@ def test_the_command_takes_constraints(command):
 def test_refusals(arguments, message):
     with pytest.raises(fb.FwdbwdError, match=re.escape(message)):
         fb.fit({"y": Y, "z": PAIRS[:, 1]} if "covariates" in arguments else {"y": Y}, 3, **arguments)
+
+
+def test_select_holds_a_start_over_all_counts():
+    x = np.repeat([0.0, 5], 40) + np.random.default_rng(0).normal(size=80)
+    fits = fb.select(x, [1, 2, 3], allowed="left-to-right", initial=[1, 0], n_starts=2)
+    assert [fit.model.initial.tolist() for fit in fits] == [[1], [1, 0], [1, 0, 0]]
+
+
+def test_a_forbidden_move_has_no_parameter_in_a_kind_of_ones_own():
+    class Odds(fb.Transition):
+        odds = fb.Parameter(fb.Real(), state_axes=2)
+
+        def log_odds(self, covariates):
+            return self.odds
+
+    hmm = fb.HMM([1, 0, 0], Odds(np.zeros((3, 3))), fb.Gaussian([0, 1, 2], 1))
+    fixed = {"odds": np.where(np.eye(3), 0, np.nan), "emission": True}
+    assert fb.baum_welch(hmm, [0.0, 1, 2], 0, fixed=fixed, allowed="left-to-right").n_parameters == 2

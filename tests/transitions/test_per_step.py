@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -24,3 +26,25 @@ def test_a_matrix_for_each_move_of_unequal_sequences(initial_time, rows, piece_r
         assert_allclose([best.log_prob[index], chain.path_log_prob(x, best.path)[index]], truth.best_log_prob)
     with pytest.raises(fb.FwdbwdError, match="end to end, it needs"):
         chain.smooth(fb.Sequences(parts[:-1]))
+
+
+def test_building_takes_one_copy_and_places_a_bad_row():
+    matrices = np.tile(np.full((20, 20), 0.05), (10_000, 1, 1))
+    tracemalloc.start()
+    try:
+        chain = fb.Chain(np.ones(20) / 20, matrices)
+        assert chain.transition.shape == matrices.shape
+        assert tracemalloc.get_traced_memory()[1] < 1.1 * matrices.nbytes
+    finally:
+        tracemalloc.stop()
+    matrices[9000, 3, 4] = 0.5
+    with pytest.raises(fb.FwdbwdError, match=r"transition\[9000\] row 3 sums to 1.45"):
+        fb.Chain(np.ones(20) / 20, matrices)
+
+
+def test_a_mask_is_refused_and_values_can_be_fixed():
+    hmm = fb.HMM([0.5, 0.5], np.full((3, 2, 2), 0.5), fb.Gaussian([0, 1], [1, 1]))
+    with pytest.raises(fb.FwdbwdError, match="zeros of allowed"):
+        fb.baum_welch(hmm, [0.0, 1, 2, 3], fixed=["transition"], allowed="left-to-right")
+    fit = fb.baum_welch(hmm, [0.0, 1, 2, 3], 2, fixed={"transition": True, "means": [5, None]})
+    assert fit.model.emission.means[0] == 5

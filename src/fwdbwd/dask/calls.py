@@ -96,8 +96,9 @@ def _without_rows(model: Core, data: Sequences, job: jobs.Job) -> Solution:
 
 
 def _smooth_without_rows(counting: bool, model: Core, data: Sequences) -> Solution:
-    n_links = len(model.transition.graph.sources) if counting else None
-    return _without_rows(model, data, jobs.Smooth(model.n_states, None, n_links))
+    return _without_rows(
+        model, data, jobs.CountLinks(None) if counting else jobs.Smooth(model.n_states, None)
+    )
 
 
 def _decode_without_rows(model: Core, data: Sequences) -> Solution:
@@ -109,7 +110,7 @@ def _decode_without_rows(model: Core, data: Sequences) -> Solution:
 
 def _probs(model: Core, data: Sequences) -> Any:
     probs = np.empty((len(data.values), model.n_states))
-    model.solve(data, jobs.Smooth(model.n_states, probs, None))
+    model.solve(data, jobs.Smooth(model.n_states, probs))
     return probs[_own_rows(data)]
 
 
@@ -150,7 +151,7 @@ def smooth(
     log_likelihoods, total, windows = spread.settle(hmm.core, work, jobs.Smooth)
     pairs = None
     if pairwise == "sum":
-        pairs = transition.as_matrix(total[0] if total else np.zeros(len(transition.graph.sources)))
+        pairs = transition.as_matrix(np.zeros(transition.graph.n_links) if total is None else total)
     elif pairwise == "each":
         ends = np.diff(np.unique(spread.whole.offsets).searchsorted(spread.bounds, "right"))
         pairs = _lazy(hmm, spread, windows, _pairs, np.empty((0, size, size)), ends)

@@ -62,11 +62,12 @@ class _LaggedColumn:
         start, stop, _ = rows.indices(len(self))
         earlier = as_numbers(self._column[max(start - self._steps, 0) : max(stop - self._steps, 0)], 1)[:, 0]
         values = np.append(np.full(max(stop - start, 0) - len(earlier), np.nan), earlier)
-        numbers = np.arange(start, stop)
-        sequences = self._offsets.searchsorted(numbers, "right") - 1
-        reach = numbers - self._offsets[sequences] - self._steps
-        outside = reach < 0
-        values[outside] = np.nan if self._before is None else self._before[sequences[outside], reach[outside]]
+        low, high = self._offsets[:-1].searchsorted((start - self._steps + 1, stop))
+        opening = self._offsets[low:high, None] + np.arange(self._steps)  # rows whose lag is before the start
+        ends = np.minimum(self._offsets[low + 1 : high + 1, None], stop)
+        sequences, steps = np.nonzero((opening >= start) & (opening < ends))
+        before = np.nan if self._before is None else self._before[low + sequences, steps - self._steps]
+        values[opening[sequences, steps] - start] = before
         return values
 
 
@@ -107,6 +108,12 @@ def last_values(
             latest = as_numbers(x.columns[_named(name, x)][start:stop], 1)[:, 0]
             last[sequence, :, number] = np.append(last[sequence, :, number], latest)[-depth:]
     return last
+
+
+def pushed(before: Floats, x: Columns, inputs: Inputs) -> Floats:
+    """As last_values, for sequences of one row each."""
+    latest = [as_numbers(x.columns[_named(name, x)], 1) for name in lagged_in(inputs)[0]]
+    return np.concatenate([before[:, 1:], np.stack(latest, axis=2)], axis=1)
 
 
 def design_matrix(x: Values | None, inputs: Inputs, n_rows: int) -> Floats:

@@ -242,7 +242,8 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
             raise FwdbwdError(
                 "each step of x must hold 1 value, as the emission takes one column, but holds "
                 f"{found}; pick one "
-                "column, or give a dict with a family for each. Time runs down the first axis, and "
+                f"column, or give {argument('a dict with a family for each')}. Time runs down the "
+                "first axis, and "
                 f"{advice_on_several()}"
             )
         raise FwdbwdError(

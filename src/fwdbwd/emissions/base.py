@@ -10,12 +10,15 @@ from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Values, as_numbers, as_values
 from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.repeats import repeats_in
+from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels.tiles import interleave
+from fwdbwd.kernels.tiles import interleave, look_up
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Part
 from fwdbwd.parameters.settling import FREELY
+from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 
@@ -40,6 +43,13 @@ class Emission(Part, ABC):
     n_columns: int = 1
     discrete = False
     takes_numbers = True
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        super().__init_subclass__(name)
+        own = vars(cls).keys()
+        if own & {"evidence", "log_pdf", "statistics"}:  # then what it inherits in place of them is wrong
+            for quicker in {"fill_tile", "statistics_of"} - own:
+                setattr(cls, quicker, getattr(Emission, quicker))
 
     @property
     def column_names(self) -> tuple[Any, ...] | None:
@@ -69,9 +79,17 @@ class Emission(Part, ABC):
     def evidence(self, x: Values) -> Floats:
         """As log_density."""
 
+    @property
+    def rows_repeat(self) -> bool:
+        """Whether it is worth looking for equal rows, to work each out once."""
+        return self.discrete and not self.inputs
+
     def fill_tile(self, x: Values, tile: Floats) -> None:
         """Write the evidence into one of the engine's tiles."""
-        interleave(flat(self.evidence(x)), tile)
+        if self.rows_repeat and (repeats := repeats_in(x)):
+            look_up(repeats.evidence(self.evidence), repeats.codes, len(repeats.firsts), tile)
+        else:
+            interleave(flat(self.evidence(x)), tile)
 
     def outside(self, x: Values) -> NDArray[np.bool]:
         """The rows that evidence would refuse, although another family might produce them."""
@@ -84,6 +102,12 @@ class Emission(Part, ABC):
     def statistics(self, x: Values, weights: Floats) -> Any:
         """What learning needs from n observations with (n, K) weights. It adds up over parts of the data."""
         return None
+
+    def statistics_of(self, x: Values, weights: Block) -> Any:
+        """The same from the engine's own form. x: all the rows that the weights cover."""
+        if self.rows_repeat and (repeats := repeats_in(x)):
+            return self.statistics(repeats.distinct, repeats.totals(slice(None), weights.tile()))
+        return self.statistics(x[weights.low : weights.high], weights.rows())
 
     def refit(self, statistics: Any) -> Self:
         """The emission that fits the statistics best."""
@@ -105,6 +129,10 @@ class Emission(Part, ABC):
     def given(self) -> Any:
         """As its user knows it."""
         return self
+
+
+def block_of(weights: Floats, n_rows: int, n_states: int) -> Block:
+    return Block.of_rows("given weights", checks.weights(weights, n_rows, n_states))
 
 
 def weighted_sums(weights: Floats, columns: Floats) -> Floats:

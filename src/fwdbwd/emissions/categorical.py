@@ -13,11 +13,11 @@ from fwdbwd.data.values import (
     objects,
 )
 from fwdbwd.emissions.alphabet import Alphabet
-from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.laws import Law, TableLaw
-from fwdbwd.engine.scratch import flat
+from fwdbwd.engine.blocks import Block
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels.tiles import add_rows, look_up
+from fwdbwd.kernels.tiles import add_tile, look_up
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Tree
@@ -60,6 +60,7 @@ class Categorical(ProbabilityTable, name="categorical"):
 
     takes_numbers = False
     discrete = True
+    rows_repeat = False  # its own table is as quick
 
     def __init__(
         self, probs: ArrayLike, symbols: Iterable[Hashable] | None = None, unknown: Hashable | None = None
@@ -111,9 +112,11 @@ class Categorical(ProbabilityTable, name="categorical"):
         return self._as_numbers().take(self._alphabet.encode(x))[:, None]
 
     def statistics(self, x: Values, weights: Floats) -> Floats:
-        codes = self._alphabet.encode(x)
+        return self.statistics_of(x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Floats:
         counts = np.zeros_like(self._log_probs)
-        add_rows(flat(checks.weights(weights, len(codes), self.n_states)), codes, counts)
+        add_tile(weights.tile(), self._alphabet.encode(x), counts)
         return counts[:-1].T
 
     def compact(self, x: Values) -> Values:

@@ -1,6 +1,8 @@
 """Families for one column of numbers: the base for a user's own, and for most of those built in."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,9 +10,13 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
-from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.laws import Law, ScipyLaw
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels.families import N_TERMS
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -111,13 +117,12 @@ class Family(Emission):
 
 
 class MomentFamily(Family):
-    """A family whose gradient and update need only each state's weighted means of a few terms."""
+    """A family whose gradient and update need only each state's weighted means of a few terms.
+
+    Its statistics are the sums of the weights, then of their products with each term: (1 + terms, K).
+    """
 
     _exact: ClassVar[bool] = False  # whether the update is the best there is, and not merely better
-
-    @abstractmethod
-    def _terms(self, x: Floats) -> list[Floats]:
-        """For (n, 1) values, each (n, K) or (n, 1)."""
 
     @abstractmethod
     def _slopes(self, means: Floats) -> Tree:
@@ -126,12 +131,6 @@ class MomentFamily(Family):
     @abstractmethod
     def _fitted(self, means: Floats, settled: Any) -> Tree:
         """The update. settled(name, best, precision=1) gives the values that a parameter may take."""
-
-    def statistics(self, x: Values, weights: Floats) -> Floats:
-        values, _, rows = self.scored(x)
-        weights = weights[rows]
-        terms = (np.broadcast_to(term, weights.shape) for term in (np.ones(1), *self._terms(values)))
-        return np.array([np.einsum("nk,nk->k", weights, term) for term in terms])
 
     def gradient(self, statistics: Floats) -> Tree:
         slopes = self._slopes(statistics[1:] / np.maximum(statistics[0], 1e-300))
@@ -156,6 +155,41 @@ class MomentFamily(Family):
             )
 
         return self._fitted(statistics[1:] / steps, settled)
+
+
+class CompiledFamily(MomentFamily):
+    """One whose density and terms are kernels. Its support is an interval."""
+
+    _kernels: ClassVar[tuple[Callable[..., tuple[float, float]], Callable[..., None]]]
+
+    @abstractmethod
+    def _constants(self) -> list[Floats]:
+        """What the kernels need to know of each state."""
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.column_stack(self._constants())
+
+    def _fill(self, values: Floats, tile: Floats) -> tuple[float, float]:
+        return self._kernels[0](*with_tile(values, len(tile)), self._table, tile)
+
+    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+        tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
+        self._fill(x, tile)
+        return from_tile(tile, 0, np.empty((len(x), self.n_states)))
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        if not self.supports(np.array(self._fill(as_numbers(x, 1), tile))).all():
+            self.scored(x)  # which refuses the first value that is to blame, unless all are missing
+
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        self.scored(x)
+        return CompiledFamily.statistics_of(self, x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Floats:
+        tile, sums = weights.tile(), np.zeros((1 + N_TERMS, self.n_states))
+        self._kernels[1](*with_tile(as_numbers(x, 1), len(tile)), self._table, tile, sums)
+        return sums
 
 
 def check_log_evidence(rows: Floats, what: str) -> Floats:

@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.emissions.family import MAX_SHAPE, MomentFamily, frozen, gamma_shapes
+from fwdbwd.emissions.family import MAX_SHAPE, CompiledFamily, frozen, gamma_shapes
+from fwdbwd.kernels import families
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Positive
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 
-class Gamma(MomentFamily, name="gamma"):
+class Gamma(CompiledFamily, name="gamma"):
     """Values above 0, with mean shapes[k] * scales[k] in state k: fb.Gamma([2, 6], [0.5, 1])."""
 
     shapes = Parameter(Positive(most=MAX_SHAPE, against="scales"))
     scales = Parameter(Positive())
     support = "a finite number above 0; for zeros, use ZeroInflated"
+    _kernels = families.gamma_densities, families.gamma_sums
 
     def __init__(self, shapes: ArrayLike, scales: ArrayLike) -> None:
         super().__init__(shapes, scales)
@@ -28,14 +30,11 @@ class Gamma(MomentFamily, name="gamma"):
     def distribution(self, covariates: Floats) -> Any:
         return frozen("gamma", self.shapes, 0, self.scales)
 
-    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+    def _constants(self) -> list[Floats]:
         from scipy.special import gammaln
 
-        scaled, logs = self._terms(x)
-        return np.asarray((self.shapes - 1) * logs - scaled - (gammaln(self.shapes) + np.log(self.scales)))
-
-    def _terms(self, x: Floats) -> list[Floats]:
-        return [x / self.scales, np.log(x) - np.log(self.scales)]
+        logs = np.log(self.scales)
+        return [self.scales, logs, self.shapes - 1, gammaln(self.shapes) + logs]
 
     def _slopes(self, means: Floats) -> Tree:
         from scipy.special import digamma

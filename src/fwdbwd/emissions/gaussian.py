@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.values import Values, as_numbers
-from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
+from fwdbwd.engine.blocks import Block
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, quantities_of
@@ -91,8 +92,10 @@ class Gaussian(Emission, name="gaussian"):
         return [ScipyLaw(frozen("norm", means, deviations)) for means, deviations in columns]
 
     def statistics(self, x: Values, weights: Floats) -> Moments:
-        numbers = as_numbers(x, self.n_columns)
-        return self.form.moments(numbers, checks.weights(weights, len(numbers), self.n_states))
+        return self.statistics_of(x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Moments:
+        return self.form.moments(as_numbers(x, self.n_columns), weights)
 
     def units(self) -> dict[str, Any]:
         return {"means": self.form.deviations.reshape(self.means.shape)}

@@ -17,6 +17,8 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission
 from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.per_state import PerState, awaits_a_fit
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import scratch
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Quantity
 from fwdbwd.parameters.part import Tree
@@ -119,6 +121,18 @@ class Independent(Emission, name="independent"):
                 total += part.evidence(column)
         return total
 
+    @property
+    def rows_repeat(self) -> bool:
+        return all(part.rows_repeat for part in self._parts.values())
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        own = scratch("column's evidence", tile.shape)
+        for number, (name, part, column) in enumerate(self._each(x)):
+            with naming_column(name):
+                part.fill_tile(column, own if number else tile)
+            if number:
+                tile += own
+
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> dict[Any, Any]:
         return {name: part.sample(states, rng, x).reshape(len(states)) for name, part in self._parts.items()}
 
@@ -131,6 +145,9 @@ class Independent(Emission, name="independent"):
 
     def statistics(self, x: Values, weights: Floats) -> Tree:
         return {name: part.statistics(column, weights) for name, part, column in self._each(x)}
+
+    def statistics_of(self, x: Values, weights: Block) -> Tree:
+        return {name: part.statistics_of(column, weights) for name, part, column in self._each(x)}
 
     def compact(self, x: Values) -> Values:
         if not isinstance(x, Columns) or UNNAMED in x.columns:

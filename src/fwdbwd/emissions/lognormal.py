@@ -5,21 +5,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.emissions.family import MomentFamily, frozen
+from fwdbwd.emissions.family import CompiledFamily, frozen
 from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
+from fwdbwd.kernels import families
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive, Real
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 
-class LogNormal(MomentFamily, name="log-normal"):
+class LogNormal(CompiledFamily, name="log-normal"):
     """Values above 0 whose logarithm has mean log_means[k] and standard deviation log_sds[k]."""
 
     log_means = Parameter(Real(unit="log_sds"))
     log_sds = Parameter(Positive())
     support = "a finite number above 0; for zeros, use ZeroInflated"
     _exact = True
+    _kernels = families.log_normal_densities, families.log_normal_sums
 
     def __init__(self, log_means: ArrayLike, log_sds: ArrayLike) -> None:
         super().__init__(log_means, log_sds)
@@ -30,12 +32,8 @@ class LogNormal(MomentFamily, name="log-normal"):
     def distribution(self, covariates: Floats) -> Any:
         return frozen("lognorm", self.log_sds, 0, np.exp(self.log_means))
 
-    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
-        return np.asarray(-self._terms(x)[1] / 2 - np.log(x) - (np.log(self.log_sds) + LOG_ROOT_TWO_PI))
-
-    def _terms(self, x: Floats) -> list[Floats]:
-        scores = (np.log(x) - self.log_means) / self.log_sds
-        return [scores, scores**2]
+    def _constants(self) -> list[Floats]:
+        return [self.log_means, 1 / self.log_sds, np.log(self.log_sds) + LOG_ROOT_TWO_PI]
 
     def _slopes(self, means: Floats) -> Tree:
         return {"log_means": means[0] / self.log_sds, "log_sds": means[1] - 1}

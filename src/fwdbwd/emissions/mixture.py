@@ -12,12 +12,16 @@ from fwdbwd.data.values import (
     as_numbers,
     missing_rows,
 )
-from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.categorical import draw_columns
 from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length
+from fwdbwd.kernels import combined
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Tree
@@ -75,18 +79,20 @@ class GaussianMixture(Emission, name="gaussian-mixture"):
         }
         return {"weights": Parameter(Simplex(), value=self.weights), **inner}
 
-    @np.errstate(divide="ignore", under="ignore", invalid="ignore")
-    def _shares(self, x: Values) -> tuple[Floats, Floats]:
-        """The log-density, (n, K), and each component's share of it, (n, K, M)."""
-        terms = self.components.evidence(x).reshape(len(x), *self.weights.shape) + np.log(self.weights)
-        terms = np.ascontiguousarray(np.moveaxis(terms, 2, 0))  # NumPy is slow to reduce a short last axis
-        peaks = np.nan_to_num(terms.max(axis=0), neginf=0)
-        terms = np.exp(terms - peaks)
-        totals = terms.sum(axis=0)
-        return peaks + np.log(totals), np.moveaxis(terms / np.maximum(totals, 1), 0, 2)
+    @np.errstate(divide="ignore")
+    def _mixed(self, x: Values, tile: Floats, as_shares: bool) -> Floats:
+        parts = scratch("components", (len(tile), self.weights.size, LANES))
+        self.components.fill_tile(x, parts)
+        combined.mix(np.log(self.weights), parts, tile, as_shares)
+        return parts
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        self._mixed(x, tile, False)
 
     def evidence(self, x: Values) -> Floats:
-        return self._shares(x)[0]
+        tile = scratch("mixed", (tile_length(len(x)), self.n_states, LANES))
+        self._mixed(x, tile, False)
+        return from_tile(tile, 0, np.empty((len(x), self.n_states)))
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         return self.components.sample(
@@ -103,10 +109,18 @@ class GaussianMixture(Emission, name="gaussian-mixture"):
         ]
 
     def statistics(self, x: Values, weights: Floats) -> tuple[Floats, Moments]:
+        return GaussianMixture.statistics_of(self, x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> tuple[Floats, Moments]:
         numbers = as_numbers(x, self.n_columns)
-        shares = self._shares(numbers)[1] * (weights * ~missing_rows(numbers)[:, None])[..., None]
-        by_component = shares.reshape(len(numbers), self.weights.size)
-        return shares.sum(axis=0), self.components.statistics(numbers, by_component)
+        shares = Block(
+            "shares", self._mixed(numbers, weights.tile(), True), weights.covered, weights.low, weights.high
+        )
+        moments = self.components.statistics_of(numbers, shares)
+        counts = moments.counts[:, 0]
+        if self.n_columns > 1 and np.isnan(numbers).any():  # a row counts if any of it is observed
+            counts = shares.rows()[~missing_rows(numbers[weights.low : weights.high])].sum(axis=0)
+        return counts.reshape(self.weights.shape), moments
 
     def units(self) -> dict[str, Any]:
         return self.grouped(self.components.units())

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.values import is_count
+from fwdbwd.data.values import Values, is_count
 from fwdbwd.emissions.family import MAX_SHAPE, MomentFamily, frozen, gamma_shapes
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive
@@ -40,12 +40,14 @@ class NegativeBinomial(MomentFamily, name="negative-binomial"):
             ways - self.sizes * np.log1p(self.means / self.sizes) - x * np.log1p(self.sizes / self.means)
         )
 
-    def _terms(self, x: Floats) -> list[Floats]:
-        """A count is Poisson, with its mean times a gamma variable. The second term is about that."""
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        """A count is Poisson, with its mean times a gamma variable. The last term is about that."""
         from scipy.special import digamma
 
-        shapes, rates = self.sizes + x, self.sizes + self.means
-        return [x, shapes / rates - 1 - digamma(shapes) + np.log(rates)]
+        counts, _, rows = self.scored(x)
+        shapes, rates = self.sizes + counts, self.sizes + self.means
+        terms = 1, counts, shapes / rates - 1 - digamma(shapes) + np.log(rates)
+        return np.array([(weights[rows] * term).sum(axis=0) for term in terms])
 
     def _slopes(self, means: Floats) -> Tree:
         from scipy.special import digamma

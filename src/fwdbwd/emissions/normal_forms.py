@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.values import refuse_infinities
-from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length, with_tile
 from fwdbwd.kernels import gaussian
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Indices
@@ -24,10 +25,6 @@ class Moments(NamedTuple):
     second: Floats  # (K, D), or (K, D, D) for correlated columns
 
 
-def _with_tile(name: str, rows: Floats, length: int) -> tuple[Floats, Floats]:
-    return flat(rows), scratch(name, (length, rows.shape[1], LANES))
-
-
 class Diagonal:
     def __init__(self, means: Floats, variances: Floats) -> None:
         self.means, self.deviations = means, np.sqrt(variances)
@@ -36,7 +33,7 @@ class Diagonal:
         )
 
     def fill(self, x: Floats, tile: Floats) -> None:
-        if not gaussian.diagonal(*_with_tile("x", x, len(tile)), self._terms, tile):
+        if not gaussian.diagonal(*with_tile(x, len(tile)), self._terms, tile):
             refuse_infinities(x)
 
     def rows(self, x: Floats) -> Floats:
@@ -48,11 +45,9 @@ class Diagonal:
     def colour(self, states: Indices, noise: Floats) -> Floats:
         return noise * self.deviations[states]
 
-    def moments(self, x: Floats, weights: Floats) -> Moments:
-        length, sums = tile_length(len(x)), np.zeros((3, *self.means.shape))
-        gaussian.diagonal_moments(
-            *_with_tile("x", x, length), *_with_tile("weights", weights, length), self.means, sums
-        )
+    def moments(self, x: Floats, weights: Block) -> Moments:
+        tile, sums = weights.tile(), np.zeros((3, *self.means.shape))
+        gaussian.diagonal_moments(*with_tile(x, len(tile)), tile, self.means, sums)
         return Moments(*sums)
 
 
@@ -78,9 +73,7 @@ class Full:
 
     def fill_complete(self, x: Floats, tile: Floats) -> Floats:
         work = scratch("work", (x.shape[1], LANES))
-        gaussian.full(
-            *_with_tile("x", x, len(tile)), self.means, self._whiteners, self._constants, tile, work
-        )
+        gaussian.full(*with_tile(x, len(tile)), self.means, self._whiteners, self._constants, tile, work)
         return tile
 
     def fill(self, x: Floats, tile: Floats) -> None:
@@ -105,30 +98,36 @@ class Full:
             noise[states == state] @= factor.T
         return noise
 
-    def complete_moments(self, x: Floats, weights: Floats) -> Floats:
+    def complete_moments(self, x: Floats, weights: Block) -> Floats:
         """Weighted sums of z z', where z is x - mean with a 1 appended: (K, D + 1, D + 1)."""
-        length, size = tile_length(len(x)), x.shape[1] + 1
+        tile, size = weights.tile(), x.shape[1] + 1
         sums = np.zeros((len(self.means), size, size))
         work = scratch("work", (2, size, gaussian.STEPS, LANES))
-        gaussian.full_moments(
-            *_with_tile("x", x, length), *_with_tile("weights", weights, length), self.means, sums, work
-        )
+        gaussian.full_moments(*with_tile(x, len(tile)), tile, self.means, sums, work)
         return sums
 
-    def moments(self, x: Floats, weights: Floats) -> Moments:
+    def _moments_with_gaps(self, x: Floats, weights: Floats) -> Floats:
         """A missing value counts as its expectation given the rest of its row, with its variance."""
-        partial = _missing_patterns(x) if np.isnan(x).any() else []
-        complete = ~np.isnan(x).any(axis=1) if partial else slice(None)
-        sums = self.complete_moments(x[complete], weights[complete])
-        for observed, rows in partial:
+        complete = ~np.isnan(x).any(axis=1)
+        sums = self.complete_moments(x[complete], Block.of_rows("some weights", weights[complete]))
+        for observed, rows in _missing_patterns(x):
             if not observed.any():
                 continue
             marginal, across = self._marginal(observed), self.covariances[:, observed]
-            seen = marginal.complete_moments(x[rows][:, observed], weights[rows])
+            seen = marginal.complete_moments(
+                x[rows][:, observed], Block.of_rows("some weights", weights[rows])
+            )
             slopes = np.zeros((len(sums), seen.shape[1], sums.shape[1]))
             slopes[:, :-1, :-1], slopes[:, -1, -1] = np.linalg.solve(marginal.covariances, across), 1
             sums += slopes.mT @ seen @ slopes
             sums[:, :-1, :-1] += seen[:, -1:, -1:] * (self.covariances - across.mT @ slopes[:, :-1, :-1])
+        return sums
+
+    def moments(self, x: Floats, weights: Block) -> Moments:
+        if np.isnan(x).any():
+            sums = self._moments_with_gaps(x[weights.low : weights.high], weights.rows())
+        else:
+            sums = self.complete_moments(x, weights)
         return Moments(sums[:, -1, -1:] * np.ones_like(self.means), sums[:, -1, :-1], sums[:, :-1, :-1])
 
 

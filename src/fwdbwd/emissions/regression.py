@@ -10,11 +10,17 @@ from fwdbwd.data.design import Inputs, Lag, covariates_in, design_matrix
 from fwdbwd.data.values import (
     UNNAMED,
     Values,
+    as_numbers,
     refuse_values,
 )
+from fwdbwd.emissions.base import block_of
 from fwdbwd.emissions.family import Family, frozen
 from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.kernels import regression
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, View, views_by_term
 from fwdbwd.parameters.domains import Coefficients, Link, Positive
@@ -44,18 +50,12 @@ class Triangle:
     Unlike those sums, it keeps its digits for regressors that are far from 0 or nearly collinear.
     """
 
-    def __init__(self, columns: Floats) -> None:
-        """By Gram-Schmidt on (K, Q, n) columns, which are overwritten."""
-        n_states, size, _ = columns.shape
-        self.factors = np.zeros((n_states, size, size))
-        for term in range(size):
-            overlaps = np.einsum("kqn,kn->kq", columns[:, term:], columns[:, term])
-            squares = np.where(overlaps[:, :1] > 0, overlaps[:, :1], np.inf)
-            self.factors[:, term, term:] = overlaps / np.sqrt(squares)
-            columns[:, term + 1 :] -= (overlaps[:, 1:] / squares)[..., None] * columns[:, term, None]
+    def __init__(self, factors: Floats) -> None:
+        self.factors = factors
 
     def __add__(self, other: "Triangle") -> "Triangle":
-        return Triangle(np.concatenate([self.factors, other.factors], axis=1).mT.copy())
+        factors: Any = np.linalg.qr(np.concatenate([self.factors, other.factors], axis=1), "r")
+        return Triangle(factors)
 
 
 class Regression(Family, name="regression"):
@@ -128,6 +128,16 @@ class Regression(Family, name="regression"):
         squares = (x - self.means(covariates)) ** 2 / self.variances
         return np.asarray(np.fmax(-(squares + np.log(self.variances)) / 2 - LOG_ROOT_TWO_PI, -np.inf))
 
+    def _table(self, x: Values) -> Floats:
+        return np.hstack([design_matrix(x, self._inputs, len(x)), as_numbers(x, 1)])
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        scales = np.sqrt(0.5) / self._deviations
+        constants = -np.log(self._deviations) - LOG_ROOT_TWO_PI
+        rows = with_tile(self._table(x), len(tile))
+        if not regression.densities(*rows, np.array(self.coefficients), scales, constants, tile):
+            self.scored(x)  # which refuses the infinity
+
     def distribution(self, covariates: Floats) -> Any:
         return frozen("norm", self.means(covariates), np.sqrt(self.variances))
 
@@ -145,12 +155,17 @@ class Regression(Family, name="regression"):
         return drawn[self.lags :]
 
     def statistics(self, x: Values, weights: Floats) -> Triangle:
-        values, regressors, rows = self.scored(x)
-        columns = np.ones((self.n_states, len(self._inputs) + 2, len(values)))
-        columns[:, 1:-1] = regressors.T
-        columns[:, -1] = (values - self.means(regressors)).T
-        columns *= np.sqrt(weights[rows].T)[:, None]
-        return Triangle(columns)
+        self.scored(x)
+        return Regression.statistics_of(self, x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Triangle:
+        tile, size = weights.tile(), len(self._inputs) + 2
+        factors = np.zeros((self.n_states, size, size))
+        work = scratch("work", (size + 1, regression.STEPS, LANES))
+        regression.triangles(
+            *with_tile(self._table(x), len(tile)), np.array(self.coefficients), tile, work, factors
+        )
+        return Triangle(factors)
 
     def units(self) -> dict[str, Any]:
         return {"coefficients": self._deviations[:, None]}

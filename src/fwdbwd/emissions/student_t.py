@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fwdbwd.emissions.family import MAX_SHAPE, MomentFamily, frozen, gamma_shapes
+from fwdbwd.emissions.family import MAX_SHAPE, CompiledFamily, frozen, gamma_shapes
+from fwdbwd.kernels import families
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive, Real
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 
-class StudentT(MomentFamily, name="student-t"):
+class StudentT(CompiledFamily, name="student-t"):
     """locations[k] + scales[k] times Student's t with dfs[k] degrees of freedom."""
 
     locations = Parameter(Real(unit="scales"))
     scales = Parameter(Positive())
     dfs = Parameter(Positive(most=MAX_SHAPE))
+    _kernels = families.student_t_densities, families.student_t_sums
 
     def __init__(self, locations: ArrayLike, scales: ArrayLike, dfs: ArrayLike) -> None:
         super().__init__(locations, scales, dfs)
@@ -25,22 +27,19 @@ class StudentT(MomentFamily, name="student-t"):
     def distribution(self, covariates: Floats) -> Any:
         return frozen("t", self.dfs, self.locations, self.scales)
 
-    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
-        from scipy.special import betaln
+    def _constants(self) -> list[Floats]:
+        from scipy.special import betaln, digamma
 
-        constants = betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
-        return np.asarray(
-            -(self.dfs + 1) / 2 * np.log1p(((x - self.locations) / self.scales) ** 2 / self.dfs) - constants
-        )
-
-    def _terms(self, x: Floats) -> list[Floats]:
-        """A t is a normal with a random precision. These are expectations over that precision."""
-        from scipy.special import digamma
-
-        scores, half = ((x - self.locations) / self.scales).clip(-1e150, 1e150), (self.dfs + 1) / 2
-        precisions = (self.dfs + 1) / (self.dfs + scores**2)
-        gaps = precisions - 1 - np.log(precisions) + (np.log(half) - digamma(half))
-        return [precisions, precisions * scores, precisions * scores**2, gaps]
+        half = (self.dfs + 1) / 2
+        normalisers = betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
+        return [
+            self.locations,
+            1 / self.scales,
+            1 / self.dfs,
+            half,
+            normalisers,
+            np.log(half) - digamma(half),
+        ]
 
     def _slopes(self, means: Floats) -> Tree:
         from scipy.special import digamma

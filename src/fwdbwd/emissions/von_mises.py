@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.values import Values
-from fwdbwd.emissions.family import MAX_SHAPE, MomentFamily, frozen
+from fwdbwd.emissions.family import MAX_SHAPE, CompiledFamily, frozen
 from fwdbwd.emissions.laws import CircularLaw, Law
+from fwdbwd.kernels import families
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Angle, Positive, wrapped
 from fwdbwd.parameters.part import Tree
@@ -30,12 +31,13 @@ def concentrations_for(lengths: Floats) -> Floats:
     return np.asarray(found.clip(max=MAX_SHAPE))
 
 
-class VonMises(MomentFamily, name="von-mises"):
+class VonMises(CompiledFamily, name="von-mises"):
     """Angles in radians, gathered about means[k] the more tightly the larger concentrations[k] is."""
 
     means = Parameter(Angle())
     concentrations = Parameter(Positive(most=MAX_SHAPE, or_zero=True))
     support = "an angle in radians, from -2π to 2π"
+    _kernels = families.von_mises_densities, families.von_mises_sums
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         super().__init__(means, concentrations)
@@ -49,15 +51,11 @@ class VonMises(MomentFamily, name="von-mises"):
     def laws(self, x: Values | None) -> list[Law | None]:
         return [CircularLaw(self.distribution(np.empty(0)))]
 
-    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+    def _constants(self) -> list[Floats]:
         from scipy.special import i0e
 
-        return np.asarray(
-            self.concentrations * (np.cos(x - self.means) - 1) - np.log(2 * np.pi * i0e(self.concentrations))
-        )
-
-    def _terms(self, x: Floats) -> list[Floats]:
-        return [np.cos(x - self.means), np.sin(x - self.means)]
+        tightness = self.concentrations
+        return [np.cos(self.means), np.sin(self.means), tightness, np.log(2 * np.pi * i0e(tightness))]
 
     def _slopes(self, means: Floats) -> Tree:
         tightness = self.concentrations
@@ -67,7 +65,7 @@ class VonMises(MomentFamily, name="von-mises"):
         }
 
     def _fitted(self, means: Floats, settled: Any) -> Tree:
-        lengths = np.hypot(*means)
+        lengths = np.hypot(means[0], means[1])
         best = wrapped(self.means + np.arctan2(means[1], means[0]))
         centres = settled("means", best, lengths * self.concentrations)
         concentrations = concentrations_for(lengths * np.cos(centres - best))

@@ -13,7 +13,10 @@ from fwdbwd.data.values import (
 )
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.laws import Law, WithZerosLaw
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import flat, with_tile
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels import combined
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Probability
 from fwdbwd.parameters.part import Part, Recipe, Tree
@@ -25,6 +28,12 @@ from fwdbwd.support.checks import Floats
 def for_base(x: Values, discrete: bool) -> Values:
     """A continuous family has no zeros of its own, so it sees them as missing."""
     return x if discrete else blanked(x, as_numbers(x, 1)[:, 0] == 0)
+
+
+def _without_zeros(values: Floats) -> Floats:
+    others = np.empty(len(values))
+    combined.without_zeros(flat(values), others)
+    return others
 
 
 class ZeroInflated(Emission, name="zero-inflated"):
@@ -66,6 +75,19 @@ class ZeroInflated(Emission, name="zero-inflated"):
     def evidence(self, x: Values) -> Floats:
         return self._parts(x)[0]
 
+    @property
+    def rows_repeat(self) -> bool:
+        return bool(self.base.discrete)
+
+    @np.errstate(divide="ignore")
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        if self.base.discrete:
+            super().fill_tile(x, tile)
+            return
+        values = as_numbers(x, 1)
+        self.base.fill_tile(_without_zeros(values), tile)
+        combined.add_zeros(*with_tile(values, len(tile)), np.log(self.zeros), np.log1p(-self.zeros), tile)
+
     def outside(self, x: Values) -> NDArray[np.bool]:
         return np.asarray(self.base.outside(for_base(x, self.base.discrete)))
 
@@ -81,6 +103,14 @@ class ZeroInflated(Emission, name="zero-inflated"):
         own = (weights - extra) * ~np.isnan(values)
         base = self.base.statistics(for_base(values, self.base.discrete), own)
         return {"base": base, "zeros": extra.sum(axis=0), "others": own.sum(axis=0)}
+
+    def statistics_of(self, x: Values, weights: Block) -> Any:
+        if self.base.discrete:
+            return super().statistics_of(x, weights)
+        values, tile, sums = as_numbers(x, 1), weights.tile(), np.empty((2, self.n_states))
+        combined.count_zeros(*with_tile(values, len(tile)), tile, sums)
+        base = self.base.statistics_of(_without_zeros(values), weights)
+        return {"base": base, "zeros": sums[0], "others": sums[1]}
 
     def gradient(self, statistics: Tree) -> Tree:
         zeros = statistics["zeros"] - self.zeros * (statistics["zeros"] + statistics["others"])

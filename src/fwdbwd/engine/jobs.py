@@ -1,22 +1,28 @@
 """The things that can be computed on a span, each with the output it writes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.engine.lane_pass import LanePass, UnprovenError, suits_lanes
-from fwdbwd.engine.problem import Maxima, Problem, Span, Sums
+from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.jumps import Jumps
+from fwdbwd.engine.lane_pass import LanePass, suits_lanes
+from fwdbwd.engine.ordered_pass import OrderedPass
+from fwdbwd.engine.problem import Maxima, Problem, Span, Sums, UnprovenError
 from fwdbwd.engine.scratch import scratch
-from fwdbwd.engine.serial_pass import SerialPass
-from fwdbwd.engine.viterbi_pass import ViterbiPass
+from fwdbwd.engine.serial_pass import SerialPass, serial_pass
+from fwdbwd.engine.viterbi_pass import JumpViterbiPass, ViterbiPass
 from fwdbwd.kernels.jit import Floats, Ints
 
-Pass = LanePass | SerialPass | ViterbiPass
+Pass = LanePass | OrderedPass | SerialPass | ViterbiPass | JumpViterbiPass
+Smoother = LanePass | OrderedPass | SerialPass
 Message = NDArray[Any]
 Result = TypeVar("Result")
-Statistic = Callable[[int, int, Floats], Any]
+
+FEWEST_CELLS_IN_ORDER = 4096  # below this, the log-space kernels are done sooner
 
 
 class Answer(NamedTuple):
@@ -34,24 +40,27 @@ class Job:
     looks_back = False  # whether later rows change the answer for earlier ones
     speculates = True  # whether a span may be solved from guessed messages, to be checked later
     serial_only = False
+    takes_floors = True  # whether it can do with an OrderedPass, which proves nothing by the past alone
+    takes_shadows = True  # whether it can do with upper bounds for the smallest predictions
+    needs_links = False  # whether it is about every link, even of a chain that stays or jumps
     cells_per_row = 0  # working memory that the job needs on top of the K cells of a row
+    spare_rows: Floats | None = None  # (rows, K), which the job will write and has no use for till then
 
     def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:
         """then(the forward pass), on the quickest kernels that can vouch for the span."""
         if not self.serial_only and suits_lanes(problem, span):
-            try:
+            with suppress(UnprovenError):
                 return then(LanePass(problem, span))
-            except UnprovenError:
-                pass
-        return then(SerialPass(problem, span))
+        if span.high * problem.n_states >= FEWEST_CELLS_IN_ORDER and self.takes_floors and span.is_whole:
+            with suppress(UnprovenError):
+                return then(OrderedPass.of_whole(problem, span))
+        return then(serial_pass(problem, span))
 
     def finish(self, forward: Any, span: Span, last: Message | None) -> Answer:
         """Do the rest, for possible data. last: the result in the span's last row, if it is known."""
+        if isinstance(forward, OrderedPass):
+            forward.smooth()
         return Answer()
-
-
-def _wanted(span: Span) -> slice:
-    return slice(span.start + span.low, span.start + span.high)
 
 
 def _answer(result_at: Callable[[int], Message], span: Span, total: Any = None) -> Answer:
@@ -59,89 +68,115 @@ def _answer(result_at: Callable[[int], Message], span: Span, total: Any = None) 
     return Answer(first, result_at(span.high) if span.start + span.high < span.stop else None, total)
 
 
-def _write_rows(out: Any, span: Span, n_states: int, write: Callable[[Floats], None]) -> Floats:
-    """Have `write` fill the wanted rows of out: anything that takes slices, or None. Returns the rows."""
-    direct = isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.carray
-    rows: Floats = (
-        np.asarray(out[_wanted(span)]) if direct else scratch("rows", (span.high - span.low, n_states))
-    )
+def _smoothed_edges(forward: Smoother, span: Span) -> Answer:
+    return Answer() if isinstance(forward, OrderedPass) else _answer(forward.smoothed, span)
+
+
+def _is_direct(out: Any) -> bool:
+    return isinstance(out, np.ndarray) and out.dtype == np.float64 and out.flags.carray
+
+
+def _write_rows(out: Any, wanted: slice, n_states: int, write: Callable[[Floats], None]) -> None:
+    """Have `write` fill the wanted rows of out, which is anything that takes slices, or None."""
+    direct = _is_direct(out)
+    rows = np.asarray(out[wanted]) if direct else scratch("rows", (wanted.stop - wanted.start, n_states))
     write(rows)
     if not direct and out is not None:
-        out[_wanted(span)] = rows
-    return rows
+        out[wanted] = rows
 
 
 class Filter(Job):
+    takes_floors = False
+
     def __init__(self, n_states: int, out: Any) -> None:
         self.n_states, self.out = n_states, out
 
     def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
-        _write_rows(self.out, span, self.n_states, forward.filter)
+        _write_rows(self.out, span.wanted, self.n_states, forward.filter)
         return Answer()
 
 
 class LogPredict(Filter):
     """Writes the logarithm of each row's predicted probabilities, which need not sum to 1."""
 
+    takes_shadows = False
+
     def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
-        _write_rows(self.out, span, self.n_states, forward.log_predict)
+        _write_rows(self.out, span.wanted, self.n_states, forward.log_predict)
         return Answer()
 
 
 class Smooth(Job):
-    """Writes the smoothed rows to out, if there is one.
+    """Writes the smoothed rows to out."""
 
-    With n_links, the total is (each link's expected count, statistic(start, stop, smoothed rows)).
+    looks_back = True
+
+    def __init__(self, n_states: int, out: Any) -> None:
+        self.n_states = n_states
+        self.out = out
+        self.spare_rows = out if type(out) is np.ndarray and _is_direct(out) else None
+
+    def finish(self, forward: Smoother, span: Span, last: Message | None) -> Answer:
+        _write_rows(self.out, span.wanted, self.n_states, lambda rows: forward.smooth(rows, last))
+        return _smoothed_edges(forward, span)
+
+
+class Expect(Job):
+    """Its total is that of use(the smoothed rows, the expected moves out of them).
+
+    moves_per_row: how many kinds of move there are, if each row's are wanted. Links whose weights are the
+    same at every step have that only on the log-space kernels.
     """
 
     looks_back = True
 
-    def __init__(
-        self, n_states: int, out: Any, n_links: int | None, statistic: Statistic | None = None
-    ) -> None:
-        self.n_states, self.out, self.n_links, self.statistic = n_states, out, n_links, statistic
+    def __init__(self, use: Callable[[Block, Moves], Any], moves_per_row: int | None = None) -> None:
+        self.use = use
+        self.each_move = moves_per_row is not None
+        self.cells_per_row = moves_per_row or 0
 
-    def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
-        pairs = None if self.n_links is None else np.zeros((1, self.n_links))
-        probs = _write_rows(self.out, span, self.n_states, lambda rows: forward.smooth(rows, last, pairs))
-        answer = _answer(forward.smoothed, span)
-        if pairs is None:
-            return answer
-        rows = _wanted(span)
-        return answer._replace(
-            total=(pairs[0], self.statistic and self.statistic(rows.start, rows.stop, probs))
-        )
+    def finish(self, forward: Smoother, span: Span, last: Message | None) -> Answer:
+        moves = forward.expect(last, self.each_move)
+        return _smoothed_edges(forward, span)._replace(total=self.use(forward.states(), moves))
 
 
-class SmoothEachPair(Job):
-    """Calls use(start, stop, smoothed rows, the probability of each link out of each row)."""
+class CountLinks(Expect):
+    """Its total is each link's expected count. It writes the smoothed rows to out, if there is one."""
 
-    looks_back = serial_only = True
+    needs_links = True
 
-    def __init__(self, n_states: int, n_links: int, use: Callable[[int, int, Floats, Floats], Any]) -> None:
-        self.n_states, self.cells_per_row, self.use = n_states, n_links, use
+    def __init__(self, out: Any) -> None:
+        def use(states: Block, moves: Moves) -> Floats:
+            if out is not None:
+                _write_rows(out, states.wanted, states.n_columns, states.copy_to)
+            return moves.totals
 
-    def finish(self, forward: SerialPass, span: Span, last: Message | None) -> Answer:
-        rows, n_rows = _wanted(span), span.high - span.low
-        probs, pairs = scratch("rows", (n_rows, self.n_states)), np.zeros((n_rows, self.cells_per_row))
-        forward.smooth(probs, last, pairs)
-        answer = _answer(forward.smoothed, span)
-        return answer._replace(total=self.use(rows.start, rows.stop, probs, pairs))
+        super().__init__(use)
+
+
+class EachLink(Expect):
+    """An Expect that has every link's probability at each row."""
+
+    serial_only = needs_links = True
+    takes_floors = takes_shadows = False
 
 
 class Viterbi(Job):
     messages = Maxima
     looks_back = True
+    takes_floors = takes_shadows = False
 
     def __init__(self, out: Any) -> None:
         self.out = out
 
     def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:
-        return then(ViterbiPass(problem, span))
+        return then(
+            (JumpViterbiPass if isinstance(problem.transitions, Jumps) else ViterbiPass)(problem, span)
+        )
 
     def finish(self, forward: ViterbiPass, span: Span, last: Message | None) -> Answer:
         path = forward.trace_back(last)
-        self.out[_wanted(span)] = path[span.low : span.high]
+        self.out[span.wanted] = path[span.low : span.high]
         return _answer(lambda row: path[row : row + 1].copy(), span)
 
 
@@ -149,7 +184,7 @@ class Sample(Job):
     """Writes paths drawn from the posterior to out, (draws, rows)."""
 
     looks_back = serial_only = True
-    speculates = False
+    speculates = takes_floors = takes_shadows = False
 
     def __init__(self, out: Ints, rng: np.random.Generator) -> None:
         self.out, self.cells_per_row = out, len(out)
@@ -157,5 +192,5 @@ class Sample(Job):
 
     def finish(self, forward: SerialPass, span: Span, last: Message | None) -> Answer:
         paths = forward.sample(len(self.out), last, np.random.default_rng([*self._seed, span.start]))
-        self.out[:, _wanted(span)] = paths[span.low : span.high].T
+        self.out[:, span.wanted] = paths[span.low : span.high].T
         return _answer(lambda row: paths[row].copy(), span)

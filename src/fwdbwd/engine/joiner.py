@@ -44,6 +44,23 @@ def add(a: Any, b: Any) -> Any:
     return a + b
 
 
+def runs_of(pieces: list[Piece]) -> list[list[Piece]]:
+    """The pieces, split wherever two share no sequence."""
+    runs: list[list[Piece]] = []
+    for piece in pieces:
+        if piece.opens:
+            runs.append([])
+        runs[-1].append(piece)
+    return runs
+
+
+def sums_by_sequence(pieces: list[Piece], parts: list[Floats]) -> Floats:
+    """parts: for each piece, a number for each sequence that it overlaps."""
+    opens = np.concatenate([piece.bounds[:-1] >= piece.start for piece in pieces])
+    opens[0] = True
+    return np.asarray(np.add.reduceat(np.concatenate(parts), np.flatnonzero(opens)))
+
+
 class Joiner(ABC):
     def __init__(self, job: Job | type[Job], pieces: list[Piece]) -> None:
         self.job = job
@@ -100,12 +117,7 @@ class Joiner(ABC):
 
     def waves(self, direction: int) -> Iterator[list[Piece]]:
         """The first piece of every run of joined pieces, then the second of every run, and so on."""
-        runs: list[list[Piece]] = []
-        for piece in self.pieces:
-            if piece.opens:
-                runs.append([])
-            runs[-1].append(piece)
-        for wave in zip_longest(*(run[::direction] for run in runs)):
+        for wave in zip_longest(*(run[::direction] for run in runs_of(self.pieces))):
             yield [piece for piece in wave if piece]
 
     def relay_forwards(self) -> None:
@@ -142,7 +154,6 @@ class Joiner(ABC):
 
     def log_likelihoods(self) -> Floats:
         """Of each sequence that the pieces overlap."""
-        parts = [self.outcomes[piece.number].log_likelihoods for piece in self.pieces]
-        opens = np.concatenate([piece.bounds[:-1] >= piece.start for piece in self.pieces])
-        opens[0] = True
-        return np.asarray(np.add.reduceat(np.concatenate(parts), np.flatnonzero(opens)))
+        return sums_by_sequence(
+            self.pieces, [self.outcomes[piece.number].log_likelihoods for piece in self.pieces]
+        )

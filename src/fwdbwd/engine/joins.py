@@ -1,10 +1,12 @@
 """Solving a problem piece by piece, on threads.
 
-If many pieces guess their neighbours' messages wrongly, the margins grow; at worst the forward passes
-run in order.
+If many pieces guess their neighbours' messages wrongly, the margins grow. Then the sequences are solved from
+both ends; at worst the forward passes run in order, in log space.
 """
 
 import threading
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -13,14 +15,17 @@ import numpy as np
 
 from fwdbwd.data.sequences import Window
 from fwdbwd.engine import pieces as cutting
+from fwdbwd.engine.both_ends import BothEnds, forgets_slowly
 from fwdbwd.engine.jobs import Job, Message, Pass
 from fwdbwd.engine.joiner import Collect, Joiner, Task
 from fwdbwd.engine.outcome import Outcome, solve_piece
-from fwdbwd.engine.problem import Problem, Span
+from fwdbwd.engine.problem import Problem, Span, UnprovenError
 from fwdbwd.engine.threads import in_order
+from fwdbwd.errors import StepError
 from fwdbwd.kernels.jit import Floats, Ints
 
 _JOINS_PER_FAILURE = 8  # repairs run in order, so more than this are worth a wider margin
+_SHORT = 4  # pieces are cut between sequences of which this many fit in one
 
 
 class Edges(NamedTuple):
@@ -66,8 +71,11 @@ class _ThreadJoiner(Joiner):
     def run(self, tasks: list[Task], collect: Collect) -> None:
         in_order(self._solve, tasks, collect)
 
-    def speculate(self) -> bool:
-        """Solve all pieces at once from guesses. Returns whether every join holds."""
+    def speculate(self, lanes_only: bool) -> bool:
+        """Solve all pieces at once from guesses. Returns whether every join holds.
+
+        lanes_only: whether a piece that needs log space counts as a failure too.
+        """
         failures = 0
 
         def check(task: Task, result: tuple[Outcome, Any]) -> None:
@@ -76,9 +84,8 @@ class _ThreadJoiner(Joiner):
             self.keep(task, result)
             if not piece.opens:
                 before = self.pieces[piece.number - 1]
-                failures += not (
-                    self.started_from(self.entry(piece), piece) and self.looked_back_rightly(before)
-                )
+                joined = self.started_from(self.entry(piece), piece) and self.looked_back_rightly(before)
+                failures += not joined or (lanes_only and not result[0].in_lanes)
                 if failures > (piece.number + _JOINS_PER_FAILURE // 2) // _JOINS_PER_FAILURE:
                     raise _TooManyFailuresError
 
@@ -125,37 +132,66 @@ class _ThreadJoiner(Joiner):
         return Solution(self.log_likelihoods(), self.first_impossible(), self.total, edges)
 
 
-def _solve_sequences(problem: Problem, job: Job, bounds: Ints) -> Solution:
+def _solve_at_once(problem: Problem, job: Job, bounds: Ints) -> Solution:
     n_rows = problem.n_rows
-    smallest, largest = cutting.size_range(problem, job)
-    if problem.window:  # a bound beyond the data marks a sequence that goes on there
-        bounds = bounds.copy()
-        bounds[0] -= problem.window.low > 0
-        bounds[-1] += problem.window.high < n_rows
-    elif n_rows <= smallest:
-        span = Span(0, n_rows, 0, n_rows, bounds, None, True)
+    span = Span(0, n_rows, 0, n_rows, bounds, None, True)
 
-        def conclude(forward: Pass) -> Solution:
-            sums = span.sums(forward.log_scales)
-            if forward.possible:
-                return Solution(sums, None, job.finish(forward, span, None).total)
-            return Solution(sums, int(forward.log_scales.argmin()), None)
+    def conclude(forward: Pass) -> Solution:
+        sums = span.sums(forward.log_scales)
+        if forward.possible:
+            return Solution(sums, None, job.finish(forward, span, None).total)
+        return Solution(sums, int(forward.log_scales.argmin()), None)
 
-        return job.solve(problem, span, conclude)
+    return job.solve(problem, span, conclude)
 
-    plans = list(cutting.plans(smallest, largest))
-    for size, margin in plans if job.speculates and problem.transitions.can_forget else ():
+
+def _solve_by_guesses(problem: Problem, job: Job, bounds: Ints, lanes_only: bool = False) -> Solution | None:
+    if not (job.speculates and problem.transitions.can_forget):
+        return None
+    for size, margin in cutting.plans(*cutting.size_range(problem, job)):
         joiner = _ThreadJoiner(problem, job, bounds, size, margin)
         try:
-            if not joiner.speculate():
+            if not joiner.speculate(lanes_only):
                 joiner.repair()
             return joiner.solution()
         except _TooManyFailuresError:
             if not all(outcome.in_lanes for outcome in joiner.outcomes.values()):
                 break  # states that drift that far apart will not meet in a wider margin
-    joiner = _ThreadJoiner(problem, job, bounds, smallest, plans[0][1])
+    return None
+
+
+def _solve_by_relay(problem: Problem, job: Job, bounds: Ints) -> Solution:
+    joiner = _ThreadJoiner(problem, job, bounds, *next(cutting.plans(*cutting.size_range(problem, job))))
     joiner.repair()
     return joiner.solution()
+
+
+def _solve_scaled(problem: Problem, job: Job, bounds: Ints, piece_rows: int) -> Solution:
+    """With upper bounds for the smallest numbers, which may end in an UnprovenError."""
+    lenient = replace(problem, allows_shadows=True)
+    if not job.takes_floors or np.diff(bounds).max() <= piece_rows // _SHORT:
+        return _solve_by_guesses(lenient, job, bounds) or _solve_by_relay(problem, job, bounds)
+    with suppress(UnprovenError):
+        if not forgets_slowly(problem, bounds) and (
+            solution := _solve_by_guesses(lenient, job, bounds, True)
+        ):
+            return solution
+    log_likelihoods, total = BothEnds(problem, job, bounds).solve()
+    return Solution(log_likelihoods, None, total)
+
+
+def _solve_sequences(problem: Problem, job: Job, bounds: Ints) -> Solution:
+    piece_rows = cutting.size_range(problem, job)[0]
+    if problem.window:  # a bound beyond the data marks a sequence that goes on there
+        bounds = bounds.copy()
+        bounds[0] -= problem.window.low > 0
+        bounds[-1] += problem.window.high < problem.n_rows
+    elif problem.n_rows <= piece_rows:
+        return _solve_at_once(replace(problem, allows_shadows=job.takes_shadows), job, bounds)
+    elif job.takes_shadows:
+        with suppress(UnprovenError, StepError):  # the ways below find the first bad step, and its place
+            return _solve_scaled(problem, job, bounds, piece_rows)
+    return _solve_by_guesses(problem, job, bounds) or _solve_by_relay(problem, job, bounds)
 
 
 def solve(problem: Problem, job: Job) -> Solution:
@@ -163,6 +199,8 @@ def solve(problem: Problem, job: Job) -> Solution:
     offsets = problem.offsets
     if problem.n_rows == 0:
         return Solution(np.zeros(len(offsets) - 1), None, None)
+    if job.needs_links:
+        problem = replace(problem, transitions=problem.transitions.by_links)
     if len(offsets) == 2:
         return _solve_sequences(problem, job, offsets)
     filled = offsets[1:] > offsets[:-1]

@@ -3,32 +3,32 @@
 import numpy as np
 
 from fwdbwd.engine import wide
-from fwdbwd.engine.problem import Problem, Span
-from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length, to_tile
+from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.jumps import Jumps
+from fwdbwd.engine.lane_moves import count_moves, weights_tile
+from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.kernels import passes, scaled
 from fwdbwd.kernels.jit import Floats
 from fwdbwd.kernels.simd import LANES
+from fwdbwd.kernels.tiles import set_rows
 
 _FEWEST_ROWS = 64
-_FEW_LINKS = 64
+FEW_LINKS = 64
 _SLOW_FORGETTING = 2048  # steps
-
-
-class UnprovenError(Exception):
-    """The scaled kernels cannot vouch for this span, so it must go to the log-space ones."""
 
 
 def _max_rounds(problem: Problem, n_rows: int) -> int:
     """How many rounds the lanes may take to settle before one pass in order would be cheaper."""
-    n_links = len(problem.transitions.graph.sources)
-    if n_links <= _FEW_LINKS:
+    n_links = problem.transitions.graph.n_links
+    if n_links <= FEW_LINKS:
         return LANES
     return min(max(_SLOW_FORGETTING * LANES // n_rows, 4), 4 + 512 * problem.n_states // n_links, LANES)
 
 
 def suits_lanes(problem: Problem, span: Span) -> bool:
     n_rows = span.stop - span.start
-    if n_rows < _FEWEST_ROWS or problem.transitions.vary:
+    if n_rows < _FEWEST_ROWS or isinstance(problem.transitions, Jumps):
         return False
     if n_rows > _SLOW_FORGETTING and not problem.transitions.can_forget:
         return bool(np.diff(span.bounds).max() < n_rows // 4)  # only a new sequence lets lanes meet
@@ -42,12 +42,16 @@ class LanePass:
 
     def __init__(self, problem: Problem, span: Span) -> None:
         self._final, self._span, self._graph = problem.final, span, problem.transitions.graph
-        self._pair_weights = problem.pair_weights
+        self._problem = problem
         self._initial = problem.initial.wide
-        self._weights = problem.transitions.leaving(span.start, span.stop).plain[0]
         self._n_rows = n_rows = span.stop - span.start
         self._length = length = tile_length(n_rows)
         self._rounds = _max_rounds(problem, n_rows)
+        if problem.transitions.vary:
+            self._weights = weights_tile(problem, span, length)
+            leaving = self._weights[1:]
+        else:
+            self._weights = leaving = problem.transitions.leaving(0, 1).coarse[0]
         n_states, initial = problem.n_states, problem.initial.plain
         self._tiles = tiles = passes.Tiles(
             scratch("evidence", (length, n_states, LANES)),
@@ -55,14 +59,16 @@ class LanePass:
             scratch("scales", (length, 1, LANES)),
             scratch("shifts", (length, 1, LANES)),
             scratch("marks", (length + 1,), np.int32),
-            scratch("sweep", (3, n_states, LANES)),
+            scratch("sweep", (2, n_states, LANES)),
+            scratch("shadows", (1,), np.int32),
         )
+        allowed = scaled.SHADOWS_ALLOWED if problem.allows_shadows else scaled.NO_SHADOWS
+        tiles.shadows[0] = scaled.HAS_SHADOWS if isinstance(span.entry, Shadowed) else allowed
         problem.evidence.fill(span.start, span.stop, tiles.evidence)
         self.log_scales = scratch("log_scales", (n_rows,))
         entry = initial if span.entry is None else wide.plain(span.entry)
         if not passes.forward(
-            self._graph.incoming,
-            self._weights,
+            scaled.Matrix(self._graph.incoming, leaving, self._graph.columns[0]),
             tiles,
             span.bounds,
             entry,
@@ -74,6 +80,10 @@ class LanePass:
         if problem.final is not None:
             self._weigh_stopping(problem.final)
 
+    @property
+    def _has_shadows(self) -> bool:
+        return bool(self._tiles.shadows[0] == scaled.HAS_SHADOWS)
+
     def _at(self, rows: np.ndarray | int) -> tuple[np.ndarray | int, slice, np.ndarray | int]:
         """The index of rows in a tile."""
         return rows % self._length, slice(None), rows // self._length
@@ -84,12 +94,13 @@ class LanePass:
         at = self._at(last_rows)
         self._stopping = np.where(final > 0, self._tiles.evidence[at] * final, -0.0)  # -0.0 is a true zero
         totals = (self._tiles.predicted[at] * self._stopping).sum(axis=1)
-        if (totals < scaled.FLOOR).any():
+        if (totals < (scaled.LEAST_TOTAL if self._has_shadows else scaled.FLOOR)).any():
             raise UnprovenError
         self.log_scales[last_rows] += np.log(totals / self._tiles.scales[at][:, 0])
 
     def message(self, row: int) -> Floats:
-        return wide.of(self._tiles.predicted[self._at(row)])
+        message = wide.of(self._tiles.predicted[self._at(row)])
+        return message.view(Shadowed) if self._has_shadows else message
 
     def log_predict(self, out: Floats) -> None:
         with np.errstate(divide="ignore"):
@@ -99,37 +110,39 @@ class LanePass:
         out[opening[(opening >= 0) & (opening < len(out))]] = wide.log(self._initial)
 
     def filter(self, out: Floats) -> None:
-        scaled.filtered(self._tiles.predicted, self._tiles.evidence, self._tiles.scales)
+        scaled.filtered(self._tiles.predicted, self._tiles.evidence, self._tiles.scales, self._tiles.shadows)
         from_tile(self._tiles.evidence, self._span.low, out)
 
-    def smooth(self, out: Floats, last: Floats | None, pairs: Floats | None) -> None:
-        """Write the smoothed rows to out, and the links' counts to the zeroed pairs, (1, links).
-
-        last: the smoothed probabilities of the last row, if they are known.
-        """
+    def _look_back(self, out: Floats, last: Floats | None, for_pairs: bool) -> Floats:
         span, graph, tiles = self._span, self._graph, self._tiles
         if self._final is not None:
             tiles.evidence[self._at(span.ends - 1)] = self._stopping
         if last is not None:
             self._pin(last)
-        beta, weights = scratch("beta", tiles.predicted.shape), self._weights[graph.by_source]
-        wanted = pairs is not None, span.low, out.reshape(-1)
+        beta = scratch("beta", tiles.predicted.shape)
+        entering = self._weights[graph.by_source] if self._weights.ndim == 1 else self._weights[:-1]
+        matrix = scaled.Matrix(graph.outgoing, entering, graph.columns[1])
         if not passes.backward(
-            graph.outgoing, weights, tiles, beta, span.bounds, graph.ones, self._rounds, *wanted
+            matrix, tiles, beta, span.bounds, graph.ones, self._rounds, for_pairs, span.low, out.reshape(-1)
         ):
             raise UnprovenError
-        if pairs is not None:
-            self._sum_pairs(tiles.evidence, beta, pairs[0])
+        return beta
 
-    def _sum_pairs(self, filtered: Floats, ratios: Floats, sums: Floats) -> None:
-        span, graph = self._span, self._graph
-        if self._pair_weights is not None:
-            filtered *= to_tile("weights", self._pair_weights[span.start : span.stop, None], self._length)
-        skipped = marks(span.bounds[1:-1], 0, span.low + 1, min(span.high + 1, self._n_rows), self._length)
-        room = 2, graph.n_states * graph.incoming.dense, scaled.PAIR_STEPS, LANES
-        scaled.pair_sums(
-            graph.incoming, self._weights, filtered, ratios, skipped, scratch("by_state", room), sums
-        )
+    def smooth(self, out: Floats, last: Floats | None) -> None:
+        """Write the wanted smoothed rows to out. last: those of the span's last row, if they are known."""
+        self._look_back(out, last, False)
+
+    def expect(self, last: Floats | None, each_move: bool) -> Moves:
+        """Smooth, and count the moves. The smoothed rows are then in states()."""
+        ratios = self._look_back(np.empty(0), last, True)
+        return count_moves(self._problem, self._span, self._weights, self._tiles.evidence, ratios)
+
+    def states(self) -> Block:
+        """It clears the rows that are not wanted."""
+        span, tile = self._span, self._tiles.predicted[: self._length]
+        set_rows(tile, 0, span.low, 0.0)
+        set_rows(tile, span.high, self._length * LANES, 0.0)
+        return Block("states", tile, span.rows, span.low, span.high)
 
     @np.errstate(under="ignore")
     def _pin(self, probs: Floats) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.engine.jobs import Answer, Job, Message, Pass
+from fwdbwd.engine.jobs import Answer, Job, Message
 from fwdbwd.engine.pieces import Piece
 from fwdbwd.engine.problem import Problem, Span
 from fwdbwd.engine.serial_pass import SerialPass
@@ -50,7 +50,7 @@ def solve_piece(
     bounds[0], bounds[-1] = 0, stop - start
     span = Span(start, stop, low, high, bounds, entry, stop == last_bound)
 
-    def conclude(forward: Pass) -> tuple[Outcome, Any]:
+    def conclude(forward: Any) -> tuple[Outcome, Any]:
         log_scales, first_impossible = forward.log_scales, None
         entered = None if piece.start == first_bound else forward.message(low)
         leaving = None if piece.stop == last_bound else forward.message(high)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.problem import Problem
+from fwdbwd.engine.scratch import padded_width
 from fwdbwd.kernels.jit import Ints
 
 CACHE_CELLS = 3 << 16  # rows times states of a piece that stays in cache
@@ -15,6 +16,7 @@ MAX_CELLS = 5 << 18  # and of the largest piece, which bounds working memory
 MAX_PRODUCTS = 1 << 30  # rows times links of the largest piece, which bounds the wait after Ctrl-C
 MIN_ROWS = 1 << 13  # shorter lanes would spend much of their time on settling
 MARGIN_SHARE = 32
+_LIGHTER = 4  # a state has a cell in about this many arrays, and a weight in one
 
 
 class Piece(NamedTuple):
@@ -28,10 +30,16 @@ class Piece(NamedTuple):
 
 def size_range(problem: Problem, job: Job) -> tuple[int, int]:
     """The rows in a piece: the quickest number for a chain that forgets soon, and the most allowed."""
-    n_links = len(problem.transitions.graph.sources)
-    cells = problem.n_states + job.cells_per_row + (n_links if problem.transitions.vary else 0)
-    largest = max(min(MAX_CELLS // cells, MAX_PRODUCTS // (n_links + 1)), 1)
-    return min(max(CACHE_CELLS // cells, MIN_ROWS), largest), largest
+    transitions = problem.transitions
+    cells = problem.n_states + job.cells_per_row + transitions.cells_per_row
+    largest = max(min(MAX_CELLS // cells, MAX_PRODUCTS // (transitions.n_counts + 1)), 1)
+    in_cache = problem.n_states + (cells - problem.n_states) // _LIGHTER
+    return min(max(CACHE_CELLS // in_cache, MIN_ROWS), largest), largest
+
+
+def size_in_order(problem: Problem, job: Job) -> int:
+    """The rows in a piece for the kernels that have the states in the lanes."""
+    return min(4 * CACHE_CELLS // 3 // padded_width(problem.n_states) + 1, size_range(problem, job)[0])
 
 
 def plans(smallest: int, largest: int) -> Iterator[tuple[int, int]]:

@@ -16,6 +16,14 @@ from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
 
 
+class UnprovenError(Exception):
+    """The scaled kernels cannot vouch for this, so it must go to the log-space ones."""
+
+
+class Shadowed(np.ndarray):
+    """A message whose smallest entries may be mere upper bounds, which only the lanes can go on from."""
+
+
 class Evidence(ABC):
     """Log-evidence, made on demand for a range of rows. It holds no NaN and no +inf.
 
@@ -70,6 +78,7 @@ class Problem:
     offsets: Ints
     window: Window | None = None
     pair_weights: Floats | None = None  # what the links out of each row count for, if not 1
+    allows_shadows: bool = False  # see kernels/scaled.py
 
     @property
     def n_states(self) -> int:
@@ -107,6 +116,19 @@ class Span(NamedTuple):
         sums = np.empty(len(self.bounds) - 1)
         segment_sums(log_scales, self.bounds, self.low, self.high, sums)
         return sums
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.start, self.stop)
+
+    @property
+    def wanted(self) -> slice:
+        return slice(self.start + self.low, self.start + self.high)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is whole sequences, all wanted."""
+        return self.entry is None and self.closed and self.high - self.low == self.stop - self.start
 
     @property
     def ends(self) -> Ints:

@@ -24,6 +24,18 @@ class _Buffers(threading.local):
 _buffers = _Buffers()
 
 
+def _aligned(size: int) -> NDArray[np.uint8]:
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :]
+
+
+def aligned_copy(values: Floats) -> Floats:
+    """One that starts on a cache line: a load across two costs double."""
+    copy: Floats = np.ndarray(values.shape, np.float64, _aligned(values.nbytes))
+    copy[...] = values
+    return copy
+
+
 def scratch(name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> NDArray[Any]:
     """An uninitialised array, valid until this thread asks for the name again. A name has one dtype."""
     view = _buffers.views.get(name)
@@ -32,8 +44,7 @@ def scratch(name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.floa
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = _buffers.memory.get(name)
     if memory is None or len(memory) < size:
-        memory = np.empty(size + size // 8 + _CACHE_LINE, np.uint8)
-        memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+        memory = _aligned(size + size // 8)
     view = np.ndarray(shape, dtype, memory)
     if size <= _LARGEST_KEPT:
         _buffers.memory[name], _buffers.views[name] = memory, view
@@ -52,13 +63,18 @@ def to_tile(name: str, rows: Floats, length: int) -> Floats:
     return tile
 
 
+def with_tile(rows: Floats, length: int) -> tuple[Floats, Floats]:
+    """(n, columns) rows end to end, and scratch memory for a kernel to lay them out in."""
+    return flat(rows), scratch("x", (length, rows.shape[1], LANES))
+
+
 def from_tile(tile: Floats, first_row: int, rows: Floats) -> Floats:
     """Fill C-contiguous rows from a tile, and return them."""
     deinterleave(tile, first_row, rows.reshape(-1))
     return rows
 
 
-def flat(values: Floats) -> Floats:
+def flat(values: NDArray[Any]) -> NDArray[Any]:
     """The values end to end, in the one array type that kernels are compiled for."""
     values = values.ravel()
     return values if values.flags.behaved else values.copy()
@@ -69,3 +85,14 @@ def marks(rows: Ints, shift: int, low: int, high: int, length: int) -> Ints:
     bits = scratch("marks", (length + 1,), np.int32)
     mark_rows(rows, shift, low, high, bits)
     return bits
+
+
+def padded_width(n_states: int) -> int:
+    return -(-n_states // LANES) * LANES
+
+
+def padded(vector: Floats, padding: float = 0.0) -> Floats:
+    """A copy that is a whole number of LANES long."""
+    copy = aligned_copy(np.full(padded_width(len(vector)), padding))
+    copy[: len(vector)] = vector
+    return copy

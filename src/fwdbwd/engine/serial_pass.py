@@ -1,43 +1,40 @@
 """Forward-backward over one span on the log-space kernels."""
 
+from typing import Any
+
 import numpy as np
 
 from fwdbwd.engine import wide
-from fwdbwd.engine.problem import Problem, Span
+from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.jumps import Jumps
+from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
 from fwdbwd.engine.scratch import flat, scratch
-from fwdbwd.kernels import logspace
+from fwdbwd.kernels import jumps, logspace
 from fwdbwd.kernels.fixed_lag import smooth_by_lag
 from fwdbwd.kernels.jit import Floats, Ints
 
 _UNWEIGHTED = np.empty(0)
-_NO_PAIRS = np.empty((1, 0)), 0, 0, _UNWEIGHTED
+_NO_PAIRS = np.empty((1, 0))
+_NO_MOVES = np.empty((0, 2, 0))
 
 
 class SerialPass:
-    """Runs forwards when it is made. It has the methods of LanePass, and never gives up."""
+    """Runs forwards when it is made. It has the methods of LanePass, and is right for all data."""
 
     def __init__(self, problem: Problem, span: Span) -> None:
-        self._final, self._span, initial = problem.final, span, problem.initial.wide
-        self._pair_weights = (
-            _UNWEIGHTED if problem.pair_weights is None else problem.pair_weights[span.start : span.stop]
-        )
-        self._links = links = problem.transitions.graph.incoming
-        self._weights = problem.transitions.leaving(span.start, span.stop).plain_and_wide
+        if isinstance(span.entry, Shadowed):
+            raise UnprovenError
+        self._problem = problem
+        self._span = span
         rows = problem.evidence.rows(span.start, span.stop)
         self._shape = n_rows, n_states = rows.shape
         self.tables = scratch("tables", (2, 2, n_rows, n_states))
-        self.log_scales, self._work = scratch("log_scales", (n_rows,)), scratch("plain", (n_states,))
-        self.possible = logspace.forward(
-            links.starts,
-            links.sources,
-            self._weights,
-            flat(rows),
-            span.bounds,
-            initial if span.entry is None else span.entry,
-            initial,
-            self.tables,
-            self.log_scales,
-            self._work,
+        self.log_scales = scratch("log_scales", (n_rows,))
+        self._work = scratch("plain", (n_states,))
+        initial = problem.initial.wide
+        entry = initial if span.entry is None else span.entry
+        self.possible = self._forward(
+            flat(rows), span.bounds, entry, initial, self.tables, self.log_scales, self._work
         )
         if problem.final is not None:
             last_rows = span.ends - 1
@@ -45,6 +42,12 @@ class SerialPass:
             log_stops = wide.weighted(self.tables[0][:, last_rows], problem.final)[1]
             self.log_scales[last_rows] += log_stops
             self.possible &= bool((log_stops > -np.inf).all())
+
+    def _forward(self, *arguments: Any) -> bool:
+        transitions = self._problem.transitions
+        self._links = links = transitions.graph.incoming
+        self._weights = transitions.leaving(self._span.start, self._span.stop).plain_and_wide
+        return logspace.forward(links.starts, links.sources, self._weights, *arguments)
 
     def message(self, row: int) -> Floats:
         message = wide.of(self.tables[1, 0, row])
@@ -60,20 +63,21 @@ class SerialPass:
     def _last_rows(self) -> Floats:
         """The smoothed probabilities of each sequence's last row: filtered, and weighed by stopping."""
         rows, weights = self._span.bounds[1:] - 1, np.ones((len(self._span.bounds) - 1, self._shape[1]))
-        if self._final is not None:
-            weights[: len(self._span.ends)] = self._final
+        if self._problem.final is not None:
+            weights[: len(self._span.ends)] = self._problem.final
         return wide.weighted(self.tables[0][:, rows], weights)[0]
 
-    def smooth(self, out: Floats, last: Floats | None, pairs: Floats | None) -> None:
-        """As LanePass.smooth, but pairs may also have a row for each wanted row."""
-        span, links = self._span, self._links
-        self._probs = probs = out if out.shape == self._shape else scratch("beta", self._shape)
-        ends_given = last is not None or self._final is not None
-        if ends_given:
-            probs[span.bounds[1:] - 1] = self._last_rows()
+    def _set_last_rows(self, probs: Floats, last: Floats | None) -> None:
+        probs[self._span.bounds[1:] - 1] = self._last_rows()
         if last is not None:
             probs[-1] = last
-        counted = _NO_PAIRS if pairs is None else (pairs, span.low, span.high, self._pair_weights)
+
+    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
+        """pairs: zeros to add the wanted moves to, with one row, a row for each wanted one, or no columns."""
+        span, links, row_weights = self._span, self._links, self._problem.pair_weights
+        ends_given = last is not None or self._problem.final is not None
+        if ends_given:
+            self._set_last_rows(probs, last)
         logspace.backward(
             links.starts,
             links.sources,
@@ -82,21 +86,44 @@ class SerialPass:
             self.tables,
             probs,
             ends_given,
-            *counted,
+            pairs,
+            span.low,
+            span.high if pairs.size else 0,
+            _UNWEIGHTED if row_weights is None else row_weights[span.rows],
             self._work,
         )
-        if probs is not out:
-            out[:] = probs[span.low : span.high]
+
+    def smooth(self, out: Floats, last: Floats | None) -> None:
+        self._probs = out if out.shape == self._shape else scratch("beta", self._shape)
+        self._backward(self._probs, last, _NO_PAIRS)
+        if self._probs is not out:
+            out[:] = self._probs[self._span.low : self._span.high]
+
+    def expect(self, last: Floats | None, each_move: bool) -> Moves:
+        span = self._span
+        pairs = np.zeros((span.high - span.low if each_move else 1, self._problem.transitions.n_counts))
+        self._probs = scratch("beta", self._shape)
+        self._backward(self._probs, last, pairs)
+        if not each_move:
+            return Moves(pairs[0])
+        return Moves(pairs.sum(axis=0), Block.of_rows("moves", pairs, span.wanted.start))
+
+    def states(self) -> Block:
+        span = self._span
+        return Block.of_rows("states", self._probs[span.low : span.high], span.wanted.start)
 
     def smooth_by_lag(self, lag: int) -> Floats:
         """The probabilities of each row that has `lag` rows after it, given those and no more."""
         n_rows, n_states = self._shape
         out = np.empty((max(n_rows - lag, 0), n_states))
         if len(out):
-            shares = scratch("shares", (lag, len(self._links.sources)))
-            work = scratch("lagged", (2, n_states))
-            smooth_by_lag(self._links, self._weights, self.tables, lag, shares, out, work)
+            self._fill_by_lag(lag, out)
         return out
+
+    def _fill_by_lag(self, lag: int, out: Floats) -> None:
+        shares = scratch("shares", (lag, len(self._links.sources)))
+        work = scratch("lagged", (2, out.shape[1]))
+        smooth_by_lag(self._links, self._weights, self.tables, lag, shares, out, work)
 
     def smoothed(self, row: int) -> Floats:
         return np.array(self._probs[row])
@@ -109,5 +136,37 @@ class SerialPass:
             paths[row] = np.searchsorted(cumulative / cumulative[-1], uniforms[row], side="right")
         if last is not None:
             paths[-1] = last
-        logspace.sample(self._links, self._weights, bounds, self.tables, uniforms, paths)
+        self._draw(uniforms, paths)
         return paths
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        logspace.sample(self._links, self._weights, self._span.bounds, self.tables, uniforms, paths)
+
+
+class _JumpPass(SerialPass):
+    def _forward(self, *arguments: Any) -> bool:
+        transitions = self._problem.transitions
+        assert isinstance(transitions, Jumps)
+        origins, self._landing = transitions.wide_vectors
+        self._weights = transitions.chances(self._span.start, self._span.stop).plain_and_wide
+        return jumps.forward(self._weights, origins, self._landing, *arguments)
+
+    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
+        span = self._span
+        self._set_last_rows(probs, last)
+        moves = np.zeros((len(probs), 2, probs.shape[1])) if pairs.size else _NO_MOVES
+        jumps.backward(self._weights, self._landing, span.bounds, self.tables, probs, moves)
+        if pairs.size:
+            wanted = moves[span.low : span.high].reshape(-1, pairs.shape[1])
+            Block.of_rows("moves", wanted, span.wanted.start).scale(self._problem.pair_weights)
+            pairs += wanted if len(pairs) > 1 else wanted.sum(axis=0)
+
+    def _fill_by_lag(self, lag: int, out: Floats) -> None:
+        jumps.smooth_by_lag(self._weights, self._landing, self.tables, lag, out, _NO_MOVES)
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        jumps.sample(self._weights, self._landing, self._span.bounds, self.tables, uniforms, paths)
+
+
+def serial_pass(problem: Problem, span: Span) -> SerialPass:
+    return (_JumpPass if isinstance(problem.transitions, Jumps) else SerialPass)(problem, span)

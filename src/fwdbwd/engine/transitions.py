@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.engine import wide
+from fwdbwd.engine.scratch import flat
 from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.scaled import exp_weights
 from fwdbwd.kernels.sweep import Links
+from fwdbwd.kernels.tiles import interleave
+from fwdbwd.kernels.walk import walk
+from fwdbwd.support import checks
 
 _DENSE_SHARE = 0.4  # above this share of non-zeros, multiplying by the zeros is quicker than skipping them
+_BYTES_PER_LINK = 100
 
 
 def _links(n_states: int, sources: Ints, targets: Ints) -> Links:
@@ -22,12 +30,20 @@ class Graph:
 
     def __init__(self, n_states: int, sources: Ints, targets: Ints) -> None:
         self.n_states, self.sources, self.targets = n_states, sources, targets
-        self.incoming = _links(n_states, sources, targets)
+        self.n_links = len(sources)
+
+    @cached_property
+    def incoming(self) -> Links:
+        return _links(self.n_states, self.sources, self.targets)
 
     @staticmethod
-    def of(possible: Floats) -> "Graph":
+    def is_dense(possible: NDArray[Any]) -> bool:
+        return bool(np.count_nonzero(possible) > _DENSE_SHARE * possible.size)
+
+    @staticmethod
+    def of(possible: NDArray[Any]) -> "Graph":
         """The graph of a square array's non-zeros, or the complete graph if they are many."""
-        if np.count_nonzero(possible) > _DENSE_SHARE * possible.size:
+        if Graph.is_dense(possible):
             return Graph.complete(len(possible))
         targets, sources = np.nonzero(possible.T)
         return Graph(len(possible), sources, targets)
@@ -35,8 +51,7 @@ class Graph:
     @staticmethod
     @lru_cache(maxsize=4)
     def complete(n_states: int) -> "Graph":
-        targets, sources = np.divmod(np.arange(n_states**2), n_states)
-        return Graph(n_states, sources, targets)
+        return _Complete(n_states)
 
     @cached_property
     def by_source(self) -> Ints:
@@ -47,6 +62,11 @@ class Graph:
     def outgoing(self) -> Links:
         """The links of the transposed matrix."""
         return _links(self.n_states, self.targets[self.by_source], self.sources[self.by_source])
+
+    @cached_property
+    def columns(self) -> tuple[Ints, Ints]:
+        """Each link's number, in the order of `incoming` and in that of `outgoing`."""
+        return np.arange(self.n_links, dtype=np.uint32), self.by_source.astype(np.uint32)
 
     @cached_property
     def ones(self) -> Floats:
@@ -70,15 +90,38 @@ class Graph:
     def sum_by_source(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.sources, values, self.n_states), np.float64)
 
-    def gather(self, matrices: Floats) -> Floats:
+    @cached_property
+    def _cells(self) -> Ints:
+        return self.sources * self.n_states + self.targets
+
+    def gather(self, matrices: Floats, out: Floats | None = None) -> Floats:
         """(..., K, K) matrices as (..., links) values."""
-        return np.ascontiguousarray(matrices[..., self.sources, self.targets])
+        cells = matrices.reshape(*matrices.shape[:-2], self.n_states**2)
+        return np.asarray(cells.take(self._cells, axis=-1, out=out, mode="clip"))  # which skips a buffer
 
     def scatter(self, values: Floats, out: Floats | None = None) -> Floats:
         """The inverse of gather. `out` must be zero where there is no link."""
         out = np.zeros((*values.shape[:-1], self.n_states, self.n_states)) if out is None else out
         out[..., self.sources, self.targets] = values
         return out
+
+
+class _Complete(Graph):
+    """Its links are listed only when they are needed, which for a stay-or-jump chain may be never."""
+
+    def __init__(self, n_states: int) -> None:
+        self.n_states = n_states
+        self.n_links = n_states**2
+
+    @cached_property
+    def sources(self) -> Ints:  # type: ignore[override]
+        what = f"this, which needs every move between {self.n_states:,} states,"
+        checks.fits_in_memory(what, _BYTES_PER_LINK * self.n_links, "use fewer states")
+        return np.tile(np.arange(self.n_states), self.n_states)
+
+    @cached_property
+    def targets(self) -> Ints:  # type: ignore[override]
+        return np.arange(len(self.sources)) // self.n_states
 
 
 class Weights:
@@ -95,6 +138,15 @@ class Weights:
         return wide.plain(wide.exp(self._values)) if self._are_logs else self._values
 
     @cached_property
+    def coarse(self) -> Floats:
+        """As plain, and quicker. Any below 1e-290 may be raised to that, which the scaled kernels allow."""
+        if not self._are_logs:
+            return flat(self._values).reshape(self._values.shape)
+        weights = np.empty(self._values.shape)
+        exp_weights(flat(self._values), weights.reshape(-1))
+        return weights
+
+    @cached_property
     def logs(self) -> Floats:
         with np.errstate(divide="ignore"):
             return self._values if self._are_logs else np.log(self._values)
@@ -105,12 +157,62 @@ class Weights:
         return np.concatenate([self.plain[None], split])
 
 
-class Transitions:
-    """One matrix for all steps, or a function that gives the matrices out of rows start..stop."""
+ByRows = Weights | Callable[[int, int], Weights]
 
-    def __init__(self, graph: Graph, weights: Weights | Callable[[int, int], Weights]) -> None:
-        self.graph, self._weights = graph, weights
+
+def weights_at(weights: ByRows, start: int, stop: int) -> Weights:
+    return weights if isinstance(weights, Weights) else weights(start, stop)
+
+
+def reversed_weights(weights: ByRows, n_rows: int, order: Ints) -> ByRows:
+    """For the rows from last to first, with the links in another order."""
+    if isinstance(weights, Weights):
+        return weights.picked(np.array([0]), order)
+
+    def leaving(start: int, stop: int) -> Weights:
+        rows = np.maximum(n_rows - 2 - np.arange(start, stop), 0)  # no link leaves the last row
+        return weights(rows[-1], rows[0] + 1).picked(rows - rows[-1], order)
+
+    return leaving
+
+
+class Transitions:
+    """One matrix for all steps, or a function that gives the matrices out of rows start..stop.
+
+    fill(start, stop, tile): a quicker way to write the same matrices into a tile.
+    """
+
+    def __init__(
+        self, graph: Graph, weights: ByRows, fill: Callable[[int, int, Floats], None] | None = None
+    ) -> None:
+        self.graph = graph
         self.vary = not isinstance(weights, Weights)
+        self._weights = weights
+        self._fill = fill
+
+    @property
+    def n_counts(self) -> int:
+        """How many kinds of move an E-step counts, and about how many products a step takes."""
+        return self.graph.n_links
+
+    @property
+    def cells_per_row(self) -> int:
+        return self.graph.n_links if self.vary else 0
+
+    @property
+    def by_links(self) -> "Transitions":
+        """The same, for a job that needs every link."""
+        return self
+
+    def arrivals(self, counts: Floats) -> Floats:
+        """The moves into each state, from an E-step's counts."""
+        return np.asarray(np.bincount(self.graph.targets, counts, self.graph.n_states), np.float64)
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        if self._fill is None:
+            interleave(flat(self.leaving(start, stop).coarse), tile)
+        else:
+            self._fill(start, stop, tile)
 
     @cached_property
     def can_forget(self) -> bool:
@@ -135,14 +237,21 @@ class Transitions:
     def reversed(self, n_rows: int) -> "Transitions":
         graph, order = self.graph, self.graph.by_source
         transposed = Graph(graph.n_states, graph.targets[order], graph.sources[order])
-        if not self.vary:
-            return Transitions(transposed, self.leaving(0, 1).picked(np.array([0]), order))
-
-        def leaving(start: int, stop: int) -> Weights:
-            rows = np.maximum(n_rows - 2 - np.arange(start, stop), 0)  # no link leaves the last row
-            return self.leaving(rows[-1], rows[0] + 1).picked(rows - rows[-1], order)
-
-        return Transitions(transposed, leaving)
+        return Transitions(transposed, reversed_weights(self._weights, n_rows, order))
 
     def leaving(self, start: int, stop: int) -> Weights:
-        return self._weights if isinstance(self._weights, Weights) else self._weights(start, stop)
+        return weights_at(self._weights, start, stop)
+
+    def log_weights_along(self, start: int, path: Ints) -> Floats:
+        """Of the moves of a path whose first state is in row `start`."""
+        links = self.graph.find(path[:-1], path[1:])
+        logs = self.leaving(start, start + len(links)).logs
+        rows = np.flatnonzero(links >= 0)
+        found = np.full(len(links), -np.inf)
+        found[rows] = logs[rows if self.vary else 0, links[rows]]
+        return found
+
+    def walk(self, start: int, stops: Floats, uniforms: Floats, path: Ints) -> int:
+        """Draw such a path from its first state, and return how many states it has before it stops."""
+        weights = self.leaving(start, start + len(path) - 1).plain[:, self.graph.by_source]
+        return walk(self.graph.outgoing, np.ascontiguousarray(weights), stops, uniforms, path)

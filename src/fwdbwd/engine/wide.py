@@ -42,3 +42,9 @@ def weighted(wide: Floats, weights: Floats) -> tuple[Floats, Floats]:
     terms = wide[0] * factor[0] * np.exp2(exponents - peak)
     total = terms.sum(axis=-1, keepdims=True)
     return terms / total, (np.log(total) + peak * LN2)[..., 0]
+
+
+def is_sound(wide: Floats) -> bool:
+    """Whether numbers from a file could have come from the kernels."""
+    usable = (wide[0] > 1e-280) & (wide[0] < 1e30) & (wide[1] == np.floor(wide[1]))
+    return bool((usable | (wide[0] == 0)).all())

@@ -1,6 +1,6 @@
 """The questions that a Chain and an HMM both answer."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeAlias, overload
 
@@ -11,9 +11,11 @@ from fwdbwd.data.frames import Origin
 from fwdbwd.data.sequences import Data, Offsets, OneSequence, Sequences, as_sequences, rows_of
 from fwdbwd.data.values import UNNAMED, Columns, as_values, copied
 from fwdbwd.engine import jobs
+from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference import paths
+from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.outputs import LastRows, Output, output_array
 from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
@@ -21,7 +23,7 @@ from fwdbwd.inference.stream import Stream
 from fwdbwd.inference.trellis import Trellis, build_trellis
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
-from fwdbwd.transitions.long_run import log_stationary
+from fwdbwd.transitions.base import NO_COVARIATES
 
 States: TypeAlias = Iterable[Any] | Sequences
 """A state for each step, by name or index. Plain integers are always indices."""
@@ -32,9 +34,9 @@ def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
 
 
 def _count_pairs(core: Core, data: Sequences, probs: Floats | None) -> tuple[Solution, Any]:
-    n_links = len(core.transition.graph.sources)
-    solution = core.infer(data, jobs.Smooth(core.n_states, probs, n_links))
-    return solution, core.transition.as_matrix(solution.total[0] if solution.total else np.zeros(n_links))
+    solution = core.infer(data, jobs.CountLinks(probs))
+    counts = np.zeros(core.transition.graph.n_links) if solution.total is None else solution.total
+    return solution, core.transition.as_matrix(counts)
 
 
 def _counts_of(core: Core, data: Sequences, log_likelihoods: Floats, index: int) -> Any:
@@ -50,13 +52,15 @@ def each_pair(core: Core, data: Sequences, probs: Floats) -> tuple[Solution, Flo
     checks.fits_in_memory(what, 8 * len(probs) * size**2, 'use pairwise="sum"')
     pairwise = np.zeros((len(probs) - len(last_rows), size, size))
 
-    def write(start: int, stop: int, smoothed: Floats, pairs: Floats) -> None:
+    def write(states: Block, moves: Moves) -> None:
+        assert moves.each
+        start, stop = states.wanted.start, states.wanted.stop
         before, upto = np.searchsorted(last_rows, (start, stop))
-        probs[start:stop] = smoothed
-        pairs = np.delete(pairs, last_rows[before:upto] - start, axis=0)
+        probs[start:stop] = states.rows()
+        pairs = np.delete(moves.each.rows(), last_rows[before:upto] - start, axis=0)
         graph.scatter(pairs, pairwise[start - before : stop - upto])
 
-    return core.infer(data, jobs.SmoothEachPair(size, len(graph.sources), write)), pairwise
+    return core.infer(data, jobs.EachLink(write, graph.n_links)), pairwise
 
 
 class Inference(checks.Immutable):
@@ -128,6 +132,8 @@ class Inference(checks.Immutable):
     def log_likelihood(self, x: OneSequence, *, known: States | None = None) -> float: ...
     def log_likelihood(self, x: Data, *, known: States | None = None) -> Any:
         """log P(x): a float, or an array with one for each of several sequences."""
+        if known is None and (short := self.core.solve_short(x, False)):
+            return short[1]
         data = self._read(x, known)
         return data.per_sequence(self.core.solve(data, jobs.Job(), impossible_ok=True).log_likelihoods)
 
@@ -136,6 +142,8 @@ class Inference(checks.Immutable):
 
         out: where to write .probs, such as a memory-mapped array.
         """
+        if known is None and out is None and (short := self.core.solve_short(x, False)):
+            return Filtered(*short, Layout(self.core.states))
         data = self._read(x, known)
         probs = output_array(out, data, (self.n_states,))
         solution = self.core.infer(data, jobs.Filter(self.n_states, probs))
@@ -155,11 +163,13 @@ class Inference(checks.Immutable):
         probability at each step, (T - 1, K, K), for "each". out: where to write .probs.
         """
         core = self.core
+        if pairwise is None and known is None and out is None and (short := core.solve_short(x, True)):
+            return Smoothed(*short, Layout(core.states), None, None)
         data = self._read(x, known)
         probs = output_array(out, data, (core.n_states,))
         pairs, pairs_of = None, None
         if pairwise is None:
-            solution = core.infer(data, jobs.Smooth(core.n_states, probs, None))
+            solution = core.infer(data, jobs.Smooth(core.n_states, probs))
         elif isinstance(pairwise, str) and pairwise == "sum":
             solution, pairs = _count_pairs(core, data, probs)
             if data.several:  # one sequence's counts are worked out when they are asked for
@@ -258,10 +268,10 @@ class Inference(checks.Immutable):
     def stationary_distribution(self) -> Floats:
         """The share of time spent in each state in the long run, (K,). It must be unique."""
         transition = self.core.transition
-        values = transition.constant_values("a stationary distribution")
+        transition.require_constant("a stationary distribution")
         if self.final is not None:
             raise FwdbwdError("a chain that stops has no stationary distribution")
-        return np.asarray(np.exp(log_stationary(transition.graph, values[None])[0]))
+        return np.asarray(np.exp(transition.log_stationary(NO_COVARIATES)[0]))
 
     def dwell_times(self) -> Floats:
         """The mean number of steps that a visit to each state lasts, (K,)."""
@@ -270,6 +280,10 @@ class Inference(checks.Immutable):
     def stream(self, lag: int = 0) -> Stream:
         """For a sequence that arrives in parts: filtering, or smoothing by `lag` later steps."""
         return Stream(self, lag)
+
+    def streams(self, n: int | Iterable[Hashable]) -> Streams:
+        """For many live sequences, filtered a step at a time. n: how many, with ids from 0; or their ids."""
+        return Streams(self, n)
 
     def as_json(self) -> Any:
         """What a model file would hold, or None if none can hold this model."""

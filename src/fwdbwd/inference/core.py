@@ -1,7 +1,7 @@
 """A model behind its public face: a start, a transition and an emission, and how they meet the engine."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,16 @@ from fwdbwd.data.values import Columns, Values, as_array
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.joins import Solution, solve
+from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.problem import Evidence, Problem
+from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.errors import StepError
 from fwdbwd.inference import precision
+from fwdbwd.inference.evidence import Emitted, Known, Repeated
+from fwdbwd.kernels.short import solve_short
 from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part
@@ -26,30 +31,7 @@ from fwdbwd.transitions.base import NO_COVARIATES, Transition
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.starts import Start
 
-
-class Emitted(Evidence):
-    def __init__(self, emission: Emission, values: Values) -> None:
-        self._emission = emission
-        self._values = values
-
-    def rows(self, start: int, stop: int) -> Floats:
-        return self._emission.evidence(self._values[start:stop])
-
-    def fill(self, start: int, stop: int, tile: Floats) -> None:
-        self._emission.fill_tile(self._values[start:stop], tile)
-
-
-class _Known(Evidence):
-    """A state that is known rules out the others."""
-
-    def __init__(self, evidence: Evidence, known: Any) -> None:
-        self._evidence = evidence
-        self._known = known
-
-    def rows(self, start: int, stop: int) -> Floats:
-        rows = self._evidence.rows(start, stop)
-        known = self._known[start:stop, None]
-        return np.where((known == UNKNOWN_STATE) | (known == np.arange(rows.shape[1])), rows, -np.inf)
+_SHORT_ROWS = 64
 
 
 class Core(Part):
@@ -100,12 +82,16 @@ class Core(Part):
             return next(iter(values.columns.values()))
         return values
 
-    def evidence(self, data: Sequences) -> Evidence:
-        evidence = Emitted(self.emission, self.observations(data.values))
-        return evidence if data.known is None else _Known(evidence, data.known)
+    def emitted(self, data: Sequences, repeats: Repeats | None = None) -> Emitted:
+        values = self.observations(data.values)
+        return Emitted(self.emission, values) if repeats is None else Repeated(self.emission, values, repeats)
 
-    def problem(self, data: Sequences) -> Problem:
-        return self.dynamics.problem(data, self.evidence(data))
+    def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
+        evidence = emitted or self.emitted(data)
+        return evidence if data.known is None else Known(evidence, data.known)
+
+    def problem(self, data: Sequences, emitted: Emitted | None = None) -> Problem:
+        return self.dynamics.problem(data, self.evidence(data, emitted))
 
     def speak_of(self, values: Values, row: int) -> str:
         if isinstance(self.emission, LogEvidence):
@@ -113,7 +99,7 @@ class Core(Part):
         return f"the observation {checks.show(as_array(values[row : row + 1]).tolist()[0])}"
 
     def refusal_of(self, data: Sequences, row: int, can_stop: bool) -> StepError:
-        if Emitted(self.emission, self.observations(data.values)).rows(row, row + 1).max() == -np.inf:
+        if self.emitted(data).rows(row, row + 1).max() == -np.inf:
             reason = "it has probability 0 in every state"
         elif data.known is not None and data.known[row] != UNKNOWN_STATE:
             state = checks.show(self.states[data.known[row]])
@@ -132,10 +118,11 @@ class Core(Part):
         impossible_ok: bool = False,
         stopping: bool = True,
         row_weights: Floats | None = None,
+        emitted: Emitted | None = None,
     ) -> Solution:
         """Do a job. Data that the model rules out is refused, unless impossible_ok."""
         try:
-            problem = self.problem(data)
+            problem = self.problem(data, emitted)
             problem.pair_weights = row_weights
             if not stopping:
                 problem.final = None
@@ -151,6 +138,39 @@ class Core(Part):
         solution = self.solve(data, job, stopping=stopping)
         self.require_digits(data, solution)
         return solution
+
+    @cached_property
+    def _solve_short(self) -> Any:
+        """That kernel with its first arguments, if the model is plain enough."""
+        transition = self.transition
+        if (
+            transition.varies
+            or transition.final is not None
+            or self.wanted.inputs
+            or isinstance(transition.constant, Jumps)
+        ):
+            return None
+        links, weights = transition.graph.incoming, transition.constant.leaving(0, 1).plain_and_wide
+        return partial(solve_short, links.starts, links.sources, weights, self.dynamics.common_start.wide)
+
+    def solve_short(self, x: Any, looks_back: bool) -> tuple[Floats, float] | None:
+        """The probabilities and the log-likelihood for a short array. None leaves it to the general way."""
+        if (
+            type(x) is not np.ndarray
+            or not x.ndim
+            or not 0 < len(x) < _SHORT_ROWS
+            or not (solve := self._solve_short)
+        ):
+            return None
+        try:
+            evidence = flat(self.emission.evidence(x))
+        except StepError:
+            return None
+        shape = len(x), self.n_states
+        probs = np.empty(shape)
+        tables, work = scratch("tables", (2, 2, *shape)), scratch("short", (1, sum(shape) + 1))
+        total = solve(evidence, scratch("bounds", (2,), np.intp), tables, work, looks_back, probs)
+        return (probs, total) if abs(total) < precision.HUGE else None
 
     def require_digits(self, data: Sequences, solution: Solution) -> None:
         if precision.is_in_doubt(solution.log_likelihoods):

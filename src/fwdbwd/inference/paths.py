@@ -8,15 +8,14 @@ from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
 from fwdbwd.data.values import as_array, is_hashable, missing_rows, objects
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
+from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.inference.results import Path
-from fwdbwd.kernels.walk import walk
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
 
 _BLOCK_LINKS = 1 << 20
-_LARGEST_DENSE = 100  # states
 
 
 def state_indices(
@@ -55,24 +54,22 @@ def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -
         terms[start : start + block] += rows[np.arange(len(states)), states]
 
 
-def _block_rows(dynamics: Dynamics, n_rows: int) -> int:
+def _block_rows(transitions: Transitions, n_rows: int) -> int:
     """How many rows to make the weights for at a time."""
-    return max(_BLOCK_LINKS // (len(dynamics.graph.sources) + 1) if dynamics.transition.varies else n_rows, 1)
+    return max(_BLOCK_LINKS // (transitions.cells_per_row + 1) if transitions.vary else n_rows, 1)
 
 
 @np.errstate(divide="ignore")
 def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
     """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
     transitions = dynamics.leaving(data)
-    links = dynamics.graph.find(path[:-1], path[1:])
-    terms = np.full(len(path), -np.inf)
-    block = _block_rows(dynamics, len(path))
-    for start in range(0, len(links), block):
-        part = links[start : start + block]
+    terms = np.empty(len(path))
+    block = _block_rows(transitions, len(path))
+    for start in range(0, len(path) - 1, block):
         with counting_from(start):
-            logs = transitions.leaving(start, start + len(part)).logs
-        rows = np.flatnonzero(part >= 0)
-        terms[start + rows + 1] = logs[rows if transitions.vary else 0, part[rows]]
+            terms[start + 1 : start + 1 + block] = transitions.log_weights_along(
+                start, path[start : start + block + 1]
+            )
     firsts = path[data.first_rows]
     starts = np.broadcast_to(dynamics.log_starts_of(data), (len(firsts), dynamics.graph.n_states))
     terms[data.first_rows] = starts[np.arange(len(firsts)), firsts]
@@ -92,14 +89,12 @@ def random_path(dynamics: Dynamics, steps: Sequences, rng: np.random.Generator) 
     uniforms = rng.random(len(path))
     stops = np.zeros(graph.n_states) if final is None else final.copy()
     transitions = dynamics.leaving(steps, from_origin=True)
-    block = _block_rows(dynamics, len(path))
+    block = _block_rows(transitions, len(path))
     for start in range(0, len(path) - 1, block):
         part = path[start : start + block + 1]
         with counting_from(start):
-            weights = np.ascontiguousarray(
-                transitions.leaving(start, start + len(part) - 1).plain[:, graph.by_source]
-            )
-        if (reached := walk(graph.outgoing, weights, stops, uniforms[start:], part)) < len(part):
+            reached = transitions.walk(start, stops, uniforms[start:], part)
+        if reached < len(part):
             return path[skipped : start + reached]
     return path[skipped:]
 
@@ -115,16 +110,11 @@ def ahead(dynamics: Dynamics, last: Floats, has_past: Any, future: Sequences) ->
         inputs = dynamics.inputs_into(future, 0, len(future.values), openings_count=True)
         inputs = inputs.reshape(*out.shape[:2], -1)
     else:
-        values = transition.constant_values("a forecast")
-        is_large = transition.n_states > _LARGEST_DENSE
-        matrix = transition.sparse_matrix(values) if is_large else transition.graph.scatter(values)
+        transition.require_constant("a forecast")
+        inputs = np.empty((1, out.shape[1], 0))
     probs = last
     for step in range(out.shape[1]):
-        if transition.covariates:
-            matrices = transition.graph.scatter(transition.weights(inputs[:, step]).plain)
-            probs = (probs[:, None] @ matrices)[:, 0]
-        else:
-            probs = probs @ matrix
+        probs = transition.advanced(probs, inputs[:, step])
         if step == 0:
             probs = np.where(has_past[:, None], probs, np.exp(dynamics.log_starts_of(future)))
         if not probs.sum(axis=1).all():

@@ -12,7 +12,7 @@ from fwdbwd.engine.problem import Problem, Start
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import precision
-from fwdbwd.inference.core import Emitted
+from fwdbwd.inference.evidence import Emitted
 from fwdbwd.inference.results import Path
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -107,7 +107,7 @@ class Batch:
 
     def marginals(self) -> Any:
         probs = self._empty_probs()
-        self._solve(jobs.Smooth(self._graph.n_states, probs, None))
+        self._solve(jobs.Smooth(self._graph.n_states, probs))
         return self._padded(probs, 0)
 
     def expectations(self, weights: Any = None) -> tuple[Floats, Floats, Any]:
@@ -118,12 +118,12 @@ class Batch:
         probs, size = self._empty_probs(), self._graph.n_states
         if weights is not None:
             self._problem.pair_weights = np.repeat(np.asarray(weights, np.float64), self._lengths)
-        found = self._solve(jobs.Smooth(size, probs, len(self._graph.sources)), impossible_ok=True)
+        found = self._solve(jobs.CountLinks(probs), impossible_ok=True)
         if found.first_impossible is not None:
             scores = self.log_likelihood()
             possible = Batch(*self._potentials, self._evidence, self._lengths * (scores > -np.inf))
             return scores, *possible.expectations(weights)[1:]
-        moves = self._graph.scatter(found.total[0]) if found.total else np.zeros((size, size))
+        moves = np.zeros((size, size)) if found.total is None else self._graph.scatter(found.total)
         return found.log_likelihoods, moves, self._padded(probs, 0)
 
     def viterbi(self) -> tuple[Path, Floats]:

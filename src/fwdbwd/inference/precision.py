@@ -15,15 +15,15 @@ from fwdbwd.engine.problem import Problem
 from fwdbwd.errors import StepError
 from fwdbwd.support.checks import Floats
 
-_HUGE = 1e12
+HUGE = 1e12
 _ROUNDING = 1e-13
 _NEGLIGIBLE = 40.0  # log-odds
 
 
 def is_in_doubt(log_likelihoods: Floats) -> bool:
     if len(log_likelihoods) == 1:  # in a tenth of the time
-        return _HUGE < abs(float(log_likelihoods[0])) < np.inf
-    return bool(((abs(log_likelihoods) > _HUGE) & (log_likelihoods > -np.inf)).any())
+        return HUGE < abs(float(log_likelihoods[0])) < np.inf
+    return bool(((abs(log_likelihoods) > HUGE) & (log_likelihoods > -np.inf)).any())
 
 
 @np.errstate(invalid="ignore", over="ignore")
@@ -36,8 +36,8 @@ def first_lost(log_predicted: Floats, log_evidence: Floats, given_exactly: bool)
     terms = behind + log_evidence
     best = terms.max(axis=1, keepdims=True)
     leading = (terms >= best - _ROUNDING * abs(best) - _NEGLIGIBLE) & (terms > -np.inf)
-    caught_up = (leading & (behind < -_HUGE)).any(axis=1)
-    blurred = (abs(best[:, 0]) > _HUGE) & (leading.sum(axis=1) > 1) & (not given_exactly)
+    caught_up = (leading & (behind < -HUGE)).any(axis=1)
+    blurred = (abs(best[:, 0]) > HUGE) & (leading.sum(axis=1) > 1) & (not given_exactly)
     if not (caught_up | blurred).any():
         return None
     row = int((caught_up | blurred).argmax())

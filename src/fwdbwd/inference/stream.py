@@ -1,7 +1,7 @@
 """Filtering and fixed-lag smoothing of a sequence that arrives in parts, in constant memory."""
 
 import json
-from numbers import Number
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,24 +12,35 @@ from fwdbwd.data.sequences import Data, Sequences, as_sequences
 from fwdbwd.data.values import UNNAMED, Columns
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
+from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.pieces import CACHE_CELLS, MAX_PRODUCTS
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span
-from fwdbwd.engine.serial_pass import SerialPass
+from fwdbwd.engine.serial_pass import SerialPass, serial_pass
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.inference import precision
 from fwdbwd.inference.core import Core
 from fwdbwd.kernels.fixed_lag import add_in_turn
+from fwdbwd.kernels.streams import step_one
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats
+from fwdbwd.support.json_arrays import listed, unlisted
 
 FORMAT = 1
+_NUMBERS = float, int, np.number, np.bool
 
 
 class Model(Protocol):
     core: Core
 
     def as_json(self) -> Any: ...
+
+
+def first_probs(core: Core) -> Floats:
+    """Of a sequence's first state. They are NaN if they depend on covariates that are yet to come."""
+    if core.dynamics.starts_differ:
+        return np.full(core.n_states, np.nan)
+    return np.array(core.dynamics.common_start.plain)
 
 
 class StreamState(NamedTuple):
@@ -55,7 +66,7 @@ class Stream:
         self.lag = checks.whole_number("lag", lag, 0)
         self._core = core = model.core
         self._wanted = core.wanted
-        self._n_links = len(core.transition.graph.sources)
+        self._n_links = core.dynamics.leaving(as_sequences([])).n_counts
         size = 8 * self.lag * (self._n_links + 16 * core.n_states)
         checks.fits_in_memory(f"a lag of {self.lag:,}", size, "use a shorter lag")
         lagged, depth = lagged_in(core.wanted.inputs)
@@ -78,6 +89,15 @@ class Stream:
         """How many steps have come in."""
         return self._state.n_steps
 
+    @property
+    def probs(self) -> Floats:
+        """Of the latest step's state, given all the steps so far: (K,). Before any, of the first step's."""
+        if not self.n_steps:
+            return first_probs(self._core)
+        probs = np.empty_like(self._state.log_evidence)
+        self._run(self._state).filter(probs)
+        return np.asarray(probs[-1])
+
     def _run(self, state: StreamState, final: Floats | None = None) -> SerialPass:
         """The forward pass over the window."""
         dynamics = self._core.dynamics
@@ -87,7 +107,7 @@ class Stream:
         problem = Problem(
             dynamics.common_start, transitions, final, GivenEvidence(state.log_evidence), span.bounds
         )
-        return SerialPass(problem, span)
+        return serial_pass(problem, span)
 
     def _widened(self, state: StreamState, steps: Sequences) -> StreamState:
         """The state with more steps in its window."""
@@ -134,8 +154,6 @@ class Stream:
         return self._state
 
     def _read(self, chunk: Data) -> Sequences:
-        if isinstance(chunk, Number):
-            raise FwdbwdError(f"a chunk is a list of steps; for one step, pass [{chunk}]")
         data = as_sequences(chunk)
         if len(data) != 1:
             raise FwdbwdError("a stream is one sequence; give each sequence a stream of its own")
@@ -144,8 +162,42 @@ class Stream:
         data = read(data, self._wanted, self._state.recent[None])
         return self._core.transition.prepared(data, self._core.initial_time, self.n_steps)
 
-    def update(self, chunk: Data) -> Floats:
-        """Take in some steps, and return the probabilities of those that are now settled: (n, K)."""
+    @cached_property
+    def _for_one_step(self) -> Any:
+        """step_one with its first arguments, if the model can take that short cut."""
+        core = self._core
+        if (
+            self.lag
+            or core.transition.varies
+            or self._wanted.inputs
+            or isinstance(core.transition.constant, Jumps)
+        ):
+            return None
+        links, weights = core.transition.graph.incoming, core.transition.constant.leaving(0, 1).plain_and_wide
+        tables, work = np.empty((2, 2, 2, core.n_states)), np.empty(3 * core.n_states + 2)
+        return partial(step_one, links.starts, links.sources, weights, np.array([0, 2]), tables, work)
+
+    def _one_step(self, number: Any) -> Floats | None:
+        """None leaves the step to the general way, which knows how to refuse it."""
+        n_steps, total, entry, before, covariates, recent, finished = self._state
+        if finished or not n_steps or (step := self._for_one_step) is None:
+            return None
+        try:
+            now = self._core.emission.evidence(np.array((number,)))
+        except StepError:
+            return None
+        following, probs = np.empty(entry.shape), np.empty(now.shape)
+        gain, grown, lost = step(entry, before, now, total[0], total[1], following, probs)
+        if not abs(gain) < precision.HUGE:
+            return None
+        self._state = StreamState(n_steps + 1, (grown, lost), following, now, covariates, recent)
+        return probs
+
+    def update(self, chunk: Data | float) -> Floats:
+        """Take in some steps, or one number, and return the probabilities of those now settled: (n, K)."""
+        if isinstance(chunk, _NUMBERS) or chunk is None:
+            probs = None if chunk is None else self._one_step(chunk)
+            return self.update([chunk]) if probs is None else probs
         state, n_states = self._unfinished(), self._core.n_states
         data = self._read(chunk)
         values = data.values
@@ -174,7 +226,7 @@ class Stream:
             forward = self._run(state, self._core.transition.final)
             if not forward.possible:
                 raise StepError("the sequence cannot stop here", state.n_steps - 1)
-            forward.smooth(probs, None, None)
+            forward.smooth(probs, None)
             state = state._replace(total=add_in_turn(forward.log_scales[-1:] - going_on, *state.total))
         self._state = state._replace(finished=True)
         return probs[: self.lag]
@@ -182,10 +234,6 @@ class Stream:
     def save(self, path: FilePath) -> None:
         """Write the stream's state, for fwdbwd.load_stream. The file is replaced whole or not at all."""
         state = self._state
-
-        def listed(values: Floats) -> Any:
-            """JSON has no infinity or NaN."""
-            return np.where(np.isfinite(values), values, np.array(None)).tolist()
 
         fields = {
             "stream_format": FORMAT,
@@ -207,19 +255,10 @@ class Stream:
         """The inverse of save, from the file's fields."""
         core, n_steps = self._core, checks.whole_number("n_steps", fields.get("n_steps"), 0)
 
-        def table(name: str, shape: tuple[int, ...], absent: float = -np.inf) -> Floats:
-            if 0 in shape:
-                return np.empty(shape)
-            cells = np.array(fields.get(name), object)
-            if cells.shape != shape:
-                checks.wrong_shape(name, cells.shape, shape, "for this model")
-            nulls = np.equal(cells, np.array(None))
-            return np.where(nulls, absent, checks.numbers(name, np.where(nulls, 0, cells), len(shape)))
-
+        table = partial(unlisted, fields)
         window = min(max(self.lag, 1), n_steps)
         entry, total = table("entry", (2, core.n_states)), table("log_likelihood", (2,))
-        usable = (entry[0] > 1e-280) & (entry[0] < 1e30) & (entry[1] == np.floor(entry[1]))
-        if not (np.isfinite(total).all() and (usable | (entry[0] == 0)).all()):
+        if not (np.isfinite(total).all() and wide.is_sound(entry)):
             raise FwdbwdError("its entry or its log_likelihood is damaged")
         log_evidence = table("log_evidence", (window, core.n_states))
         if core.transition.covariates:

@@ -138,13 +138,14 @@ def build_trellis(core: Core, one: Sequences) -> Trellis:
     n_rows = len(log_evidence)
     span = Span.whole(n_rows)
     log_origin = dynamics.log_origin_of(one)
-    transitions, evidence = dynamics.leaving(one, from_origin=True), GivenEvidence(log_evidence)
+    transitions, evidence = dynamics.leaving(one, from_origin=True).by_links, GivenEvidence(log_evidence)
     problem = Problem(Start(wide.exp(log_origin)), transitions, core.transition.final, evidence, span.bounds)
 
     forward = SerialPass(problem, span)
     log_likelihood = float(forward.log_scales.sum())
-    gamma, pairs = np.empty((n_rows, size)), np.zeros((n_rows, len(graph.sources)))
-    forward.smooth(gamma, None, pairs)
+    pairs = forward.expect(None, each_move=True).each
+    assert pairs
+    gamma = forward.states().rows().copy()
     log_filtered = wide.log(forward.tables[0])
     log_scales = SerialPass(replace(problem, final=None), span).log_scales.copy()
 
@@ -160,7 +161,7 @@ def build_trellis(core: Core, one: Sequences) -> Trellis:
         log_scaled_beta=log_shape - log_overlap,
         log_scale=log_scales[time_zero:],
         gamma=gamma,
-        xi=graph.scatter(pairs[:-1]),
+        xi=graph.scatter(pairs.rows()[:-1]),
         log_likelihood=log_likelihood,
         backward_log_likelihood=float(np.logaddexp.reduce(log_origin + log_evidence[0] + log_beta[0])),
         states=core.states,

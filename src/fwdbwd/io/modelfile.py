@@ -17,11 +17,13 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.logit import LogitTransition
+from fwdbwd.transitions.stay_or_jump import StayOrJump
 
 FORMAT = 1
 _NOT_A_MODEL = f'not a model file, which is a JSON object with "format": {FORMAT}'
 _BYTES_PER_CHARACTER = 20
-_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates", "value"
+_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates", "value", "distance"
+_BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump)}
 
 
 def _registered_name(part: Any) -> str:
@@ -135,7 +137,9 @@ def _emission(fields: Any) -> Any:
 def _transition(fields: dict[str, Any]) -> Any:
     if "kind" in fields:
         return _call(
-            _registered("the transition's kind", fields.pop("kind"), Transition.kinds()), "transition", fields
+            _registered("the transition's kind", fields.pop("kind"), _BUILT_IN | Transition.kinds()),
+            "transition",
+            fields,
         )
     return _call(LogitTransition, "transition", fields) if "slopes" in fields else _sparse_matrix(fields)
 

@@ -3,7 +3,18 @@
 import math
 
 from fwdbwd.kernels.jit import helper
-from fwdbwd.kernels.simd import Lanes, bits_add, bits_and, bits_left, bits_right, fma, maximum, splat
+from fwdbwd.kernels.simd import (
+    Lanes,
+    bits_add,
+    bits_and,
+    bits_left,
+    bits_right,
+    fma,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
 
 LN2 = math.log(2)
 # The high part ends in zero bits, so that whole multiples of it are exact.
@@ -11,15 +22,20 @@ LN2_HIGH, LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # adding this rounds to a whole number and leaves it in the low bits
 _EXP_SERIES = tuple(1 / math.factorial(n) for n in range(12, -1, -1))
 _ATANH_SERIES = tuple(2 / n for n in range(21, 0, -2))
+_SIN_SERIES = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(10, -1, -1))
+_COS_SERIES = tuple((-1) ** n / math.factorial(2 * n) for n in range(10, -1, -1))
 _ONE_BITS, _ROOT_HALF_BITS, _FRACTION_BITS = 0x3FF << 52, 0x3FE6A09E667F3BCD, (1 << 52) - 1
 
 
 @helper
 def _polynomial(coefficients: tuple[float, ...], x: Lanes) -> Lanes:
-    value = splat(coefficients[0])
-    for n in range(1, len(coefficients)):
-        value = fma(value, x, splat(coefficients[n]))
-    return value
+    """Highest power first, of an even degree. Odd and even powers go side by side, which halves the wait."""
+    square = x * x
+    even, odd = splat(coefficients[0]), splat(coefficients[1])
+    for n in range(2, len(coefficients) - 1, 2):
+        even = fma(even, square, splat(coefficients[n]))
+        odd = fma(odd, square, splat(coefficients[n + 1]))
+    return fma(fma(even, x, odd), x, splat(coefficients[-1]))
 
 
 @helper
@@ -51,3 +67,31 @@ def log(x: Lanes) -> Lanes:
     mantissa = bits_add(bits_and(moved, _FRACTION_BITS), _ROOT_HALF_BITS)  # between √½ and √2
     s = (mantissa - 1.0) / (mantissa + 1.0)
     return fma(n, splat(LN2), s * _polynomial(_ATANH_SERIES, s * s))
+
+
+@helper
+def log_of_any(x: Lanes) -> Lanes:
+    """For positive x, be it subnormal or infinite."""
+    tiny = x < 1e-300
+    found = log(where(tiny, x * 2.0**64, x)) - where(tiny, splat(64 * LN2), splat(0.0))
+    return where(x < math.inf, found, x)
+
+
+@helper
+def log1p(x: Lanes) -> Lanes:
+    """For x from 0 to inf."""
+    rounded = 1.0 + x
+    lost = where(x < 1.0, x - (rounded - 1.0), splat(0.0))
+    return where(
+        x < math.inf, fma(lost, 1.0 - 0.5 * minimum(x, splat(1.0)), log(rounded)), x
+    )  # nearly lost / rounded
+
+
+@helper
+def cos_and_sin(x: Lanes) -> tuple[Lanes, Lanes]:
+    """For |x| < 2π or so, to an absolute 1e-15."""
+    turns = fma(x, splat(1 / math.tau), splat(_ROUNDER)) - _ROUNDER
+    half = fma(turns, splat(-math.tau), x) * 0.5
+    sine = half * _polynomial(_SIN_SERIES, half * half)
+    cosine = _polynomial(_COS_SERIES, half * half)
+    return 1.0 - 2.0 * sine * sine, 2.0 * sine * cosine

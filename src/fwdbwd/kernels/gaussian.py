@@ -85,12 +85,9 @@ def full(
 
 
 @kernel
-def diagonal_moments(
-    rows: Floats, x: Floats, row_weights: Floats, weights: Floats, means: Floats, sums: Floats
-) -> None:
+def diagonal_moments(rows: Floats, x: Floats, weights: Floats, means: Floats, sums: Floats) -> None:
     """Add weights[t, k] * (x[t, d] - means[k, d])**p over the observed values to sums[p, k, d]."""
     interleave(rows, x)
-    interleave(row_weights, weights)
     for start in range(0, len(x), 4 * STEPS):
         for k in range(len(means)):
             for d in range(x.shape[1]):
@@ -109,15 +106,12 @@ def diagonal_moments(
 
 
 @kernel
-def full_moments(
-    rows: Floats, x: Floats, row_weights: Floats, weights: Floats, means: Floats, sums: Floats, work: Floats
-) -> None:
+def full_moments(rows: Floats, x: Floats, weights: Floats, means: Floats, sums: Floats, work: Floats) -> None:
     """Add weights[t, k] * z z' to sums[k], where z is the complete row x[t] - means[k] with a 1 appended.
 
     work: (2, D + 1, STEPS, LANES) scratch.
     """
     interleave(rows, x)
-    interleave(row_weights, weights)
     columns, plain, weighted = x.shape[1], work[0], work[1]
     for start in range(0, len(x), STEPS):
         steps = min(STEPS, len(x) - start)

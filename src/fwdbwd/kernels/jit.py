@@ -15,6 +15,10 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 F = TypeVar("F", bound=Callable[..., Any])
 
+# Numba would compile a callee once more for each literal that is passed to it.
+as_int = cast(Callable[[int], int], np.intp)
+as_bool = cast(Callable[[bool], bool], np.bool_)
+
 # Kernels allocate nothing, so reference counting (the NRT) is off and slicing an array is free.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 

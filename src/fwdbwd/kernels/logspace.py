@@ -10,14 +10,16 @@ filtered probabilities, then the wide predicted ones.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from fwdbwd.kernels.elementary import LN2, powers_of_two
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, template
 from fwdbwd.kernels.simd import LANES, Pointer, fma, lane_max, lane_sum, load, maximum, pointer, splat, store
 from fwdbwd.kernels.sweep import Links
 from fwdbwd.kernels.wide import normal_form, power_of_two, split_into
 
-_TRUSTED = 1e-250  # a plain sum above this lost nothing that matters to underflow
+TRUSTED = 1e-250  # a plain sum above this lost nothing that matters to underflow
 _LARGE_EXPONENT = 2.0**20
 
 Wide = tuple[Pointer, Pointer]
@@ -67,10 +69,12 @@ def _weigh(n: int, prior: Wide, evidence: Wide, top: float, plain: Pointer) -> t
 
 @helper
 def _predict(
-    n: int, links: Links, matrix: Matrix, source: Wide, plain: Pointer, factor: float, target: Wide
+    n: int, operands: tuple[Any, ...], t: int, source: Wide, plain: Pointer, factor: float, target: Wide
 ) -> None:
     """target = factor * matrix @ source. Where the plain sum is large enough it stands, with e = 0."""
-    (values, weight_m, weight_e), (m, e) = matrix, source
+    links, weights = operands
+    values, weight_m, weight_e = matrix_at(weights, t)
+    m, e = source
     starts, sources = pointer(links.starts, 0), pointer(links.sources, 0)
     whole = n - n % LANES if links.dense else 0  # these sources of each state go through SIMD lanes
     for j in range(n):
@@ -83,7 +87,7 @@ def _predict(
             total = lane_sum(sums)
         for edge in range(first + whole, last):
             total += values[edge] * plain[sources[edge]]
-        if total < _TRUSTED:
+        if total < TRUSTED:
             total, peak = 0.0, -math.inf
             if whole:
                 peaks = splat(peak)
@@ -105,11 +109,10 @@ def _predict(
         target[0][j], target[1][j] = total * factor, peak
 
 
-@kernel
-def forward(
-    starts: Ints,
-    sources: Ints,
-    weights: Floats,
+@template
+def filter_with(
+    predict: Callable[..., None],
+    operands: tuple[Any, ...],
     log_evidence: Floats,
     bounds: Ints,
     entry: Floats,
@@ -124,7 +127,6 @@ def forward(
     sequence on. False if there was such a step. log_evidence is flat. work: K floats of scratch.
     """
     n, plain, possible = tables.shape[3], pointer(work, 0), True
-    links = Links(starts, sources, len(sources) == n * n)
     split_into(len(log_evidence), pointer(log_evidence, 0), 0.0, filtered_at(tables, 0))
     for sequence in range(len(bounds) - 1):
         start, stop, first = bounds[sequence], bounds[sequence + 1], initial if sequence else entry
@@ -144,17 +146,34 @@ def forward(
                     log_scales[later] = -math.inf
                 break
             if t + 1 < stop:
-                _predict(
-                    n, links, matrix_at(weights, t), state, plain, 1 / total, predicted_at(tables, t + 1)
-                )
+                predict(n, operands, t, state, plain, 1 / total, predicted_at(tables, t + 1))
             for k in range(n):
                 state[0][k] *= 1 / total
             log_scales[t] = shift + (top + peak) * LN2 + math.log(total)
     return possible
 
 
+@kernel
+def forward(
+    starts: Ints,
+    sources: Ints,
+    weights: Floats,
+    log_evidence: Floats,
+    bounds: Ints,
+    entry: Floats,
+    initial: Floats,
+    tables: Floats,
+    log_scales: Floats,
+    work: Floats,
+) -> bool:
+    links = Links(starts, sources, len(sources) == tables.shape[3] ** 2)
+    return filter_with(
+        _predict, (links, weights), log_evidence, bounds, entry, initial, tables, log_scales, work
+    )
+
+
 @helper
-def _to_plain(n: int, source: Wide, target: Pointer) -> None:
+def to_plain(n: int, source: Wide, target: Pointer) -> None:
     for k in range(n):
         target[k] = source[0][k] * power_of_two(source[1][k])
 
@@ -162,7 +181,7 @@ def _to_plain(n: int, source: Wide, target: Pointer) -> None:
 @kernel
 def filtered(tables: Floats, first_row: int, probs: Floats) -> None:
     """Fill probs with the filtered probabilities from first_row on."""
-    _to_plain(probs.size, filtered_at(tables, first_row), pointer(probs, 0, 0))
+    to_plain(probs.size, filtered_at(tables, first_row), pointer(probs, 0, 0))
 
 
 @helper
@@ -198,7 +217,7 @@ def backward(
     for sequence in range(len(bounds) - 1):
         end = bounds[sequence + 1] - 1
         if not ends_given:
-            _to_plain(n, filtered_at(tables, end), pointer(probs, end, 0))
+            to_plain(n, filtered_at(tables, end), pointer(probs, end, 0))
         for t in range(end - 1, bounds[sequence] - 1, -1):
             state = filtered_at(tables, t)
             following = predicted_at(tables, t + 1)

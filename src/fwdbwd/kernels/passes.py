@@ -4,18 +4,12 @@ Every return to Python takes the interpreter's lock, and a thread that has to wa
 longer than a kernel runs.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, cast
-
-import numpy as np
+from typing import NamedTuple
 
 from fwdbwd.kernels import scaled
-from fwdbwd.kernels.jit import Floats, Ints, kernel
+from fwdbwd.kernels.jit import Floats, Ints, as_int, kernel
 from fwdbwd.kernels.simd import splat, store
-from fwdbwd.kernels.sweep import Links
 from fwdbwd.kernels.tiles import deinterleave, mark_rows
-
-_int = cast(Callable[[int], int], np.intp)  # Numba would compile a callee once more for each literal
 
 
 class Tiles(NamedTuple):
@@ -24,13 +18,13 @@ class Tiles(NamedTuple):
     scales: Floats  # (length, 1, LANES)
     spare: Floats  # (length, 1, LANES)
     marks: Ints  # (length + 1,)
-    work: Floats  # (3, K, LANES)
+    work: Floats  # (2, K, LANES)
+    shadows: Ints  # (1,), as for scaled.sweep
 
 
 @kernel
 def forward(
-    incoming: Links,
-    weights: Floats,
+    incoming: scaled.Matrix,
     tiles: Tiles,
     bounds: Ints,
     entry: Floats,
@@ -39,25 +33,24 @@ def forward(
     log_scales: Floats,
 ) -> bool:
     """From log-evidence to predicted probabilities and each row's log-likelihood. False if unproven."""
-    evidence, predicted, scales, shifts, marks, work = tiles
+    evidence, predicted, scales, shifts, marks, work, shadows = tiles
     scaled.exponentiate(evidence, bounds[-1], shifts)
     for k in range(len(entry)):
         store(predicted[0], k, splat(1.0))
         predicted[0, k, 0] = entry[k]
-    mark_rows(bounds[1:-1], _int(0), _int(0), bounds[-1], marks)
+    mark_rows(bounds[1:-1], as_int(0), as_int(0), bounds[-1], marks)
     if not scaled.sweep(
-        incoming, weights, evidence, predicted, scales, marks, initial, _int(1), rounds, work
+        incoming, evidence, predicted, scales, marks, initial, as_int(1), rounds, work, shadows
     ):
         return False
     scaled.add_logs(scales, shifts)
-    deinterleave(shifts, _int(0), log_scales)
+    deinterleave(shifts, as_int(0), log_scales)
     return True
 
 
 @kernel
 def backward(
-    outgoing: Links,
-    weights: Floats,
+    outgoing: scaled.Matrix,
     tiles: Tiles,
     beta: Floats,
     bounds: Ints,
@@ -68,13 +61,14 @@ def backward(
     out: Floats,
 ) -> bool:
     """Turn the predicted probabilities into smoothed ones, and copy them to out. False if unproven."""
-    evidence, predicted, scales, spare, marks, work = tiles
+    evidence, predicted, scales, spare, marks, work, shadows = tiles
     for k in range(len(ones)):
         store(beta[len(evidence) - 1], k, splat(1.0))
-    mark_rows(bounds[1:], _int(-1), _int(0), bounds[-1], marks)
-    if not scaled.sweep(outgoing, weights, evidence, beta, spare, marks, ones, _int(-1), rounds, work):
+    mark_rows(bounds[1:], as_int(-1), as_int(0), bounds[-1], marks)
+    if not scaled.sweep(outgoing, evidence, beta, spare, marks, ones, as_int(-1), rounds, work, shadows):
         return False
-    if not scaled.smoothed(predicted, evidence, scales, beta, for_pairs):
+    if not scaled.smoothed(predicted, evidence, scales, beta, for_pairs, shadows):
         return False
-    deinterleave(predicted[: len(evidence)], first_row, out)
+    if len(out):
+        deinterleave(predicted[: len(evidence)], first_row, out)
     return True

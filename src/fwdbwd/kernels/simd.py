@@ -283,6 +283,17 @@ def broadcast(_typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def copy_register(_typing: Any, source: Any, target: Any, to: Any) -> Any:
+    """target[to : to + WIDTH] = source[:WIDTH]."""
+
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        value = builder.load(_address(context, builder, call.args[0], values[0], _I64(0), WIDTH), align=8)
+        builder.store(value, _address(context, builder, call.args[1], values[1], values[2], WIDTH), align=8)
+
+    return types.none(source, target, types.intp), emit
+
+
+@intrinsic
 def transpose_block(
     _typing: Any, source: Any, start: Any, stride: Any, target: Any, to: Any, to_stride: Any
 ) -> Any:

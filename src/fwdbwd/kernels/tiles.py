@@ -5,10 +5,11 @@ Lanes that run past the last row are padded.
 """
 
 from fwdbwd.kernels.jit import Floats, Ints, brief, kernel
-from fwdbwd.kernels.simd import LANES, WIDTH, load, on_stack, pointer, store, transpose_block
+from fwdbwd.kernels.simd import LANES, WIDTH, copy_register, load, on_stack, pointer, store, transpose_block
 
 _RUN = 64  # cells of each lane that are written out together
 _STAGE = LANES * _RUN
+_BLOCK = WIDTH * WIDTH
 
 
 @kernel
@@ -61,11 +62,22 @@ def look_up(table: Floats, codes: Ints, limit: int, tile: Floats) -> bool:
         lowest, highest = min(lowest, rows[row]), max(highest, rows[row])
     if lowest < 0 or highest >= limit:
         return False
+    if columns < WIDTH:
+        for t in range(length):
+            for k in range(columns):
+                source, target = pointer(table, 0, k), pointer(tile, t, k, 0)
+                for lane in range(LANES):
+                    target[lane] = source[rows[min(lane * length + t, last)] * columns]
+        return True
+    stage = on_stack(_BLOCK)
     for t in range(length):
-        for k in range(columns):
-            source, target = pointer(table, 0, k), pointer(tile, t, k, 0)
-            for lane in range(LANES):
-                target[lane] = source[rows[min(lane * length + t, last)] * columns]
+        for group in range(0, LANES, WIDTH):
+            for first in range(0, columns, WIDTH):
+                k = min(first, columns - WIDTH)  # the last block overlaps the one before
+                for lane in range(WIDTH):
+                    source = pointer(table, rows[min((group + lane) * length + t, last)], k)
+                    copy_register(source, stage, lane * WIDTH)
+                transpose_block(stage, 0, WIDTH, tile, (t * columns + k) * LANES + group, LANES)
     return True
 
 
@@ -87,11 +99,24 @@ def mark_rows(rows: Ints, shift: int, low: int, high: int, marks: Ints) -> None:
             marks[t] |= 1 << lane
 
 
+@brief
+def set_rows(tile: Floats, start: int, stop: int, value: float) -> None:
+    length = len(tile)
+    for lane in range(start // length, LANES):
+        for t in range(max(start - lane * length, 0), min(stop - lane * length, length)):
+            for k in range(tile.shape[1]):
+                tile[t, k, lane] = value
+
+
 @kernel
-def add_rows(rows: Floats, codes: Ints, table: Floats) -> None:
-    """table[codes[t]] += row t, for flattened rows."""
-    columns = table.shape[1]
-    for t in range(len(codes)):
-        source, target = rows[t * columns :], table[codes[t]]
-        for k in range(columns):
-            target[k] += source[k]
+def add_tile(weights: Floats, codes: Ints, table: Floats) -> None:
+    """table[codes[t]] += row t of a tile."""
+    length, columns, _ = weights.shape
+    rows = pointer(codes, 0)
+    for t in range(length):
+        source = pointer(weights, t, 0, 0)
+        for lane in range(LANES):
+            if lane * length + t < len(codes):
+                target = pointer(table, rows[lane * length + t], 0)
+                for k in range(columns):
+                    target[k] += source[k * LANES + lane]

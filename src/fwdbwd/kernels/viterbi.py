@@ -9,7 +9,7 @@ from fwdbwd.kernels.sweep import JOIN_TOLERANCE, Links, settle
 
 # Each state's handicap over the one before it. Ties, which are common with symbols, then go to the lowest
 # state, and not wherever rounding sends them.
-_TIE_BREAK = 2.0**-42
+TIE_BREAK = 2.0**-42
 
 
 @helper
@@ -41,7 +41,7 @@ def _step(t: int, source: Floats, target: Floats, operands: tuple[Any, ...]) -> 
     store(log_scales[t], 0, top + peak)
     peak = _finite_or_zero(peak)
     for k in range(n):
-        store(scores, k, load(scores, k) - peak - splat(k * _TIE_BREAK))
+        store(scores, k, load(scores, k) - peak - splat(k * TIE_BREAK))
 
     for j in range(n):
         best, origin = impossible, splat(0.0)
@@ -49,7 +49,7 @@ def _step(t: int, source: Floats, target: Floats, operands: tuple[Any, ...]) -> 
             score = load(scores, links.sources[edge]) + _weight(weights, t, edge)
             origin = where(score > best, broadcast(origins, edge), origin)
             best = maximum(score, best)
-        store(target, j, best + origin * _TIE_BREAK)
+        store(target, j, best + origin * TIE_BREAK)
         store(pointers[t], j, origin)
     return True
 
@@ -100,7 +100,7 @@ def close(
             score = prior[k] + (evidence[k] - top)
             if score > peak:
                 peak = score
-            if score + log_final[k] > best + _TIE_BREAK:
+            if score + log_final[k] > best + TIE_BREAK:
                 best, states[sequence] = score + log_final[k], k
         if peak > -math.inf:
             log_scales[last] += best - peak

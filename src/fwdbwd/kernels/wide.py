@@ -6,7 +6,20 @@ import numpy as np
 
 from fwdbwd.kernels.elementary import LN2, split_exp
 from fwdbwd.kernels.jit import Floats, brief, helper, kernel
-from fwdbwd.kernels.simd import LANES, Pointer, load_first, pointer, splat, store_first, where
+from fwdbwd.kernels.simd import (
+    LANES,
+    Lanes,
+    Pointer,
+    bits_add,
+    bits_and,
+    bits_right,
+    load_first,
+    pointer,
+    splat,
+    store,
+    store_first,
+    where,
+)
 
 SMALLEST = 5e-324
 
@@ -26,15 +39,33 @@ def normal_form(value: float) -> tuple[float, float]:
 
 
 @helper
+def normal_forms(values: Lanes) -> tuple[Lanes, Lanes]:
+    """normal_form, in every lane."""
+    m = bits_add(bits_and(values, (1 << 52) - 1), 1023 << 52)
+    e = bits_add(bits_right(values, 52), 0x433 << 52) - (2.0**52 + 1023)
+    return where(values > 0.0, m, splat(0.0)), e
+
+
+@helper
+def wide_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    m, e = split_exp(x)
+    coarse = x * x > 1e30  # x itself has no digits left for a mantissa
+    m = where(coarse, splat(1.0), m)
+    e = where(coarse, x * (1 / LN2), e)
+    return where(e == -math.inf, splat(0.0), m), e
+
+
+@helper
 def split_into(n: int, logs: Pointer, shift: float, wide: tuple[Pointer, Pointer]) -> None:
     """Write exp(logs - shift) as n wide numbers."""
     for at in range(0, n, LANES):
-        x = load_first(logs, at, n - at) - shift
-        m, e = split_exp(x)
-        coarse = x * x > 1e30  # x itself has no digits left for a mantissa
-        m, e = where(coarse, splat(1.0), m), where(coarse, x * (1 / LN2), e)
-        store_first(wide[0], at, n - at, where(e == -math.inf, splat(0.0), m))
-        store_first(wide[1], at, n - at, e)
+        m, e = wide_exp(load_first(logs, at, n - at) - shift)
+        if at + LANES <= n:  # a masked store is slow on some processors
+            store(wide[0], at, m)
+            store(wide[1], at, e)
+        else:
+            store_first(wide[0], at, n - at, m)
+            store_first(wide[1], at, n - at, e)
 
 
 @kernel

@@ -87,7 +87,7 @@ def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     recipe = guides.as_recipe(emission)
     wanted = guides.wanted(recipe)
     if transition := _transition_recipe(options):
-        covariates = checks.column_names("covariates", transition.options.get("covariates", ()))
+        covariates = transition.family.covariates_for(transition.options)
         wanted = wanted._replace(inputs=tuple(dict.fromkeys((*covariates, *wanted.inputs))))
     if options.get("columns") is None:
         return wanted
@@ -112,7 +112,8 @@ def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions
         f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
     )
     fixed = options.get("fixed")
-    if not (fixed is None or isinstance(fixed, Mapping) or (isinstance(fixed, Sized) and not len(fixed))):
+    has_values = isinstance(fixed, Mapping) and not any(value is True for value in fixed.values())
+    if not (fixed is None or has_values or (isinstance(fixed, Sized) and not len(fixed))):
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
     allowed = allowed_moves(options.get("allowed"), n_states)
     transition = None

@@ -2,18 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fwdbwd.data.sequences import Offsets, Sequences
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.repeats import Repeats, repeats_in
 from fwdbwd.engine import jobs
+from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joiner import add
 from fwdbwd.engine.joins import Solution
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.evidence import Emitted
 from fwdbwd.learning import sampling
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES
@@ -29,7 +32,7 @@ class Counts(NamedTuple):
 
     log_likelihood: float
     first: Floats  # (K,): sequences whose first observation comes from each state
-    links: Floats  # moves along each link of the model's graph
+    links: Floats  # moves of each kind that the engine counts: for a matrix, along each link of its graph
     steps: Floats  # (K,): steps spent in each state
     statistics: dict[str, Any]  # of the start, the transition and the emission
 
@@ -54,17 +57,21 @@ class Corpus(ABC):
         return self
 
 
-class _Ends(NamedTuple):
+class _Sums(NamedTuple):
+    """What a piece of the data adds to the Counts."""
+
+    moves: Floats
     first: Floats
     last: Floats
     emission: Any
-    start: Any = None
-    transition: Any = None
+    start: Any
+    transition: Any
 
 
 class LocalCorpus(Corpus):
-    def __init__(self, data: Sequences) -> None:
+    def __init__(self, data: Sequences, repeats: Repeats | None = None) -> None:
         self.data = data
+        self._repeats = repeats
         self.warnings = data.origin.warnings if data.origin else ()
         self._first_rows = data.first_rows
         self._last_rows = data.last_rows
@@ -79,67 +86,71 @@ class LocalCorpus(Corpus):
         counts: Counts = self.solve(model, with_emission).total
         return counts
 
-    def _job(self, model: Core, with_emission: bool) -> jobs.Job:
-        """Its total is each link's count, and the _Ends."""
+    def _emitted(self, model: Core) -> Emitted:
+        if self._repeats is None:
+            return model.emitted(self.data)
+        with self.data.placing_errors():
+            return model.emitted(self.data, self._repeats)
+
+    def _sums_of(self, model: Core, emitted: Emitted | None, states: Block, moves: Moves) -> _Sums:
         dynamics, transition = model.dynamics, model.transition
-        observations = model.observations(self.data.values)
 
-        def among(rows: Offsets, start: int, stop: int) -> Offsets:
-            return rows[bisect_left(rows, start) : bisect_left(rows, stop)]
+        def among(rows: Offsets) -> Offsets:
+            low, high = rows.searchsorted((states.wanted.start, states.wanted.stop))
+            return rows[low:high]
 
-        def of_rows(start: int, stop: int, probs: Floats) -> _Ends:
-            if self._row_weights is not None:
-                probs = probs * self._row_weights[start:stop, None]
-            first_rows = among(self._first_rows, start, stop)
-            firsts = probs[first_rows - start]
-            last = probs[among(self._last_rows, start, stop) - start].sum(axis=0)
-            emission = model.emission.statistics(observations[start:stop], probs) if with_emission else None
-            if not (dynamics.starts_differ and len(first_rows)):
-                return _Ends(firsts.sum(axis=0), last, emission)
-            inputs = dynamics.first_inputs(self.data, first_rows)
-            origins, moves = dynamics.before_first_rows(inputs, firsts)
-            assert moves is not None
-            return _Ends(
-                firsts.sum(axis=0), last, emission, origins, transition.statistics(inputs, moves, 0 * last)
+        states.scale(self._row_weights)
+        first_rows = among(self._first_rows)
+        firsts = states.at(first_rows)
+        last = states.at(among(self._last_rows)).sum(axis=0)
+        start = moved = None
+        if dynamics.starts_differ and len(first_rows):
+            start, moved = dynamics.before_first_rows(dynamics.first_inputs(self.data, first_rows), firsts)
+        if transition.learns_from_each_move:
+            assert moves.each
+            inputs = dynamics.inputs_into(
+                self.data, moves.each.covered.start + 1, moves.each.covered.stop + 1
             )
-
-        def of_pairs(start: int, stop: int, probs: Floats, pairs: Floats) -> tuple[Floats, _Ends]:
-            ends = of_rows(start, stop, probs)
-            own = transition.statistics(
-                dynamics.inputs_into(self.data, start + 1, stop + 1), pairs, ends.last
-            )
-            return pairs.sum(axis=0), ends._replace(transition=add(own, ends.transition))
-
-        n_links = len(transition.graph.sources)
-        if transition.covariates:
-            return jobs.SmoothEachPair(model.n_states, n_links, of_pairs)
-        return jobs.Smooth(model.n_states, None, n_links, of_rows)
+            moved = add(transition.statistics_of(inputs, moves, last), moved)
+        return _Sums(moves.totals, firsts.sum(axis=0), last, emitted and emitted.tally(states), start, moved)
 
     def solve(self, model: Core, with_emission: bool, impossible_ok: bool = False) -> Solution:
         """The E-step, with its Counts as the total."""
-        job = self._job(model, with_emission)
-        solution = model.solve(self.data, job, impossible_ok=impossible_ok, row_weights=self._row_weights)
+        transition = model.transition
+        transitions = model.dynamics.leaving(self.data)
+        emitted = self._emitted(model)
+        job = jobs.Expect(
+            partial(self._sums_of, model, emitted if with_emission else None),
+            transitions.n_counts if transition.learns_from_each_move else None,
+        )
+        solution = model.solve(
+            self.data, job, impossible_ok=impossible_ok, row_weights=self._row_weights, emitted=emitted
+        )
         if solution.first_impossible is not None:
             return solution._replace(total=None)
-        links, (first, last, emission, start, moved) = solution.total
-        transition = model.transition
+        links, first, last, tally, start, moved = solution.total
+        if not (transition.learns_from_each_move or transition.varies):
+            moved = transition.statistics(NO_COVARIATES, links[None], last)
         if not model.dynamics.starts_differ:
             start, implied = model.dynamics.before_first_rows(NO_COVARIATES, first[None])
-            if not transition.varies:
-                moved = transition.statistics(NO_COVARIATES, add(links[None], implied), last)
-        steps = transition.graph.sum_by_source(links) + last
+            moved = add(moved, implied)
+        emission = emitted.statistics(tally) if with_emission else None
         statistics = {"start": start, "transition": moved, "emission": emission}
+        steps = transitions.arrivals(links) + first
         return solution._replace(
             total=Counts(self._total(solution.log_likelihoods), first, links, steps, statistics)
         )
 
     def score(self, model: Core) -> float:
-        return self._total(model.solve(self.data, jobs.Job()).log_likelihoods)
+        emitted = self._emitted(model)
+        return self._total(model.solve(self.data, jobs.Job(), emitted=emitted).log_likelihoods)
 
     def suited_to(self, emission: Emission) -> "LocalCorpus":
         with self.data.placing_errors():
             values = emission.compact(self.data.values)
-        return self if values is self.data.values else LocalCorpus(self.data.replace(values=values))
+        data = self.data if values is self.data.values else self.data.replace(values=values)
+        repeats = (self._repeats or repeats_in(values)) if emission.rows_repeat else None
+        return self if data is self.data and repeats is self._repeats else LocalCorpus(data, repeats)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
         data = self.data

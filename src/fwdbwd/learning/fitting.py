@@ -4,6 +4,8 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, overload
 
+import numpy as np
+
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data
 from fwdbwd.emissions.base import Emission
@@ -82,7 +84,7 @@ def baum_welch(
     Where EM has no closed form, the likelihood is maximised directly. Probabilities that are zero stay zero.
 
     fixed: as for fit; or a list of what to hold as it is: "initial", "transition", "final", "emission",
-        a column, or a parameter such as "means".
+        a column, or a parameter such as "means". In a dict, True does the same.
     initial, allowed, tied: as for fit. The model is first brought into line with them.
     pseudocount: added to the expected count of every probability that is learnt.
     checkpoint: a file to keep the best model in as it goes, and to carry on from if it exists.
@@ -226,6 +228,14 @@ def fit(
     return report(best.relabelled(stages.in_order(best.model, objective)), objective, n_counted)
 
 
+def _start_for(n_states: int, initial: Initial) -> Initial:
+    """A vector gains or loses zeros at its end."""
+    if isinstance(initial, str):
+        return initial
+    probs = np.trim_zeros(checks.distributions("initial", initial, 1), "b")
+    return np.append(probs, np.zeros(max(n_states - len(probs), 0)))
+
+
 def select(
     x: Data | Corpus,
     n_states: Iterable[int] = range(1, 6),
@@ -235,7 +245,8 @@ def select(
 ) -> Selection:
     """A fit for each number of states, and .best by the criterion: fb.select(x, range(1, 5)).best.
 
-    The options go to fit. Those that hold for any number of states are allowed="left-to-right", and in
+    The options go to fit. Those that hold for any number of states are allowed="left-to-right", initial=[1],
+    and in
     fixed and tied a single value or True.
     """
     checks.one_of("criterion", criterion, "bic", "aic")
@@ -249,4 +260,9 @@ def select(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
     corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
-    return Selection({size: fit(corpus, size, emission, **options) for size in sorted(sizes)}, criterion)
+    fits = {}
+    initial = options.get("initial", "free")
+    for size in sorted(sizes):
+        options["initial"] = _start_for(size, initial)
+        fits[size] = fit(corpus, size, emission, **options)
+    return Selection(fits, criterion)

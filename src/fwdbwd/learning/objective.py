@@ -22,6 +22,7 @@ from fwdbwd.parameters.part import Key, Tree, as_tree, leaf, parameters_of, part
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.per_step import PerStep
 
 
 def pseudocounts_for(constraints: Constraints, amount: float) -> dict[Key, Floats]:
@@ -175,9 +176,5 @@ class Objective:
 
 
 def require_learnable(model: Core, constraints: Constraints) -> None:
-    if (
-        model.transition.varies
-        and not model.transition.covariates
-        and ("transition",) not in constraints.held_parts
-    ):
+    if isinstance(model.transition, PerStep) and ("transition",) not in constraints.held_parts:
         raise FwdbwdError('a matrix for each step cannot be learnt; hold them with fixed=["transition"]')

@@ -82,7 +82,10 @@ class Constraints:
         names: list[Hashable] = list(held)
         if isinstance(fixed, Mapping):
             for name, values in fixed.items():
-                self._fix(name, values)
+                if values is True:
+                    names.append(name)
+                else:
+                    self._fix(name, values)
         elif fixed is not None:
             names += [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else fixed
         valued = dict(self._held)
@@ -171,9 +174,7 @@ class Constraints:
     def _fix(self, name: Any, given: Any) -> None:
         what = f"{argument('fixed')}[{name!r}]"
         if isinstance(given, bool | np.bool):
-            raise FwdbwdError(
-                f"{what} is {given}; it must be numbers. To hold it as it is, give baum_welch a list"
-            )
+            raise FwdbwdError(f"{what} is {given}; it must be numbers")
         try:
             array = np.array(given, np.float64)
         except (TypeError, ValueError):
@@ -183,7 +184,7 @@ class Constraints:
         for target in targets:
             parameter = self.parameters[target.key]
             if isinstance(parameter.domain, Opaque):
-                raise FwdbwdError(f"{what} has no values to set; to hold it as it is, give a list of names")
+                raise FwdbwdError(f"{what} has no values to set; to hold it as it is, give True")
             values = _broadcast(what, array, target, self.model.n_states)
             known = ~np.isnan(values)
             if known.any() and not isinstance(parameter.domain, Definite):

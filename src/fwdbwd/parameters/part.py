@@ -104,7 +104,7 @@ class Part(checks.Immutable):
         return Recipe(cls, options)
 
     @classmethod
-    def neutral(cls, n_states: int, **options: Any) -> Self:
+    def neutral(cls, n_states: int, /, **options: Any) -> Self:
         """An instance whose states are all alike."""
         n_terms = 1 + len(checks.column_names("covariates", options.get("covariates", ())))
         values = {}

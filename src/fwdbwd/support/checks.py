@@ -41,19 +41,22 @@ def show(value: object) -> str:
     return reprlib.repr(value.item() if isinstance(value, np.generic) else value)
 
 
-def place(name: str, index: Iterable[int]) -> str:
-    at = ", ".join(map(str, index))
+def place(name: str, index: Iterable[int], first: int = 0) -> str:
+    """first: what the index counts its first axis from, in a slice of the whole."""
+    at = ", ".join(str(number if axis else number + first) for axis, number in enumerate(index))
     return f"{name}[{at}]" if at else argument(name)
 
 
-def require(name: str, values: NDArray[Any], good: NDArray[np.bool], rule: str) -> None:
+def require(name: str, values: NDArray[Any], good: NDArray[np.bool], rule: str, first: int = 0) -> None:
     """Refuse the first of the values that is not good."""
     if not good.all():
         index = np.unravel_index(np.argmin(good), good.shape)
-        raise FwdbwdError(f"{place(name, map(int, index))} is {show(values[index])}; it must be {rule}")
+        raise FwdbwdError(
+            f"{place(name, map(int, index), first)} is {show(values[index])}; it must be {rule}"
+        )
 
 
-def numbers(name: str, value: object, *ndims: int) -> Floats:
+def numbers(name: str, value: object, *ndims: int, finite: bool = True) -> Floats:
     """A finite, non-empty float array with one of the given numbers of dimensions."""
     try:
         given = np.asarray(value)
@@ -67,7 +70,8 @@ def numbers(name: str, value: object, *ndims: int) -> Floats:
         raise FwdbwdError(
             f"{name} has shape {array.shape}; it must be a non-empty {wanted}-dimensional array"
         )
-    require(name, array, np.isfinite(array), "a finite number")
+    if finite:
+        require(name, array, np.isfinite(array), "a finite number")
     return array
 
 
@@ -93,7 +97,9 @@ def rounding_errors(probs: Floats) -> Floats:
     return errors
 
 
-def row_divisors(name: str, sums: Floats, explained: Callable[[], Floats], what: str = "") -> Floats:
+def row_divisors(
+    name: str, sums: Floats, explained: Callable[[], Floats], what: str = "", first: int = 0
+) -> Floats:
     """What to divide rows by, given their sums and a function that sums their rounding_errors."""
     errors = abs(sums - 1)
     if errors.max(initial=0) <= _ROUNDING:
@@ -104,7 +110,7 @@ def row_divisors(name: str, sums: Floats, explained: Callable[[], Floats], what:
             good = errors <= np.clip(explained(), _ANY_ROW, _LARGEST_ERROR) + 1e-7
     if not good.all():
         index = np.unravel_index(np.argmin(good), good.shape)
-        row = f"{place(name, map(int, index[:-1]))} row {index[-1]}" if index else name
+        row = f"{place(name, map(int, index[:-1]), first)} row {index[-1]}" if index else name
         raise FwdbwdError(f"{row}{what} sums to {sums[index]:.6g}; it must sum to 1")
     return np.where(errors > _ROUNDING, sums, 1.0)
 

@@ -1,6 +1,7 @@
 """What every kind of transition has: a graph of possible moves, and their weights into each row."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -10,19 +11,26 @@ from numpy.typing import ArrayLike, NDArray
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.values import as_values
+from fwdbwd.engine.blocks import Moves
+from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.parameters.declarations import Indices, Quantity
+from fwdbwd.kernels.tiles import interleave
+from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.long_run import log_stationary, relative_values
 
 Allowed = ArrayLike | None
 NO_COVARIATES = np.empty((1, 0))
 
+OVERFLOW = "the log-odds of the moves are NaN, overflow or leave a state no move; rescale the covariates"
+
 _LARGEST_COVARIATE = 1e150
+_LARGEST_DENSE = 100  # states
 
 
 def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
@@ -43,9 +51,8 @@ def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
 
 
 def require_numbers(covariates: Floats, names: tuple[Any, ...]) -> Floats:
-    usable = abs(covariates) < _LARGEST_COVARIATE
-    if not usable.all():
-        step, column = np.argwhere(~usable)[0]
+    if not -_LARGEST_COVARIATE < covariates.min(initial=0) <= covariates.max(initial=0) < _LARGEST_COVARIATE:
+        step, column = np.argwhere(~(abs(covariates) < _LARGEST_COVARIATE))[0]
         problem = f"the covariate {checks.show(names[column])} is {covariates[step, column]}"
         raise StepError(f"{problem}; a transition needs a number", step)
     return covariates
@@ -80,11 +87,23 @@ class Transition(Part):
             )
         self.allowed = allowed_moves(allowed, self.n_states)
 
+    def __init_subclass__(cls, name: str = "") -> None:
+        super().__init_subclass__(name)
+        own = vars(cls).keys()
+        if own & {"log_odds", "weights", "statistics"}:  # then what it inherits in place of them is wrong
+            for quicker in {"fill_tile", "statistics_of"} - own:
+                setattr(cls, quicker, getattr(Transition, quicker))
+
     @classmethod
-    def neutral(cls, n_states: int, **options: Any) -> Self:
+    def neutral(cls, n_states: int, /, **options: Any) -> Self:
         if not any(declared.state_axes for declared in cls._declarations.values()):
             options["n_states"] = n_states
         return super().neutral(n_states, **options)
+
+    @classmethod
+    def covariates_for(cls, options: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The columns that it will read, when it is made with these options."""
+        return checks.column_names("covariates", options.get("covariates", ()))
 
     def log_odds(self, covariates: Floats) -> Floats:
         """For (n, P) covariates of the rows entered, (n, K, K) logarithms of the moves' weights.
@@ -107,9 +126,18 @@ class Transition(Part):
             else Graph.of(self.allowed.astype(np.float64))
         )
 
+    def sized(self, n_states: Callable[[], int]) -> "Transition":
+        """With the number of states of the rest of the model, if it has none of its own."""
+        return self
+
     @property
     def varies(self) -> bool:
         return bool(self.inputs)
+
+    @property
+    def is_by_move_number(self) -> bool:
+        """Whether it was given a value for each move, and so fits only data of that length."""
+        return self.varies and not self.covariates
 
     @np.errstate(under="ignore", divide="ignore", invalid="ignore")
     def weights(self, covariates: Floats) -> Weights:
@@ -126,23 +154,61 @@ class Transition(Part):
             logs[~self.allowed] = -np.inf
         logs -= logs.max(axis=1, keepdims=True)
         if np.isnan(logs).any():
-            raise FwdbwdError(
-                "the log-odds of the moves are NaN, overflow or leave a state no move; rescale the covariates"
-            )
+            raise FwdbwdError(OVERFLOW)
         logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
         return Weights(self.graph.gather(np.moveaxis(logs, 2, 0)), are_logs=True)
+
+    def fill_tile(self, covariates: Floats, tile: Floats) -> None:
+        """Write the same weights into one of the engine's tiles."""
+        interleave(flat(self.weights(covariates).coarse), tile)
 
     @cached_property
     def constant(self) -> Transitions:
         """In the engine's form, if it does not vary."""
         return Transitions(self.graph, self.weights(NO_COVARIATES))
 
-    def constant_values(self, purpose: str) -> Floats:
-        """The probability of each link."""
+    def over_rows(self, inputs_of: Callable[[int, int], Floats]) -> Transitions:
+        """In the engine's form, given the inputs of the moves out of rows start..stop."""
+        if not self.varies:
+            return self.constant
+        return Transitions(
+            self.graph,
+            lambda start, stop: self.weights(inputs_of(start, stop)),
+            lambda start, stop, tile: self.fill_tile(inputs_of(start, stop), tile),
+        )
+
+    def require_constant(self, purpose: str) -> None:
         if self.varies:
             advice = "; transition.at(covariates) gives one" if self.covariates else ""
             raise FwdbwdError(f"{purpose} needs one transition matrix, not one for each step{advice}")
+
+    def constant_values(self, purpose: str) -> Floats:
+        """The probability of each link."""
+        self.require_constant(purpose)
         return np.asarray(self.constant.leaving(0, 1).plain[0])
+
+    def log_stationary(self, covariates: Floats) -> Floats:
+        """Of the distribution that each row's matrix leaves unchanged, (n, K)."""
+        return log_stationary(self.graph, self.weights(covariates).plain)
+
+    def stationary_statistics(self, covariates: Floats, counts: Floats) -> Any:
+        """What (n, K) counts of states, drawn from those distributions, add to its statistics."""
+        graph, weights = self.graph, self.weights(covariates).plain
+        probs = np.exp(log_stationary(graph, weights))
+        pull = relative_values(graph, weights, probs, counts / np.where(probs > 0, probs, 1))
+        moves = probs[:, graph.sources] * weights * pull[:, graph.targets]
+        return self.statistics(covariates, moves, np.zeros(self.n_states))
+
+    def advanced(self, probs: Floats, covariates: Floats) -> Floats:
+        """(n, K) probabilities after one move, each under its row of covariates."""
+        if self.varies:
+            return np.asarray((probs[:, None] @ self.graph.scatter(self.weights(covariates).plain))[:, 0])
+        return np.asarray(probs @ self._matrix)
+
+    @cached_property
+    def _matrix(self) -> Any:
+        values = self.constant_values("a move")
+        return self.sparse_matrix(values) if self.n_states > _LARGEST_DENSE else self.graph.scatter(values)
 
     def prepared(self, data: Sequences, initial_time: int, steps_before: int | None = None) -> Sequences:
         """The data with any inputs that no column holds. steps_before: in a stream, those already taken."""
@@ -164,6 +230,15 @@ class Transition(Part):
         """A value for each link as a (K, K) array."""
         return self.graph.scatter(values)
 
+    def parameters(self) -> dict[str, Parameter]:
+        """Where a parameter has an entry for each move, a move that is not allowed has none."""
+        found = super().parameters()
+        for name, each in found.items():
+            if each.state_axes == 2 and self.allowed is not None and each.exists is None:
+                allowed = np.expand_dims(self.allowed, tuple(range(2, each.value.ndim)))
+                found[name] = replace(each, exists=np.broadcast_to(allowed, each.value.shape))
+        return found
+
     def taken(self, states: Indices) -> Self:
         allowed = {} if self.allowed is None else {"allowed": self.allowed[np.ix_(states, states)]}
         return super().taken(states).for_states(len(states), allowed)
@@ -184,6 +259,16 @@ class Transition(Part):
 
         return gradient_by_differences(self, log_probs, moves)
 
+    @property
+    def learns_from_each_move(self) -> bool:
+        """If not, its statistics are made once, from the counts of all the moves."""
+        return bool(self.covariates)
+
+    def statistics_of(self, covariates: Floats, moves: Moves, stops: Floats) -> Any:
+        """The same from the engine's own form. covariates: for all the rows that moves.each covers."""
+        assert moves.each
+        return self.statistics(covariates[moves.each.low : moves.each.high], moves.each.rows(), stops)
+
     def gradient(self, statistics: Any) -> Tree:
         return dict(statistics)
 
@@ -198,14 +283,16 @@ class Transition(Part):
         with np.errstate(divide="ignore", over="ignore"):
             return np.asarray(1 / (leaving + (0 if self.final is None else self.final)))
 
+    def chances_into(self, target: int) -> Floats:
+        """A column of the matrix."""
+        return self.graph.sum_by_source(self.constant_values("a summary") * (self.graph.targets == target))
+
     def move_probabilities(self, names: tuple[Any, ...]) -> list[Quantity]:
         """Of the moves to the first states, which have these names, and of stopping."""
         rows = []
         if not self.varies:
-            values = self.constant_values("a summary")
             for target, name in enumerate(names):
-                probs = self.graph.sum_by_source(values * (self.graph.targets == target))
-                rows.append(Quantity(f"to {name}", probs, Link.LOGIT))
+                rows.append(Quantity(f"to {name}", self.chances_into(target), Link.LOGIT))
         if self.final is not None:
             rows.append(Quantity("stop", self.final, Link.LOGIT))
         return rows

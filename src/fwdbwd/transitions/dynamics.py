@@ -10,13 +10,13 @@ from fwdbwd.data.sequences import Offsets, Sequences
 from fwdbwd.engine import problem as engine
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Evidence, Problem
-from fwdbwd.engine.transitions import Transitions, Weights
+from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition, require_numbers
-from fwdbwd.transitions.long_run import log_stationary
-from fwdbwd.transitions.matrix import PerStep, given_matrices
+from fwdbwd.transitions.matrix import given_matrix
+from fwdbwd.transitions.per_step import PerStep, is_per_step
 from fwdbwd.transitions.starts import Start, Stationary, Vector
 from fwdbwd.transitions.stopping import Stopping
 
@@ -25,17 +25,17 @@ def as_transition(transition: Any, final: object) -> Transition:
     if isinstance(transition, type):
         raise FwdbwdError(f"transition is the class {transition.__name__}; give it parameters")
     if not isinstance(transition, Transition):
-        return given_matrices(transition, final)
+        return (PerStep if is_per_step(transition) else given_matrix)(transition, final)
     return transition if final is None else Stopping(transition, final)
 
 
 def as_start(initial: Any, transition: Transition) -> Start:
     if isinstance(initial, str):
         checks.one_of("initial", initial, "stationary")
-        if isinstance(transition, PerStep) or transition.final is not None:
+        if transition.is_by_move_number or transition.final is not None:
             raise FwdbwdError('initial="stationary" needs one transition matrix, and no stop probabilities')
         if not transition.varies:  # it must be unique
-            log_stationary(transition.graph, transition.weights(NO_COVARIATES).plain)
+            transition.log_stationary(NO_COVARIATES)
         return Stationary(transition.n_states)
     start = Vector(checks.distributions("initial", initial, 1))
     if start.n_states != transition.n_states:
@@ -73,10 +73,11 @@ class Dynamics:
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
         names = self.transition.inputs
-        inputs = np.zeros((stop - start, len(names)))
         rows = data.values[start:stop]
         with counting_from(start):
-            inputs[: len(rows)] = design_matrix(rows, names, len(rows))
+            inputs = design_matrix(rows, names, len(rows))
+            if len(rows) < stop - start:
+                inputs = np.concatenate([inputs, np.zeros((stop - start - len(rows), len(names)))])
             if not openings_count:
                 low, high = data.offsets.searchsorted((start, stop))
                 inputs[data.offsets[low:high] - start] = 0
@@ -101,20 +102,15 @@ class Dynamics:
             return self.transition.constant
         shift = self.initial_time if from_origin else 1
 
-        def weights(start: int, stop: int) -> Weights:
+        def inputs_of(start: int, stop: int) -> Floats:
             with counting_from(-start):
-                return self.transition.weights(
-                    self.inputs_into(data, start + shift, stop + shift, shift == 0)
-                )
+                return self.inputs_into(data, start + shift, stop + shift, shift == 0)
 
-        return Transitions(self.graph, weights)
-
-    def _first_weights(self, inputs: Floats) -> Weights | None:
-        return self.transition.weights(inputs) if self.reads_first_rows else None
+        return self.transition.over_rows(inputs_of)
 
     def log_origins(self, inputs: Floats) -> Floats:
         """Of the state at initial_time, (n or 1, K), for sequences whose first rows have these inputs."""
-        return self.start.log_vectors(self.transition, self._first_weights(inputs))
+        return self.start.log_vectors(self.transition, inputs)
 
     def log_origin_of(self, one: Sequences) -> Floats:
         """The same for one sequence that is not empty, (K,)."""
@@ -160,17 +156,16 @@ class Dynamics:
         )
 
     @np.errstate(under="ignore")
-    def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Floats | None]:
-        """From the (n, K) counts of first states: the start's statistics, and (n, links) moves that they
-        imply.
+    def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:
+        """From the (n, K) counts of first states: the start's statistics, and what they add to the
+        transition's.
         """
         if self.start.follows_transition:
-            return counts.sum(axis=0), self.start.as_moves(
-                self.transition, self.transition.weights(inputs), counts
-            )
+            return counts.sum(axis=0), self.transition.stationary_statistics(inputs, counts)
         if self.initial_time == 1:
             return counts.sum(axis=0), None
         joint, entered = self._log_first_moves(inputs)
         targets = self.graph.targets
         moves = np.exp(joint - np.where(counts > 0, entered, np.inf)[:, targets]) * counts[:, targets]
-        return self.graph.sum_by_source(moves.sum(axis=0)), moves
+        stops = np.zeros(self.graph.n_states)
+        return self.graph.sum_by_source(moves.sum(axis=0)), self.transition.statistics(inputs, moves, stops)

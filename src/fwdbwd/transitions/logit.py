@@ -2,17 +2,26 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fwdbwd.engine.blocks import Moves
+from fwdbwd.engine.scratch import scratch, with_tile
+from fwdbwd.kernels import logit
+from fwdbwd.kernels.jit import Ints
+from fwdbwd.kernels.pairs import PAIR_STEPS
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Parameter, Quantity, View, views_by_term
 from fwdbwd.parameters.domains import Coefficients
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Allowed, Transition
+
+_LARGEST_COEFFICIENT = 1e150
 
 
 class LogitTransition(Transition, name="logit"):
@@ -46,7 +55,7 @@ class LogitTransition(Transition, name="logit"):
             self.__setstate__({"allowed": self.restricted(~ruled_out).allowed})
 
     @classmethod
-    def neutral(cls, n_states: int, **options: Any) -> "LogitTransition":
+    def neutral(cls, n_states: int, /, **options: Any) -> "LogitTransition":
         names = checks.column_names("covariates", options.pop("covariates", ()))
         return cls(
             np.zeros((n_states, n_states)), np.zeros((n_states, n_states, len(names))), names, **options
@@ -67,6 +76,37 @@ class LogitTransition(Transition, name="logit"):
     def log_odds(self, covariates: Floats) -> Floats:
         effects = np.einsum("ijp,pn->ijn", self.slopes, np.ascontiguousarray(covariates.T))
         return np.asarray(np.moveaxis(self.intercepts[..., None] + effects, 2, 0))
+
+    @cached_property
+    def _by_source(self) -> tuple[Ints, Ints, Floats]:
+        """Where each source's links begin, where each link is in a tile, and its coefficients."""
+        graph = self.graph
+        coefficients = self.coefficients[graph.sources, graph.targets]
+        order = graph.by_source
+        if self.allowed is not None:
+            order = order[self.allowed[graph.sources, graph.targets][order]]
+        starts = np.searchsorted(graph.sources[order], np.arange(self.n_states + 1))
+        return starts.astype(np.uint32), order.astype(np.uint32), coefficients[order]
+
+    def fill_tile(self, covariates: Floats, tile: Floats) -> None:
+        if len(self._by_source[1]) < tile.shape[1]:
+            tile[:] = 0
+        is_tame = self.covariates and abs(self.coefficients).max() < _LARGEST_COEFFICIENT  # so no sum is NaN
+        if not (is_tame and logit.weights(*self._by_source, *with_tile(covariates, len(tile)), tile)):
+            super().fill_tile(covariates, tile)
+
+    def statistics_of(self, covariates: Floats, moves: Moves, stops: Floats) -> Any:
+        if not (moves.each and moves.weights):
+            return super().statistics_of(covariates, moves, stops)
+        starts, columns, coefficients = self._by_source
+        counts, sums = moves.each.tile(), np.zeros_like(coefficients)
+        left = scratch("departures", (PAIR_STEPS, LANES))
+        logit.gradient(
+            starts, columns, *with_tile(covariates, len(counts)), counts, moves.weights.tile(), left, sums
+        )
+        gradient = np.zeros_like(self.coefficients)
+        gradient[self.graph.sources[columns], self.graph.targets[columns]] = sums
+        return {"coefficients": gradient}
 
     def _views(self) -> dict[str, View]:
         entries = np.arange(self.coefficients.size).reshape(self.coefficients.shape)

@@ -1,15 +1,12 @@
-"""Transition probabilities that are given outright: one matrix, dense or sparse, or one for each move."""
+"""Transition probabilities that are given outright: one matrix, dense or sparse."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import UNNAMED, Columns
 from fwdbwd.engine.transitions import Graph, Weights
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, View
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.part import Tree
@@ -26,9 +23,9 @@ def is_sparse(matrix: object) -> bool:
     return type(matrix).__module__.startswith("scipy.sparse")  # without importing SciPy
 
 
-def _require_square(shape: tuple[int, ...]) -> None:
+def require_square(shape: tuple[int, ...], name: str = "transition") -> None:
     if len(shape) < 2 or shape[-1] != shape[-2] or not shape[-1]:
-        checks.wrong_shape("transition", shape, "square", "with a row and a column for each state")
+        checks.wrong_shape(name, shape, "square", "with a row and a column for each state")
 
 
 def checked_final(final: object, n_states: int) -> Floats:
@@ -41,7 +38,7 @@ def checked_final(final: object, n_states: int) -> Floats:
 def _sparse_links(transition: Any) -> tuple[Graph, Floats]:
     from scipy import sparse
 
-    _require_square(transition.shape)
+    require_square(transition.shape)
     try:
         if transition.dtype.kind not in "biuf":
             raise ValueError(f"its values are {transition.dtype}")
@@ -63,31 +60,30 @@ def _sparse_links(transition: Any) -> tuple[Graph, Floats]:
     return Graph(size, sources, targets), matrix.data
 
 
-def _row_divisors(sums: Floats, errors: Any, final: Floats | None) -> Floats:
+def row_divisors(sums: Floats, errors: Any, final: Floats | None, first: int = 0) -> Floats:
     """errors: a function that gives what rounding explains in each row."""
     if final is None:
-        return checks.row_divisors("transition", sums, errors)
+        return checks.row_divisors("transition", sums, errors, first=first)
     return checks.row_divisors(
-        "transition", sums + final, lambda: errors() + checks.rounding_errors(final), ", with its final,"
+        "transition",
+        sums + final,
+        lambda: errors() + checks.rounding_errors(final),
+        ", with its final,",
+        first,
     )
 
 
-def given_matrices(transition: Any, final: object) -> "Matrix | PerStep":
+def given_matrix(transition: Any, final: object) -> "Matrix":
     """The transition for an array or a sparse matrix, checked."""
     if is_sparse(transition):
         return Matrix(*_sparse_links(transition), final, sparse=True)
     if isinstance(transition, np.ndarray):
-        advice = "use scipy.sparse" if transition.ndim == 2 else "work the matrices out from covariates"
         what = f"a dense transition of shape {transition.shape}"
-        checks.fits_in_memory(what, _BYTES_PER_ENTRY * transition.size, advice)
-    elif isinstance(transition, list | tuple) and any(map(is_sparse, transition)):
-        raise FwdbwdError("matrices for each step must be dense; zeros that they all share cost nothing")
-    matrices = checks.non_negative("transition", transition, 2, 3)
-    _require_square(matrices.shape)
-    if matrices.ndim == 3:
-        return PerStep(matrices, final)
-    graph = Graph.of(matrices)
-    return Matrix(graph, graph.gather(matrices), final, sparse=False)
+        checks.fits_in_memory(what, _BYTES_PER_ENTRY * transition.size, "use scipy.sparse")
+    matrix = checks.non_negative("transition", transition, 2, 3)
+    require_square(matrix.shape)
+    graph = Graph.of(matrix)
+    return Matrix(graph, graph.gather(matrix), final, sparse=False)
 
 
 class Matrix(Transition):
@@ -100,7 +96,7 @@ class Matrix(Transition):
         self._graph = graph
         self._sparse = sparse
         stops = None if final is None else checked_final(final, self.n_states)
-        divisors = _row_divisors(
+        divisors = row_divisors(
             graph.sum_by_source(values), lambda: graph.sum_by_source(checks.rounding_errors(values)), stops
         )
         self._rows = graph.sources if stops is None else np.append(graph.sources, np.arange(self.n_states))
@@ -179,7 +175,7 @@ class Matrix(Transition):
             )
         links *= (before / np.where(left > 0, left, 1))[self._graph.sources]
         matrix = self.sparse_matrix(links) if self._sparse else self._graph.scatter(links)
-        return given_matrices(matrix, self.final)  # type: ignore[return-value]
+        return given_matrix(matrix, self.final)  # type: ignore[return-value]
 
     def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Floats:
         return np.asarray(moves[0] if self.final is None else np.append(moves[0], stops))
@@ -196,79 +192,3 @@ class Matrix(Transition):
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return []
-
-
-class _MoveNumber:
-    """The name of the input that says which matrix leads into each row."""
-
-    def __reduce__(self) -> str:
-        return "MOVE_NUMBER"
-
-
-MOVE_NUMBER = _MoveNumber()
-
-
-class PerStep(Transition):
-    """A matrix for each move of the data, end to end; or for each move of sequences that are all as long."""
-
-    def __init__(self, matrices: Floats, final: object) -> None:
-        self.n_states = matrices.shape[-1]
-        self.final = None if final is None else checked_final(final, self.n_states)
-        self._graph = Graph.of(matrices.sum(axis=0))
-        sums = matrices.sum(axis=-1)
-        divisors = _row_divisors(sums, lambda: checks.rounding_errors(matrices).sum(axis=-1), self.final)
-        if self.final is not None:  # one final serves every step, so only the rows can give way
-            settled = (divisors == 1) | (sums == 0) | (self.final >= 1)
-            divisors = np.where(settled, 1, sums / np.maximum(1 - self.final, 1e-300))
-        self._values = self._graph.gather(matrices) / divisors[:, self._graph.sources]
-
-    @property
-    def graph(self) -> Graph:
-        return self._graph
-
-    @property
-    def inputs(self) -> tuple[Any, ...]:
-        return (MOVE_NUMBER,)
-
-    @cached_property
-    def given(self) -> Floats:
-        matrices = self._graph.scatter(self._values)
-        matrices.flags.writeable = False
-        return matrices
-
-    def weights(self, covariates: Floats) -> Weights:
-        if not len(self._values):
-            return Weights(np.zeros((len(covariates), len(self._graph.sources))))
-        return Weights(self._values[covariates[:, 0].astype(np.intp)])
-
-    def _numbers(self, data: Sequences, initial_time: int) -> Floats:
-        n_matrices, lengths = len(self._values), data.lengths
-        n_moves = np.maximum(lengths - initial_time, 0)
-        steps = np.arange(len(data.values)) - np.repeat(data.offsets[:-1], lengths) - initial_time
-        if (n_moves[lengths > 0] == n_matrices).all():
-            return steps.astype(np.float64)
-        if n_moves.sum() == n_matrices:
-            return np.asarray(steps + np.repeat(n_moves.cumsum() - n_moves, lengths), np.float64)
-        wrong = np.flatnonzero((lengths > 0) & (n_moves != n_matrices))[0]
-        whose = f"sequence {wrong}" if data.several else "x"
-        total = f"; for a matrix for each move, end to end, it needs {n_moves.sum()}" if data.several else ""
-        raise FwdbwdError(
-            f"transition holds {n_matrices} matrices, which is right for {n_matrices + initial_time} steps, "
-            f"but {whose} has {lengths[wrong]}{total}"
-        )
-
-    def prepared(self, data: Sequences, initial_time: int, steps_before: int | None = None) -> Sequences:
-        values = data.values if isinstance(data.values, Columns) else Columns({UNNAMED: data.values})
-        if MOVE_NUMBER in values.inputs:
-            return data
-        if steps_before is None:
-            numbers = self._numbers(data, initial_time)
-        else:
-            n_steps = len(self._values) + initial_time
-            if steps_before + len(values) > n_steps:
-                raise StepError(f"the model's matrices are for {n_steps} steps, and no more", n_steps)
-            numbers = steps_before - initial_time + np.arange(len(values), dtype=np.float64)
-        return data.replace(values=Columns(values.columns, values.inputs | {MOVE_NUMBER: numbers}))
-
-    def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
-        return {}

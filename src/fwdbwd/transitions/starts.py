@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.engine.transitions import Weights
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.long_run import log_stationary, relative_values
 
 
 class Start(Part, ABC):
@@ -26,12 +24,8 @@ class Start(Part, ABC):
         """As its user knows it."""
 
     @abstractmethod
-    def log_vectors(self, transition: Transition, first: Weights | None) -> Floats:
-        """(n or 1, K), from the weights into the first rows of n sequences, if it follows them."""
-
-    def as_moves(self, transition: Transition, first: Weights, counts: Floats) -> Floats:
-        """What these (n, K) counts add to the transition's gradient, as if they were (n, links) moves."""
-        raise NotImplementedError
+    def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
+        """(n or 1, K), from the transition's inputs in the first rows of n sequences, if it follows them."""
 
 
 class Vector(Start):
@@ -44,7 +38,7 @@ class Vector(Start):
         return self.initial
 
     @np.errstate(divide="ignore")
-    def log_vectors(self, transition: Transition, first: Weights | None) -> Floats:
+    def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
         return np.log(self.initial)[None]
 
     def gradient(self, statistics: Floats) -> Tree:
@@ -66,12 +60,5 @@ class Stationary(Start):
     def given(self) -> str:
         return "stationary"
 
-    def log_vectors(self, transition: Transition, first: Weights | None) -> Floats:
-        assert first
-        return log_stationary(transition.graph, first.plain)
-
-    def as_moves(self, transition: Transition, first: Weights, counts: Floats) -> Floats:
-        graph = transition.graph
-        probs = np.exp(self.log_vectors(transition, first))
-        pull = relative_values(graph, first.plain, probs, counts / np.where(probs > 0, probs, 1))
-        return np.asarray(probs[:, graph.sources] * first.plain * pull[:, graph.targets])
+    def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
+        return transition.log_stationary(inputs)

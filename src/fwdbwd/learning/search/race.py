@@ -74,7 +74,7 @@ class Search:
 
     def _neighbours(self, best: Run, number: int) -> list[Run]:
         probs = np.empty((len(self._corpus.data.values), self._size))
-        best.model.solve(self._corpus.data, jobs.Smooth(self._size, probs, None))
+        best.model.solve(self._corpus.data, jobs.Smooth(self._size, probs))
         overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3
         likeness = (overlap / overlap.sum(axis=1, keepdims=True) + 0.01) * (1 - np.eye(self._size))
         return [self._run(self._starts.neighbour(probs, likeness)) for _ in range(number)]

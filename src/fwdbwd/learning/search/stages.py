@@ -31,7 +31,7 @@ from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.dynamics import as_start
-from fwdbwd.transitions.matrix import Matrix, given_matrices
+from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.starts import Vector
 
 _FINALISTS = 2
@@ -60,7 +60,7 @@ class Plan(NamedTuple):
 
 def _even_matrix(plan: Plan) -> Transition:
     possible = np.ones((plan.n_states,) * 2) if plan.allowed is None else plan.allowed * 1.0
-    return given_matrices(possible / possible.sum(axis=1, keepdims=True), None)
+    return given_matrix(possible / possible.sum(axis=1, keepdims=True), None)
 
 
 def _refuse_traces(survey: Survey, recipe: Recipe[Any]) -> None:
@@ -123,7 +123,7 @@ def in_order(model: Core, objective: Objective) -> Core:
 def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:
     """For an emission of which all that is known is how to refit it."""
     probs = np.empty((len(sample.values), model.n_states))
-    model.solve(sample, jobs.Smooth(model.n_states, probs, None))
+    model.solve(sample, jobs.Smooth(model.n_states, probs))
     values = model.observations(sample.values)
     features = np.nan_to_num(objective.guide.features(values))
     order = np.lexsort(features.T[::-1] @ probs / np.maximum(probs.sum(axis=0), 1e-300))

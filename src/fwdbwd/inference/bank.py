@@ -1,0 +1,237 @@
+"""Filtering many live sequences together, a step at a time."""
+
+import json
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import design_matrix, lagged_in, pushed
+from fwdbwd.data.reading import read
+from fwdbwd.data.sequences import Offsets, OneSequence, Sequences
+from fwdbwd.data.values import Columns, as_values, is_hashable
+from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.engine import wide
+from fwdbwd.engine.scratch import aligned_copy, from_tile, scratch, tile_length, to_tile
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference import precision
+from fwdbwd.inference.stream import Model, first_probs
+from fwdbwd.kernels.simd import LANES
+from fwdbwd.kernels.streams import LOST, STEPS, TOTAL, step_many
+from fwdbwd.support import checks
+from fwdbwd.support.atomic import FilePath, write_text
+from fwdbwd.support.checks import Floats
+from fwdbwd.support.json_arrays import listed, unlisted
+from fwdbwd.transitions.base import require_numbers
+
+FORMAT = 1
+FORMAT_KEY = "bank_format"
+
+Ids = Iterable[Hashable]
+
+
+def _listed_ids(ids: Ids) -> list[Any]:
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        raise FwdbwdError(f"ids must be a list; for one stream, pass [{checks.show(ids)}]")
+    items = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
+    return [item.item() if isinstance(item, np.generic) else item for item in items]
+
+
+class Streams:
+    """Made by a model's streams(n). Each stream is filtered as if it were alone.
+
+        bank = hmm.streams(["north", "south"])
+        bank.update([4.2], ids=["south"])
+
+    A refused call changes nothing.
+    """
+
+    def __init__(self, model: Model, ids: int | Ids) -> None:
+        self.model = model
+        self._core = core = model.core
+        if core.transition.is_by_move_number:
+            raise FwdbwdError("streams needs one transition matrix, not one for each step; use covariates")
+        lagged, depth = lagged_in(core.wanted.inputs)
+        self._hold([], np.empty((0, 2 * core.n_states + 3)), np.empty((0, depth, len(lagged))))
+        if not isinstance(ids, Iterable):
+            count = checks.whole_number("n", ids, 0)
+            checks.fits_in_memory(f"{count:,} streams", count * (200 + 100 * core.n_states), "use fewer")
+            ids = range(count)
+        self.add(ids)
+
+    def _hold(self, ids: list[Any], rows: Floats, recent: Floats) -> None:
+        """rows: for each stream its wide probabilities, its log-likelihood and its number of steps."""
+        self._ids = checks.names("ids", ids, len(ids))
+        self._slot_of = {name: slot for slot, name in enumerate(ids)}
+        self._ids_are_slots = ids == list(range(len(ids)))
+        self._states = aligned_copy(to_tile("streams", rows, tile_length(len(rows))))
+        self._spare = aligned_copy(self._states)
+        self._recent = recent
+
+    def _rows(self) -> Floats:
+        return from_tile(self._states, 0, np.empty((len(self), self._states.shape[1])))
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @property
+    def ids(self) -> tuple[Any, ...]:
+        """In the order of probs, log_likelihood and n_steps, and of an update without ids."""
+        return self._ids
+
+    @property
+    def probs(self) -> Floats:
+        """Of each stream's latest state, (n, K).
+
+        Before its first step, of the state that it will start in.
+        """
+        rows = self._rows()
+        probs = np.exp(wide.log(self._wide(rows)))
+        probs[rows[:, STEPS] == 0] = first_probs(self._core)
+        return np.asarray(probs)
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """Of each stream's steps so far, (n,)."""
+        rows = self._rows()
+        return rows[:, TOTAL] + rows[:, LOST]
+
+    @property
+    def n_steps(self) -> Offsets:
+        return self._rows()[:, STEPS].astype(np.intp)
+
+    def _wide(self, rows: Floats) -> Floats:
+        """A view of the probabilities in some rows, (2, n, K)."""
+        return rows[:, :TOTAL].reshape(len(rows), 2, self._core.n_states).swapaxes(0, 1)
+
+    def add(self, ids: Ids) -> None:
+        """Start a stream for each of these new ids."""
+        names = _listed_ids(ids)
+        rows = np.zeros((len(names), self._states.shape[1]))
+        self._wide(rows)[:] = self._core.dynamics.common_start.wide[:, None]
+        recent = np.full((len(names), *self._recent.shape[1:]), np.nan)
+        self._hold([*self._ids, *names], np.vstack([self._rows(), rows]), np.vstack([self._recent, recent]))
+
+    def remove(self, ids: Ids) -> None:
+        kept = np.delete(np.arange(len(self)), self._slots(ids))
+        self._hold([self._ids[slot] for slot in kept], self._rows()[kept], self._recent[kept])
+
+    def _slots(self, ids: Ids) -> Offsets:
+        is_plain = (
+            self._ids_are_slots and isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu"
+        )
+        slots = np.asarray(ids, np.intp) if is_plain else None
+        if slots is None or not 0 <= slots.min(initial=0) <= slots.max(initial=0) < len(self):
+            names = _listed_ids(ids)
+            for name in names:
+                if isinstance(name, bool) or not is_hashable(name) or name not in self._slot_of:
+                    raise FwdbwdError(f"there is no stream {checks.show(name)}; add([...]) starts new ones")
+            slots = np.array([self._slot_of[name] for name in names], np.intp)
+        ordered = np.sort(slots)
+        if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+            raise FwdbwdError(
+                f"ids has {checks.show(self._ids[twice[0]])} twice; an update is one step of a stream"
+            )
+        return slots
+
+    def _read(self, x: OneSequence, recent: Floats) -> Sequences:
+        """Each row as a sequence of its own. No clock is looked for, as the rows are not in time."""
+        values, wanted = as_values(x), self._core.wanted
+        if len(values) != len(recent):
+            raise FwdbwdError(
+                f"x has {len(values)} steps; it must have one for each of the {len(recent)} streams"
+            )
+        return read(Sequences.of(values, np.arange(len(values) + 1)), wanted, recent)
+
+    def _weights(self, data: Sequences, states: Floats) -> Floats:
+        """Those into each row, for step_many. A start that depends on the row is written to its states."""
+        transition, dynamics = self._core.transition, self._core.dynamics
+        if not transition.varies:
+            return transition.constant.leaving(0, 1).plain_and_wide.reshape(-1)
+        rows = from_tile(states, 0, np.empty((len(data), states.shape[1])))
+        opening = rows[:, STEPS] == 0
+        inputs = design_matrix(data.values, transition.inputs, len(data))
+        if not dynamics.starts_differ:
+            inputs[opening] = 0
+        require_numbers(inputs, transition.inputs)
+        if dynamics.starts_differ and opening.any():
+            self._wide(rows)[:, opening] = wide.exp(dynamics.log_starts(inputs[opening]))
+            states[:] = to_tile("streams", rows, len(states))
+        forms = transition.weights(inputs).plain_and_wide
+        return to_tile("link weights", np.hstack(list(forms)), len(states))
+
+    def _step(self, data: Sequences, states: Floats, updated: Floats) -> Floats:
+        core, n_rows = self._core, len(data)
+        links, weights = core.transition.graph.incoming, self._weights(data, states)
+        tile = scratch("evidence", (len(states), core.n_states, LANES))
+        core.evidence(data).fill(0, n_rows, tile)
+        gain_tile, plain = scratch("shifts", (len(states), 1, LANES)), scratch("work", tile.shape[1:])
+        step_many(links, weights, states, tile, updated, gain_tile, plain)
+        probs = from_tile(tile, 0, np.empty((n_rows, core.n_states)))
+        gains = from_tile(gain_tile, 0, scratch("log_scales", (n_rows,)))
+        if gains.min() == -np.inf:
+            row = int(gains.argmin())
+            raise StepError(f"{core.speak_of(data.values, row)} is impossible after the steps before it", row)
+        if max(-gains.min(), gains.max()) > precision.HUGE:
+            tile[:] = 0
+            predicted = np.empty_like(states)
+            step_many(links, weights, states, tile, predicted, gain_tile, plain)
+            logs = wide.log(self._wide(from_tile(predicted, 0, np.empty((n_rows, states.shape[1])))))
+            evidence = core.evidence(data).rows(0, n_rows)
+            if lost := precision.first_lost(logs, evidence, isinstance(core.emission, LogEvidence)):
+                raise lost
+        return probs
+
+    def update(self, x: OneSequence, ids: Ids | None = None) -> Floats:
+        """Take one step of each stream, or of those with these ids, and return their probabilities: (len(x),
+        K).
+
+        x: an observation for each, where NaN or None is a missing one; or a table with a row for each.
+        """
+        slots = slice(None) if ids is None else self._slots(ids)
+        recent = self._recent[slots]
+        states, updated = self._states, self._spare
+        if not isinstance(slots, slice):
+            lanes, steps = np.divmod(slots, len(states))
+            states = to_tile("some streams", states[steps, :, lanes], tile_length(len(slots)))
+            updated = scratch("updated streams", states.shape)
+        try:
+            data = self._read(x, recent)
+            if not len(data):
+                return np.empty((0, self._core.n_states))
+            probs = self._step(data, states, updated)
+        except StepError as error:
+            slot = np.arange(len(self))[slots][error.step]
+            problem = f"in the stream {checks.show(self._ids[slot])}, {error.problem}"
+            raise StepError(problem, self.n_steps[slot]) from None
+        if recent.size:
+            assert isinstance(data.values, Columns)
+            self._recent[slots] = pushed(recent, data.values, self._core.wanted.inputs)
+        if isinstance(slots, slice):
+            self._states, self._spare = updated, states
+        else:
+            self._states[steps, :, lanes] = from_tile(updated, 0, np.empty((len(slots), states.shape[1])))
+        return probs
+
+    def save(self, path: FilePath) -> None:
+        """Write all the streams, for fwdbwd.load_stream. The file is replaced whole or not at all."""
+        for name in self._ids:
+            if type(name) not in (str, int):
+                raise FwdbwdError(f"a file holds ids that are text or whole numbers; got {checks.show(name)}")
+        fields = {FORMAT_KEY: FORMAT, "ids": self._ids, "streams": listed(self._rows())}
+        if self._recent.size:
+            fields["recent"] = listed(self._recent)
+        write_text(path, json.dumps(fields | {"model": self.model.as_json()}) + "\n")
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        """The inverse of save, from the file's fields."""
+        ids = _listed_ids(fields.get("ids", 0))
+        rows = unlisted(fields, "streams", (len(ids), self._states.shape[1]))
+        probs = self._wide(rows)
+        sound = wide.is_sound(probs) and np.isfinite(rows[:, TOTAL:]).all() and (rows[:, STEPS] >= 0).all()
+        if not (sound and np.allclose(np.logaddexp.reduce(wide.log(probs), axis=1)[rows[:, STEPS] > 0], 0)):
+            raise FwdbwdError("its streams are damaged")
+        self._hold(ids, rows, unlisted(fields, "recent", (len(ids), *self._recent.shape[1:]), np.nan))
+
+    def __repr__(self) -> str:
+        return f"<Streams: {len(self):,} of {self._core.n_states} states>"

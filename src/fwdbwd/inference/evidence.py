@@ -1,0 +1,67 @@
+"""An emission on some data, as the engine's evidence."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.sequences import UNKNOWN_STATE
+from fwdbwd.data.values import Values
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.repeats import Repeats
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.problem import Evidence
+from fwdbwd.kernels.tiles import look_up
+from fwdbwd.support.checks import Floats
+
+
+class Emitted(Evidence):
+    def __init__(self, emission: Emission, values: Values) -> None:
+        self._emission = emission
+        self._values = values
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._emission.evidence(self._values[start:stop])
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        self._emission.fill_tile(self._values[start:stop], tile)
+
+    def tally(self, weights: Block) -> Any:
+        """What some rows add to the statistics."""
+        return self._emission.statistics_of(self._values[weights.covered], weights)
+
+    def statistics(self, tally: Any) -> Any:
+        return tally
+
+
+class Repeated(Emitted):
+    """The emission sees each distinct row once, however many pieces the data has."""
+
+    def __init__(self, emission: Emission, values: Values, repeats: Repeats) -> None:
+        super().__init__(emission, values)
+        self._repeats = repeats
+        self._table = repeats.evidence(emission.evidence)
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._table.take(self._repeats.codes[start:stop], axis=0)
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        look_up(self._table, self._repeats.codes[start:stop], len(self._table), tile)
+
+    def tally(self, weights: Block) -> Floats:
+        return self._repeats.totals(weights.covered, weights.tile())
+
+    def statistics(self, tally: Floats) -> Any:
+        return self._emission.statistics(self._repeats.distinct, tally)
+
+
+class Known(Evidence):
+    """A state that is known rules out the others."""
+
+    def __init__(self, evidence: Evidence, known: Any) -> None:
+        self._evidence = evidence
+        self._known = known
+
+    def rows(self, start: int, stop: int) -> Floats:
+        rows = self._evidence.rows(start, stop)
+        known = self._known[start:stop, None]
+        return np.where((known == UNKNOWN_STATE) | (known == np.arange(rows.shape[1])), rows, -np.inf)
