@@ -128,3 +128,8 @@ def test_binary_rows_of_any_type_and_layout(kind):
         assert_allclose(hmm.smooth(x).probs, truth.smoothed, atol=1e-12)
         expected = truth.smoothed.T @ bits / truth.smoothed.sum(axis=0)[:, None]
         assert_allclose(fb.baum_welch(hmm, x, 1).model.emission.probs, expected)
+
+
+def test_a_t_too_far_out_to_be_squared():
+    emission = FAMILIES["t"][0]
+    assert_allclose(emission.log_density([1e160]), emission.log_density([1e150]) - (A + 1) * np.log(1e10))

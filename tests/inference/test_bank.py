@@ -101,3 +101,18 @@ def test_one_stream_takes_bare_numbers_with_the_same_bits():
     assert_array_equal(np.concatenate(rows), whole.update(x))
     assert_array_equal(live.probs, rows[-1][0])
     assert live.log_likelihood == whole.log_likelihood
+
+
+def test_tables_are_read_by_name_and_labels_are_not_ignored():
+    import pandas as pd
+
+    bank = fb.HMM([0.5, 0.5], np.full((2, 2), 0.5), fb.Gaussian([[0, 5], [5, 0]], 1)).streams(1)
+    assert_allclose(
+        bank.update(pd.DataFrame({"u": [0.0], "v": [5.0]})), bank.update({"v": [5.0], "u": [0.0]})
+    )
+    bank, readings = HMM.streams(["a", "b"]), pd.Series({"b": 0, "a": None})
+    with pytest.raises(fb.FwdbwdError, match=r"ids=x\.index"):
+        bank.update(readings)
+    with pytest.raises(fb.FwdbwdError, match="a set has none"):
+        bank.update([0, 0], {"a", "b"})
+    assert bank.update(readings, readings.index).shape == (2, 2)

@@ -146,3 +146,21 @@ def test_tied_paths_are_settled_as_for_a_matrix(seed):
     initial = np.ones(11) / 11
     expected = fb.Chain(initial, matrices(0.01, initial).astype(float)).viterbi(evidence).path
     assert (fb.Chain(initial, fb.StayOrJump(0.01)).viterbi(evidence).path == expected).all()
+
+
+def test_a_chain_takes_its_evidence_beside_the_distances():
+    evidence, gaps = np.random.default_rng(0).normal(size=(4, 3)), np.array([np.nan, 1, 0, 2])
+    chain = fb.Chain([1, 0, 0], fb.StayOrJump(0.3, distance="cM"))
+    truth = by_recursion([1, 0, 0], matrices(-np.expm1(-0.3 * gaps[1:]), [1 / 3] * 3), evidence)
+    assert_allclose(chain.smooth({"evidence": evidence, "cM": gaps}).probs, truth.smoothed)
+
+
+def test_the_units_of_distance_make_no_difference_and_a_first_row_needs_none(piece_rows):
+    piece_rows(300)
+    rng = np.random.default_rng(0)
+    y, gaps = np.repeat(rng.integers(2, size=16), 25) * 2 + rng.normal(size=400), rng.uniform(0.5, 1.5, 400)
+    gaps[0] = np.nan
+    options = {"initial": "stationary", "transition": fb.StayOrJump.using(distance="d"), "n_starts": 2}
+    near, far = (fb.fit(fb.Sequences([{"y": y, "d": gaps * unit}] * 2), 2, **options) for unit in (1, 1e6))
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-4)
+    assert far.model.transition.jump * 1e6 == pytest.approx(near.model.transition.jump, rel=1e-2)

@@ -49,6 +49,12 @@ def check_names(wanted: Wanted, by: Any) -> None:
         )
 
 
+def _block_among(names: list[Any], table: Any, n_columns: int | None) -> tuple[Any, ...]:
+    """The one entry of a dict that holds all the observed columns, as a Chain's evidence may."""
+    blocks = tuple(name for name in names if getattr(table.columns[name], "shape", ())[1:] == (n_columns,))
+    return blocks if len(blocks) == 1 else ()
+
+
 def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     """The table with its clock found and checked, and the observed columns by name."""
     origin = x.origin
@@ -59,6 +65,8 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     is_table = isinstance(x.values, Columns)
     others = [name for name in x.values.columns if name not in named] if isinstance(x.values, Columns) else []
     found = replace(origin, frames=None, times=origin.index)
+    if not wanted.columns and (block := _block_among(others, x.values, wanted.n_columns)):
+        return _settled(x, wanted._replace(columns=block))
     if not others and (wanted.columns or not is_table) and not origin.index_levels():
         return x.replace(origin=found), wanted
 

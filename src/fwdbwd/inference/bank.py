@@ -1,7 +1,7 @@
 """Filtering many live sequences together, a step at a time."""
 
 import json
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fwdbwd.data.design import design_matrix, lagged_in, pushed
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Offsets, OneSequence, Sequences
-from fwdbwd.data.values import Columns, as_values, is_hashable
+from fwdbwd.data.values import UNNAMED, Columns, as_values, is_hashable
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import aligned_copy, from_tile, scratch, tile_length, to_tile
@@ -33,8 +33,7 @@ Ids = Iterable[Hashable]
 def _listed_ids(ids: Ids) -> list[Any]:
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         raise FwdbwdError(f"ids must be a list; for one stream, pass [{checks.show(ids)}]")
-    items = np.asarray(ids).tolist() if hasattr(ids, "__array__") else list(ids)
-    return [item.item() if isinstance(item, np.generic) else item for item in items]
+    return [item.item() if isinstance(item, np.integer | np.str_) else item for item in ids]
 
 
 class Streams:
@@ -51,6 +50,7 @@ class Streams:
         self._core = core = model.core
         if core.transition.is_by_move_number:
             raise FwdbwdError("streams needs one transition matrix, not one for each step; use covariates")
+        self._wanted = core.wanted
         lagged, depth = lagged_in(core.wanted.inputs)
         self._hold([], np.empty((0, 2 * core.n_states + 3)), np.empty((0, depth, len(lagged))))
         if not isinstance(ids, Iterable):
@@ -134,14 +134,23 @@ class Streams:
             )
         return slots
 
+    def _refuse_doubtful_order(self, x: Any, ids: Ids | None) -> None:
+        if isinstance(ids, Set):
+            raise FwdbwdError("ids must be in the order of x, and a set has none")
+        index: Any = getattr(x, "index", None)
+        if ids is None and hasattr(index, "is_unique") and not hasattr(index, "step"):  # pandas' own labels
+            labels = _listed_ids(index)
+            if labels != list(self._ids) and set(labels) == set(self._ids):
+                raise FwdbwdError("the index of x has the streams in another order; pass ids=x.index")
+
     def _read(self, x: OneSequence, recent: Floats) -> Sequences:
         """Each row as a sequence of its own. No clock is looked for, as the rows are not in time."""
-        values, wanted = as_values(x), self._core.wanted
+        values = as_values(x)
         if len(values) != len(recent):
             raise FwdbwdError(
                 f"x has {len(values)} steps; it must have one for each of the {len(recent)} streams"
             )
-        return read(Sequences.of(values, np.arange(len(values) + 1)), wanted, recent)
+        return read(Sequences.of(values, np.arange(len(values) + 1)), self._wanted, recent)
 
     def _weights(self, data: Sequences, states: Floats) -> Floats:
         """Those into each row, for step_many. A start that depends on the row is written to its states."""
@@ -188,6 +197,7 @@ class Streams:
 
         x: an observation for each, where NaN or None is a missing one; or a table with a row for each.
         """
+        self._refuse_doubtful_order(x, ids)
         slots = slice(None) if ids is None else self._slots(ids)
         recent = self._recent[slots]
         states, updated = self._states, self._spare
@@ -204,6 +214,8 @@ class Streams:
             slot = np.arange(len(self))[slots][error.step]
             problem = f"in the stream {checks.show(self._ids[slot])}, {error.problem}"
             raise StepError(problem, self.n_steps[slot]) from None
+        if isinstance(data.values, Columns) and UNNAMED not in data.values.columns:
+            self._wanted = self._wanted._replace(columns=tuple(data.values.columns))  # for later tables too
         if recent.size:
             assert isinstance(data.values, Columns)
             self._recent[slots] = pushed(recent, data.values, self._core.wanted.inputs)

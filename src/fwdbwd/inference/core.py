@@ -182,7 +182,7 @@ class Core(Part):
         """The distribution of the state at initial_time, unless it differs between sequences."""
         if not self.start.follows_transition:
             return np.asarray(self.start.given)
-        return None if self.transition.varies else np.exp(self.dynamics.log_origins(NO_COVARIATES)[0])
+        return None if self.dynamics.starts_differ else np.exp(self.dynamics.log_origins(NO_COVARIATES)[0])
 
     def chain_quantities(self, names: tuple[Any, ...]) -> tuple[list[Quantity], list[Quantity]]:
         """The chain's probabilities, then its other numbers. names: of the first states, or of all."""

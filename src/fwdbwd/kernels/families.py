@@ -14,6 +14,7 @@ from fwdbwd.kernels.simd import (
     LANES,
     Lanes,
     Pointer,
+    any_lane,
     lane_max,
     lane_sum,
     load,
@@ -155,7 +156,12 @@ def _von_mises(shared: Shared, constants: Pointer) -> Lanes:
 def _student_t(shared: Shared, constants: Pointer) -> Lanes:
     """constants: the location, 1 / scale, 1 / df, (df + 1) / 2, the normaliser, and part of the last term."""
     score = (shared[0] - constants[0]) * constants[1]
-    return 0.0 - log1p(score * score * constants[2]) * constants[3] - constants[4]
+    logs = log1p(score * score * constants[2])
+    if any_lane(logs == math.inf):  # only the square has overflowed
+        logs = where(
+            logs == math.inf, 2.0 * log_of_any(maximum(score, 0.0 - score)) + math.log(constants[2]), logs
+        )
+    return 0.0 - logs * constants[3] - constants[4]
 
 
 @helper

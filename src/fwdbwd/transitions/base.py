@@ -135,6 +135,14 @@ class Transition(Part):
         return bool(self.inputs)
 
     @property
+    def stationary_varies(self) -> bool:
+        return self.varies
+
+    def in_scale_with(self, covariates: Floats) -> Self:
+        """Neutral values that are not lost on these covariates, for a fit to start from."""
+        return self
+
+    @property
     def is_by_move_number(self) -> bool:
         """Whether it was given a value for each move, and so fits only data of that length."""
         return self.varies and not self.covariates

@@ -68,7 +68,11 @@ class Dynamics:
         self.initial_time = initial_time
         self.graph = transition.graph
         self.reads_first_rows = start.follows_transition or initial_time == 0
-        self.starts_differ = self.reads_first_rows and transition.varies
+        self.starts_differ = (
+            transition.stationary_varies
+            if start.follows_transition
+            else initial_time == 0 and transition.varies
+        )
 
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
@@ -114,7 +118,7 @@ class Dynamics:
 
     def log_origin_of(self, one: Sequences) -> Floats:
         """The same for one sequence that is not empty, (K,)."""
-        inputs = self.first_inputs(one, one.first_rows) if self.reads_first_rows else NO_COVARIATES
+        inputs = self.first_inputs(one, one.first_rows) if self.starts_differ else NO_COVARIATES
         return np.asarray(self.log_origins(inputs)[0])
 
     def _log_first_moves(self, inputs: Floats) -> tuple[Floats, Floats]:

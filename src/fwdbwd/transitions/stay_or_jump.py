@@ -69,6 +69,14 @@ class StayOrJump(Transition, name="stay-or-jump"):
     def inputs(self) -> tuple[Any, ...]:
         return (MOVE_NUMBER,) if self.jump.ndim else self.covariates
 
+    @property
+    def stationary_varies(self) -> bool:
+        return False
+
+    def in_scale_with(self, covariates: Floats) -> "StayOrJump":
+        apart = covariates[covariates > 0]
+        return self._changed(jump=np.array(_FIRST_JUMP / np.median(apart))) if len(apart) else self
+
     def prepared(self, data: Sequences, initial_time: int, steps_before: int | None = None) -> Sequences:
         if self.jump.ndim:
             return with_move_numbers(data, initial_time, steps_before, len(self.jump), "chances of a jump")

@@ -25,7 +25,7 @@ _NO_GAIN = 1e-6  # of a score that is about the number of states
 def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
     template: Any = objective.constraints.model
-    transition: Transition = template.transition
+    transition: Transition = template.transition.in_scale_with(covariates)
     moves = np.tile(transition.graph.gather(shares), (len(covariates), 1))
     bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
     return best_for_weights(
