@@ -3,7 +3,18 @@
 import sys
 from importlib import import_module
 
-ALL = "speed", "workloads", "scaling", "startup", "large", "switching", "gradients", "fitting", "coverage"
+ALL = (
+    "speed",
+    "workloads",
+    "scaling",
+    "startup",
+    "large",
+    "switching",
+    "gradients",
+    "fitting",
+    "searches",
+    "coverage",
+)
 
 if __name__ == "__main__":  # worker processes import this module too
     for name in sys.argv[1:] or ALL:

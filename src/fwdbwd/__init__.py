@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from fwdbwd.inference.results import StateForecast as StateForecast
     from fwdbwd.inference.stream import Stream as Stream
     from fwdbwd.inference.trellis import Trellis as Trellis
+    from fwdbwd.learning.backtest import Backtest as Backtest
+    from fwdbwd.learning.backtest import backtest as backtest
+    from fwdbwd.learning.each import fit_each as fit_each
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
     from fwdbwd.learning.fitting import select as select
@@ -92,6 +95,8 @@ _NAMES = {
     "inference.results": "BestPath Filtered Simulation Smoothed StateForecast",
     "inference.stream": "Stream",
     "inference.trellis": "Trellis",
+    "learning.backtest": "Backtest backtest",
+    "learning.each": "fit_each",
     "learning.fitting": "baum_welch fit select",
     "learning.result": "Fit Selection",
     "learning.supervised": "fit_supervised",

@@ -164,7 +164,10 @@ class HMM(Inference, Generic[E]):
 
     @classmethod
     def of(cls, core: Core) -> "HMM[Any]":
-        return HMM(**arguments_of(core))
+        """Around parts that have been checked."""
+        model = cls.__new__(cls)
+        Inference.__init__(model, core)
+        return model
 
     @property
     def emission(self) -> E:

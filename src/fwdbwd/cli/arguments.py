@@ -39,6 +39,9 @@ SPELLINGS = {
     "pseudocount": "--pseudocount",
     "seed": "--seed",
     "steps": "--steps",
+    "order_by": "--order-by",
+    "window": "--window",
+    "refit_every": "--refit-every",
 }
 
 
@@ -145,6 +148,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     )
     add("--lags", metavar="P", type=_count, help="earlier observations that a regression depends on")
     add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
+    add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
     add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
     add("--seed", metavar="N", type=_count, default=0, help="for the starting values (0)")
@@ -158,12 +162,13 @@ def _add_verb(
         verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
     if data:
         _add_data(verb, optional=name == "plot")
-    purpose = "the file to write" if model else "save the model here"
+    makes_model = name in ("fit", "select")
+    purpose = "save the model here" if makes_model else "the file to write"
     verb.add_argument("-o", "--output", metavar="FILE", required=name == "plot", help=purpose)
     verb.set_defaults(scheduler=None)
     if name in ("score", "smooth", "decode", "fit", "select"):
         verb.add_argument("--scheduler", metavar="ADDRESS", help="do the work on this Dask cluster")
-    if model and table:
+    if table and not makes_model:
         formats = ["csv", "tsv", "json", "parquet", "bed"]
         verb.add_argument("--format", choices=formats, help="by default the ending of FILE, or csv")
     return verb
@@ -184,6 +189,17 @@ def _add_analysis(verbs: Any) -> None:
     plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
     plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (the first)")
     _add_verb(verbs, "show", "a model's parameters", data=False, table=False)
+
+
+def _add_backtest(verbs: Any) -> None:
+    verb = _add_verb(verbs, "backtest", "predict each row from models fitted to earlier rows", model=False)
+    add = verb.add_argument
+    add("--states", metavar="K", required=True, help="the number of states, or their names: calm,wild")
+    add("--window", metavar="N", type=_count, required=True, help="the rows that each fit sees")
+    add("--refit-every", metavar="N", type=_count, default=20, help="the rows that each fit predicts (20)")
+    add("--growing", action="store_true", help="keep all earlier rows, and not only the last N")
+    add("--level", type=float, default=0.95, help="what the interval holds (0.95)")
+    _add_fitting(verb)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -225,5 +241,6 @@ def parser() -> argparse.ArgumentParser:
         "--criterion", choices=["bic", "aic"], default="bic", help="what picks the best (bic)"
     )
     _add_fitting(select)
+    _add_backtest(verbs)
     _add_analysis(verbs)
     return command

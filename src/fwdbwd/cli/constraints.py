@@ -54,15 +54,19 @@ def constraints(arguments: Namespace) -> dict[str, Any]:
     for name in "initial", "allowed":
         if (text := getattr(arguments, name)) is not None:
             options[name] = text if text[:1].isalpha() else _array(f"--{name}", text, float)
+    if arguments.order_by:
+        if getattr(arguments, "model", None):
+            raise FwdbwdError("with --start, the states keep the model's order; leave out --order-by")
+        options["order_by"] = arguments.order_by
     if arguments.tied:
         tied = _by_name("--tied", arguments.tied, str)
         options["tied"] = {name: _labels(given) for name, given in tied.items()}
     if arguments.fixed:
         fixed = _by_name("--fixed", arguments.fixed, float)
         alone = [name for name, values in fixed.items() if values is True]
-        if alone and (len(alone) < len(fixed) or getattr(arguments, "model", None) is None):
+        if alone and getattr(arguments, "model", None) is None:
             raise FwdbwdError(
-                f"--fixed {alone[0]} needs values, as in {alone[0]}=0; with --start, all may be names alone"
+                f"--fixed {alone[0]} needs values, as in {alone[0]}=0; with --start, a name will do"
             )
-        options["fixed"] = alone or fixed
+        options["fixed"] = fixed
     return options

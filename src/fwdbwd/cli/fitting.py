@@ -209,3 +209,17 @@ def select(arguments: Namespace) -> None:
     with output.opened(None) as printed:
         WRITERS["csv"](printed, [tables.selection(fits)])
     _deliver(fits.best, dataset, arguments.output, output_is_free=False)
+
+
+def backtest(arguments: Namespace) -> None:
+    names = "seed", "pseudocount", "max_iter", "window", "refit_every", "growing", "level"
+    options = _given(arguments, *names) | constraints(arguments) | _states(arguments.states)
+    with Input(arguments.data) as file:
+        dataset, x, recipe, _ = _read(arguments, file)
+        with dataset.naming_rows():
+            result = fwdbwd.backtest(x, emission=recipe, covariates=arguments.covariate, **options)
+        batches = (tables.backtest(result, batch.table, places) for batch, places in dataset.batches())
+        output.write_tables(arguments, batches)
+    output.note(
+        *dataset.notes(), f"the mean log score is {result.mean_log_score:.6f}, from {len(result.fits)} fits"
+    )

@@ -11,6 +11,7 @@ from fwdbwd.inference.prediction import Prediction
 from fwdbwd.inference.results import Path, Simulation
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.order import Places
+from fwdbwd.learning.backtest import Backtest
 from fwdbwd.learning.result import Selection
 from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
@@ -89,3 +90,17 @@ def selection(fits: Selection) -> pa.Table:
     names = "n_parameters", "log_likelihood", "aic", "bic", "converged", "degenerate"
     measures = {name: [getattr(fit, name) for fit in fits] for name in names}
     return pa.table({"n_states": list(fits.fits), **measures, "best": [fit is fits.best for fit in fits]})
+
+
+def backtest(result: Backtest, table: pa.Table, places: Places) -> pa.Table:
+    """What was not predicted is left empty."""
+    path, columns = result.path[places], result.columns()
+    del columns["state"]
+    states = pa.DictionaryArray.from_arrays(
+        pa.array(path, pa.int32(), mask=path < 0), list(map(str, result.layout.states))
+    )
+    return beside(
+        table,
+        {"state": states}
+        | {name: pa.array(each[places], from_pandas=True) for name, each in columns.items()},
+    )

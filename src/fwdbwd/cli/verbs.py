@@ -179,6 +179,8 @@ def run(arguments: Namespace) -> None:
         raise FwdbwdError("BED is for decode --segments")
     if getattr(arguments, "bin_size", None) is not None and not arguments.segments:
         raise FwdbwdError("--bin-size is for decode --segments")
-    verb = {"fit": fitting.fit, "select": fitting.select}.get(arguments.verb, _with_model)
+    verb = {"fit": fitting.fit, "select": fitting.select, "backtest": fitting.backtest}.get(
+        arguments.verb, _with_model
+    )
     with event.install_listener("numba:compile", _CompilingNote()), cluster.connected(arguments.scheduler):
         verb(arguments)

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 from fwdbwd.data.reading import Wanted
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.ordering import OrderBy, checked_order
 from fwdbwd.learning.search import race, stages
 from fwdbwd.learning.search.matching import reachable
 from fwdbwd.model import Names
@@ -43,6 +45,7 @@ class FitOptions(TypedDict, total=False):
     allowed: Allowed
     fixed: Fixed
     tied: Tied
+    order_by: OrderBy
     states: Names
     n_starts: int
     max_iter: int
@@ -121,16 +124,19 @@ def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions
         transition = recipe.family.neutral(n_states, **recipe.options)
         transition = transition if allowed is None else transition.restricted(allowed)
         allowed = transition.allowed
+    order_by = checked_order(options.get("order_by"), n_states)
+    states = options.get("states")
     return stages.Plan(
         guides.as_recipe(emission),
         n_states,
-        options.get("states"),
+        order_by.states if states is None and isinstance(order_by, Core) else states,
         start_to_hold(initial),
         transition,
         allowed,
         fixed,
         options.get("tied"),
         options.get("pseudocount", 0),
+        order_by,
     )
 
 

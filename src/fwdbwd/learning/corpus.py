@@ -86,7 +86,7 @@ class LocalCorpus(Corpus):
         counts: Counts = self.solve(model, with_emission).total
         return counts
 
-    def _emitted(self, model: Core) -> Emitted:
+    def emitted(self, model: Core) -> Emitted:
         if self._repeats is None:
             return model.emitted(self.data)
         with self.data.placing_errors():
@@ -118,7 +118,7 @@ class LocalCorpus(Corpus):
         """The E-step, with its Counts as the total."""
         transition = model.transition
         transitions = model.dynamics.leaving(self.data)
-        emitted = self._emitted(model)
+        emitted = self.emitted(model)
         job = jobs.Expect(
             partial(self._sums_of, model, emitted if with_emission else None),
             transitions.n_counts if transition.learns_from_each_move else None,
@@ -142,8 +142,13 @@ class LocalCorpus(Corpus):
         )
 
     def score(self, model: Core) -> float:
-        emitted = self._emitted(model)
+        emitted = self.emitted(model)
         return self._total(model.solve(self.data, jobs.Job(), emitted=emitted).log_likelihoods)
+
+    def smoothed(self, model: Core) -> Floats:
+        probs = np.empty((len(self.data.values), model.n_states))
+        model.solve(self.data, jobs.Smooth(model.n_states, probs), emitted=self.emitted(model))
+        return probs
 
     def suited_to(self, emission: Emission) -> "LocalCorpus":
         with self.data.placing_errors():

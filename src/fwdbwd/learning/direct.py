@@ -8,6 +8,7 @@ from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.quasi_newton import maximise
+from fwdbwd.learning.small import SmallRun, is_small
 from fwdbwd.parameters.part import Tree
 
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
@@ -61,7 +62,10 @@ class DirectRun(Run):
                 model = self.rule.with_emission_updated(self.model, self.counts)
                 self._accept(model, self.corpus.expect(model, True), on_step)
             if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
-                self.stop = Stop.CONVERGED
+                if tol is None:  # the iterations that remain would each find the same peak
+                    self.history += [self.history[-1]] * (limit - len(self.history))
+                else:
+                    self.stop = Stop.CONVERGED
                 break
         return self
 
@@ -81,4 +85,6 @@ def start_run(corpus: Corpus, objective: Objective, model: Core) -> Run:
     """A run of EM where its update has a closed form, and of direct maximisation elsewhere."""
     if not objective.closed_form:
         return DirectRun(corpus, objective, model)
-    return (Run if objective.exact_update else _EmThenDirect)(corpus, objective, model)
+    if not objective.exact_update:
+        return _EmThenDirect(corpus, objective, model)
+    return (SmallRun if is_small(corpus, objective, model) else Run)(corpus, objective, model)

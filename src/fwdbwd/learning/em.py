@@ -6,13 +6,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.corpus import Corpus, Counts
+from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
+from fwdbwd.learning.leaps import leap, stride_for
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats
 
 _ROUNDING = 1e-9  # a relative fall below this is noise
+_SHORTEST_STRIDE = 2.0
+_GROWTH = 4.0  # of the longest stride, with each leap that succeeds
+_WINDOW = 12  # updates
+_USUAL_TOL = 1e-6
 
 
 class Stop(StrEnum):
@@ -34,13 +40,29 @@ class Rule(Protocol):
 class Run:
     """One climb of EM, which can be carried on. history[i] is the objective after i updates."""
 
+    plain_updates = 10  # after these it also leaps, unless it is to run a fixed number
+    arrivals = 1  # how many starts of a search have come to the same peak
+
     def __init__(self, corpus: Corpus, rule: Rule, model: Core) -> None:
         self.corpus = corpus
         self.rule = rule
         self.model = model
-        self.counts = corpus.expect(model, rule.learns_emission)
-        self.history = [self.counts.log_likelihood + rule.log_prior(model)]
         self.stop = Stop.MAX_ITER
+        self._longest_stride = _GROWTH
+        self._judged: tuple[Core | None, bool] = None, False
+        self._begin()
+
+    def _begin(self) -> None:
+        self.counts = self._expect(self.model)
+        self.history = [self.counts.log_likelihood + self.rule.log_prior(self.model)]
+
+    def _expect(self, model: Core) -> Counts:
+        return self.corpus.expect(model, self.rule.learns_emission)
+
+    def smoothed(self) -> Floats:
+        """The states' probabilities on its data, which must be local."""
+        assert isinstance(self.corpus, LocalCorpus)
+        return self.corpus.smoothed(self.model)
 
     def on(self, corpus: Any) -> "Run":
         """The run, moved to another copy of its data, or to none so that it can travel."""
@@ -53,7 +75,7 @@ class Run:
         A parameter of a user's may be about more than its own state. The model is then not the same, and
         stays.
         """
-        counts = self.corpus.expect(model, False)
+        counts = self._expect(model)
         if np.isclose(counts.log_likelihood, self.counts.log_likelihood, rtol=_ROUNDING, atol=_ROUNDING):
             self.model = model
             self.counts = counts
@@ -64,6 +86,46 @@ class Run:
         self.counts = counts
         self.history.append(objective)
 
+    def _leap(self, path: list[Core]) -> bool:
+        """Take an update from far along the path of the last three models, if that is better."""
+        before, middle, now = self.history[-3:]
+        stride = stride_for((middle - before, now - middle), self._longest_stride)
+        if stride < _SHORTEST_STRIDE:
+            return False
+        try:
+            with np.errstate(all="ignore"):
+                far = leap(path, stride)
+                model = self.rule.update(far, self._expect(far))
+            counts = self._expect(model)
+        except (FwdbwdError, np.linalg.LinAlgError):  # it leapt out of the models that there are
+            objective = -np.inf
+        else:
+            objective = counts.log_likelihood + self.rule.log_prior(model)
+        if not objective > now:
+            self._longest_stride = max(stride / _GROWTH, _SHORTEST_STRIDE)
+            return False
+        self._longest_stride = max(self._longest_stride, stride * _GROWTH)
+        self.record(model, counts, objective)
+        return True
+
+    def _has_only_dust_left(self, tol: float) -> bool:
+        """What a dozen updates and their leaps gain is about what is left. Long data can spare more of it."""
+        if len(self.history) <= self.plain_updates + _WINDOW or not isinstance(self.rule, Objective):
+            return False
+        spare = min(tol, _USUAL_TOL) * self.occupancy.sum() / 10
+        return bool(self.history[-1] - self.history[-1 - _WINDOW] < spare)
+
+    def judge(self, gain: float, tol: float | None) -> bool:
+        """Whether the climb is over after an update with this gain, and if so why."""
+        if tol is None:
+            return False
+        if gain < tol or gain <= 0:
+            noise = _ROUNDING * max(self.occupancy.sum(), abs(self.history[-1] + gain))
+            self.stop = Stop.FELL if -gain > max(tol, noise) else Stop.CONVERGED
+        elif self._has_only_dust_left(tol):
+            self.stop = Stop.CONVERGED
+        return self.stop != Stop.MAX_ITER
+
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], last: bool = False
     ) -> "Run":
@@ -72,10 +134,18 @@ class Run:
         last: the run will not be carried on, so its last model needs a score and no counts.
         """
         self.stop = Stop.MAX_ITER
+        may_leap = tol is not None and isinstance(self.rule, Objective) and self.rule.can_reorder
+        path = [self.model]
         for left in reversed(range(iterations)):
+            if may_leap and len(path) == 3 and len(self.history) > self.plain_updates:
+                has_leapt = self._leap(path)
+                path = [self.model]
+                if has_leapt:
+                    on_step(self)
+                    continue
             model = self.rule.update(self.model, self.counts)
             if left or not last:
-                counts = self.corpus.expect(model, self.rule.learns_emission)
+                counts = self._expect(model)
             else:
                 counts = self.counts._replace(log_likelihood=self.corpus.score(model))
             objective = counts.log_likelihood + self.rule.log_prior(model)
@@ -83,10 +153,9 @@ class Run:
             if gain >= 0 or tol is None:
                 self.record(model, counts, objective)
                 on_step(self)
-            if tol is not None and (gain < tol or gain <= 0):
-                fell = -gain > max(tol, _ROUNDING * self.occupancy.sum(), _ROUNDING * abs(objective))
-                self.stop = Stop.FELL if fell else Stop.CONVERGED
+            if self.judge(gain, tol):
                 break
+            path = [*path[-2:], model]
         return self
 
     @property
@@ -101,7 +170,10 @@ class Run:
 
     @property
     def degenerate(self) -> bool:
-        return any(spike.spurious for spike in self.objective.spikes(self.model, self.occupancy))
+        if self._judged[0] is not self.model:  # a search asks again and again
+            spikes = self.objective.spikes(self.model, self.occupancy)
+            self._judged = self.model, any(spike.spurious for spike in spikes)
+        return self._judged[1]
 
     @property
     def unvisited(self) -> list[int]:

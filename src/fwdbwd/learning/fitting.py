@@ -33,10 +33,12 @@ from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
+from fwdbwd.learning.ordering import OrderBy, in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, Selection, report
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -45,6 +47,8 @@ from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, allowed_moves
 from fwdbwd.transitions.dynamics import as_start
+
+_PLAIN_UPDATES = 50  # of baum_welch, which are those of any textbook
 
 E = TypeVar("E")
 Built = TypeVar("Built", bound=Emission)
@@ -111,6 +115,7 @@ def baum_welch(
         model = in_shape_of(saved, model)
     with watching("fitting", max_iter, kept) as on_step:
         run = on_step.confirmed(start_run(corpus, objective, objective.constrained(model)))
+        run.plain_updates = _PLAIN_UPDATES
         run.advance(*limits, on_step, last=True)
     return report(run, objective, n_counted)
 
@@ -121,7 +126,8 @@ def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
 
 def _best_run(
     corpus: Corpus, plan: stages.Plan, search: Any, limits: tuple[int, float | None], watcher: Watcher
-) -> tuple[Run, Objective, float]:
+) -> tuple[Run, Objective, float, int]:
+    """With its objective, the number of observations, and how many starts were made."""
     if watcher.checkpoint and watcher.checkpoint.path is not None:
         objective, n_counted = corpus.inspect(sample_request(plan), partial(_objective_of, plan))
         template: Any = objective.constraints.model
@@ -130,13 +136,17 @@ def _best_run(
         )
         if saved := watcher.checkpoint.resumed(description):
             run = start_run(corpus.suited_to(template.emission), objective, in_shape_of(saved, template))
-            return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted
+            return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted, 1
     watcher.searched = False
     leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
     watcher.searched = True
     corpus = corpus.suited_to(leaders.runs[0].model.emission)
-    best = stages.finish(leaders, corpus, lambda run: run.advance(*limits, watcher))
-    return best, leaders.objective, leaders.n_counted
+
+    def climb(run: Run) -> Run:
+        return run.advance(*limits, watcher)
+
+    best = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
+    return best, leaders.objective, leaders.n_counted, leaders.n_starts
 
 
 @overload
@@ -179,6 +189,7 @@ def fit(
     allowed: Allowed = None,
     fixed: Fixed = None,
     tied: Tied = None,
+    order_by: OrderBy = None,
     states: Names = None,
     n_starts: int = race.STARTS,
     max_iter: int = MAX_ITER,
@@ -189,7 +200,8 @@ def fit(
     """The best model that many starts can find: fb.fit(x, 3, allowed="left-to-right", tied={"variances":
     True}).
 
-    States come in order of their means, as far as the arguments do not tell them apart.
+    States come in order of their means, or of what separates them if those do not, as far as the arguments do
+    not tell them apart.
 
     emission: a family such as Gaussian or Gaussian.using(covariance="full"), a list with one for each
         state, a dict with one for each column, or an instance of your own.
@@ -200,6 +212,7 @@ def fit(
     fixed: values by the names of parameters, broadcast to their shapes. None or NaN leaves an entry free.
     tied: by name, True for one value over all states or moves, or labels of which equal ones share a value.
         Moves are listed row by row, allowed ones only, without the diagonal.
+    order_by: a parameter's name, or an earlier model whose states these should match.
     states: names for the states, in their order.
     max_iter, tol, pseudocount, checkpoint: as for baum_welch. The first two apply to the final climb.
     """
@@ -211,6 +224,7 @@ def fit(
         allowed=allowed,
         fixed=fixed,
         tied=tied,
+        order_by=order_by,
         states=states,
         n_starts=n_starts,
         pseudocount=pseudocount,
@@ -220,12 +234,18 @@ def fit(
     rng = checks.generator(seed)
     corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
     if kept := Checkpoint.of(checkpoint):
-        kept.present = stages.in_order
+        kept.present = in_order
     with watching(f"fitting {n_states} states", race.ITERATIONS * n_starts // race.STARTS, kept) as watcher:
         search = partial(stages.search, plan, n_starts, rng, watcher)
-        best, objective, n_counted = _best_run(corpus, plan, search, limits, watcher)
+        best, objective, n_counted, n_made = _best_run(corpus, plan, search, limits, watcher)
         watcher(best)
-    return report(best.relabelled(stages.in_order(best.model, objective)), objective, n_counted)
+    keys = None
+    if isinstance(plan.order_by, str):
+        keys = objective.constraints.by_state("order_by", plan.order_by, best.model)
+    elif plan.order_by:
+        request = sampling.Request(SAMPLE_ROWS // 8, best.model.emission.inputs)
+        keys = corpus.inspect(request, partial(places_in, plan.order_by, best.model))
+    return report(best.relabelled(in_order(best.model, objective, keys)), objective, n_counted, n_made)
 
 
 def _start_for(n_states: int, initial: Initial) -> Initial:

@@ -98,6 +98,14 @@ class Objective:
             constraints, self.guide, self.scales.bases, pseudocounts_for(constraints, pseudocount)
         )
 
+    @property
+    def is_free(self) -> bool:
+        """Whether it is the plain likelihood, with nothing fixed or tied."""
+        return not (self.constraints.imposed or self._idle or self._pseudocounts)
+
+    def emission_floor(self, name: str) -> Any:
+        return self._settle.within("emission").floor(name)
+
     @cached_property
     def can_reorder(self) -> bool:
         return not is_opaque(self.constraints.model)

@@ -1,21 +1,76 @@
-"""Following a fit: a progress bar, shown only on a terminal, and the checkpoint if there is one."""
+"""Following a fit: a progress bar in a terminal or a notebook, lines to `logging` elsewhere, and the
+checkpoint if there is one.
+"""
 
+import logging
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.em import Run
 
 _SECONDS_UNSEEN = 2
+_SECONDS_BETWEEN_LINES = 5
+
+_log = logging.getLogger("fwdbwd")
+_following: ContextVar["Callable[[str], None] | None"] = ContextVar("following", default=None)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[str], None]]:
+    """Yields a function to call with a few words after each step of about `total`.
+
+    Only the outermost shows.
+    """
+    if _following.get():
+        yield lambda words: None
+        return
+    with ExitStack() as stack:
+        is_watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+        step = _bar(stack, label, total) if is_watched else _lines(label)
+        stack.callback(_following.reset, _following.set(step))
+        yield step
+
+
+def _bar(stack: ExitStack, label: str, total: int) -> Callable[[str], None]:
+    from tqdm import tqdm
+
+    bar = stack.enter_context(tqdm(desc=label, total=total, delay=_SECONDS_UNSEEN, leave=False))
+
+    def step(words: str) -> None:
+        bar.total = max(bar.total, bar.n + 1)
+        bar.set_postfix_str(words, refresh=False)
+        bar.update()
+
+    return step
+
+
+def _lines(label: str) -> Callable[[str], None]:
+    started = time.monotonic()
+    due = started + _SECONDS_UNSEEN
+
+    def step(words: str) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            _log.info("%s: %s, after %.0f s", label, words, now - started)
+            due = now + _SECONDS_BETWEEN_LINES
+
+    return step
 
 
 class Watcher:
     """Call it after each iteration. A copy sent to another process does nothing."""
 
-    def __init__(self, bar: Any = None, checkpoint: Checkpoint | None = None) -> None:
-        self._bar, self.checkpoint, self.searched = bar, checkpoint, True
+    def __init__(
+        self, step: Callable[[str], None] | None = None, checkpoint: Checkpoint | None = None
+    ) -> None:
+        self._step = step
+        self.checkpoint = checkpoint
+        self.searched = True
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Watcher, ()
@@ -26,21 +81,14 @@ class Watcher:
     def __call__(self, run: Run) -> None:
         if self.checkpoint:
             self.checkpoint.offer(run, self.searched)
-        if self._bar is not None:
-            self._bar.total = max(self._bar.total, self._bar.n + 1)
-            self._bar.set_postfix_str(f"log-likelihood {run.counts.log_likelihood:.3f}", refresh=False)
-            self._bar.update()
+        if self._step:
+            self._step(
+                f"{'' if self.searched else 'searching, '}log-likelihood {run.counts.log_likelihood:.3f}"
+            )
 
 
 @contextmanager
 def watching(label: str, total: int, checkpoint: Checkpoint | None = None) -> Iterator[Watcher]:
     """total: about how many iterations there will be."""
-    with ExitStack() as stack:
-        bar = None
-        if sys.stderr and sys.stderr.isatty():
-            from tqdm import tqdm
-
-            bar = stack.enter_context(tqdm(desc=label, total=total, delay=_SECONDS_UNSEEN, leave=False))
-        if checkpoint:
-            stack.enter_context(checkpoint.saving())
-        yield Watcher(bar, checkpoint)
+    with progress(label, total) as step, checkpoint.saving() if checkpoint else nullcontext():
+        yield Watcher(step, checkpoint)

@@ -29,6 +29,8 @@ class Fit(Generic[E]):
     n_observations: float  # steps with at least one value, times the weights of their sequences
     warnings: tuple[str, ...]  # anything that went wrong, in plain words
     degenerate: bool  # a state has shrunk onto a few values that others explain, inflating the likelihood
+    n_starts: int  # that the search made
+    n_at_best: int  # of those, how many came to this peak by themselves; at least 1
     _objective: Objective
     _uncertainty: Uncertainty
 
@@ -83,6 +85,8 @@ class Fit(Generic[E]):
             ["Observations", self.n_observations],
             ["Stopped", f"{self.stop_reason}, after {len(self.history) - 1} iterations"],
         ]
+        if self.n_starts > 1:
+            measures.append(["Starts", f"{self.n_at_best} of {self.n_starts} reached this peak"])
         errors = self._estimates_table(level) if standard_errors else ""
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
         return "\n\n".join(filter(None, [str(self.model), errors, text.table(measures), warnings]))
@@ -112,7 +116,7 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"{spike}, which inflates the likelihood; {advice}"
 
 
-def report(run: Run, objective: Objective, n_observations: float) -> Fit:
+def report(run: Run, objective: Objective, n_observations: float, n_starts: int = 1) -> Fit:
     return Fit(
         model=HMM.of(run.model),
         log_likelihood=run.counts.log_likelihood,
@@ -121,6 +125,8 @@ def report(run: Run, objective: Objective, n_observations: float) -> Fit:
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
         warnings=(*run.corpus.warnings, *_warnings(run)),
         degenerate=run.degenerate,
+        n_starts=n_starts,
+        n_at_best=max(run.arrivals, 1),
         _objective=objective,
         _uncertainty=Uncertainty(run, objective),
     )

@@ -271,6 +271,26 @@ class Constraints:
                 renamed[labels[entry]] = first_of.setdefault(key, renamed[labels[entry]])
             labels[:] = renamed[labels]
 
+    def by_state(self, what: str, name: Any, model: Part) -> Floats:
+        """The named parameter of a model like this one, with a row for each state.
+
+        A move counts if it stays.
+        """
+        rows: list[list[float]] = [[] for _ in range(model.n_states)]
+        parameters = parameters_of(model)
+        for target in self._named(what, name):
+            view = target.view
+            if view.state_axes:
+                kept = view.places[0] == view.places[view.state_axes - 1]
+                states = view.places[0] if target.states is None else target.states[view.places[0]]
+                for state, value in zip(
+                    states[kept], parameters[target.key].value.ravel()[view.entries[kept]], strict=True
+                ):
+                    rows[state].append(value)
+        if len(set(map(len, rows))) > 1 or not rows[0]:
+            raise FwdbwdError(f"{argument(what)} is {checks.show(name)}, which has no value for each state")
+        return np.array(rows)
+
     def of(self, key: Key) -> Constraint:
         if key in self.imposed:
             return self.imposed[key]

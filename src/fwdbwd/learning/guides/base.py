@@ -153,3 +153,18 @@ def template(recipe: Recipe[Any], x: Values, n_states: int) -> Emission:
 
 def essential_rows(recipe: Recipe[Any], x: Values) -> Indices:
     return _guide_class(recipe.family).essential_rows(x, **recipe.options)
+
+
+def keys_by_separation(means: Floats, deviations: Floats) -> Floats:
+    """Sort keys from (K, D) arrays: the first column's means, unless all those lie within one state's spread.
+
+    Then whichever column of means or deviations adds most to the Bhattacharyya distances between the states.
+    """
+    keys = np.hstack([means, deviations])
+    if np.ptp(means[:, 0]) >= deviations[:, 0].max():
+        return keys
+    pooled = np.hypot(deviations, deviations[:, None])
+    by_mean = ((means - means[:, None]) / pooled) ** 2 / 4
+    by_spread = np.log((pooled / deviations) * (pooled / deviations[:, None]) / 2) / 2
+    best = np.argmax(np.concatenate([by_mean, by_spread], axis=2).sum(axis=(0, 1)))
+    return np.column_stack([keys[:, best], keys])

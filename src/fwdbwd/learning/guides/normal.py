@@ -12,7 +12,7 @@ from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE, Full
 from fwdbwd.emissions.regression import Regression, regression_inputs
 from fwdbwd.errors import FwdbwdError, argument
-from fwdbwd.learning.guides.base import Guide
+from fwdbwd.learning.guides.base import Guide, keys_by_separation
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
 from fwdbwd.parameters.settling import ratio_or
 from fwdbwd.support import checks
@@ -79,7 +79,7 @@ class _GaussianGuide(Guide, family=Gaussian):
         return find_spikes(form.means, form.deviations, self._least, occupancy)
 
     def sort_keys(self, emission: Gaussian) -> Floats:
-        return np.hstack([emission.form.means, emission.form.deviations])
+        return keys_by_separation(emission.form.means, emission.form.deviations)
 
 
 class _MixtureGuide(Guide, family=GaussianMixture):
@@ -123,7 +123,8 @@ class _MixtureGuide(Guide, family=GaussianMixture):
         return [spike._replace(state=spike.state // emission.n_components) for spike in found]
 
     def _component_keys(self, emission: GaussianMixture) -> Floats:
-        return self._components.sort_keys(emission.components).reshape(*emission.weights.shape, -1)
+        form = emission.components.form
+        return np.hstack([form.means, form.deviations]).reshape(*emission.weights.shape, -1)
 
     def sort_keys(self, emission: GaussianMixture) -> Floats:
         return np.asarray((self._component_keys(emission) * emission.weights[..., None]).sum(axis=1))

@@ -14,7 +14,7 @@ from fwdbwd.emissions.negative_binomial import NegativeBinomial
 from fwdbwd.emissions.student_t import StudentT
 from fwdbwd.emissions.von_mises import VonMises, concentrations_for
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.learning.guides.base import Guide
+from fwdbwd.learning.guides.base import Guide, keys_by_separation
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
 from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.parameters.coordinates import Scales, whitening
@@ -229,6 +229,9 @@ class _NegativeBinomialGuide(_MomentGuide, family=NegativeBinomial):
 
 
 class _StudentTGuide(_MomentGuide, family=StudentT):
+    def sort_keys(self, emission: StudentT) -> Floats:
+        return keys_by_separation(emission.locations[:, None], emission.scales[:, None])
+
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         """By quartiles, as the moments of a heavy tail say nothing of the bulk."""
         order = x[:, 0].argsort(kind="stable")

@@ -123,6 +123,16 @@ class Guesser:
             return _quantiles(along, count, rng), window
         return _k_means(points * rng.lognormal(0, kind.jitter, points.shape[1]), count, rng), window
 
+    def cluster(self) -> Floats:
+        """A weight for each row, which is 0 but for some that lie close around one of them."""
+        distances = np.square(self.points - self.points[self._rng.integers(len(self.points))]).sum(axis=1)
+        share = np.exp(self._rng.uniform(np.log(0.02), np.log(0.2)))
+        apart = distances[distances > 0]
+        inside = distances <= (np.quantile(apart, share) if len(apart) else 0)
+        return np.asarray(
+            inside * min(3 * share / inside.mean(), 1)
+        )  # a value that repeats may fill the data
+
     @staticmethod
     def progress(data: Sequences) -> Floats:
         """How far through its sequence each row is, from 0 to 1."""

@@ -4,26 +4,44 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fwdbwd.engine import jobs
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import DirectRun
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.starts import Starts
+from fwdbwd.learning.small import SmallRun, advance_all, is_small
 
 STARTS = 32
+ITERATIONS = 2000  # about how many a search takes
+SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
 _ROUND_TOL = 1e-3
 _LAST_ROUND, _LAST_ROUND_TOL = 300, 1e-6
-_SAME_PEAK = 1e-2
-_MAX_REARRANGEMENTS = 4
-ITERATIONS = 2000  # about how many a search takes
+_SHORT_ROWS = 1 << 12  # on more, the tolerances grow
+_AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
+_WORTHWHILE = 0.2  # a gain that earns another round, on small data
+_MOST_ROUNDS = 60
+_NEARLY = 3.0
+_HIGH_PEAKS = 6
+_MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
+_PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
 
 
 def standing(run: Run) -> tuple[bool, float]:
     """Higher is better. A sound fit comes before any degenerate one."""
     return not run.degenerate, run.history[-1]
+
+
+def _distinct(runs: list[Run]) -> list[Run]:
+    """Best first. Runs that have found the same peak count as one, or they would crowd out slower ones."""
+    distinct: list[Run] = []
+    for run in sorted(runs, key=standing, reverse=True):
+        if distinct and abs(run.history[-1] - distinct[-1].history[-1]) <= SAME_PEAK:
+            distinct[-1].arrivals += run.arrivals
+        else:
+            distinct.append(run)
+    return distinct
 
 
 class Search:
@@ -44,56 +62,97 @@ class Search:
         self._size = template.n_states
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
+        self.n_starts = 0  # that have been made
 
     def _run(self, model: Core) -> Run:
-        return (Run if self._objective.has_update else DirectRun)(self._corpus, self._objective, model)
+        if not self._objective.has_update:
+            return DirectRun(self._corpus, self._objective, model)
+        kind = SmallRun if is_small(self._corpus, self._objective, model) else Run
+        return kind(self._corpus, self._objective, model)
 
-    def _fresh(self) -> Run:
-        return self._run(self._starts.fresh())
+    def _fresh(self, number: int) -> list[Run]:
+        self.n_starts += number
+        return [self._run(self._starts.fresh()) for _ in range(number)]
 
-    def _race(self, runs: list[Run]) -> list[Run]:
+    def _carried(self, run: Run) -> Run:
+        carried = self._run(run.model)
+        carried.arrivals = run.arrivals
+        return carried
+
+    def _race(self, runs: list[Run], to_beat: float = -np.inf) -> list[Run]:
         """All the runs, best first. The leader is climbed until it is clear that it will not collapse."""
         share = len(runs) / STARTS
+        scale = max(len(self._corpus.data.values) / _SHORT_ROWS, 1)
         dropped = []
         for iterations, kept in _ROUNDS:
-            for run in runs:
-                if run.stop == Stop.MAX_ITER:
-                    run.advance(iterations, _ROUND_TOL, self._on_step)
-            runs.sort(key=standing, reverse=True)
-            distinct = runs[:1]
-            for run in runs[1:]:  # runs that have found the same peak would crowd out slower ones
-                if abs(run.history[-1] - distinct[-1].history[-1]) > _SAME_PEAK:
-                    distinct.append(run)
+            advance_all(
+                [run for run in runs if run.stop == Stop.MAX_ITER],
+                iterations,
+                _ROUND_TOL * scale,
+                self._on_step,
+            )
+            distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
             dropped += distinct[len(runs) :]
         runs = sorted(runs + dropped, key=standing, reverse=True)
         for run in runs:
-            if run.degenerate or not run.advance(_LAST_ROUND, _LAST_ROUND_TOL, self._on_step).degenerate:
+            if run.degenerate or (run.stop != Stop.MAX_ITER and run.history[-1] < to_beat):
                 break
-        return sorted(runs, key=standing, reverse=True)
+            if not run.advance(_LAST_ROUND, _LAST_ROUND_TOL * scale**3, self._on_step).degenerate:
+                break
+        return _distinct(runs)
 
-    def _neighbours(self, best: Run, number: int) -> list[Run]:
-        probs = np.empty((len(self._corpus.data.values), self._size))
-        best.model.solve(self._corpus.data, jobs.Smooth(self._size, probs))
+    def _neighbours(self, best: Run, number: int, some_narrow: bool) -> list[Run]:
+        probs = best.smoothed()
         overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3
         likeness = (overlap / overlap.sum(axis=1, keepdims=True) + 0.01) * (1 - np.eye(self._size))
-        return [self._run(self._starts.neighbour(probs, likeness)) for _ in range(number)]
+        runs = [
+            self._run(self._starts.neighbour(probs, likeness, some_narrow and turn % 3 == 0))
+            for turn in range(number)
+        ]
+        for run in runs:
+            run.arrivals = 0  # it is not independent of the leader
+        return runs
 
-    def best_runs(self, n_starts: int) -> list[Run]:
-        """Runs to distinct peaks, best first. They may not have converged yet."""
+    def support(self, runs: list[Run]) -> float:
+        """The share of the starts that have reached the best peak, or were nearly there when they were
+        dropped.
+        """
+        best = runs[0]
+        near = [run for run in runs if run is best or run.stop == Stop.MAX_ITER]
+        arrivals = sum(run.arrivals for run in near if abs(best.history[-1] - run.history[-1]) < _NEARLY)
+        return 0.0 if best.degenerate else arrivals / max(self.n_starts, 1)
+
+    def best_runs(self, n_starts: int, earlier: list[Run] | None = None, patient: bool = True) -> list[Run]:
+        """Runs to distinct peaks, best first. They may not have converged yet.
+
+        earlier: runs on a part of the data, to carry on beside the new starts.
+        patient: whether to keep on while the starts disagree, as far as the size of the data allows.
+        """
         if self._size == 1:
-            return [self._fresh()]
-        runs = self._race([self._fresh() for _ in range(n_starts)])
-        for _ in range(_MAX_REARRANGEMENTS):
+            return self._fresh(1)
+        runs = self._race([*map(self._carried, earlier or ()), *self._fresh(n_starts)])
+        cells = len(self._corpus.data.values) * self._size
+        patience = (
+            max(min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE), 1) if patient else 1
+        )
+        idle = 0
+        for _ in range(_MOST_ROUNDS if n_starts else 0):
             best = runs[0]
+            if best.arrivals >= max(_CONSENSUS * self.n_starts, 3) and not best.degenerate:
+                break
+            agreed = self.support(runs) >= _AGREEMENT
             often_collapses = 4 * sum(run.degenerate for run in runs) > len(runs)
-            rivals = self._neighbours(best, max(n_starts // 2, 1))
-            if often_collapses:
-                rivals += [self._fresh() for _ in range(n_starts)]
-            runs = sorted(runs + self._race(rivals), key=standing, reverse=True)
-            if (
-                standing(runs[0]) < (not best.degenerate, best.history[-1] + _SAME_PEAK)
-                and not often_collapses
-            ):
+            # After a round in vain, the other high peaks take turns with the best.
+            sound = [run for run in runs[:_HIGH_PEAKS] if not run.degenerate] or [best]
+            origin = best if idle % 2 == 0 else sound[(idle // 2 + 1) % len(sound)]
+            rivals = self._neighbours(origin, max(n_starts // 2, 1), some_narrow=not agreed and patience > 1)
+            if often_collapses or idle:
+                rivals += self._fresh(max(n_starts // (2 if often_collapses else 4), 1))
+            to_beat = -np.inf if best.degenerate else best.history[-1] - 1
+            runs = _distinct(runs + self._race(rivals, to_beat))
+            gain = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
+            idle = 0 if standing(runs[0]) >= (not best.degenerate, best.history[-1] + gain) else idle + 1
+            if idle >= max(1 if agreed else patience, 3 if often_collapses else 1):
                 break
         return runs

@@ -1,7 +1,6 @@
 """The stages of a fit from nothing: a template, a search on a sample, and the climb on all the data."""
 
 from collections.abc import Callable
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import guides
+from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
@@ -23,8 +22,9 @@ from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import with_wanted_transition
 from fwdbwd.learning.search.matching import reachable
-from fwdbwd.learning.search.race import Search, standing
+from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
 from fwdbwd.learning.search.starts import Starts
+from fwdbwd.learning.small import most_small_rows
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -40,6 +40,10 @@ _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
 _NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
 _CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
+_ROWS_PER_PARAMETER = 30
+_FEWEST_VISITS = 10
+_COSTLY_ROWS = 1 << 18
+_TRIAL_UPDATES = 8
 _CUT_ROWS = 1 << 20
 _CUTS, _CUT_ITERATIONS = 3, 10
 
@@ -56,6 +60,7 @@ class Plan(NamedTuple):
     fixed: Fixed = None
     tied: Tied = None
     pseudocount: float = 0
+    order_by: str | Core | None = None
 
 
 def _even_matrix(plan: Plan) -> Transition:
@@ -96,28 +101,12 @@ def template_for(plan: Plan, survey: Survey) -> Core:
 def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
     holds_start = plan.initial is not None and not template.start.follows_transition
     constraints = Constraints(template, plan.fixed, plan.tied, ["initial"] if holds_start else [])
+    if isinstance(plan.order_by, str):  # a wrong name is refused before the search
+        constraints.by_state("order_by", plan.order_by, template)
     with survey.placing_errors():
         guide = guides.guide_for(template.emission, template.observations(survey.sample.values))
         bases = bases_for(template, survey.sample)
     return Objective(constraints, guide, bases, pseudocounts_for(constraints, plan.pseudocount))
-
-
-def in_order(model: Core, objective: Objective) -> Core:
-    """The model with its states in their canonical order, where no constraint tells them apart."""
-    if not objective.can_reorder:
-        return model
-    order = np.lexsort(objective.guide.sort_keys(model.emission).T[::-1])
-    if objective.permits(ordered := model.taken(order)):
-        model = ordered
-    else:
-        ranks = order.argsort()
-        for pair in combinations(range(model.n_states), 2):
-            swap = np.arange(model.n_states)
-            swap[list(pair)] = pair[::-1]
-            if ranks[pair[0]] > ranks[pair[1]] and objective.permits(swapped := model.taken(swap)):
-                model, ranks = swapped, ranks[swap]
-    tidied = model.replace(emission=objective.guide.tidied(model.emission))
-    return tidied if tidied.emission is model.emission or objective.permits(tidied) else model
 
 
 def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:
@@ -172,6 +161,39 @@ class Leaders(NamedTuple):
     runs: list[Run]
     whole: bool  # whether the runs are on all the data
     n_counted: float
+    n_starts: int
+
+
+def _search_a_part(
+    sample: LocalCorpus,
+    objective: Objective,
+    n_starts: int,
+    rng: np.random.Generator,
+    on_step: Callable[[Run], None],
+) -> tuple[list[Run], int, int]:
+    """Search as many rows as suit small runs. Returns its leaders, the starts still needed, and those made.
+
+    None are needed if many starts agree on a model in which every state keeps coming back.
+    """
+    template: Any = objective.constraints.model
+    data, n_rows = sample.data, most_small_rows(objective, template) // 2
+    if n_rows < _ROWS_PER_PARAMETER * objective.n_parameters or len(data.values) <= 2 * n_rows:
+        return [], n_starts, 0
+    part = LocalCorpus(data).inspect(sampling.Request(n_rows), lambda survey: survey.sample)
+    searcher = Search(LocalCorpus(part), objective, rng, on_step)
+    runs = searcher.best_runs(n_starts, patient=False)
+    leader = runs[0]
+    moves = leader.counts.links.reshape(template.n_states, -1)
+    visits = moves.sum(axis=1) - moves.diagonal()
+    is_clear = searcher.support(runs) >= 0.25 and visits.min() >= _FEWEST_VISITS and not leader.degenerate
+    close = [run for run in runs if run.history[-1] > leader.history[-1] - _CLOSE_RACE or not is_clear]
+    for run in close:
+        run.model = _loosened(run.model, objective, 1e-3)
+    return (
+        close[: _FINALISTS if is_clear else _RESERVES],
+        0 if is_clear else -(-n_starts // 4),
+        searcher.n_starts,
+    )
 
 
 def search(
@@ -190,12 +212,15 @@ def search(
     sample = LocalCorpus(survey.sample).suited_to(template.emission)
     with survey.placing_errors():
         searcher = Search(sample, simple, rng, on_step)
-        runs = searcher.best_runs(n_starts)[:_RESERVES]
+        earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
+        runs = searcher.best_runs(n_left, earlier)[:_RESERVES]
         if is_opaque(template.emission) and not searcher.states_differ:
             runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
         if not (objective.closed_form and objective.exact_update):
             runs = _climbed_directly(plan, runs[:_DIRECT_FINALISTS], objective, sample, survey.whole, on_step)
-    return Leaders(objective, [run.on(None) for run in runs], survey.whole, survey.n_counted)
+    return Leaders(
+        objective, [run.on(None) for run in runs], survey.whole, survey.n_counted, n_made + searcher.n_starts
+    )
 
 
 def _climbed_directly(
@@ -222,6 +247,7 @@ def _climbed_directly(
                 DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
             )
         climbed.append(DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step))
+        climbed[-1].arrivals = run.arrivals
     return sorted(climbed, key=standing, reverse=True)
 
 
@@ -241,6 +267,14 @@ def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
         return None
 
 
+def _keeps_up(run: Run, finished: list[Run]) -> bool:
+    """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
+    if not finished or finished[0].degenerate or finished[0].occupancy.sum() < _COSTLY_ROWS:
+        return True
+    run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
+    return run.history[-1] > finished[0].history[: len(run.history)][-1] + SAME_PEAK
+
+
 def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
     """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
     objective, runs = leaders.objective, leaders.runs
@@ -253,7 +287,10 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
         if leaders.whole:
             finished.append(climb(run.on(corpus)))
         if not leaders.whole or (number == 0 and objective.closed_form):
-            finished.append(climb(start_run(corpus, objective, _loosened(run.model, objective, 1e-4))))
+            loosened = start_run(corpus, objective, _loosened(run.model, objective, 1e-4))
+            loosened.arrivals = run.arrivals
+            if leaders.whole or _keeps_up(loosened, finished):
+                finished.append(climb(loosened))
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
     if cut and standing(cut) > max(map(standing, finished)):
         finished.append(climb(start_run(corpus, objective, cut.model)))

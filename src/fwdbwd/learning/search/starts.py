@@ -168,9 +168,9 @@ class Starts:
         weights = one_hot[self._rng.permutation(self._open_states)[labels]]
         return self.model(self.matched(weights) if number % 5 < 4 else weights, window)
 
-    def neighbour(self, probs: Floats, likeness: Floats) -> Core:
+    def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Core:
         """Merge a state into one that is like it, and use it to split another; or let two states trade
-        places.
+        places. narrow: use it for a small cluster of values instead.
         """
         rng, weights = self._rng, probs.copy()
         freed, kept = divmod(
@@ -182,6 +182,11 @@ class Starts:
             return self.model(weights, 1)
         weights[:, kept] += weights[:, freed]
         weights[:, freed] = 0
+        if narrow and not self.states_differ:
+            shares = self._guesser.cluster()
+            weights *= 1 - shares[:, None]
+            weights[:, freed] = shares
+            return self.model(weights, 1)
         owners = weights.argmax(axis=1)
         split = rng.choice(np.unique(owners))
         rows = np.flatnonzero(owners == split)

@@ -1,0 +1,102 @@
+"""Default fits, beside the best of ten starts of hmmlearn, and on the data that is hardest to search."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from hmmlearn.hmm import GaussianHMM
+
+import fwdbwd as fb
+from benchmarks.cases import normal_model, sticky
+from benchmarks.fitting import SHARED
+from benchmarks.timing import print_header, print_row
+
+TRACES = 100
+SAME_PEAK = 0.01
+
+
+def timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = call()
+    return time.perf_counter() - start, result
+
+
+def simulated(size: int, length: int, seed: int = 0) -> np.ndarray:
+    return normal_model(sticky(size), spacing=2).simulate(length, seed).observations
+
+
+def best_of_ten(x: np.ndarray, size: int) -> float:
+    options = {"n_iter": 200, "tol": 1e-3, "implementation": "scaling"}
+    return max(
+        GaussianHMM(size, random_state=seed, **options).fit(x[:, None]).score(x[:, None])
+        for seed in range(10)
+    )
+
+
+def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> None:
+    ratio = theirs / ours
+    peak = (
+        f"{gains:+.2f}"
+        if np.isscalar(gains)
+        else f"higher on {sum(gains > SAME_PEAK)}, lower on {sum(gains < -SAME_PEAK)}"
+    )
+    print_row(
+        name, f"{ours:.3g}", f"{theirs:.3g}", f"{ratio:.1f}×", f"{aim}×" + " (missed)" * (ratio < aim), peak
+    )
+
+
+def against_hmmlearn() -> None:
+    for size, true_size, length, n_sets, aim in (
+        (3, 3, 700, 10, 3),
+        (4, 4, 20_000, 3, 30),
+        (5, 3, 40_000, 1, 20),
+    ):
+        sets = [simulated(true_size, length, seed) for seed in range(n_sets)]
+        ours, fits = zip(*(timed(partial(fb.fit, x, size)) for x in sets), strict=True)
+        theirs, peaks = zip(*(timed(partial(best_of_ten, x, size)) for x in sets), strict=True)
+        name = f"K = {size}, T = {length:,}, from {true_size} states; mean of {n_sets}"
+        report(
+            name, np.mean(ours), np.mean(theirs), aim, np.array([fit.log_likelihood for fit in fits]) - peaks
+        )
+
+
+def traces() -> None:
+    lengths = np.random.default_rng(0).integers(100, 1001, TRACES)
+    parts = [simulated(3, length, seed) for seed, length in enumerate(lengths)]
+    ours, fits = timed(lambda: fb.fit_each(parts, 3))
+    theirs, peaks = timed(lambda: [best_of_ten(x, 3) for x in parts])
+    gains = np.array([fit.log_likelihood for fit in fits]) - peaks
+    report(f"`fit_each`, {TRACES} traces of 100 to 1,000 steps, K = 3", ours, theirs, 20, gains)
+
+
+def real_data() -> None:
+    """Against recorded figures, not from this run: ChromHMM on two threads, and fwdbwd 0.1.0."""
+    if not SHARED.exists():
+        return
+    files = (SHARED / f"{cell}_chr11_binary.txt.gz" for cell in ("GM12878", "K562"))
+    marks = fb.Sequences([pd.read_csv(file, sep="\t", skiprows=1).to_numpy() for file in files])
+    ours, fit = timed(lambda: fb.fit(marks, 15, fb.Bernoulli))
+    report("ChromHMM's sample, K = 15", ours, 146, 4, fit.log_likelihood + 715244.26)
+    rain = pd.read_csv(SHARED / "seattle.csv").precipitation
+    ours, fit = timed(lambda: fb.fit(rain, 3, fb.ZeroInflated(fb.Gamma)))
+    report("Seattle's rain, zero-inflated gamma, K = 3", ours, 41, 30, fit.log_likelihood + 2598.95)
+
+
+def main(names: tuple[str, ...] = ()) -> None:
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    for length in 300, 30_000:  # so that loading is not timed
+        fb.fit(simulated(2, length), 2)
+    best_of_ten(simulated(2, 100), 2)
+    print_header("default fit", "seconds", "the rival's", "ratio", "aim", "log-likelihood gained")
+    for group in against_hmmlearn, traces, real_data:
+        if not names or group.__name__ in names:
+            group()
+
+
+if __name__ == "__main__":
+    main(tuple(sys.argv[1:]))

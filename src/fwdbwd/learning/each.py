@@ -1,0 +1,49 @@
+"""A model of its own for each sequence."""
+
+from typing import Unpack
+
+from fwdbwd.data.reading import read
+from fwdbwd.data.sequences import Data, OneSequence, Sequences, as_sequences
+from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
+from fwdbwd.learning.fitting import fit
+from fwdbwd.learning.progress import progress
+from fwdbwd.learning.result import Fit
+from fwdbwd.support import checks
+
+_STARTS = 8  # one of each kind; more follow where they disagree
+
+
+def read_for_many(call: str, x: Data, emission: Families, options: SelectOptions) -> Sequences:
+    if options.get("checkpoint") is not None:
+        raise FwdbwdError(f"{call} takes no checkpoint, as a file holds one fit")
+    return read(x, wanted_by(emission, options))
+
+
+def fit_each(
+    sequences: Sequences | list[OneSequence],
+    n_states: int,
+    emission: Families = Gaussian,
+    **options: Unpack[SelectOptions],
+) -> list[Fit]:
+    """A model of its own for each sequence, as fit finds it: fb.fit_each(traces, 3).
+
+    The options go to fit.
+    """
+    data = read_for_many(
+        "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options
+    )
+    options.setdefault("n_starts", _STARTS)
+    fits = []
+    with progress("fitting each sequence", len(data)) as step:
+        for index in range(len(data)):
+            try:
+                fits.append(fit(as_sequences(data.one(index).values), n_states, emission, **options))
+            except StepError as error:
+                raise data.error_at(data.offsets[index] + error.step, error.problem) from None
+            except FwdbwdError as error:
+                name = data.origin.names[index] if data.origin and data.origin.names else index
+                raise FwdbwdError(f"sequence {checks.show(name)}: {error}") from None
+            step(f"{index + 1} of {len(data)}")
+    return fits

@@ -1,0 +1,111 @@
+"""Searches that are hard, and the short cuts that make them quick."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fwdbwd as fb
+from tests.support.places import shared_file
+from tests.support.reference import by_recursion
+
+
+def one_update(hmm, parts):
+    """EM from the plain recursion."""
+    means, deviations = hmm.emission.means, np.sqrt(hmm.emission.variances)
+    truths = [
+        by_recursion(
+            hmm.initial, hmm.transition, np.nansum(stats.norm.logpdf(x[:, None], means, deviations), axis=2)
+        )
+        for x in parts
+    ]
+    x, moves = np.concatenate(parts), sum(truth.pairwise.sum(axis=0) for truth in truths)
+    weights = np.concatenate([truth.smoothed for truth in truths])[..., None] * ~np.isnan(x)[:, None]
+    means = np.nansum(weights * x[:, None], axis=0) / weights.sum(axis=0)
+    variances = np.nansum(weights * (x[:, None] - means) ** 2, axis=0) / weights.sum(axis=0)
+    initial = np.mean([truth.smoothed[0] for truth in truths], axis=0)
+    return fb.HMM(initial, moves / moves.sum(axis=1, keepdims=True), fb.Gaussian(means, variances))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_small_climbs_are_plain_em(seed):
+    rng = np.random.default_rng(seed)
+    size, columns = rng.integers(1, 5), rng.integers(1, 4)
+    moves = rng.dirichlet(np.ones(size), size)
+    if seed % 4 == 0:  # which fails the kernel's guard
+        moves = np.triu(moves) / np.triu(moves).sum(axis=1, keepdims=True)
+    emission = fb.Gaussian(rng.normal(size=(size, columns)), np.full((size, columns), 3.0))
+    hmm = fb.HMM(np.ones(size) / size if seed % 4 else np.eye(size)[0], moves, emission)
+    parts = [
+        np.where(rng.random((n, columns)) < 0.1, np.nan, rng.normal(size=(n, columns)))
+        for n in (40, 1, 70, 30, 30)
+    ]
+    fit = fb.baum_welch(hmm, fb.Sequences([*parts, parts[0][:0]]), 3, None)
+    for score in fit.history[:-1]:
+        assert score == pytest.approx(hmm.log_likelihood(fb.Sequences(parts)).sum(), rel=1e-12)
+        hmm = one_update(hmm, parts)
+    for name in "means", "variances":
+        assert_allclose(getattr(fit.model.emission, name), getattr(hmm.emission, name), rtol=1e-9)
+    assert_allclose(
+        np.c_[fit.model.transition, fit.model.initial], np.c_[hmm.transition, hmm.initial], atol=1e-11
+    )
+
+
+@pytest.mark.parametrize("family", ["Poisson", "full"])
+def test_leaps_reach_the_peak_of_plain_em_sooner_and_never_fall(family):
+    emission = (
+        fb.Poisson([4, 5, 9])
+        if family == "Poisson"
+        else fb.Gaussian([[0, 0], [0.6, 0], [3, 3]], covariances=[np.eye(2)] * 3)
+    )
+    hmm = fb.HMM(np.ones(3) / 3, 0.7 * np.eye(3) + 0.1, emission)
+    x = hmm.simulate(800, seed=1).observations
+    leaping = fb.baum_welch(hmm, x)
+    plain = fb.baum_welch(hmm, x, 2 * len(leaping.history), None)
+    assert leaping.converged
+    assert (np.diff(leaping.history) >= 0).all()
+    assert_allclose(leaping.history[:50], plain.history[:50])
+    assert leaping.log_likelihood > plain.log_likelihood - 1e-4
+    assert leaping.model.log_likelihood(x) == pytest.approx(leaping.log_likelihood)
+
+
+def test_without_a_tolerance_a_direct_fit_runs_every_iteration():
+    hmm = fb.HMM("stationary", [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 9]))
+    assert len(fb.baum_welch(hmm, hmm.simulate(100, seed=0).observations, 80, None).history) == 81
+
+
+@pytest.mark.parametrize("at", [31_000, 77_777])
+def test_one_quiet_spell_in_a_long_series(at):
+    x = (
+        fb.HMM([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], fb.Gaussian([0, 6], 1))
+        .simulate(150_000, at)
+        .observations
+    )
+    x[at : at + 400] = np.random.default_rng(0).normal(0, 0.1, 400)
+    moves = [[0.99, 0.0099, 0.0001], [0.0099, 0.99, 0.0001], [0.001, 0.001, 0.998]]
+    truth = fb.baum_welch(fb.HMM([0.4, 0.4, 0.2], moves, fb.Gaussian([0, 6, 0], [1, 1, 0.01])), x)
+    assert fb.fit(x, 3).log_likelihood > truth.log_likelihood - 0.01
+
+
+def test_one_island_in_a_long_genome():
+    probs = [[0.3, 0.2, 0.2, 0.3], [0.2, 0.3, 0.3, 0.2], [0.02, 0.02, 0.94, 0.02]]
+    common = fb.HMM([0.5, 0.5], [[0.999, 0.001], [0.001, 0.999]], fb.Categorical(probs[:2]))
+    x = common.simulate(500_000, seed=0).observations
+    x[105_000:105_600] = np.random.default_rng(0).choice(4, 600, p=probs[2])
+    moves = [[0.999, 0.00099, 0.00001], [0.00099, 0.999, 0.00001], [0.001, 0.001, 0.998]]
+    truth = fb.baum_welch(fb.HMM([0.4, 0.4, 0.2], moves, fb.Categorical(probs)), x)
+    assert fb.fit(x, 3, fb.Categorical, n_starts=8).log_likelihood > truth.log_likelihood - 0.1
+
+
+def test_rain_and_three_columns_of_rates():
+    rain = fb.fit(pd.read_csv(shared_file("data/seattle.csv")).precipitation, 3, fb.ZeroInflated(fb.Gamma))
+    assert (rain.log_likelihood > -2598.95, rain.warnings) == (True, ())
+    rates = pd.read_csv(shared_file("data/fedfunds.csv"))[["fedfunds", "ogap", "inf"]].dropna().to_numpy()
+    assert fb.fit(rates, 8).log_likelihood > -1077.355
+
+
+def test_a_fit_says_how_many_starts_agreed():
+    fit = fb.fit(np.random.default_rng(0).normal(size=200) + 9 * (np.arange(200) // 25 % 2), 2)
+    assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2
+    assert f"{fit.n_at_best} of {fit.n_starts} reached this peak" in fit.summary()
