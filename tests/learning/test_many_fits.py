@@ -8,6 +8,7 @@ from scipy import stats
 
 import fwdbwd as fb
 from fwdbwd.learning import progress
+from tests.support.places import shared_file
 from tests.support.reference import by_recursion
 
 VOLATILE = fb.HMM([0.5, 0.5], [[0.97, 0.03], [0.05, 0.95]], fb.Gaussian([0, 0], [0.25, 4]))
@@ -119,3 +120,30 @@ def test_a_long_fit_is_logged(caplog, monkeypatch):
         "fitting 2 states",
         "fitting each sequence",
     ]
+
+
+def test_awkward_windows():
+    gap = np.where((np.arange(300) >= 100) & (np.arange(300) < 200), np.nan, X[:300])
+    across = fb.backtest(gap, 2, window=60, refit_every=40, n_starts=2)
+    assert (180 not in across.fits, np.isfinite(across.log_score[200:]).all()) == (True, True)
+    with pytest.raises(fb.FwdbwdError, match="window of steps 0 to 59"):
+        fb.backtest(gap[100:], 2, window=60)
+
+    counts = fb.backtest([0] * 30 + [3, 0], 1, fb.Poisson, window=20, refit_every=20)
+    assert counts.log_score[30] == -np.inf
+    with pytest.raises(fb.StepError, match="step 31"):
+        fb.backtest([1] * 31 + [-3], 1, fb.Poisson, window=20)
+
+    symbols = list("aab" * 100)
+    symbols[5] = symbols[160] = symbols[280] = "c"
+    symbols[200] = "d"
+    text = fb.backtest(symbols, 2, fb.Categorical, window=100, refit_every=50, pseudocount=1, n_starts=2)
+    assert np.flatnonzero(text.log_score == -np.inf).tolist() == [160, 200]
+    assert_allclose(sum(text.forecasts.values())[100:], 1)
+    assert "almost no spread" in fb.backtest(np.ones(40), 2, window=30).warnings[0]
+
+
+def test_calm_stays_calm_through_a_market():
+    returns = np.diff(np.log(pd.read_csv(shared_file("data/sp500_daily.csv")).close))
+    result = fb.backtest(returns, 2, window=500, refit_every=100, states=["calm", "wild"], n_starts=8)
+    assert all(fit.model.emission.variances.argmax() == 1 for fit in result.fits.values())

@@ -33,6 +33,7 @@ from fwdbwd.support import checks
 
 _FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "shared_variance"
 _ZERO_INFLATED, _EXACTLY = "zero-inflated-", "exactly:"
+_SHOWN_WARNINGS = 3
 _COMPOSED = Independent, PerState, Exactly  # which have a syntax of their own
 
 
@@ -220,6 +221,7 @@ def backtest(arguments: Namespace) -> None:
             result = fwdbwd.backtest(x, emission=recipe, covariates=arguments.covariate, **options)
         batches = (tables.backtest(result, batch.table, places) for batch, places in dataset.batches())
         output.write_tables(arguments, batches)
-    output.note(
-        *dataset.notes(), f"the mean log score is {result.mean_log_score:.6f}, from {len(result.fits)} fits"
-    )
+    output.note(*dataset.notes(), *result.warnings[:_SHOWN_WARNINGS])
+    if len(result.warnings) > _SHOWN_WARNINGS:
+        output.note(f"the fits gave {len(result.warnings) - _SHOWN_WARNINGS} more warning(s)")
+    output.note(f"the mean log score is {result.mean_log_score:.6f}, from {len(result.fits)} fit(s)")

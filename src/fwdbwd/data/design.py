@@ -116,9 +116,9 @@ def pushed(before: Floats, x: Columns, inputs: Inputs) -> Floats:
     return np.concatenate([before[:, 1:], np.stack(latest, axis=2)], axis=1)
 
 
-def design_matrix(x: Values | None, inputs: Inputs, n_rows: int) -> Floats:
+def design_matrix(x: Values | None, inputs: Inputs, n_rows: int, out: Floats | None = None) -> Floats:
     """These inputs of x as numbers, (n_rows, len(inputs)), with NaN where one is missing."""
-    matrix = np.empty((n_rows, len(inputs)))
+    matrix = np.empty((n_rows, len(inputs))) if out is None else out
     for number, name in enumerate(inputs):
         table = x if isinstance(x, Columns) else Columns({})
         (column,) = require_covariates(table, (_key(name, table),)).values()

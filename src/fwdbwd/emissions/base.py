@@ -39,17 +39,12 @@ class Emission(Part, ABC):
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
+    _short_cuts = frozenset({"fill_tile", "statistics_of"})
+    _formulas = frozenset({"evidence", "log_pdf", "statistics"})
 
     n_columns: int = 1
     discrete = False
     takes_numbers = True
-
-    def __init_subclass__(cls, name: str = "") -> None:
-        super().__init_subclass__(name)
-        own = vars(cls).keys()
-        if own & {"evidence", "log_pdf", "statistics"}:  # then what it inherits in place of them is wrong
-            for quicker in {"fill_tile", "statistics_of"} - own:
-                setattr(cls, quicker, getattr(Emission, quicker))
 
     @property
     def column_names(self) -> tuple[Any, ...] | None:

@@ -129,7 +129,10 @@ class Regression(Family, name="regression"):
         return np.asarray(np.fmax(-(squares + np.log(self.variances)) / 2 - LOG_ROOT_TWO_PI, -np.inf))
 
     def _table(self, x: Values) -> Floats:
-        return np.hstack([design_matrix(x, self._inputs, len(x)), as_numbers(x, 1)])
+        table = scratch("regressors", (len(x), len(self._inputs) + 1))
+        design_matrix(x, self._inputs, len(x), out=table[:, :-1])
+        table[:, -1] = as_numbers(x, 1)[:, 0]
+        return table
 
     def fill_tile(self, x: Values, tile: Floats) -> None:
         scales = np.sqrt(0.5) / self._deviations

@@ -54,16 +54,21 @@ def mix(log_weights: Floats, parts: Floats, out: Floats, as_shares: bool) -> Non
             peak = splat(-math.inf)
             for m in range(count):
                 peak = maximum(load(step, k * count + m) + log_weights[k, m], peak)
+            for m in range(count):
+                store(step, k * count + m, load(step, k * count + m) + log_weights[k, m] - peak)
+            if not as_shares:
+                store(out[t], k, peak)
+        for part in range(len(step)):  # a loop of its own, so that the exps overlap
+            behind = load(step, part)
+            store(step, part, where(behind > _NEGLIGIBLE, exp(behind), splat(0.0)))
+        for k in range(n_states):
             total = splat(0.0)
             for m in range(count):
-                behind = load(step, k * count + m) + log_weights[k, m] - peak
-                share = where(behind > _NEGLIGIBLE, exp(behind), splat(0.0))
-                store(step, k * count + m, share)
-                total += share
+                total += load(step, k * count + m)
             total = maximum(total, splat(1.0))
             if as_shares:
                 factor = load(out[t], k) / total
                 for m in range(count):
                     store(step, k * count + m, load(step, k * count + m) * factor)
             else:
-                store(out[t], k, peak + log(total))
+                store(out[t], k, load(out[t], k) + log(total))

@@ -11,8 +11,7 @@ _HASH_SHIFT = 40
 def number_rows(cells: Ints, columns: int, slots: Ints, firsts: Ints, codes: Ints) -> int:
     """Give equal rows of the flat cells equal codes, and note in firsts where each code first occurs.
 
-    Returns how many there are, or -1 if firsts has no room. slots: all -1; a power of two, and more than
-    firsts.
+    Returns how many there are, or -1 if firsts has no room. slots: all -1; a power of two, above len(firsts).
     """
     count = 0
     for row in range(len(codes)):

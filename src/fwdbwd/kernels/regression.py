@@ -6,7 +6,7 @@ from fwdbwd.kernels.jit import Floats, helper, kernel
 from fwdbwd.kernels.simd import Lanes, any_lane, fma, lane_sum, load, maximum, splat, store, where
 from fwdbwd.kernels.tiles import interleave
 
-STEPS = 32  # of a tile, that are added to the triangles at a time
+STEPS = 64  # of a tile, that are added to the triangles at a time
 
 
 @helper

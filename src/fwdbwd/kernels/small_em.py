@@ -8,7 +8,7 @@ at least _LEAST, underflow changes less than rounding does; a lane in which one 
 
 import math
 
-from fwdbwd.kernels.elementary import exp, log
+from fwdbwd.kernels.elementary import LN2, exp, log
 from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
 from fwdbwd.kernels.scaled import LOG_FLUSHED
 from fwdbwd.kernels.simd import (
@@ -25,6 +25,7 @@ from fwdbwd.kernels.simd import (
     store,
     where,
 )
+from fwdbwd.kernels.wide import normal_forms
 
 _LEAST = 1e-130
 _LOG_TWO_PI = math.log(math.tau)
@@ -76,8 +77,8 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
 @helper
 def _forward(opens: Ints, n: int, model: Pointer, weights: Floats, filtered: Floats) -> Lanes:
     """It also divides the weights by each step's total. Returns the sum of the totals' logarithms."""
-    logs = splat(0.0)
-    smallest = splat(1.0)
+    exponents = splat(0.0)
+    product = smallest = splat(1.0)
     for t in range(len(opens)):
         step, now, before = (
             pointer(weights, t, 0, 0),
@@ -99,8 +100,9 @@ def _forward(opens: Ints, n: int, model: Pointer, weights: Floats, filtered: Flo
         for j in range(n):
             _put(now, j, _get(now, j) * factor)
             _put(step, j, _get(step, j) * factor)
-        logs += log(total)
-    return where(smallest > _LEAST, logs, splat(math.nan))
+        product, gained = normal_forms(product * total)
+        exponents += gained
+    return where(smallest > _LEAST, exponents * LN2 + log(product), splat(math.nan))
 
 
 @helper
@@ -113,7 +115,8 @@ def _backward(
     links = 1 + n
     moments = links + n * n
     for t in range(n_rows - 1, -1, -1):
-        row, now, ratios = pointer(x, t, 0), pointer(probs, t, 0, 0), pointer(weights, t + 1, 0, 0)
+        row, now = pointer(x, t, 0), pointer(probs, t, 0, 0)
+        own, ratios = pointer(weights, t, 0, 0), pointer(weights, t + 1, 0, 0)
         goes_on = t + 1 < n_rows and not pointer(opens, t + 1)[0]
         for i in range(n):
             later = splat(1.0)
@@ -124,7 +127,7 @@ def _backward(
                     onward = _get(model, n + j * n + i) * _get(ratios, j)
                     later += onward
                     _put(sums, links + j * n + i, fma(filtered, onward, _get(sums, links + j * n + i)))
-            store(weights[t], i, load(weights[t], i) * later)
+            _put(own, i, _get(own, i) * later)
             prob = filtered * later
             _put(now, i, prob)
             if pointer(opens, t)[0]:

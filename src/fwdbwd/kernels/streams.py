@@ -10,7 +10,6 @@ from fwdbwd.kernels.logspace import TRUSTED
 from fwdbwd.kernels.simd import (
     Lanes,
     any_lane,
-    broadcast,
     fma,
     load,
     maximum,
@@ -19,7 +18,7 @@ from fwdbwd.kernels.simd import (
     store,
     where,
 )
-from fwdbwd.kernels.sweep import Links
+from fwdbwd.kernels.sweep import Links, weight_at
 from fwdbwd.kernels.wide import normal_forms, wide_exp
 
 TOTAL, LOST, STEPS = -3, -2, -1  # the last columns of a stream's row, after the K of m and the K of e
@@ -61,31 +60,24 @@ def step_one(
 
 
 @helper
-def _weight(weights: Floats, t: int, index: int) -> Lanes:
-    if weights.ndim == 1:  # decided when compiling
-        return broadcast(weights, index)
-    return load(weights[t], index)
-
-
-@helper
 def _predict(
     links: Links, weights: Floats, t: int, state: Floats, plain: Floats, j: int
 ) -> tuple[Lanes, Lanes]:
     n, n_links = len(plain), len(links.sources)
     total = splat(0.0)
     for edge in range(links.starts[j], links.starts[j + 1]):
-        total = fma(_weight(weights, t, edge), load(plain, links.sources[edge]), total)
+        total = fma(weight_at(weights, t, edge), load(plain, links.sources[edge]), total)
     tiny = total < TRUSTED
     if not any_lane(tiny):
         return total, splat(0.0)
     peak = splat(_NO_EXPONENT)
     for edge in range(links.starts[j], links.starts[j + 1]):
-        peak = maximum(load(state, n + links.sources[edge]) + _weight(weights, t, 2 * n_links + edge), peak)
+        peak = maximum(load(state, n + links.sources[edge]) + weight_at(weights, t, 2 * n_links + edge), peak)
     wide = splat(0.0)
     for edge in range(links.starts[j], links.starts[j + 1]):
         i = links.sources[edge]
-        size = powers_of_two(load(state, n + i) + _weight(weights, t, 2 * n_links + edge) - peak)
-        wide = fma(load(state, i) * _weight(weights, t, n_links + edge), size, wide)
+        size = powers_of_two(load(state, n + i) + weight_at(weights, t, 2 * n_links + edge) - peak)
+        wide = fma(load(state, i) * weight_at(weights, t, n_links + edge), size, wide)
     return where(tiny, wide, total), where(tiny, peak, splat(0.0))
 
 

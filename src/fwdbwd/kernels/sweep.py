@@ -25,6 +25,14 @@ class Links(NamedTuple):
 
 
 @helper
+def weight_at(weights: Floats, t: int, link: int) -> Lanes:
+    """From one weight for each link, or from a tile of them."""
+    if weights.ndim == 1:  # decided when compiling
+        return broadcast(weights, link)
+    return load(weights[t], link)
+
+
+@helper
 def _restart(vector: Floats, fresh: Floats, lanes: int) -> None:
     if lanes:
         for k in range(len(vector)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from fwdbwd.kernels.jit import Floats, Ints, brief, helper, kernel
 from fwdbwd.kernels.simd import Lanes, broadcast, load, maximum, pointer, splat, store, where
-from fwdbwd.kernels.sweep import JOIN_TOLERANCE, Links, settle
+from fwdbwd.kernels.sweep import JOIN_TOLERANCE, Links, settle, weight_at
 
 # Each state's handicap over the one before it. Ties, which are common with symbols, then go to the lowest
 # state, and not wherever rounding sends them.
@@ -15,13 +15,6 @@ TIE_BREAK = 2.0**-42
 @helper
 def _finite_or_zero(value: Lanes) -> Lanes:
     return where(value > -math.inf, value, splat(0.0))
-
-
-@helper
-def _weight(weights: Floats, t: int, edge: int) -> Lanes:
-    if weights.ndim == 1:  # decided when compiling
-        return broadcast(weights, edge)
-    return load(weights[t], edge)
 
 
 @helper
@@ -46,7 +39,7 @@ def _step(t: int, source: Floats, target: Floats, operands: tuple[Any, ...]) -> 
     for j in range(n):
         best, origin = impossible, splat(0.0)
         for edge in range(links.starts[j], links.starts[j + 1]):
-            score = load(scores, links.sources[edge]) + _weight(weights, t, edge)
+            score = load(scores, links.sources[edge]) + weight_at(weights, t, edge)
             origin = where(score > best, broadcast(origins, edge), origin)
             best = maximum(score, best)
         store(target, j, best + origin * TIE_BREAK)

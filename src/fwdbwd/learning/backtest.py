@@ -5,16 +5,20 @@ from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Data, Sequences
+from fwdbwd.data.values import Values, blanked, missing_rows
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
-from fwdbwd.errors import FwdbwdError, argument, counting_from
+from fwdbwd.errors import FwdbwdError, StepError, argument, counting_from
+from fwdbwd.inference.core import Core
 from fwdbwd.inference.prediction import Prediction
 from fwdbwd.inference.results import Layout, Probabilities
 from fwdbwd.learning.arguments import Families, SelectOptions
 from fwdbwd.learning.each import read_for_many
 from fwdbwd.learning.fitting import fit
+from fwdbwd.learning.ordering import profiles
 from fwdbwd.learning.progress import progress
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
@@ -52,6 +56,14 @@ class Backtest(Probabilities):
     def mean_log_score(self) -> float:
         return float(np.nanmean(self.log_score))
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Those of the fits, each once, with the first step that it is about."""
+        first_steps = {
+            warning: start for start, fit in reversed(self.fits.items()) for warning in fit.warnings
+        }
+        return tuple(f"from step {start}: {warning}" for warning, start in reversed(first_steps.items()))
+
     def _of_observations(self, name: str) -> Floats:
         if name not in self._spreads:
             raise FwdbwdError(f"{name} needs observations that are numbers; see forecasts")
@@ -88,24 +100,57 @@ class Backtest(Probabilities):
         return {"state": self.labels, **by_state, **self.forecasts, "log_score": self.log_score}
 
     def __repr__(self) -> str:
-        size = f"{len(self.probs) - self.start:,} steps from {len(self.fits):,} fits"
+        size = f"{len(self.probs) - self.start:,} steps from {len(self.fits):,} fit(s)"
+        size += f", {len(self.warnings)} warning(s)" if self.warnings else ""
         return f"<Backtest: {size}, mean log score {self.mean_log_score:.4f}>"
 
 
-@np.errstate(under="ignore")
-def _predicted(hmm: HMM, values: Any, n_known: int, level: float) -> tuple[Prediction, Floats, Floats]:
-    """For the steps after the first n_known: their prediction, filtered probabilities and log scores."""
-    core = hmm.core
-    data = core.read(values)
+def _log_predicted(core: Core, data: Sequences, n_known: int) -> tuple[Floats, Sequences, NDArray[np.bool]]:
+    """With the data, less the new observations that the model rules out, and which rows those are."""
+    values = data.values[:]
+    ruled_out = np.zeros(len(values), bool)
+    if not core.emission.takes_numbers:  # a symbol that it has not seen; a wrong number is an error
+        ruled_out = core.emission.outside(core.observations(values))
     logs = np.empty((len(values), core.n_states))
-    core.solve(data, _PredictInOrder(core.n_states, logs), stopping=False)
-    logs = logs[n_known:] - np.logaddexp.reduce(logs[n_known:], axis=1, keepdims=True)
+    while True:
+        data = data.replace(values=blanked(values, ruled_out))
+        job = _PredictInOrder(core.n_states, logs)
+        row = core.solve(data, job, impossible_ok=True, stopping=False).first_impossible
+        if row is None:
+            return logs[n_known:], data, ruled_out[n_known:]
+        if ruled_out[row]:
+            raise core.refusal_of(data, row, can_stop=False)
+        ruled_out[row] = True
+
+
+@np.errstate(under="ignore")
+def _predicted(hmm: HMM, values: Values, n_known: int, level: float) -> dict[Any, Floats]:
+    """For the steps after the first n_known, by a Backtest's names; the headings of forecasts are tuples."""
+    core = hmm.core
+    logs, data, ruled_out = _log_predicted(core, core.read(values), n_known)
+    logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
     evidence = core.evidence(data).rows(n_known, len(values))
     scores = np.logaddexp.reduce(logs + evidence, axis=1)
     ahead = Prediction(
         np.exp(logs), level, Layout(core.states), core.emission, hmm.data_columns, data.values[n_known:]
     )
-    return ahead, np.exp(logs + evidence - scores[:, None]), np.where(evidence.any(axis=1), scores, np.nan)
+    found: dict[Any, Floats] = {
+        "probs": ahead.probs,
+        "filtered": np.exp(logs + evidence - scores[:, None]),
+        "log_score": np.where(ruled_out, -np.inf, np.where(evidence.any(axis=1), scores, np.nan)),
+    }
+    if any(ahead.laws):
+        found |= {"mean": ahead.mean, "lower": ahead.lower, "upper": ahead.upper}
+    return found | {(heading,): column for heading, column in ahead.observation_columns().items()}
+
+
+def _fit_window(values: Values, first: int, n_states: int, emission: Families, options: SelectOptions) -> Fit:
+    try:
+        return fit(values, n_states, emission, **options)
+    except StepError:
+        raise
+    except FwdbwdError as error:
+        raise FwdbwdError(f"in the window of steps {first} to {first + len(values) - 1}: {error}") from None
 
 
 def backtest(
@@ -123,8 +168,7 @@ def backtest(
 
     window: the steps that each fit sees; if growing, those that the first sees, and later ones see all.
     refit_every: how many steps each fit predicts. level: what the intervals hold.
-    The options go to fit. Each fit's states are matched to those of the one before, unless order_by is a
-    name.
+    The options go to fit. States are matched from one fit to the next, unless order_by is a name.
     """
     window, refit_every = (
         checks.whole_number("window", window, 1),
@@ -146,21 +190,21 @@ def backtest(
     with progress("backtest", len(starts)) as step, data.placing_errors():
         for start in starts:
             first, stop = 0 if growing else start - window, min(start + refit_every, n_steps)
+            seen = data.values[first:start]
             with counting_from(first):
-                fits[start] = latest = fit(data.values[first:start], n_states, emission, **options)
-                ahead, filtered, scores = _predicted(
-                    latest.model, data.values[first:stop], start - first, level
-                )
-            if not isinstance(options.get("order_by"), str):
+                if not fits or not missing_rows(seen).all():  # across a long gap the last fit stands
+                    fits[start] = latest = _fit_window(seen, first, n_states, emission, options)
+                parts = _predicted(latest.model, data.values[first:stop], start - first, level)
+            # Profiles are held against the first fit's, so that no odd window swaps the states for good.
+            is_settled = options.get("order_by") is not None and profiles(latest.model.core) is not None
+            if not (is_settled or isinstance(options.get("order_by"), str)):
                 options["order_by"] = latest
-            parts = {"probs": ahead.probs, "filtered": filtered, "log_score": scores}
-            parts |= {name: getattr(ahead, name) for name in ("mean", "lower", "upper") if any(ahead.laws)}
-            headed = {("heading", name): column for name, column in ahead.observation_columns().items()}
-            for name, part in (parts | headed).items():
-                if name not in found:
-                    found[name] = np.full((n_steps, *part.shape[1:]), np.nan)
+            for name, part in parts.items():
+                if name not in found:  # a symbol has probability 0 where a fit does not know it
+                    found[name] = np.zeros((n_steps, *part.shape[1:]))
+                    found[name][:window] = np.nan
                 found[name][start:stop] = part
             step(f"step {stop:,} of {n_steps:,}")
-    forecasts = {name[1]: column for name, column in found.items() if isinstance(name, tuple)}
+    forecasts = {name[0]: column for name, column in found.items() if isinstance(name, tuple)}
     layout = Layout(latest.model.states, None, data.origin)
     return Backtest(found["probs"], found["filtered"], found["log_score"], forecasts, fits, layout, found)

@@ -9,6 +9,7 @@ import numpy as np
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
+from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.learning.leaps import leap, stride_for
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
@@ -49,7 +50,7 @@ class Run:
         self.model = model
         self.stop = Stop.MAX_ITER
         self._longest_stride = _GROWTH
-        self._judged: tuple[Core | None, bool] = None, False
+        self._spikes: tuple[Core | None, list[Spike]] = None, []
         self._begin()
 
     def _begin(self) -> None:
@@ -72,8 +73,7 @@ class Run:
     def relabelled(self, model: Core) -> "Run":
         """The run, ending in the same model with its states in another order.
 
-        A parameter of a user's may be about more than its own state. The model is then not the same, and
-        stays.
+        A user's parameter may be about more than its own state. The model is then another one, and stays.
         """
         counts = self._expect(model)
         if np.isclose(counts.log_likelihood, self.counts.log_likelihood, rtol=_ROUNDING, atol=_ROUNDING):
@@ -169,11 +169,14 @@ class Run:
         return self.rule
 
     @property
+    def spikes(self) -> list[Spike]:
+        if self._spikes[0] is not self.model:  # a search asks again and again
+            self._spikes = self.model, self.objective.spikes(self.model, self.occupancy)
+        return self._spikes[1]
+
+    @property
     def degenerate(self) -> bool:
-        if self._judged[0] is not self.model:  # a search asks again and again
-            spikes = self.objective.spikes(self.model, self.occupancy)
-            self._judged = self.model, any(spike.spurious for spike in spikes)
-        return self._judged[1]
+        return any(spike.spurious for spike in self.spikes)
 
     @property
     def unvisited(self) -> list[int]:

@@ -5,16 +5,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import blanked
+from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.student_t import StudentT
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.model import HMM
+from fwdbwd.model import HMM, Chain
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 OrderBy: TypeAlias = str | HMM[Any] | Fit[Any] | None
+
+_STAY = 0.9
 
 
 def checked_order(order_by: OrderBy, n_states: int) -> str | Core | None:
@@ -30,23 +36,47 @@ def checked_order(order_by: OrderBy, n_states: int) -> str | Core | None:
     return model.core
 
 
-def _claims(model: Core, values: Any) -> Floats:
-    """Each state's share of each step by its emission alone, scaled so that a state's column has length 1."""
-    logs = model.emission.evidence(model.observations(values)).clip(-1e300)
-    shares = np.exp(logs - logs.max(axis=1, keepdims=True))
-    shares /= shares.sum(axis=1, keepdims=True)
-    return np.asarray(shares / np.maximum(np.linalg.norm(shares, axis=0), 1e-300))
+def _claims(model: Core, sample: Sequences) -> Floats:
+    """Each state's share of each step.
+
+    The model's own moves might rule the data out, so plain ones stand in.
+    """
+    size = model.n_states
+    logs = model.emission.evidence(model.observations(sample.values)).clip(-1e9)
+    chain = Chain(np.full(size, 1 / size), _STAY * np.eye(size) + (1 - _STAY) / size)
+    return chain.smooth(Sequences.of(logs, sample.offsets)).probs
 
 
-@np.errstate(under="ignore")
+def profiles(model: Core) -> Floats | None:
+    """Each state's level and spread beside those of the others, if its family has them: (K, any).
+
+    They stay the same when all the states drift together, as the volatility of a market does.
+    """
+    emission = model.emission
+    if isinstance(emission, Gaussian):
+        levels, spreads = emission.form.means, emission.form.deviations
+    elif isinstance(emission, StudentT):
+        levels, spreads = emission.locations[:, None], emission.scales[:, None]
+    else:
+        return None
+    both = np.hstack([np.arcsinh((levels - levels.mean(axis=0)) / spreads.max(axis=0)) / 2, np.log(spreads)])
+    return np.asarray(both - both.mean(axis=0))
+
+
 def places_in(earlier: Core, model: Core, survey: Survey) -> Floats:
-    """Keys for in_order: for each state, the earlier model's state that claims the same steps."""
+    """Keys for in_order: the places in the earlier model whose profiles are nearest, or else
+    that let most steps keep their state.
+    """
     from scipy.optimize import linear_sum_assignment
 
+    now, then = profiles(model), profiles(earlier)
+    if now is not None and then is not None and now.shape == then.shape:
+        return np.asarray(linear_sum_assignment(now @ then.T, maximize=True)[1][:, None], np.float64)
     with survey.placing_errors():
-        overlap = np.einsum(
-            "ni,nj->ij", _claims(model, survey.sample.values), _claims(earlier, survey.sample.values)
-        )
+        sample = survey.sample
+        new = earlier.emission.outside(earlier.observations(sample.values))  # symbols that it never saw
+        both = sample.replace(values=blanked(sample.values, new))
+        overlap = np.einsum("ni,nj->ij", _claims(model, both), _claims(earlier, both))
     return np.asarray(linear_sum_assignment(overlap, maximize=True)[1][:, None], np.float64)
 
 

@@ -17,49 +17,51 @@ _SECONDS_UNSEEN = 2
 _SECONDS_BETWEEN_LINES = 5
 
 _log = logging.getLogger("fwdbwd")
-_following: ContextVar["Callable[[str], None] | None"] = ContextVar("following", default=None)
+Show = Callable[[str, int], None]
+"""It takes a few words, and how many steps have been done since the last call."""
+_shown: ContextVar[Show | None] = ContextVar("shown", default=None)
 
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[str], None]]:
-    """Yields a function to call with a few words after each step of about `total`.
+    """Yields a function to call with a few words after each of about `total` steps.
 
-    Only the outermost shows.
+    One inside another lends its words to the outer one.
     """
-    if _following.get():
-        yield lambda words: None
+    if outer := _shown.get():
+        yield lambda words: outer(words, 0)
         return
     with ExitStack() as stack:
         is_watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-        step = _bar(stack, label, total) if is_watched else _lines(label)
-        stack.callback(_following.reset, _following.set(step))
-        yield step
+        show = _bar(stack, label, total) if is_watched else _lines(label)
+        stack.callback(_shown.reset, _shown.set(show))
+        yield lambda words: show(words, 1)
 
 
-def _bar(stack: ExitStack, label: str, total: int) -> Callable[[str], None]:
+def _bar(stack: ExitStack, label: str, total: int) -> Show:
     from tqdm import tqdm
 
-    bar = stack.enter_context(tqdm(desc=label, total=total, delay=_SECONDS_UNSEEN, leave=False))
+    bar = stack.enter_context(tqdm(desc=label, total=total, delay=_SECONDS_UNSEEN, leave=False, miniters=0))
 
-    def step(words: str) -> None:
-        bar.total = max(bar.total, bar.n + 1)
+    def show(words: str, steps: int) -> None:
+        bar.total = max(bar.total, bar.n + steps)
         bar.set_postfix_str(words, refresh=False)
-        bar.update()
+        bar.update(steps)
 
-    return step
+    return show
 
 
-def _lines(label: str) -> Callable[[str], None]:
+def _lines(label: str) -> Show:
     started = time.monotonic()
     due = started + _SECONDS_UNSEEN
 
-    def step(words: str) -> None:
+    def show(words: str, steps: int) -> None:
         nonlocal due
         if (now := time.monotonic()) >= due:
             _log.info("%s: %s, after %.0f s", label, words, now - started)
             due = now + _SECONDS_BETWEEN_LINES
 
-    return step
+    return show
 
 
 class Watcher:

@@ -109,7 +109,7 @@ def _warnings(run: Run) -> Iterator[str]:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
     for state in run.unvisited:
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
-    spikes = sorted(run.objective.spikes(run.model, run.occupancy), key=lambda spike: spike.spurious)
+    spikes = sorted(run.spikes, key=lambda spike: spike.spurious)
     for state, steps, spurious in sorted({spike.state: spike for spike in spikes}.values()):
         advice = "try fewer states" if spurious else "look for outliers, repeated values or redundant columns"
         spike = f"{named(state)} has almost no spread on {steps:.0f} step(s)"

@@ -45,12 +45,19 @@ class Part(checks.Immutable):
     _declarations: ClassVar[dict[str, Parameter]] = {}
     _derived: ClassVar[frozenset[str]] = frozenset()
     _kinds: ClassVar[dict[str, Any]]
+    # Methods that do the work of others in a quicker way. A class with formulas of its own inherits none.
+    _short_cuts: ClassVar[frozenset[str]] = frozenset()
+    _formulas: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls, name: str = "") -> None:
         super().__init_subclass__()
         members = {key: value for base in reversed(cls.__mro__) for key, value in vars(base).items()}
         cls._declarations = {key: value for key, value in members.items() if isinstance(value, Parameter)}
         cls._derived = frozenset(key for key, value in members.items() if isinstance(value, cached_property))
+        if cls._formulas & vars(cls).keys():
+            for method in cls._short_cuts - vars(cls).keys():
+                general = next(vars(base)[method] for base in reversed(cls.__mro__) if method in vars(base))
+                setattr(cls, method, general)
         if name:
             taken = cls._kinds.get(name, cls)
             if taken.__qualname__ != cls.__qualname__ or _is_ours(taken) != _is_ours(cls):

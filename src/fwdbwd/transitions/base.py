@@ -66,6 +66,8 @@ class Transition(Part):
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
+    _short_cuts = frozenset({"fill_tile", "statistics_of"})
+    _formulas = frozenset({"log_odds", "weights", "statistics"})
 
     allowed: NDArray[np.bool] | None = None
     final: Floats | None = None  # the probability of stopping after each state
@@ -86,13 +88,6 @@ class Transition(Part):
                 f"{type(self).__name__} needs n_states, as no parameter says how many there are"
             )
         self.allowed = allowed_moves(allowed, self.n_states)
-
-    def __init_subclass__(cls, name: str = "") -> None:
-        super().__init_subclass__(name)
-        own = vars(cls).keys()
-        if own & {"log_odds", "weights", "statistics"}:  # then what it inherits in place of them is wrong
-            for quicker in {"fill_tile", "statistics_of"} - own:
-                setattr(cls, quicker, getattr(Transition, quicker))
 
     @classmethod
     def neutral(cls, n_states: int, /, **options: Any) -> Self:

@@ -161,9 +161,7 @@ class Dynamics:
 
     @np.errstate(under="ignore")
     def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:
-        """From the (n, K) counts of first states: the start's statistics, and what they add to the
-        transition's.
-        """
+        """From the (n, K) counts of first states: the start's statistics, and more of the transition's."""
         if self.start.follows_transition:
             return counts.sum(axis=0), self.transition.stationary_statistics(inputs, counts)
         if self.initial_time == 1:

@@ -142,9 +142,7 @@ class Guesser:
     def stages(
         self, number: int, count: int, data: Sequences, rows: Indices | slice = slice(None)
     ) -> Indices:
-        """Labels that only rise along each sequence: cut where the levels or sizes change, evenly, or at
-        random.
-        """
+        """Labels that only rise along a sequence: cut where levels or sizes change, evenly, or at random."""
         progress, points = self.progress(data)[rows], self.points[rows]
         progress = (progress - progress.min()) / (np.ptp(progress) + 1e-9)
         by_change = points, np.hstack([points, abs(points)]), abs(points)

@@ -22,7 +22,10 @@ _SHORT_ROWS = 1 << 12  # on more, the tolerances grow
 _AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
 _WORTHWHILE = 0.2  # a gain that earns another round, on small data
 _MOST_ROUNDS = 60
-_NEARLY = 3.0
+_FEWEST_AGREEING = 3
+_OFTEN = 0.25
+_PATIENCE_WITH_SPIKES = 3
+_NEARLY = 3.0  # in log-likelihood
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
@@ -42,6 +45,12 @@ def _distinct(runs: list[Run]) -> list[Run]:
         else:
             distinct.append(run)
     return distinct
+
+
+def _origin(runs: list[Run], idle: int) -> Run:
+    """The peak to look around. After a round in vain, the other high ones take turns with the best."""
+    sound = [run for run in runs[:_HIGH_PEAKS] if not run.degenerate]
+    return sound[(idle // 2 + 1) % len(sound)] if sound and idle % 2 else runs[0]
 
 
 class Search:
@@ -115,9 +124,7 @@ class Search:
         return runs
 
     def support(self, runs: list[Run]) -> float:
-        """The share of the starts that have reached the best peak, or were nearly there when they were
-        dropped.
-        """
+        """The share of the starts that are at the best peak, or were nearly there when they were dropped."""
         best = runs[0]
         near = [run for run in runs if run is best or run.stop == Stop.MAX_ITER]
         arrivals = sum(run.arrivals for run in near if abs(best.history[-1] - run.history[-1]) < _NEARLY)
@@ -133,26 +140,25 @@ class Search:
             return self._fresh(1)
         runs = self._race([*map(self._carried, earlier or ()), *self._fresh(n_starts)])
         cells = len(self._corpus.data.values) * self._size
-        patience = (
-            max(min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE), 1) if patient else 1
-        )
-        idle = 0
+        affordable = min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE)
+        worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
+        idle = 0  # rounds since the last gain
         for _ in range(_MOST_ROUNDS if n_starts else 0):
             best = runs[0]
-            if best.arrivals >= max(_CONSENSUS * self.n_starts, 3) and not best.degenerate:
+            if best.arrivals >= max(_CONSENSUS * self.n_starts, _FEWEST_AGREEING) and not best.degenerate:
                 break
-            agreed = self.support(runs) >= _AGREEMENT
-            often_collapses = 4 * sum(run.degenerate for run in runs) > len(runs)
-            # After a round in vain, the other high peaks take turns with the best.
-            sound = [run for run in runs[:_HIGH_PEAKS] if not run.degenerate] or [best]
-            origin = best if idle % 2 == 0 else sound[(idle // 2 + 1) % len(sound)]
-            rivals = self._neighbours(origin, max(n_starts // 2, 1), some_narrow=not agreed and patience > 1)
-            if often_collapses or idle:
-                rivals += self._fresh(max(n_starts // (2 if often_collapses else 4), 1))
+            patience = affordable if patient and self.support(runs) < _AGREEMENT else 1
+            often_collapses = sum(run.degenerate for run in runs) > _OFTEN * len(runs)
+            rivals = self._neighbours(_origin(runs, idle), max(n_starts // 2, 1), some_narrow=patience > 1)
+            if often_collapses:
+                patience = max(patience, _PATIENCE_WITH_SPIKES)
+                rivals += self._fresh(max(n_starts // 2, 1))
+            elif idle:
+                rivals += self._fresh(max(n_starts // 4, 1))
             to_beat = -np.inf if best.degenerate else best.history[-1] - 1
             runs = _distinct(runs + self._race(rivals, to_beat))
-            gain = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
-            idle = 0 if standing(runs[0]) >= (not best.degenerate, best.history[-1] + gain) else idle + 1
-            if idle >= max(1 if agreed else patience, 3 if often_collapses else 1):
+            has_gained = standing(runs[0]) >= (not best.degenerate, best.history[-1] + worthwhile)
+            idle = 0 if has_gained else idle + 1
+            if idle >= max(patience, 1):
                 break
         return runs
