@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
-from fwdbwd.learning.m_step import MaximumLikelihood
 from pyarrow import parquet
 
 import fwdbwd as fb
 from benchmarks.cases import draw, normal_model, sticky
 from benchmarks.scaling import measured
 from benchmarks.timing import print_header, print_row
+from fwdbwd.learning.objective import Objective
 
 _ROWS = 10**6
 _PEAK_OF_COMMAND = """
@@ -49,13 +49,13 @@ def loopback_bytes() -> int:
 
 def per_iteration(model: fb.HMM, x: Any) -> np.ndarray:
     """The median bytes and seconds from one M-step to the next."""
-    readings, update = [], MaximumLikelihood.update
+    readings, update = [], Objective.update
 
-    def metered(*arguments: Any) -> fb.HMM:
+    def metered(*arguments: Any) -> Any:
         readings.append((loopback_bytes(), time.perf_counter()))
         return update(*arguments)
 
-    with patch.object(MaximumLikelihood, "update", metered):
+    with patch.object(Objective, "update", metered):
         fb.dask.baum_welch(model, x, 10, None)
     return np.median(np.diff(readings, axis=0), axis=0)
 

@@ -46,7 +46,12 @@ def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> Non
         else f"higher on {sum(gains > SAME_PEAK)}, lower on {sum(gains < -SAME_PEAK)}"
     )
     print_row(
-        name, f"{ours:.3g}", f"{theirs:.3g}", f"{ratio:.1f}×", f"{aim}×" + " (missed)" * (ratio < aim), peak
+        name,
+        f"{ours:.3g}",
+        f"{theirs:.3g}",
+        f"{ratio:.1f}×",
+        f"{aim}×" + " (missed)" * bool(ratio < aim),
+        peak,
     )
 
 

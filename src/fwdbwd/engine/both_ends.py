@@ -38,7 +38,7 @@ def forgets_slowly(problem: Problem, bounds: Ints) -> bool:
         return True
     if transitions.vary or graph.n_links <= FEW_LINKS:
         return False
-    stays = transitions.leaving(0, 1).coarse[0] @ (graph.sources == graph.targets) / graph.n_states
+    stays = transitions.leaving(0, 1).coarse[0, graph.sources == graph.targets].sum() / graph.n_states
     longest = int(np.diff(bounds).argmax())
     start = int(bounds[longest])
     if stays < 1 - 1 / _LONG_STAY or bounds[longest + 1] - start < 2 * _PROBE_ROWS:

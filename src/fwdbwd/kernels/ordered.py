@@ -83,8 +83,11 @@ def exponentiate_rows(logs: Floats, evidence: Floats, log_scales: Floats) -> Non
 
 
 @template
-def _sweep(move: Callable[..., None], operands: tuple[Any, ...], n: int, walk: Walk) -> None:
-    """Run move(operands, the row that the move leaves, product, target) from each row to the next."""
+def _sweep(move: Callable[..., Lanes], operands: tuple[Any, ...], n: int, walk: Walk) -> None:
+    """Run move(operands, the row that the move leaves, product, target) from each row to the next.
+
+    It returns the first LANES of the target, which few states then need not wait for from memory.
+    """
     bounds, direction, vectors = walk.bounds, walk.direction, walk.vectors
     width = vectors.shape[1]
     product = pointer(walk.product, 0)
@@ -94,10 +97,12 @@ def _sweep(move: Callable[..., None], operands: tuple[Any, ...], n: int, walk: W
         last = bounds[sequence + 1] - 1 if direction > 0 else bounds[sequence]
         for k in range(width):
             vectors[first, k] = walk.fresh[k] if done else walk.entry[k]
+        head = load(vectors[first], 0)
         for t in range(first, last, direction):
             vector = pointer(vectors, t, 0)
-            sums = splat(0.0)
-            for at in range(0, width, LANES):
+            sums = maximum(head * load(walk.evidence, t * n), load(walk.floors, 0))
+            store(product, 0, sums)
+            for at in range(LANES, width, LANES):
                 value = maximum(load(vector, at) * load(walk.evidence, t * n + at), load(walk.floors, at))
                 store(product, at, value)
                 sums += value
@@ -108,12 +113,12 @@ def _sweep(move: Callable[..., None], operands: tuple[Any, ...], n: int, walk: W
                 for at in range(0, width, LANES):
                     store(product, at, load(product, at) * factor)
             pointer(walk.factors, t)[0] = factor
-            move(operands, min(t, t + direction), product, pointer(vectors, t + direction, 0))
+            head = move(operands, min(t, t + direction), product, pointer(vectors, t + direction, 0))
         walk.factors[last] = 1.0
 
 
 @helper
-def _move_densely(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> None:
+def _move_densely(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> Lanes:
     blocks, rest = operands
     n = len(rest)
     for turn in range(len(blocks)):
@@ -132,13 +137,16 @@ def _move_densely(operands: tuple[Any, ...], t: int, source: Pointer, target: Po
         store(target, number * BLOCK + 2 * LANES, c)
         store(target, number * BLOCK + 3 * LANES, d)
     stride = rest.shape[1]
-    for at in range(0, stride, LANES):
+    head = splat(0.0)
+    for at in range(stride - LANES, -1, -LANES):
         column = pointer(rest, 0, at)
         even = odd = splat(0.0)
         for i in range(0, n, 2):  # rest has an even number of rows
             even = fma(load(column, i * stride), broadcast(source, i), even)
             odd = fma(load(column, (i + 1) * stride), broadcast(source, i + 1), odd)
-        store(target, len(blocks) * BLOCK + at, even + odd)
+        head = even + odd
+        store(target, len(blocks) * BLOCK + at, head)
+    return load(target, 0) if len(blocks) else head
 
 
 @kernel
@@ -148,7 +156,7 @@ def sweep_dense(blocks: Floats, rest: Floats, n: int, walk: Walk) -> None:
 
 
 @helper
-def _move_by_links(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> None:
+def _move_by_links(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> Lanes:
     links, columns, weights, width = operands
     row = pointer(weights, min(t, len(weights) - 1), 0)
     n = len(links.starts) - 1
@@ -158,6 +166,7 @@ def _move_by_links(operands: tuple[Any, ...], t: int, source: Pointer, target: P
         for edge in range(links.starts[j], links.starts[j + 1]):
             total += row[columns[edge]] * source[links.sources[edge]]
         target[j] = total
+    return load(target, 0)
 
 
 @kernel
@@ -167,7 +176,7 @@ def sweep_links(links: Links, columns: Ints, weights: Floats, n: int, walk: Walk
 
 
 @helper
-def _stay_or_jump(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> None:
+def _stay_or_jump(operands: tuple[Any, ...], t: int, source: Pointer, target: Pointer) -> Lanes:
     chances, leaving, landing = operands
     row = pointer(chances, min(t, len(chances) - 1), 0)
     sums = splat(0.0)
@@ -177,6 +186,7 @@ def _stay_or_jump(operands: tuple[Any, ...], t: int, source: Pointer, target: Po
     jumped = splat(row[1] * lane_sum(sums))
     for at in range(0, len(leaving), LANES):
         store(target, at, fma(load(source, at), stay, load(landing, at) * jumped))
+    return load(target, 0)
 
 
 @kernel
