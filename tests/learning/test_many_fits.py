@@ -131,6 +131,7 @@ def test_awkward_windows():
 
     counts = fb.backtest([0] * 30 + [3, 0], 1, fb.Poisson, window=20, refit_every=20)
     assert counts.log_score[30] == -np.inf
+    assert counts.log_score[29] == 0  # certain, which is not missing
     with pytest.raises(fb.StepError, match="step 31"):
         fb.backtest([1] * 31 + [-3], 1, fb.Poisson, window=20)
 

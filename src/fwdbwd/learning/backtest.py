@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.data.design import unscored_rows
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import Values, blanked, missing_rows
 from fwdbwd.emissions.gaussian import Gaussian
@@ -131,13 +132,14 @@ def _predicted(hmm: HMM, values: Values, n_known: int, level: float) -> dict[Any
     logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
     evidence = core.evidence(data).rows(n_known, len(values))
     scores = np.logaddexp.reduce(logs + evidence, axis=1)
+    unscored = unscored_rows(data.values[n_known:], core.emission.inputs)
     ahead = Prediction(
         np.exp(logs), level, Layout(core.states), core.emission, hmm.data_columns, data.values[n_known:]
     )
     found: dict[Any, Floats] = {
         "probs": ahead.probs,
         "filtered": np.exp(logs + evidence - scores[:, None]),
-        "log_score": np.where(ruled_out, -np.inf, np.where(evidence.any(axis=1), scores, np.nan)),
+        "log_score": np.where(ruled_out, -np.inf, np.where(unscored, np.nan, scores)),
     }
     if any(ahead.laws):
         found |= {"mean": ahead.mean, "lower": ahead.lower, "upper": ahead.upper}
