@@ -70,3 +70,9 @@ def test_chromhmm_names_the_chromosome_in_its_title(command):
         "chr11 0 600 low",
         "chr11 600 1200 high",
     ]
+
+
+def test_intervals_of_one_sequence_need_no_by(command):
+    data = "from,to,x\n" + "".join(f"{s},{s + 200},{x}\n" for s, x in zip(STARTS, X, strict=True))
+    table = lines(command("decode m.json data.csv --segments", data))
+    assert table == ["start,end,length,state", "1000,1600,600,low", "1600,2200,600,high"]

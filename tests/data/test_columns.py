@@ -199,6 +199,12 @@ HOURS = pd.date_range("2020-12-28", periods=200, freq="h")
         *(HOURS.strftime(form) for form in ("%d.%m.%Y, %H:%M", "%Y%m%d %H:%M")),
         *(HOURS.strftime(form).astype("int64") for form in ("%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S")),
         MONTHS.strftime("%Y%m").astype("int64"),
+        MONTHS.strftime("%Y.%m").astype("float64"),
+        *(DATES.strftime(form) for form in ("%Y_%m_%d", "%Y %m %d")),
+        *(
+            HOURS.strftime(form)
+            for form in ("%Y%m%dT%H%M", "%Y%m%dT%H%M%SZ", "%Y-%m-%d_%H-%M-%S", "%Y.%m.%d.%H")
+        ),
     ],
     ids=lambda clock: ascii(clock[0]),
 )
@@ -224,3 +230,19 @@ def test_text_is_named_as_the_reason_for_having_no_data():
 
 def test_a_countdown_beside_a_counter_is_no_clock():
     assert quick_fit(pd.DataFrame({"left": 199 - T, "cycle": T + 1, "x": X})).model.columns == ("x",)
+
+
+@everywhere
+def test_ids_in_no_order_are_not_fitted_as_data(fit):
+    frame = pd.DataFrame({"animal": np.repeat([7, 3, 9, 1], 50), "x": X})
+    with pytest.raises(fb.FwdbwdError, match="'animal' has each value in one block of rows"):
+        fit(frame)
+    assert fit(frame, by="animal").model.columns == ("x",)
+
+
+@everywhere
+def test_a_row_of_totals_among_dates_is_refused_and_an_empty_date_is_a_step(fit):
+    days = list(DATES.strftime("%Y-%m-%d"))
+    with pytest.raises(fb.FwdbwdError, match="'on' holds 'Total', which is no time"):
+        fit(pd.DataFrame({"on": [*days[:-1], "Total"], "x": X}))
+    assert fit(pd.DataFrame({"on": [*days[:90], None, *days[91:]], "x": X})).n_observations == 200

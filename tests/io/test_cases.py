@@ -199,3 +199,41 @@ def test_conll_needs_no_option(command):
     Path("a.conllu").write_text("\n".join(lines))
     assert_eight_sentences(command("fit a.conllu --labels UPOS --pseudocount 0 -o tagger.json"))
     assert len(command("score tagger.json a.conllu").rows) == 8
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "date,value\n" + "".join(f"{n + 1},{row}\n" for n, row in enumerate(dated().split())),
+        "date\tvalue\t\n"
+        + "".join(f"{n + 1}\t{row}\t\n" for n, row in enumerate(dated("{}\t{}").splitlines())),
+        "Made by us, in 2024\n\n,value\n" + dated(),
+        "Made by us, Inc.\n\n,value\n" + dated(),
+    ],
+    ids=["row names and commas", "row names and a last tab", "title with a year", "title with a comma"],
+)
+def test_a_header_with_no_name_for_its_first_column(command, text):
+    Path("a.csv").write_text(text)
+    assert score(command, "a.csv") == pytest.approx(CLEAN_SCORE, abs=1e-9)
+
+
+def test_a_comment_in_a_later_column_is_not_scored(command):
+    result = command(
+        "score m.json data.csv", "value,date\n" + dated("{1},{0}").replace("0.4,", "9,#2024-01-03\n0.4,")
+    )
+    assert "line 4: '#2024-01-03' is no time like the others" in result.err
+
+
+@pytest.mark.parametrize("ending", ["\n", ""])
+def test_a_protein_keeps_its_n_however_the_file_ends(command, ending):
+    assert command("fit data.csv --states 1 -o p.json", f">p\nMNKLNNFE{ending}").code == 0
+    assert "N" in fb.load("p.json").emission.symbols
+
+
+def test_a_padded_title_is_not_a_sentence(command):
+    data = "Our corpus\t\n\t\nthe\tDET\nowl\tNOUN\n\nthe\tDET\nrain\tNOUN\n"
+    assert (
+        command("fit data.csv --states 1 --emission categorical --column 1 --blocks -o w.json", data).code
+        == 0
+    )
+    assert set(fb.load("w.json").emission.symbols) == {"the", "owl", "rain"}

@@ -139,6 +139,7 @@ class Findings(NamedTuple):
     first_repeat: Place | None = None
     n_holes: int = 0
     largest_hole: Place | None = None
+    first_misprint: Place | None = None  # a cell that is neither empty nor a time like the others
 
     def followed_by(self, later: "Findings") -> "Findings":
         holes = filter(None, (self.largest_hole, later.largest_hole))
@@ -151,6 +152,7 @@ class Findings(NamedTuple):
             self.first_repeat or later.first_repeat,
             self.n_holes + later.n_holes,
             max(holes, key=lambda hole: hole.n_missing, default=None),
+            self.first_misprint or later.first_misprint,
         )
 
 
@@ -213,8 +215,15 @@ class Timeline:
             first_repeat=place(repeats),
             n_holes=len(holes),
             largest_hole=place(holes[np.argsort(-missing[holes], kind="stable")]),
+            first_misprint=self._misprint(columns[0], np.flatnonzero(np.isnan(times))),
         )
         return found, missing
+
+    def _misprint(self, cells: Any, unread: Rows) -> Place | None:
+        written = unread[dates.are_written(cells.take(unread))] if len(unread) else unread
+        if not len(written):
+            return None
+        return Place(self.n_rows + int(written[0]), show(_written([cells], written[0])))
 
     def add(self, columns: Sequence[Any], groups: Rows | None = None) -> list[Rows]:
         """Take in the clock's columns for some more rows, and each row's sequence.

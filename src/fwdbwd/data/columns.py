@@ -3,40 +3,21 @@
 It goes by types and values, never by names, and sees only the columns that nobody has named.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
 from itertools import islice
-from math import lgamma, log
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data import dates
-from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, earlier_rows, steps_within, usual_step
+from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, steps_within, usual_step
 from fwdbwd.data.dates import Kind
+from fwdbwd.data.patterns import NO_ACCIDENT, YEARS, Column, Pattern, log_orders
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
 
 SAMPLE_ROWS = 10_000
-
-_NO_ACCIDENT = log(500)  # odds against measurements falling into a pattern by chance
-_DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
-_YEARS = 1700, 2200
-_UNIX_TIMES = 1e8, 1e19  # in seconds, or down to nanoseconds
-
-
-class Pattern(Enum):
-    """How a column's values run within each sequence, in the words that messages use."""
-
-    VARIES = "varies"
-    STILL = "is empty or never changes"
-    SHORT_COUNT = "counts the rows"  # of which there are too few to be sure
-    ONE_WAY = "only rises or only falls"
-    STEPWISE = "only rises or only falls, in stretches"
-    CYCLE = "rises and starts again"
-    OUT_OF_ORDER = "looks like a clock that is out of order"
 
 
 class Holds(Enum):
@@ -46,95 +27,10 @@ class Holds(Enum):
     ANYTHING = auto()
 
 
-def _log_orders(keys: Floats, groups: Rows) -> float:
-    """The logarithm of the number of orders that these values could have come in."""
-    order = np.lexsort((keys, groups))
-    changes = (np.diff(keys[order]) != 0) | (np.diff(groups[order]) != 0)
-    ties = np.diff(np.flatnonzero(np.concatenate([[True], changes, [True]])))
-    sizes = np.bincount(groups)
-    return sum(lgamma(n + 1) for n in sizes[sizes > 1]) - sum(lgamma(n + 1) for n in ties[ties > 1])
-
-
-def _never_repeats(keys: Floats, groups: Rows) -> bool:
-    """Whether no sequence holds a value twice, although measurements on so coarse a grid would."""
-    if len(np.unique(keys + 1j * groups)) < len(keys):
-        return False
-    distinct = np.unique(keys)
-    n_points = np.ptp(distinct) / np.diff(distinct).min() + 1
-    sizes = np.bincount(groups)
-    if len(distinct) < len(keys):
-        earlier = earlier_rows(groups)
-        successions = np.unique((keys + 1j * keys[earlier])[earlier >= 0])
-        if len(successions) < len(distinct) * 1.25:  # the sequences share one order, as they do the weather
-            sizes = sizes.max(keepdims=True)
-        elif 2 * len(distinct) <= len(keys):
-            n_points = len(distinct)
-    ranks = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
-    odds = -np.log1p(-np.minimum(ranks / n_points, 0.99)).sum()
-    return bool(odds > _NO_ACCIDENT * (2 if (keys % 1).any() else 1))
-
-
-class _Column:
-    def __init__(self, name: Any, cells: Any, groups: Rows) -> None:
-        self.name = name
-        self.cells = cells
-        self.kind, self.ways = dates.readings(cells)
-        self.keys = self.ways[0](cells) if self.ways else dates.codes(cells)
-        known = np.isfinite(self.keys)
-        self.known = self.keys[known]
-        self._groups = groups[known]
-        self.steps = steps_within(self.known, self._groups)
-        self.whole = not (self.known % 1).any()
-
-    def within(self, low: float, high: float) -> bool:
-        return bool(self.whole and len(self.known) and low <= self.known.min() <= self.known.max() <= high)
-
-    @cached_property
-    def lean(self) -> float:
-        """The share of its changes that go the commoner way."""
-        ups = int(np.count_nonzero(self.steps > 0))
-        downs = int(np.count_nonzero(self.steps < 0))
-        return max(ups, downs) / max(ups + downs, 1)
-
-    @cached_property
-    def even(self) -> bool:
-        """Whether it keeps to a grid, as a counter does and a growing measurement does not."""
-        if usual_step(self.steps) is None:
-            return False
-        sizes = abs(self.steps[self.steps != 0])
-        return bool(np.mean(abs(sizes / np.median(sizes) - 1) < 1e-3) > 0.6)
-
-    @property
-    def like_dates(self) -> bool:
-        """Years and Unix times have a better claim to be the clock than the row numbers beside them."""
-        return self.even and (self.within(*_YEARS) or self.within(*_UNIX_TIMES))
-
-    @cached_property
-    def pattern(self) -> Pattern:
-        n_changes = np.count_nonzero(self.steps)
-        if not len(self.known) or (not n_changes and len(self.steps) >= 3):
-            return Pattern.STILL
-        if self.kind is not Kind.NUMBER or not n_changes:
-            return Pattern.VARIES
-        if self.lean == 1:
-            mostly_changes = n_changes >= 0.75 * len(self.steps)
-            if (mostly_changes and self.even) or _log_orders(self.known, self._groups) > _NO_ACCIDENT:
-                return Pattern.ONE_WAY if mostly_changes else Pattern.STEPWISE
-            if self.whole and (abs(self.steps) == 1).all():
-                return Pattern.SHORT_COUNT
-        if _never_repeats(self.known, self._groups):
-            return Pattern.OUT_OF_ORDER
-        if self.lean >= 0.95 and n_changes >= 20:
-            n_distinct = len(np.unique(self.known + 1j * self._groups))
-            return Pattern.OUT_OF_ORDER if n_distinct > 0.9 * len(self.known) else Pattern.CYCLE
-        return Pattern.VARIES
-
-    def could_hold(self, holds: Holds) -> bool:
-        """Malformed numbers count too, so that they are refused and no other column takes their place."""
-        if holds is Holds.ANYTHING or self.kind is Kind.NUMBER:
-            return True
-        texts = dates.as_text(self.cells[:100])
-        return 2 * sum(bool(_DRESSED_NUMBER.fullmatch(text)) for text in texts) > len(texts)
+def _could_hold(column: Column, holds: Holds | Callable[[Any], bool]) -> bool:
+    if isinstance(holds, Holds):
+        return holds is Holds.ANYTHING or column.looks_numeric
+    return holds(column.name)
 
 
 def _subgroups(groups: Rows, keys: Floats) -> Rows:
@@ -146,7 +42,7 @@ def _one_way(steps: Floats) -> bool:
     return bool(steps.any()) and not ((steps > 0).any() and (steps < 0).any())
 
 
-def _calendar_unit(column: _Column, coarser: Unit, n_years: int) -> Unit | None:
+def _calendar_unit(column: Column, coarser: Unit, n_years: int) -> Unit | None:
     """What the column would count, if it came next in a date that is spread over several columns."""
     if coarser is Unit.YEARS and column.within(1, 12):
         return Unit.QUARTERS if column.within(1, 4) and n_years > 1 else Unit.MONTHS
@@ -178,13 +74,13 @@ class Roles:
         cells = {**(index or {}), **columns}
         n_rows = len(next(iter(cells.values()), ()))
         self._groups = np.zeros(n_rows, np.intp) if groups is None else groups
-        self._all = [_Column(name, column, self._groups) for name, column in cells.items()]
+        self._all = [Column(name, column, self._groups) for name, column in cells.items()]
         self._columns = [column for column in self._all if column.name in columns]
 
-    def _of_kind(self, *kinds: Kind) -> list[_Column]:
+    def _of_kind(self, *kinds: Kind) -> list[Column]:
         return [column for column in self._all if column.kind in kinds and len(column.known)]
 
-    def _with_finer_parts(self, first: _Column, unit: Unit) -> list[tuple[_Column, Unit]]:
+    def _with_finer_parts(self, first: Column, unit: Unit) -> list[tuple[Column, Unit]]:
         """A date or a year, then the columns that put in order the rows that share it."""
         parts = [(first, Unit.YEARS if unit is Unit.YEARS else Unit.OWN)]
         ties = _subgroups(self._groups, first.keys)
@@ -207,7 +103,7 @@ class Roles:
             ties = _subgroups(ties, column.keys)
         return parts
 
-    def _candidates(self) -> Iterator[list[tuple[_Column, Unit]]]:
+    def _candidates(self) -> Iterator[list[tuple[Column, Unit]]]:
         """Dates, then dates that are spread over several columns, then any other kind of time."""
         dated = [column for column in self._of_kind(Kind.DATE, Kind.DURATION) if column.steps.any()]
         dated += [column for column in self._of_kind(Kind.DATE) if column not in dated]
@@ -216,7 +112,7 @@ class Roles:
                 yield self._with_finer_parts(column, Unit.DAYS)
         numbers = self._of_kind(Kind.NUMBER)
         for column in numbers:
-            if column.within(*_YEARS) and len(parts := self._with_finer_parts(column, Unit.YEARS)) > 1:
+            if column.within(*YEARS) and len(parts := self._with_finer_parts(column, Unit.YEARS)) > 1:
                 yield parts
         others = [column for column in numbers if column.pattern is Pattern.ONE_WAY]
         others.sort(key=lambda column: (not column.like_dates, column.steps.sum() < 0, not column.even))
@@ -226,7 +122,7 @@ class Roles:
             yield [(column, Unit.OWN)]
 
     @cached_property
-    def _parts(self) -> list[tuple[_Column, Unit]]:
+    def _parts(self) -> list[tuple[Column, Unit]]:
         return next((parts for parts in self._candidates() if any(c.steps.any() for c, _ in parts)), [])
 
     @cached_property
@@ -268,18 +164,18 @@ class Roles:
                 within = steps_within(times[known], sequences)
                 if 2 * len(within) < len(sequences) or not within.all() or not _one_way(within):
                     continue
-                if is_clock or _log_orders(times[known], sequences) > _NO_ACCIDENT:
+                if is_clock or log_orders(times[known], sequences) > NO_ACCIDENT:
                     raise FwdbwdError(
                         f"the times in {show(name)} repeat or start again, and {show(column.name)} tells "
                         f"the rows apart; if it names sequences, use {argument('Sequences.from_frame(by=)')}"
                         f", and otherwise {argument('pass the columns that the model reads and no others')}"
                     )
 
-    def _is_doubtful(self, column: _Column) -> bool:
+    def _is_doubtful(self, column: Column) -> bool:
         """Whether it is not the clock, but runs like one and unlike a plain counter."""
         if column.pattern is Pattern.ONE_WAY:
             return not column.even
-        return column.pattern in (Pattern.STEPWISE, Pattern.CYCLE, Pattern.OUT_OF_ORDER)
+        return column.pattern in (Pattern.STEPWISE, Pattern.BLOCKS, Pattern.CYCLE, Pattern.OUT_OF_ORDER)
 
     def data(
         self, count: int | None, holds: Holds | Callable[[Any], bool] = Holds.NUMBERS
@@ -293,10 +189,7 @@ class Roles:
         if len(columns) == len(self._columns) == 1 and count in (None, 1):
             return (columns[0].name,)
         columns = [
-            column
-            for column in columns
-            if column not in dict(self._parts)
-            and (column.could_hold(holds) if isinstance(holds, Holds) else holds(column.name))
+            column for column in columns if column not in dict(self._parts) and _could_hold(column, holds)
         ]
         chosen = [column for column in columns if column.pattern is Pattern.VARIES]
         doubtful = [column for column in columns if self._is_doubtful(column)]
@@ -316,7 +209,7 @@ class Roles:
             raise FwdbwdError(self._unclear(chosen, count))
         return tuple(column.name for column in self._columns if column in chosen)
 
-    def _unclear(self, chosen: list[_Column], count: int | None) -> str:
+    def _unclear(self, chosen: list[Column], count: int | None) -> str:
         if not self._columns:
             return "every column is in other use, and none is left to hold the data"
         found = f"the data could be in {listed(column.name for column in chosen)}"

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fwdbwd.support.checks import Floats
 
 HOUR, DAY = 3600.0, 86400.0
 
 _DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-_RUN_TOGETHER = re.compile(rf"(19|20)\d\d(0[1-9]|1[0-2])|{_DIGITS}(([01]\d|2[0-4])([0-5]\d){{0,2}})?")
+_RUN_TOGETHER = re.compile(rf"(18|19|20)\d\d(0[1-9]|1[0-2])|{_DIGITS}(([01]\d|2[0-4])([0-5]\d){{0,2}})?")
+_YEAR_FIRST = re.compile(r"(19|20)\d\d\D?[01]\d(\D?[0-5]\d){0,4}Z?")  # with any marks between the parts
 _MONTH = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
     r"|(nov|dec)(ember)?)"
@@ -198,21 +200,35 @@ def _digits_as_date(numbers: Reading, units: tuple[float, ...], cells: Any) -> F
     return np.asarray(month_starts(years, months - 1) + seconds)
 
 
+def _without_marks(cells: Any) -> Floats:
+    return _written_numbers(pc.replace_substring_regex(_text(cells), r"\D", ""))
+
+
+def _months_as_hundredths(numbers: Reading, cells: Any) -> Floats:
+    """As in 2001.01, where October is 2001.1."""
+    return np.round(numbers(cells) * 100, 6)
+
+
 def _part_of_year(cells: Any) -> Floats:
     names = pa.array([*_MONTHS, "Q1", "Q2", "Q3", "Q4"])
     return _floats(pc.index_in(pc.utf8_slice_codeunits(_text(cells), 0, 3), names)) % 12 + 1
 
 
-def _of_numbers(read: Reading, cells: Any) -> Readings:
+def _of_digits(read: Reading, cells: Any) -> Readings | None:
+    """Dates whose digits run together, if that is what these numbers are."""
     numbers = read(cells[:_TRIED_CELLS])
-    numbers = numbers[~np.isnan(numbers)]
-    texts = [f"{number:.15g}" for number in numbers.tolist()]
-    if len({len(text) for text in texts}) == 1 and all(map(_RUN_TOGETHER.fullmatch, texts)):
-        units = (DAY, HOUR, 60.0, 1.0)[: len(texts[0][6:]) // 2]
-        # Within one year, 200001, 200002, ... are as likely a count.
-        if units or len({text[:4] for text in texts}) > 1:
-            return Readings(Kind.DATE, (partial(_digits_as_date, read, units),))
-    return Readings(Kind.NUMBER, (read,))
+    texts = [f"{number:.15g}" for number in numbers[~np.isnan(numbers)].tolist()]
+    if len({len(text) for text in texts}) != 1 or not all(map(_RUN_TOGETHER.fullmatch, texts)):
+        return None
+    units = (DAY, HOUR, 60.0, 1.0)[: len(texts[0][6:]) // 2]
+    if not units and len({text[:4] for text in texts}) == 1:  # 200001, 200002, ... are as likely a count
+        return None
+    return Readings(Kind.DATE, (partial(_digits_as_date, read, units),))
+
+
+def _of_numbers(read: Reading, cells: Any) -> Readings:
+    dated = _of_digits(read, cells) or _of_digits(partial(_months_as_hundredths, read), cells)
+    return dated or Readings(Kind.NUMBER, (read,))
 
 
 def _ways_to_read_dates(sample: Any) -> tuple[Reading, ...]:
@@ -260,8 +276,11 @@ def readings(cells: Any) -> Readings:
 
     if not texts or mostly(_NUMBER):
         return _of_numbers(_written_numbers, cells)
+    ways = _ways_to_read_dates(sample) if mostly(DATE) else ()
+    if not ways and mostly(_YEAR_FIRST) and (dated := _of_digits(_without_marks, cells)):
+        return dated
     if mostly(DATE):
-        return Readings(Kind.DATE, _ways_to_read_dates(sample))
+        return Readings(Kind.DATE, ways)
     if mostly(_TIME_OF_DAY):
         return Readings(Kind.TIME_OF_DAY, (_time_of_day,))
     if mostly(_PART_OF_YEAR):
@@ -272,6 +291,12 @@ def readings(cells: Any) -> Readings:
 def as_text(cells: Any) -> list[str]:
     """The cells that are not empty, as they would be written."""
     return [str(cell).strip() for cell in _arrow(cells).drop_null().to_pylist()]
+
+
+def are_written(cells: Any) -> NDArray[np.bool_]:
+    """Which cells are not empty."""
+    empty = pc.is_in(_text(cells).fill_null(""), pa.array(["", "NAN", "NAT"]))
+    return ~np.asarray(empty)
 
 
 def codes(cells: Any) -> Floats:

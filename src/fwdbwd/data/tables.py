@@ -41,6 +41,11 @@ class Table:
 
 
 def refuse_disorder(timeline: Timeline, several: bool) -> None:
+    if misprint := timeline.findings.first_misprint:
+        raise FwdbwdError(
+            f"{show(timeline.clock.names[0])} holds {misprint.between}, which is no time like the others; "
+            "mend or drop that row. If the column is no clock, leave it out of x"
+        )
     if fall := timeline.findings.first_fall:
         advice = "sort the rows" if several else "sort the rows, or use Sequences.from_frame(by=...)"
         raise FwdbwdError(

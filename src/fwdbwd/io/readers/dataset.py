@@ -140,6 +140,11 @@ class Dataset:
                 f"{self.source.place(found.read_until, 0, 0)} has no {show(timeline.clock.names[0])}, so it "
                 "looks like a row of totals or a footnote; remove it, or say --keep-order"
             )
+        if misprint := found.first_misprint:
+            raise FwdbwdError(
+                f"{self.source.place(misprint.row, 0, 0)}: {misprint.between} is no time like the others in "
+                f"{show(timeline.clock.names[0])}; mend or remove it, or say --keep-order"
+            )
 
     def _sort(self) -> None:
         """Work out each row's rank. This is the one step that holds something for every row in memory."""
@@ -193,9 +198,7 @@ class Dataset:
         name = show(timeline.clock.names[0])
         n_unread = timeline.n_rows - timeline.findings.n_read
         if 0 < n_unread < timeline.n_rows:
-            notes.append(
-                f"{n_unread:,} row(s) have no time that can be read in {name}; each counts as a step"
-            )
+            notes.append(f"{n_unread:,} row(s) have no time in {name}; each counts as a step")
         if self._falling:
             notes.append(f"column {name} runs backwards, so the last row was read first")
         warnings = timeline.warnings()

@@ -16,6 +16,7 @@ from fwdbwd.support.checks import show
 _LETTERS = [chr(code) for code in range(128)]
 _BATCH_ROWS = 1 << 20
 _AMINO_ACIDS_ONLY = re.compile(rb"[EFILPQ]", re.IGNORECASE)  # no code for nucleotides uses these
+_TELLING_BYTES = 1 << 16  # enough to tell a protein from nucleotides
 _FASTQ_LINES = 4
 
 
@@ -65,6 +66,8 @@ class FastaSource(Source):
                 "it has no columns to choose with --column, --by or --sort; each record is a sequence"
             )
         first = next(blocks)
+        while not symbols and len(first) < _TELLING_BYTES and (more := next(blocks, None)) is not None:
+            first += more
         self._blocks = chain([re.sub(rb"\A(?:\s|#.*\n)*+", b"", first, count=1)], blocks)
         self.names = []
         self._declared = set(map(str, symbols))

@@ -120,18 +120,27 @@ def find_header(rows: Rows, request: Request) -> tuple[int, bool]:
     if width == 1 and len(rows[used[0]]) == 1:
         return _in_one_column([row[0] for row in rows], is_data, request)
 
-    top = next(line for line in used if len(rows[line]) == width)
+    usual = median_high(filled[line] for line in used)
+    # A spreadsheet pads a title, and the empty row below it, to the width of the table.
+    apart = next((line for line in used[1:6] if line - 1 not in used), 0)
+    padded = usual > 1 and all(
+        filled[line] == 1 and not is_number_or_date(rows[line][0]) for line in used if line < apart
+    )
+    top = next((line for line in used if len(rows[line]) == width and not (padded and line < apart)), used[0])
     if not request.header and _starts_with_words(rows[top:], request):
         return top, False
 
     # A few lines that an empty one sets apart from a line of names are a title, even with numbers in them.
     for line in used[1:6]:
-        names = len(rows[line]) == filled[line] == width and not any(map(is_data, rows[line]))
+        names = (
+            len(rows[line]) == width
+            and all(map(str.strip, rows[line][1:]))
+            and not any(map(is_data, rows[line]))
+        )
         if names and not request.symbols and line - 1 not in used and line + 1 in used:
             return line, True
 
     # The header is the fullest line above the first full line of data.
-    usual = median_high(filled[line] for line in used)
     full = [line for line in used if len(rows[line]) >= width and 2 * filled[line] > usual] or used
     first = next((line for line in full if any(map(is_data, rows[line]))), full[0] + 1)
     above = [line for line in used if line < first and len(rows[line]) > 1]

@@ -128,14 +128,17 @@ def _mend_short_header(rows: Rows, lines: list[str], starts: list[int], delimite
         return
     if not any(map(header.is_number_or_date, rows[body[0]])) and not lines[starts[above]].startswith('"'):
         return  # it is a title above the real header
-    if not any(rows[line][-1].strip() for line in body):
+    if rows[above][-1].strip() and not any(rows[line][-1].strip() for line in body):
         rows[above].append("")
         return
     row_names = [rows[line][0] for line in body]
     quoted = all(lines[starts[line]].startswith('"') for line in (above, body[0]))
     counted = row_names == [str(number + 1) for number in range(len(body))]
-    # An unquoted decimal comma also makes one field more.
-    likely = quoted or (delimiter != "," and (width > 2 or counted or delimiter == "\t"))
+    # An unquoted decimal comma also makes one field more, but it leaves digits alone after it.
+    may_be_decimal = delimiter == "," and any(cell.isdecimal() for cell in rows[body[0]][1:])
+    likely = quoted or (
+        not may_be_decimal and (counted or (delimiter != "," and width > 2) or delimiter == "\t")
+    )
     if likely and len(set(row_names)) == len(body) and (width > 2 or rows[body[0]][-1] not in rows[above]):
         rows[above].insert(0, "")
 
@@ -150,7 +153,9 @@ def _laid_out(lines: list[str], delimiter: str, gap: str | None, request: Reques
     if not named:
         width = len(next((row for row in rows[top:] if any(row)), [""]))
         # With no header, the lines above are a title only if they are too short for rows and stand apart.
-        is_title = top and not any(rows[top - 1]) and all(len(row) < width for row in rows[:top])
+        is_title = (
+            top and not any(rows[top - 1]) and all(len(row) < width or not any(row[1:]) for row in rows[:top])
+        )
         first = top if is_title and any(map(any, rows[:top])) else 0
         numbers = [str(number + 1) for number in range(width)]
         return Layout(delimiter, gap, numbers, False, rows[:top], starts[first], rows[first:])
