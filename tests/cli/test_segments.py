@@ -76,3 +76,11 @@ def test_intervals_of_one_sequence_need_no_by(command):
     data = "from,to,x\n" + "".join(f"{s},{s + 200},{x}\n" for s, x in zip(STARTS, X, strict=True))
     table = lines(command("decode m.json data.csv --segments", data))
     assert table == ["start,end,length,state", "1000,1600,600,low", "1600,2200,600,high"]
+
+
+def test_meter_readings_are_no_intervals(command):
+    rows = (f"2024-01-0{n + 1},{100 * n},{100 * n + 100},{x}\n" for n, x in enumerate(X))
+    table = lines(
+        command("decode m.json data.csv --segments --column x", "date,open,close,x\n" + "".join(rows))
+    )
+    assert table[1] == "1,3,3,low,2024-01-01,2024-01-03"

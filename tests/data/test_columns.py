@@ -201,6 +201,8 @@ HOURS = pd.date_range("2020-12-28", periods=200, freq="h")
         MONTHS.strftime("%Y%m").astype("int64"),
         MONTHS.strftime("%Y.%m").astype("float64"),
         *(DATES.strftime(form) for form in ("%Y_%m_%d", "%Y %m %d")),
+        DATES.map(lambda day: f"{day.year}_{day.month}_{day.day}"),
+        (DATES + pd.Timedelta(days=100)).strftime("%b %d, %Y").str.replace("Sep", "Sept"),
         *(
             HOURS.strftime(form)
             for form in ("%Y%m%dT%H%M", "%Y%m%dT%H%M%SZ", "%Y-%m-%d_%H-%M-%S", "%Y.%m.%d.%H")
@@ -245,4 +247,12 @@ def test_a_row_of_totals_among_dates_is_refused_and_an_empty_date_is_a_step(fit)
     days = list(DATES.strftime("%Y-%m-%d"))
     with pytest.raises(fb.FwdbwdError, match="'on' holds 'Total', which is no time"):
         fit(pd.DataFrame({"on": [*days[:-1], "Total"], "x": X}))
-    assert fit(pd.DataFrame({"on": [*days[:90], None, *days[91:]], "x": X})).n_observations == 200
+    with pytest.raises(fb.FwdbwdError, match="looks like a row of totals"):
+        fit(pd.DataFrame({"on": [*days[:-1], None], "x": X}))
+    for empty in None, "N/A":
+        assert fit(pd.DataFrame({"on": [*days[:90], empty, *days[91:]], "x": X})).n_observations == 200
+
+
+def test_prices_are_not_months():
+    frame = pd.DataFrame({"on": DATES, "x": X, "price": rng.integers(1950, 2050, 200) + 0.1})
+    assert quick_fit(frame).model.columns == ("x", "price")

@@ -39,12 +39,12 @@ def _choose(by: Any, wanted: Wanted, *samples: Any) -> tuple[tuple[Any, ...] | N
     return columns, warnings, None if is_data else roles.clock
 
 
-def _follow(by: Any, wanted: Wanted, clock: Clock, *parts: Any) -> Timeline:
+def _follow(by: Any, wanted: Wanted, clock: Clock, first_row: int, *parts: Any) -> Timeline:
     import pandas as pd
 
-    timeline = Timeline(clock)
+    timeline = Timeline(clock, first_row)
     _table(pd.concat(parts), by, wanted).follow(timeline)
-    return timeline.followed_by(Timeline(clock))  # its findings, and not its times
+    return timeline.followed_by(Timeline(clock, timeline.n_rows))  # its findings, and not its times
 
 
 def settled(
@@ -62,8 +62,9 @@ def settled(
     follow = partial(_follow, by, wanted, clock)
     # Each partition follows on from the last row of the one before it.
     later = [
-        task(follow, task(lambda rows: rows.iloc[-1:], before), part) for before, part in pairwise(parts)
+        task(follow, int(start) - 1, task(lambda rows: rows.iloc[-1:], before), part)
+        for start, (before, part) in zip(bounds[1:], pairwise(parts), strict=False)
     ]
-    timeline = reduce(Timeline.followed_by, compute([task(follow, parts[0]), *later]))
+    timeline = reduce(Timeline.followed_by, compute([task(follow, 0, parts[0]), *later]))
     refuse_disorder(timeline, by is not None)
     return columns, warnings + timeline.warnings()

@@ -220,10 +220,10 @@ class Timeline:
         return found, missing
 
     def _misprint(self, cells: Any, unread: Rows) -> Place | None:
-        written = unread[dates.are_written(cells.take(unread))] if len(unread) else unread
-        if not len(written):
+        place = dates.first_stranger(cells.take(unread)) if len(unread) else None
+        if place is None:
             return None
-        return Place(self.n_rows + int(written[0]), show(_written([cells], written[0])))
+        return Place(self.n_rows + int(unread[place]), show(_written([cells], unread[place])))
 
     def add(self, columns: Sequence[Any], groups: Rows | None = None) -> list[Rows]:
         """Take in the clock's columns for some more rows, and each row's sequence.

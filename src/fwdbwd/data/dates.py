@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from fwdbwd.support.checks import Floats
 
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 HOUR, DAY = 3600.0, 86400.0
 
 _DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -25,7 +26,7 @@ _MONTH = (
 )
 DATE = re.compile(
     r"(?i:((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d+([-/.])\d+\4\d+|\d\d?[- ][a-z]{3,9}[- ]\d+|[a-z]{3,9} \d\d?, \d{4}|\d{4}年\d\d?月\d\d?日"
+    r"(\d+([-/._])\d+\4\d+|\d\d?[- ][a-z]{3,9}[- ]\d+|[a-z]{3,9} \d\d?, \d{4}|\d{4}年\d\d?月\d\d?日"
     rf"|\d\d?\.?[ /]?{_MONTH}[ /]?\d\d(\d\d)?|{_MONTH} \d\d? \d{{4}}|\d{{4}}-{_MONTH}-\d\d?"
     rf"|{_DIGITS})(,?[ T]\d.*)?"
     r"|\d{4}([-/ ]?[QMW]\d\d?|[-/]\d\d)|([a-z]{3,9}[- ]|Q\d[- ]|\d\d?/|(0\d|1[0-2])-)\d{4}"
@@ -41,7 +42,7 @@ _DAY_FORMS = (
 )
 _FORMS = (
     *(form.replace("%Y", year) for form in _DAY_FORMS for year in ("%y", "%Y")),
-    *("%Y%m%d", "%Y-%b-%d", "%Y年%m月%d日", "%b-%d"),
+    *("%Y%m%d", "%Y_%m_%d", "%Y-%b-%d", "%Y年%m月%d日", "%b-%d"),
     *("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b"),
 )
 _PERIOD_FORMS = (
@@ -77,6 +78,7 @@ _ZONES = {
     "NZDT": 13,
 }
 _TRIED_CELLS = 100
+_FEWEST_MONTHS = 4  # that tell 2001.01 from a price
 
 
 class Kind(Enum):
@@ -155,6 +157,7 @@ def _time_of_day(cells: Any) -> Floats:
 
 def _day(form: str, cells: Any) -> Floats:
     days = pc.replace_substring_regex(_text(cells), _AROUND_THE_DAY, "")
+    days = pc.replace_substring_regex(days, r"SEPT\b", "SEP")
     return _typed(pc.strptime(days, format=form, unit="s", error_is_null=True))
 
 
@@ -204,6 +207,7 @@ def _without_marks(cells: Any) -> Floats:
     return _written_numbers(pc.replace_substring_regex(_text(cells), r"\D", ""))
 
 
+@np.errstate(all="ignore")
 def _months_as_hundredths(numbers: Reading, cells: Any) -> Floats:
     """As in 2001.01, where October is 2001.1."""
     return np.round(numbers(cells) * 100, 6)
@@ -226,8 +230,14 @@ def _of_digits(read: Reading, cells: Any) -> Readings | None:
     return Readings(Kind.DATE, (partial(_digits_as_date, read, units),))
 
 
+@np.errstate(invalid="ignore")
 def _of_numbers(read: Reading, cells: Any) -> Readings:
-    dated = _of_digits(read, cells) or _of_digits(partial(_months_as_hundredths, read), cells)
+    dated = _of_digits(read, cells)
+    if (
+        not dated
+        and len(np.unique(_months_as_hundredths(read, cells[:_TRIED_CELLS]) % 100)) >= _FEWEST_MONTHS
+    ):
+        dated = _of_digits(partial(_months_as_hundredths, read), cells)
     return dated or Readings(Kind.NUMBER, (read,))
 
 
@@ -293,10 +303,13 @@ def as_text(cells: Any) -> list[str]:
     return [str(cell).strip() for cell in _arrow(cells).drop_null().to_pylist()]
 
 
-def are_written(cells: Any) -> NDArray[np.bool_]:
-    """Which cells are not empty."""
-    empty = pc.is_in(_text(cells).fill_null(""), pa.array(["", "NAN", "NAT"]))
-    return ~np.asarray(empty)
+def first_stranger(cells: Any) -> int | None:
+    """The place of the first cell that neither stands for a missing value nor looks like a date."""
+    text = _text(cells).fill_null("")
+    for cell in pc.unique(text).to_pylist():
+        if cell.lower() not in (*MISSING_NUMBER, "nat") and not DATE.fullmatch(cell):
+            return int(pc.index(text, cell).as_py())
+    return None
 
 
 def codes(cells: Any) -> Floats:

@@ -17,7 +17,7 @@ NO_ACCIDENT = log(500)  # odds against measurements falling into a pattern by ch
 _DRESSED_NUMBER = re.compile(r"\W{0,3}\d[\d.,\s]*([eE][+-]?\d+)?\D{0,4}")  # as in $5, 5% or (5 kg)
 YEARS = 1700, 2200
 _UNIX_TIMES = 1e8, 1e19  # in seconds, or down to nanoseconds
-_SHORTEST_BLOCK = 4  # rows, on average
+_SHORTEST_BLOCK = 3  # rows, on average
 
 
 class Pattern(Enum):
@@ -110,7 +110,7 @@ class Column:
             if self.whole and (abs(self.steps) == 1).all():
                 return Pattern.SHORT_COUNT
         n_blocks = len(self.known) - len(self.steps) + n_changes
-        in_blocks = self.whole and n_changes >= 2 and len(self.known) >= _SHORTEST_BLOCK * n_blocks
+        in_blocks = n_changes >= 2 and len(self.known) >= _SHORTEST_BLOCK * n_blocks
         if in_blocks and n_blocks == len(np.unique(self.known + 1j * self._groups)) and self.lean < 1:
             return Pattern.BLOCKS
         if _never_repeats(self.known, self._groups):

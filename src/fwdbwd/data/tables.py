@@ -46,6 +46,11 @@ def refuse_disorder(timeline: Timeline, several: bool) -> None:
             f"{show(timeline.clock.names[0])} holds {misprint.between}, which is no time like the others; "
             "mend or drop that row. If the column is no clock, leave it out of x"
         )
+    if 0 < timeline.findings.read_until == timeline.n_rows - 1:
+        raise FwdbwdError(
+            f"the last row alone has no {show(timeline.clock.names[0])}, so it looks like a row of "
+            "totals; drop it"
+        )
     if fall := timeline.findings.first_fall:
         advice = "sort the rows" if several else "sort the rows, or use Sequences.from_frame(by=...)"
         raise FwdbwdError(

@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fwdbwd.data.dates import MISSING, MISSING_NUMBER
 from fwdbwd.data.values import Coded
 from fwdbwd.errors import StepError
 from fwdbwd.io.readers.request import Symbols
 from fwdbwd.support.checks import Floats, show
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
-MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 _EXPONENT = r"([eE][+-]?\d+)?"
 NUMBER = re.compile(rf"[+\-−]?(\d[\d.,]*|[.,]\d+){_EXPONENT}")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"

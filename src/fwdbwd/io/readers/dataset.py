@@ -198,7 +198,9 @@ class Dataset:
         name = show(timeline.clock.names[0])
         n_unread = timeline.n_rows - timeline.findings.n_read
         if 0 < n_unread < timeline.n_rows:
-            notes.append(f"{n_unread:,} row(s) have no time in {name}; each counts as a step")
+            notes.append(
+                f"{n_unread:,} row(s) have no time that can be read in {name}; each counts as a step"
+            )
         if self._falling:
             notes.append(f"column {name} runs backwards, so the last row was read first")
         warnings = timeline.warnings()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import mode
 
+from fwdbwd.data.dates import DATE
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers import header
 from fwdbwd.io.readers.header import Rows
@@ -134,10 +135,10 @@ def _mend_short_header(rows: Rows, lines: list[str], starts: list[int], delimite
     row_names = [rows[line][0] for line in body]
     quoted = all(lines[starts[line]].startswith('"') for line in (above, body[0]))
     counted = row_names == [str(number + 1) for number in range(len(body))]
-    # An unquoted decimal comma also makes one field more, but it leaves digits alone after it.
-    may_be_decimal = delimiter == "," and any(cell.isdecimal() for cell in rows[body[0]][1:])
-    likely = quoted or (
-        not may_be_decimal and (counted or (delimiter != "," and width > 2) or delimiter == "\t")
+    # An unquoted decimal comma also makes one field more, but never before a date.
+    dated = bool(DATE.fullmatch(rows[body[0]][1].strip()))
+    likely = (
+        quoted or (counted and dated) or (delimiter != "," and (width > 2 or counted or delimiter == "\t"))
     )
     if likely and len(set(row_names)) == len(body) and (width > 2 or rows[body[0]][-1] not in rows[above]):
         rows[above].insert(0, "")

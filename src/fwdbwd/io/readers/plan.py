@@ -113,10 +113,10 @@ class Plan:
                     if parser.is_local:
                         self._local_numbers[place] = parser
             columns[place] = self._tidy(place, cells)
-        if self.intervals is None:
-            self.intervals = choice.find_intervals(
-                columns, np.zeros(len(sample), np.intp) if groups is None else groups
-            )
+        if self.intervals is None and self.by is not None and groups is not None:
+            self.intervals = choice.find_intervals(columns, groups)
+        elif self.intervals is None and not self._wants_all():
+            self.intervals = choice.find_bins(columns)
         index = {*self._file.index, *(place for place in columns if not self._headings[place].strip())}
         if self.sort is not None:
             index.add(self.sort)

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from fwdbwd.data.clocks import Rows
 from fwdbwd.data.columns import SAMPLE_ROWS, listed
+from fwdbwd.data.dates import MISSING
 from fwdbwd.data.values import Columns, Values
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.io.readers.cells import MISSING, NumberParser, SymbolParser
+from fwdbwd.io.readers.cells import NumberParser, SymbolParser
 from fwdbwd.io.readers.plan import Plan, empty_rows
 from fwdbwd.io.readers.request import Batch, Request, Source, Tables, folded
 from fwdbwd.support.checks import show
