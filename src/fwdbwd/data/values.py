@@ -14,6 +14,7 @@ from fwdbwd.support.checks import Floats, show
 from fwdbwd.support.disk import DiskArray
 
 UNNAMED = None  # the name of a column of observations that came without one
+COUNT = "a count, which must be a whole number, 0 or more"
 
 
 def advice_on_several() -> str:
@@ -272,7 +273,7 @@ def is_count(x: Floats) -> NDArray[np.bool]:
 def as_counts(x: Values, n_columns: int | None) -> Floats:
     counts = as_numbers(x, n_columns)
     bad = (counts < 0) | (counts == np.inf) | (counts > np.floor(counts))
-    refuse_values(counts, bad, "is not a count, which must be a whole number, 0 or more")
+    refuse_values(counts, bad, f"is not {COUNT}")
     return counts
 
 

@@ -5,11 +5,11 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.emissions.base import Emission, block_of
-from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
 from fwdbwd.engine.blocks import Block
@@ -89,7 +89,7 @@ class Gaussian(Emission, name="gaussian"):
 
     def laws(self, x: Values | None) -> list[Law | None]:
         columns = zip(self.form.means.T, self.form.deviations.T, strict=True)
-        return [ScipyLaw(frozen("norm", means, deviations)) for means, deviations in columns]
+        return [ScipyLaw(scipy.stats.norm(means, deviations)) for means, deviations in columns]
 
     def statistics(self, x: Values, weights: Floats) -> Moments:
         return self.statistics_of(x, block_of(weights, len(x), self.n_states))

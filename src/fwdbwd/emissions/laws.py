@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 
 from fwdbwd.parameters.domains import wrapped
 from fwdbwd.support.checks import Floats
@@ -223,11 +224,12 @@ class CircularLaw(ScipyLaw):
 
     def mixed_mean(self, weights: Floats) -> Floats:
         """The direction of the mean of the unit vectors."""
-        from scipy.special import i0e, i1e
-
         concentrations, means = self._law.args
         return np.asarray(
-            np.angle(weights @ (i1e(concentrations) / i0e(concentrations) * np.exp(1j * means)))
+            np.angle(
+                weights
+                @ (scipy.special.i1e(concentrations) / scipy.special.i0e(concentrations) * np.exp(1j * means))
+            )
         )
 
 

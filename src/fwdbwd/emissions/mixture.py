@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.values import (
@@ -14,7 +15,6 @@ from fwdbwd.data.values import (
 )
 from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.categorical import draw_columns
-from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
@@ -103,7 +103,8 @@ class GaussianMixture(Emission, name="gaussian-mixture"):
         form, count = self.components.form, self.n_components
         return [
             MixedLaw(
-                self.weights, [ScipyLaw(frozen("norm", means[m::count], sds[m::count])) for m in range(count)]
+                self.weights,
+                [ScipyLaw(scipy.stats.norm(means[m::count], sds[m::count])) for m in range(count)],
             )
             for means, sds in zip(form.means.T, form.deviations.T, strict=True)
         ]

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.values import Values, as_counts
 from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.categorical import ProbabilityTable
-from fwdbwd.emissions.family import frozen
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
@@ -40,11 +40,11 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         return np.nan_to_num(counts), missing * 1.0, np.where(chances > 0, chances, 1)
 
     def evidence(self, x: Values) -> Floats:
-        from scipy.special import gammaln
-
         counts, _, chances = self._parts(x)
         totals, impossible = counts.sum(axis=1, keepdims=True), self.probs == 0
-        ways = gammaln(totals + 1) - gammaln(counts + 1).sum(axis=1, keepdims=True)
+        ways = scipy.special.gammaln(totals + 1) - scipy.special.gammaln(counts + 1).sum(
+            axis=1, keepdims=True
+        )
         logs = ways + weighted_sums(counts.T, np.log(self.probs + impossible).T) - totals * np.log(chances)
         if impossible.any():
             logs[weighted_sums(counts.T, impossible.T * 1.0) > 0] = -np.inf
@@ -59,7 +59,7 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         if x is None and self.trials is None:
             raise FwdbwdError("forecasting a Multinomial needs its trials")
         trials = self.trials if x is None else self.observed(x).sum(axis=1, keepdims=True)
-        return [ScipyLaw(frozen("binom", trials, probs)) for probs in self.probs.T]
+        return [ScipyLaw(scipy.stats.binom(trials, probs)) for probs in self.probs.T]
 
     def statistics(self, x: Values, weights: Floats) -> Floats:
         counts, missing, chances = self._parts(x)

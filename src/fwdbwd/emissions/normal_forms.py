@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.values import refuse_infinities
+from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat, from_tile, scratch, tile_length, with_tile
 from fwdbwd.kernels import gaussian
@@ -12,7 +13,6 @@ from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
-LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 _ROOT_HALF = np.sqrt(0.5)
 LEAST_CORRELATION_EIGENVALUE = 1e-12  # a last resort, for a state far wider than the floors foresaw
 

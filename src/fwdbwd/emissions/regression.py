@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import Inputs, Lag, covariates_in, design_matrix
@@ -14,8 +15,8 @@ from fwdbwd.data.values import (
     refuse_values,
 )
 from fwdbwd.emissions.base import block_of
-from fwdbwd.emissions.family import Family, frozen
-from fwdbwd.emissions.normal_forms import LOG_ROOT_TWO_PI
+from fwdbwd.emissions.family import Family
+from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.errors import FwdbwdError, argument
@@ -142,7 +143,7 @@ class Regression(Family, name="regression"):
             self.scored(x)  # which refuses the infinity
 
     def distribution(self, covariates: Floats) -> Any:
-        return frozen("norm", self.means(covariates), np.sqrt(self.variances))
+        return scipy.stats.norm(self.means(covariates), np.sqrt(self.variances))
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         """Lags before the first step stand at the level that its state would settle at, or else at 0."""

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.emissions.family import MAX_SHAPE, CompiledFamily, frozen, gamma_shapes
-from fwdbwd.kernels import families
+from fwdbwd.emissions import special
+from fwdbwd.emissions.moments import CompiledFamily
+from fwdbwd.kernels.families import STUDENT_T
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive, Real
 from fwdbwd.parameters.part import Tree
@@ -18,34 +20,22 @@ class StudentT(CompiledFamily, name="student-t"):
 
     locations = Parameter(Real(unit="scales"))
     scales = Parameter(Positive())
-    dfs = Parameter(Positive(most=MAX_SHAPE))
-    _kernels = families.student_t_densities, families.student_t_sums
+    dfs = Parameter(Positive(most=special.MAX_SHAPE))
+    _kernels = STUDENT_T
 
     def __init__(self, locations: ArrayLike, scales: ArrayLike, dfs: ArrayLike) -> None:
         super().__init__(locations, scales, dfs)
 
     def distribution(self, covariates: Floats) -> Any:
-        return frozen("t", self.dfs, self.locations, self.scales)
+        return scipy.stats.t(self.dfs, self.locations, self.scales)
 
     def _constants(self) -> list[Floats]:
-        from scipy.special import betaln, digamma
-
         half = (self.dfs + 1) / 2
-        normalisers = betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
-        return [
-            self.locations,
-            1 / self.scales,
-            1 / self.dfs,
-            half,
-            normalisers,
-            np.log(half) - digamma(half),
-        ]
+        normalisers = scipy.special.betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
+        return [self.locations, 1 / self.scales, 1 / self.dfs, half, normalisers, special.log_gap(half)]
 
     def _slopes(self, means: Floats) -> Tree:
-        from scipy.special import digamma
-
-        half = self.dfs / 2
-        dfs = half * (np.log(half) - digamma(half) - means[3])
+        dfs = self.dfs / 2 * (special.log_gap(self.dfs / 2) - means[3])
         return {"locations": means[1] / self.scales, "scales": means[2] - 1, "dfs": dfs}
 
     def _fitted(self, means: Floats, settled: Any) -> Tree:
@@ -54,4 +44,5 @@ class StudentT(CompiledFamily, name="student-t"):
         shifts = (locations - self.locations) / self.scales
         squares = np.maximum(means[2] - shifts * (2 * means[1] - shifts * means[0]), 0)
         scales = settled("scales", self.scales * np.sqrt(squares))
-        return {"locations": locations, "scales": scales, "dfs": settled("dfs", 2 * gamma_shapes(means[3]))}
+        dfs = settled("dfs", 2 * special.gamma_shapes(means[3]))
+        return {"locations": locations, "scales": scales, "dfs": dfs}

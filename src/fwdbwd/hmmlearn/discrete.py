@@ -193,7 +193,7 @@ class PoissonHMM(Estimator):
 
     def _rough_fit(self, rows: Floats, weights: Floats) -> Emission:
         statistics = Poisson(np.ones((self.n_components, self.n_features))).statistics(rows, weights)
-        sums, steps = np.hsplit(statistics, 2)
+        sums, steps = statistics
         overall = (sums.sum(axis=0) + 1) / (steps.sum(axis=0) + 1)
         return Poisson((sums + _BLUR * overall) / (steps + _BLUR))
 
@@ -207,6 +207,6 @@ class PoissonHMM(Estimator):
 
     def _update(self, emission: Any, statistics: Floats) -> None:
         if "l" in self.params:
-            sums, steps = np.hsplit(statistics, 2)
+            sums, steps = statistics
             means, total = quotient(sums, steps, emission.rates.reshape(sums.shape)), steps.sum(axis=0)
             self.lambdas_ = (self.lambdas_prior + total * means) / (self.lambdas_weight + total)

@@ -7,6 +7,7 @@ the scratch tile x. A density kernel returns the least and the greatest value.
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import cos_and_sin, log1p, log_of_any
 from fwdbwd.kernels.jit import Floats, helper, kernel, template
@@ -34,6 +35,11 @@ Range = tuple[float, float]
 N_TERMS = 4
 _STEPS = 32  # summed at a time
 _STAGE = 2 * _STEPS * LANES
+
+
+class Kernels(NamedTuple):
+    densities: Callable[..., Range]
+    sums: Callable[..., None]
 
 
 @helper
@@ -211,3 +217,9 @@ def student_t_densities(values: Floats, x: Floats, constants: Floats, out: Float
 @kernel
 def student_t_sums(values: Floats, x: Floats, constants: Floats, weights: Floats, sums: Floats) -> None:
     _sums(_itself, _student_t_terms, values, x, constants, weights, sums)
+
+
+GAMMA = Kernels(gamma_densities, gamma_sums)
+LOG_NORMAL = Kernels(log_normal_densities, log_normal_sums)
+VON_MISES = Kernels(von_mises_densities, von_mises_sums)
+STUDENT_T = Kernels(student_t_densities, student_t_sums)

@@ -35,11 +35,13 @@ class Parameter:
 
     state_axes: how many of its first axes run over the states: 0 if all share it, 2 if each move has one.
     ndims: the numbers of dimensions that it may have, if it can have more than the least.
+    label: what a summary calls it; by default, its name in the singular.
     """
 
     domain: Domain
     state_axes: int = 1
     ndims: tuple[int, ...] = ()
+    label: str = ""
 
     # Filled in for one model, by its parameters() method.
     value: Floats = field(default_factory=lambda: np.empty(0))

@@ -226,7 +226,9 @@ class Part(checks.Immutable):
             if not parameter.state_axes:
                 values = np.broadcast_to(values, (self.n_states, *values.shape))
             terms = ("intercept", *self.inputs) if isinstance(parameter.domain, Coefficients) else names
-            rows += quantities_of(name.removesuffix("s"), values, parameter.domain.link, terms)
+            rows += quantities_of(
+                parameter.label or name.removesuffix("s"), values, parameter.domain.link, terms
+            )
         return rows
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, advice_on_several, as_array, as_counts, as_numbers
 from fwdbwd.emissions.alphabet import factorise
-from fwdbwd.emissions.bernoulli import Bernoulli, as_bits
+from fwdbwd.emissions.bernoulli import Bernoulli
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
@@ -46,7 +46,7 @@ class _PoissonGuide(Guide, family=Poisson):
 class _BernoulliGuide(Guide, family=Bernoulli):
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int) -> Any:
-        n_columns = as_bits(x, None).shape[1]
+        n_columns = family.numbers(x, None).shape[1]
         return family(np.full((n_states, n_columns) if n_columns > 1 else n_states, 0.5))
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import weighted_sums
-from fwdbwd.emissions.family import MAX_SHAPE, Family, gamma_shapes
+from fwdbwd.emissions.family import Family
 from fwdbwd.emissions.gamma import Gamma
 from fwdbwd.emissions.lognormal import LogNormal
 from fwdbwd.emissions.negative_binomial import NegativeBinomial
+from fwdbwd.emissions.special import MAX_SHAPE, concentrations_for, gamma_shapes
 from fwdbwd.emissions.student_t import StudentT
-from fwdbwd.emissions.von_mises import VonMises, concentrations_for
+from fwdbwd.emissions.von_mises import VonMises
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.guides.base import Guide, keys_by_separation
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes

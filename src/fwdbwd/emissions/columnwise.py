@@ -1,0 +1,88 @@
+"""The base of the families of counts that have one parameter, the mean, and any number of independent
+columns.
+"""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fwdbwd.data.values import Values, as_numbers, refuse_values
+from fwdbwd.emissions.base import Emission, weighted_sums
+from fwdbwd.emissions.laws import Law, ScipyLaw
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+_LARGEST_DRAWN = 9e18
+
+
+class ColumnwiseFamily(Emission):
+    """Its parameter is (K,) or (K, D). Its statistics are the weighted sums of x and of one more term."""
+
+    discrete = True
+    refusal: ClassVar[str]  # as in "-1 is not ..."
+
+    def __init__(self, means: ArrayLike) -> None:
+        super().__init__(means)
+        self.n_columns = self._means[0].size
+
+    @staticmethod
+    @abstractmethod
+    def supports(x: Floats) -> NDArray[np.bool]: ...
+
+    @staticmethod
+    @abstractmethod
+    def log_mass(x: Floats, means: Floats, /) -> Floats:
+        """Of (n, 1) values under (K,) or (n, K) means. It is 0 where x is NaN."""
+
+    @staticmethod
+    @abstractmethod
+    def distribution(means: Floats) -> Any: ...
+
+    @staticmethod
+    @abstractmethod
+    def _other_term(x: Floats) -> Floats: ...
+
+    @classmethod
+    def numbers(cls, x: Values, n_columns: int | None) -> Floats:
+        """(n, D), with NaN for a missing value. Any that it cannot produce is refused."""
+        values = as_numbers(x, n_columns)
+        refuse_values(values, ~(cls.supports(values) | np.isnan(values)), cls.refusal)
+        return values
+
+    @property
+    def _means(self) -> Floats:
+        means: Floats = vars(self)[self.declared_names()[0]]
+        return means
+
+    def evidence(self, x: Values) -> Floats:
+        total = np.zeros((len(x), self.n_states))
+        by_column = self._means.reshape(self.n_states, -1).T
+        for column, means in zip(self.numbers(x, self.n_columns).T, by_column, strict=True):
+            largest = np.fmax.reduce(column, initial=0)
+            if largest < len(column):  # few distinct counts, so work each out once
+                table = self.log_mass(np.append(np.arange(largest + 1), np.nan)[:, None], means)
+                total += table.take(np.fmin(column, largest + 1).astype(np.intp), axis=0)
+            else:
+                total += self.log_mass(column[:, None], means)
+        return total
+
+    def outside(self, x: Values) -> NDArray[np.bool]:
+        values = self.observed(x)
+        return np.asarray((np.isfinite(values) & ~self.supports(values)).any(axis=1))
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [ScipyLaw(self.distribution(means)) for means in self._means.reshape(self.n_states, -1).T]
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        name = self.declared_names()[0]
+        checks.require(name, self._means, self._means < _LARGEST_DRAWN, "below 9e18 to be simulated")
+        means = self._means[states]
+        return self.distribution(means).rvs(means.shape, rng)
+
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        values = self.numbers(x, self.n_columns)
+        sums = [weighted_sums(weights, np.fmax(term, 0)) for term in (values, self._other_term(values))]
+        return np.reshape(sums, (2, *self._means.shape))

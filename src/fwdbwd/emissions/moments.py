@@ -1,0 +1,120 @@
+"""The bases of the built-in families of one column, which are learnt from weighted means."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.values import COUNT, Values, as_numbers, is_count
+from fwdbwd.emissions.base import block_of
+from fwdbwd.emissions.family import Family
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
+from fwdbwd.kernels.families import N_TERMS, Kernels
+from fwdbwd.kernels.simd import LANES
+from fwdbwd.parameters.constraints import UNVISITED
+from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.settling import Settle
+from fwdbwd.support.checks import Floats
+
+
+class MomentFamily(Family):
+    """A family whose gradient and update need only each state's weighted means of a few terms.
+
+    Its statistics are the sums of the weights, then of their products with each term: (1 + terms, K).
+    """
+
+    _exact: ClassVar[bool] = False  # whether the update is the best there is, and not merely better
+
+    @abstractmethod
+    def _slopes(self, means: Floats) -> Tree:
+        """The gradient for one step."""
+
+    @abstractmethod
+    def _fitted(self, means: Floats, settled: Any) -> Tree:
+        """The update. settled(name, best, precision=1) gives the values that a parameter may take."""
+
+    def gradient(self, statistics: Floats) -> Tree:
+        slopes = self._slopes(statistics[1:] / np.maximum(statistics[0], 1e-300))
+        return {name: slope * statistics[0] for name, slope in slopes.items()}
+
+    @property
+    def has_update(self) -> bool:
+        return True
+
+    @property
+    def closed_form(self) -> bool:
+        return self._exact
+
+    @np.errstate(all="ignore")
+    def update(self, statistics: Floats, settle: Settle) -> Tree:
+        steps = statistics[0]
+
+        def settled(name: str, best: Floats, precision: Any = 1.0) -> Floats:
+            usable = (steps > UNVISITED) & np.isfinite(best)
+            return settle(
+                name, np.where(usable, best, getattr(self, name)), np.where(usable, steps * precision, 0)
+            )
+
+        return self._fitted(statistics[1:] / steps, settled)
+
+
+class CompiledFamily(MomentFamily):
+    """One whose density and terms are kernels. Its support is an interval."""
+
+    _kernels: ClassVar[Kernels]
+
+    @abstractmethod
+    def _constants(self) -> list[Floats]:
+        """What the kernels need to know of each state."""
+
+    @cached_property
+    def _table(self) -> Floats:
+        return np.column_stack(self._constants())
+
+    def _fill(self, values: Floats, tile: Floats) -> tuple[float, float]:
+        return self._kernels.densities(*with_tile(values, len(tile)), self._table, tile)
+
+    def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+        tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
+        self._fill(x, tile)
+        return from_tile(tile, 0, np.empty((len(x), self.n_states)))
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        if not self.supports(np.array(self._fill(as_numbers(x, 1), tile))).all():
+            self.scored(x)  # which refuses the first value that is to blame, unless all are missing
+
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        self.scored(x)
+        return CompiledFamily.statistics_of(self, x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Floats:
+        tile, sums = weights.tile(), np.zeros((1 + N_TERMS, self.n_states))
+        self._kernels.sums(*with_tile(as_numbers(x, 1), len(tile)), self._table, tile, sums)
+        return sums
+
+
+class PositiveFamily(CompiledFamily):
+    support = "a finite number above 0; for zeros, use ZeroInflated"
+
+    def supports(self, x: Floats) -> NDArray[np.bool]:
+        return (x > 0) & (x < np.inf)
+
+
+class CountFamily(MomentFamily):
+    """Its terms come from NumPy, as each distinct count is worked out only once."""
+
+    support = COUNT
+    discrete = True
+
+    def supports(self, x: Floats) -> NDArray[np.bool]:
+        return is_count(x)
+
+    @abstractmethod
+    def _terms(self, x: Floats) -> list[Floats]: ...
+
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        counts, _, rows = self.scored(x)
+        return np.array([(weights[rows] * term).sum(axis=0) for term in (1, *self._terms(counts))])
