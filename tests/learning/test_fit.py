@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
-from fwdbwd.learning import fitting, progress
+from fwdbwd.learning import arguments, progress
 from tests.support.fitting import NOISE, T, X, assert_sound, described
 from tests.support.places import shared_columns, shared_numbers
 
@@ -126,7 +126,7 @@ def test_units_and_offset_change_nothing_and_a_seed_repeats():
 
 
 def test_a_search_on_a_sample_sees_what_is_rare(monkeypatch):
-    monkeypatch.setattr(fitting, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(arguments, "SAMPLE_ROWS", 2000)
     truth = fb.HMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], fb.Categorical([[0.8, 0.2, 0], [0.1, 0.1, 0.8]], "abc"))
     letters = "".join(truth.simulate(30_000, seed=0).observations)
     x = letters[:500] + "z" + letters[500:]

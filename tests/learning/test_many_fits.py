@@ -80,7 +80,7 @@ def test_each_sequence_gets_the_fit_that_it_would_get_alone():
     frame = pd.DataFrame({"id": np.repeat(["a", "b"], [100, 230]), "y": np.concatenate(parts)})
     for fits in fb.fit_each(parts, 2), fb.fit_each(fb.Sequences.from_frame(frame, by="id"), 2):
         assert [fit.log_likelihood for fit in fits] == [
-            fb.fit(part, 2, n_starts=8).log_likelihood for part in parts
+            fb.fit(part, 2, n_starts=4).log_likelihood for part in parts
         ]
     with pytest.raises(fb.FwdbwdError, match=r"sequence 1: .*only 1 obs"):
         fb.fit_each([X, [1.0]], 2)

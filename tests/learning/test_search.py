@@ -1,5 +1,6 @@
 """Searches that are hard, and the short cuts that make them quick."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fwdbwd as fb
+from fwdbwd.dask.spread import Spread
+from fwdbwd.learning.corpus import LocalCorpus
+from fwdbwd.learning.direct import start_run
+from fwdbwd.learning.em import Run
+from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from tests.support.places import shared_file
 from tests.support.reference import by_recursion
 
@@ -86,6 +93,60 @@ def test_one_quiet_spell_in_a_long_series(at):
     moves = [[0.99, 0.0099, 0.0001], [0.0099, 0.99, 0.0001], [0.001, 0.001, 0.998]]
     truth = fb.baum_welch(fb.HMM([0.4, 0.4, 0.2], moves, fb.Gaussian([0, 6, 0], [1, 1, 0.01])), x)
     assert fb.fit(x, 3).log_likelihood > truth.log_likelihood - 0.01
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+@pytest.mark.parametrize(
+    "transition",
+    [
+        np.eye(3) * 0.97 + 0.01,
+        fb.StayOrJump(0.03, np.ones(3) / 3),
+        fb.LogitTransition(4 * np.eye(3), np.zeros((3, 3)), "z"),
+    ],
+    ids=["matrix", "stay or jump", "logit"],
+)
+def test_a_surplus_state_goes_to_a_quiet_spell_for_any_transition_and_anywhere(transition, on_dask):
+    common = fb.HMM([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], fb.Gaussian([0, 6], 1))
+    x = common.simulate(12_000, 1).observations
+    x[9000:9200] = np.random.default_rng(0).normal(0, 0.1, 200)
+    table = {"x": x, "z": np.cos(np.arange(len(x)))}
+    hmm = fb.HMM(np.ones(3) / 3, transition, fb.Gaussian([0, 5.9, 6.1], [1, 1, 1]), columns=["x"])
+    corpus = LocalCorpus(hmm.core.read(table))
+    if on_dask:
+        corpus = Spread(dd.from_pandas(pd.DataFrame(table), npartitions=2), None, hmm.core.wanted)
+
+    def climb(run):
+        return run.advance(5, 1e-2, id)
+
+    leader = climb(start_run(corpus, fb.baum_welch(hmm, table, 0)._objective, hmm.core))
+    variances = with_overlooked_regimes(leader, climb, id).model.emission.variances
+    assert_allclose(np.sort(variances), [0.01, 1, 1], rtol=0.3)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [
+        fb.Poisson([[1, 2], [6, 3]]),
+        fb.ZeroInflated(fb.Gamma([2, 6], [1, 2]), [0.3, 0.1]),
+        fb.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]),
+        fb.GaussianMixture([[0.5, 0.5]] * 2, [[0, 1], [4, 6]], np.ones((2, 2))),
+        fb.Gaussian([[0, 0], [2, 3]], covariances=[np.eye(2)] * 2),
+    ],
+    ids=lambda emission: type(emission).__name__,
+)
+def test_models_in_lanes_climb_as_they_do_alone(emission):
+    models = [fb.HMM([0.5, 0.5], [[p, 1 - p], [0.2, 0.8]], emission) for p in np.linspace(0.3, 0.9, 19)]
+    x = models[-1].simulate(400, seed=0).observations
+    x = fb.Sequences([x[:150], x[150:]])
+    objective = fb.baum_welch(models[0], x, 0)._objective
+    corpus = LocalCorpus(models[0].core.read(x)).suited_to(emission)
+    lanes = lanes_for(corpus, objective)
+    cores = [hmm.core for hmm in models]
+    for core, climb in zip(cores, lanes.climb(cores, 4, -np.inf), strict=True):
+        assert_allclose(climb.scores, Run(corpus, objective, core).advance(4, None, id).history, rtol=1e-11)
+    for climb in lanes.climb(cores[:3], 30, -np.inf):  # with leaps
+        assert np.diff(climb.scores).min() > -1e-9
+        assert corpus.score(climb.after(30)[0]) == pytest.approx(climb.scores[30], rel=1e-11)
 
 
 def test_one_island_in_a_long_genome():

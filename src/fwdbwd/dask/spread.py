@@ -82,6 +82,13 @@ def _or_refusal(work: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return error
 
 
+def _on_part(
+    work: Callable[[LocalCorpus, int], Result], first_row: int, window: Window, data: Sequences
+) -> Result:
+    with alone():
+        return work(LocalCorpus(data.replace(window=window)), first_row)
+
+
 def _score(model: Core, data: Sequences) -> Solution:
     return model.solve(data, jobs.Job(), impossible_ok=True)
 
@@ -211,6 +218,22 @@ class Spread(Corpus):
         self._hold([task(compact, shared, slab.data) for slab in self.slabs])
         return self
 
+    @property
+    def n_rows(self) -> int:
+        return int(self.bounds[-1])
+
+    def _taken(self, stretches: list[tuple[int, int]]) -> list[Any]:
+        sources = [slab.data for slab in self.slabs]
+        skipped = [slab.window().low for slab in self.slabs]
+        return [task(concatenate, _pieces(sources, self.bounds, skipped, *rows)) for rows in stretches]
+
+    def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
+        return compute(self._taken(stretches))
+
+    def by_part(self, work: Callable[[LocalCorpus, int], Result]) -> list[Result]:
+        calls = [partial(_or_refusal, _on_part, work, slab.start, slab.window()) for slab in self.slabs]
+        return self.run_beside(calls, self.slabs)
+
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
         whole = self.whole.replace(values=np.empty(0), origin=None)
 
@@ -224,9 +247,7 @@ class Spread(Corpus):
             with alone():
                 return use(sampling.assemble(request, whole, taken, scans))
 
-        sources, skipped = [slab.data for slab in self.slabs], [slab.window().low for slab in self.slabs]
         scans = [task(partial(scan, slab.start, slab.window()), slab.data) for slab in self.slabs]
-        stretches = sampling.stretches(self.bounds[-1], request.n_rows)
-        taken = [task(concatenate, _pieces(sources, self.bounds, skipped, *rows)) for rows in stretches]
+        taken = self._taken(sampling.stretches(self.n_rows, request.n_rows))
         result: Result = compute([task(survey, taken, scans)])[0]
         return result

@@ -20,7 +20,7 @@ def gamma_shapes(gaps: Floats) -> Floats:
     """The inverse of log_gap."""
     gaps = np.maximum(gaps, 0.5 / MAX_SHAPE)
     shapes = (3 - gaps + np.sqrt((gaps - 3) ** 2 + 24 * gaps)) / (12 * gaps)  # within 2%
-    for _ in range(4):  # Newton's method on 1 / a, in which the equation is nearly straight
+    for _ in range(3):  # Newton's method on 1 / a, in which the equation is nearly straight
         excess = log_gap(shapes) - gaps
         shapes = 1 / (1 / shapes + excess / (shapes - shapes**2 * scipy.special.zeta(2, shapes)))
     return np.asarray(shapes.clip(max=MAX_SHAPE))

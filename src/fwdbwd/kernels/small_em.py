@@ -1,9 +1,11 @@
-"""EM for small Gaussian models with independent columns, a model in each lane and all on the same data.
+"""EM for small models, a model in each lane and all on the same data.
 
-A model is rows of (LANES,): K start probabilities, K² links by target and then source, K D means and K D
-variances. Its sums are the log-likelihood, the counts of first states and of links, and for each state and
-column the weights of 1, x - mean and its square. Arithmetic is scaled. While every prediction and total is
-at least _LEAST, underflow changes less than rounding does; a lane in which one is not scores NaN.
+A model is rows of (LANES,): K start probabilities, and K² links by target and then source. Its sums are the
+log-likelihood, and the counts of first states and of links. A Gaussian with D independent columns goes on
+with K D means and K D variances, and with the weights of 1, x - mean and its square for each of those.
+
+Arithmetic is scaled. While every prediction and total is at least _LEAST, underflow changes less than
+rounding does; a lane in which one is not scores NaN.
 """
 
 import math
@@ -28,6 +30,7 @@ from fwdbwd.kernels.simd import (
 from fwdbwd.kernels.wide import normal_forms
 
 _LEAST = 1e-130
+_LEAST_SHARE = 1e-100  # a probability on its way to 0 stops here, and so never trips the guard
 _LOG_TWO_PI = math.log(math.tau)
 
 
@@ -42,11 +45,20 @@ def _put(rows: Pointer, row: int, value: Lanes) -> None:
 
 
 @helper
-def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) -> Lanes:
-    """Fill weights with each step's densities over their largest.
+def _over_largest(step: Pointer, n: int) -> Lanes:
+    """Turn log-densities into densities over the largest, and return the logarithm of that."""
+    top = splat(-math.inf)
+    for k in range(n):
+        top = maximum(_get(step, k), top)
+    for k in range(n):
+        behind = _get(step, k) - top
+        _put(step, k, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
+    return top
 
-    Returns the sum of the logarithms of those.
-    """
+
+@helper
+def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) -> Lanes:
+    """Fill weights with each step's Gaussian densities over their largest, and sum the logs of those."""
     n_rows, columns = x.shape
     cells = n * columns
     means = n + n * n
@@ -57,7 +69,6 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
     shifts = splat(0.0)
     for t in range(n_rows):
         row, step = pointer(x, t, 0), pointer(weights, t, 0, 0)
-        top = splat(-math.inf)
         for k in range(n):
             density = splat(0.0)
             for d in range(columns):
@@ -66,11 +77,7 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
                     gap = row[d] - _get(model, means + cell)
                     density += fma(gap * _get(work, cell), gap, _get(work, cells + cell))
             _put(step, k, density)
-            top = maximum(density, top)
-        shifts += top
-        for k in range(n):
-            behind = _get(step, k) - top
-            _put(step, k, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
+        shifts += _over_largest(step, n)
     return shifts
 
 
@@ -151,7 +158,9 @@ def _maximise(n: int, floors: Floats, least: float, model: Pointer, sums: Pointe
             total += _get(sums, 1 + first + k * stride)
         for k in range(n):
             at = first + k * stride
-            _put(better, at, where(total > least, _get(sums, 1 + at) / total, _get(model, at)))
+            before = _get(model, at)
+            share = maximum(_get(sums, 1 + at) / total, minimum(before, splat(_LEAST_SHARE)))
+            _put(better, at, where(total > least, share, before))
     cells = len(floors)
     for cell in range(cells):
         at = n + n * n + cell
@@ -192,3 +201,26 @@ def climb(
             return number + 1
         _maximise(n, floors, least, model, own, pointer(models, number + 1, 0, 0))
     return 0
+
+
+@kernel
+def update_chains(
+    opens: Ints, least: float, chains: Floats, evidence: Floats, probs: Floats, sums: Floats, better: Floats
+) -> None:
+    """One step of EM for the chains of any family: fill probs, the zeroed sums, and the better chains.
+
+    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten. The others have the groups
+    first.
+    """
+    n = probs.shape[2]
+    no_columns = evidence[:, 0, :0, 0]
+    for group in range(len(chains)):
+        chain = pointer(chains, group, 0, 0)
+        own = pointer(sums, group, 0, 0)
+        score = splat(0.0)
+        for t in range(len(opens)):
+            score += _over_largest(pointer(evidence, t, group, 0, 0), n)
+        score += _forward(opens, n, chain, evidence[:, group], probs[:, group])
+        _put(own, 0, score)
+        _backward(no_columns, opens, n, chain, evidence[:, group], probs[:, group], own)
+        _maximise(n, no_columns[0], least, chain, own, pointer(better, group, 0, 0))

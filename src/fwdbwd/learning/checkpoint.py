@@ -112,8 +112,10 @@ class Checkpoint:
 
     def confirmed(self, run: Run) -> Run:
         """The run that carries on, if its data gives the model the score that was saved."""
-        found = run.counts.log_likelihood
-        same = self._expected is None or math.isclose(found, self._expected, rel_tol=1e-8, abs_tol=1e-8)
+        if self._expected is None:
+            return run
+        found = run.corpus.score(run.model)
+        same = math.isclose(found, self._expected, rel_tol=1e-8, abs_tol=1e-8)
         _require(same, f"{self.path} is from a fit to other data")
         return run
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fwdbwd.data.sequences import Offsets, Sequences
+from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.repeats import Repeats, repeats_in
 from fwdbwd.engine import jobs
@@ -51,6 +52,18 @@ class Corpus(ABC):
     @abstractmethod
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
         """use(a survey of the data), run where the data lies."""
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int: ...
+
+    @abstractmethod
+    def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
+        """The rows from each start to its stop."""
+
+    @abstractmethod
+    def by_part(self, work: Callable[["LocalCorpus", int], Result]) -> list[Result]:
+        """work(a part of the data, its first row), run where each part lies. Parts are not joined."""
 
     def suited_to(self, emission: Emission) -> "Corpus":
         """The same data, in the form that this emission reads fastest."""
@@ -150,6 +163,16 @@ class LocalCorpus(Corpus):
         model.solve(self.data, jobs.Smooth(model.n_states, probs), emitted=self.emitted(model))
         return probs
 
+    @property
+    def n_rows(self) -> int:
+        return len(self.data.values)
+
+    def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
+        return [self.data.values[start:stop] for start, stop in stretches]
+
+    def by_part(self, work: Callable[["LocalCorpus", int], Result]) -> list[Result]:
+        return [work(self, 0)]
+
     def suited_to(self, emission: Emission) -> "LocalCorpus":
         with self.data.placing_errors():
             values = emission.compact(self.data.values)
@@ -161,7 +184,5 @@ class LocalCorpus(Corpus):
         data = self.data
         with data.placing_errors():
             scans = [sampling.scan(request, data, 0, len(data.values))]
-        taken = [
-            data.values[start:stop] for start, stop in sampling.stretches(len(data.values), request.n_rows)
-        ]
+        taken = self.take(sampling.stretches(self.n_rows, request.n_rows))
         return use(sampling.assemble(request, data, taken, scans))

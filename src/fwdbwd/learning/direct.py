@@ -6,9 +6,11 @@ from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.quasi_newton import maximise
-from fwdbwd.learning.small import SmallRun, is_small
+from fwdbwd.learning.side_by_side import LaneRun
 from fwdbwd.parameters.part import Tree
 
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
@@ -59,7 +61,8 @@ class DirectRun(Run):
             before = self.history[-1]
             self._climb(min(left, 2) if by_em else left, tol or 0, on_step)
             if by_em and len(self.history) < limit:
-                model = self.rule.with_emission_updated(self.model, self.counts)
+                emission = self.rule.updated_emission(self.model.emission, self.counts.statistics["emission"])
+                model = self.model.replace(emission=emission)
                 self._accept(model, self.corpus.expect(model, True), on_step)
             if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
                 if tol is None:  # the iterations that remain would each find the same peak
@@ -87,4 +90,5 @@ def start_run(corpus: Corpus, objective: Objective, model: Core) -> Run:
         return DirectRun(corpus, objective, model)
     if not objective.exact_update:
         return _EmThenDirect(corpus, objective, model)
-    return (SmallRun if is_small(corpus, objective, model) else Run)(corpus, objective, model)
+    lanes = lanes_for(corpus, objective)
+    return LaneRun(lanes, model) if isinstance(lanes, GaussianLanes) else Run(corpus, objective, model)

@@ -2,17 +2,21 @@
 
 from typing import Unpack
 
+import numpy as np
+
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, OneSequence, Sequences, as_sequences
 from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.engine.threads import alone, in_order
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
 from fwdbwd.learning.fitting import fit
-from fwdbwd.learning.progress import progress
+from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.support import checks
 
-_STARTS = 8  # one of each kind; more follow where they disagree
+_STARTS = 4  # beside those at random; more follow where they disagree
+_SHORT_ROWS = 1 << 14
 
 
 def read_for_many(call: str, x: Data, emission: Families, options: SelectOptions) -> Sequences:
@@ -35,15 +39,34 @@ def fit_each(
         "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options
     )
     options.setdefault("n_starts", _STARTS)
-    fits = []
+    seed = options.pop("seed", 0)
+    seeds = seed.spawn(len(data)) if isinstance(seed, np.random.Generator) else [seed] * len(data)
+    fits: list[Fit] = []
+
+    def fit_one(index: int) -> Fit:
+        try:
+            return fit(
+                as_sequences(data.one(index).values), n_states, emission, **options | {"seed": seeds[index]}
+            )
+        except StepError as error:
+            raise data.error_at(data.offsets[index] + error.step, error.problem) from None
+        except FwdbwdError as error:
+            name = data.origin.names[index] if data.origin and data.origin.names else index
+            raise FwdbwdError(f"sequence {checks.show(name)}: {error}") from None
+
+    def fit_beside_others(index: int) -> Fit:
+        with alone(), unseen():
+            return fit_one(index)
+
     with progress("fitting each sequence", len(data)) as step:
-        for index in range(len(data)):
-            try:
-                fits.append(fit(as_sequences(data.one(index).values), n_states, emission, **options))
-            except StepError as error:
-                raise data.error_at(data.offsets[index] + error.step, error.problem) from None
-            except FwdbwdError as error:
-                name = data.origin.names[index] if data.origin and data.origin.names else index
-                raise FwdbwdError(f"sequence {checks.show(name)}: {error}") from None
+
+        def collect(index: int, found: Fit) -> None:
+            fits.append(found)
             step(f"{index + 1} of {len(data)}")
+
+        if data.lengths.max(initial=0) <= _SHORT_ROWS:
+            in_order(fit_beside_others, range(len(data)), collect)
+        else:  # each fit uses all the cores, and reports as it goes
+            for index in range(len(data)):
+                collect(index, fit_one(index))
     return fits

@@ -8,16 +8,14 @@ import numpy as np
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
+from fwdbwd.learning import leaps
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
 from fwdbwd.learning.guides.collapse import Spike
-from fwdbwd.learning.leaps import leap, stride_for
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats
 
 _ROUNDING = 1e-9  # a relative fall below this is noise
-_SHORTEST_STRIDE = 2.0
-_GROWTH = 4.0  # of the longest stride, with each leap that succeeds
 _WINDOW = 12  # updates
 _USUAL_TOL = 1e-6
 
@@ -41,7 +39,7 @@ class Rule(Protocol):
 class Run:
     """One climb of EM, which can be carried on. history[i] is the objective after i updates."""
 
-    plain_updates = 10  # after these it also leaps, unless it is to run a fixed number
+    plain_updates = leaps.PLAIN_UPDATES  # after these it also leaps, unless it is to run a fixed number
     arrivals = 1  # how many starts of a search have come to the same peak
 
     def __init__(self, corpus: Corpus, rule: Rule, model: Core) -> None:
@@ -49,7 +47,7 @@ class Run:
         self.rule = rule
         self.model = model
         self.stop = Stop.MAX_ITER
-        self._longest_stride = _GROWTH
+        self._longest_stride = leaps.GROWTH
         self._spikes: tuple[Core | None, list[Spike]] = None, []
         self._begin()
 
@@ -89,22 +87,21 @@ class Run:
     def _leap(self, path: list[Core]) -> bool:
         """Take an update from far along the path of the last three models, if that is better."""
         before, middle, now = self.history[-3:]
-        stride = stride_for((middle - before, now - middle), self._longest_stride)
-        if stride < _SHORTEST_STRIDE:
+        stride = float(leaps.stride_for((middle - before, now - middle), self._longest_stride))
+        if stride < leaps.SHORTEST_STRIDE:
             return False
         try:
             with np.errstate(all="ignore"):
-                far = leap(path, stride)
+                far = leaps.leap(path, stride)
                 model = self.rule.update(far, self._expect(far))
             counts = self._expect(model)
         except (FwdbwdError, np.linalg.LinAlgError):  # it leapt out of the models that there are
             objective = -np.inf
         else:
             objective = counts.log_likelihood + self.rule.log_prior(model)
+        self._longest_stride = float(leaps.longest_after(stride, self._longest_stride, objective > now))
         if not objective > now:
-            self._longest_stride = max(stride / _GROWTH, _SHORTEST_STRIDE)
             return False
-        self._longest_stride = max(self._longest_stride, stride * _GROWTH)
         self.record(model, counts, objective)
         return True
 

@@ -1,5 +1,7 @@
 """Leaping ahead along the path of EM where it crawls: SQUAREM, with its step taken from the gains."""
 
+from typing import Any
+
 import numpy as np
 
 from fwdbwd.inference.core import Core
@@ -7,17 +9,30 @@ from fwdbwd.parameters.domains import Angle, Domain, Positive, Probability, Simp
 from fwdbwd.parameters.part import as_tree, parameters_of
 from fwdbwd.support.checks import Floats
 
+PLAIN_UPDATES = 10  # before the first leap
+SHORTEST_STRIDE = 2.0
+GROWTH = 4.0  # of the longest stride, with each leap that succeeds
 
-def stride_for(gains: tuple[float, float], longest: float) -> float:
+
+@np.errstate(all="ignore")
+def stride_for(gains: Any, longest: Any) -> Any:
     """EM's distance from the peak shrinks by the root of the gains' ratio, whatever the parameters' units."""
-    if not 0 < gains[1] < gains[0]:
-        return longest
-    return float(min(1 / max(1 - np.sqrt(gains[1] / gains[0]), 1e-9), longest))
+    ratio = np.divide(gains[1], gains[0])
+    return np.where((ratio > 0) & (ratio < 1), np.minimum(1 / (1 - np.sqrt(ratio)), longest), longest)
 
 
-def _ahead(domain: Domain, values: list[Floats], stride: float) -> Floats:
+def longest_after(stride: Any, longest: Any, gained: Any) -> Any:
+    return np.where(
+        gained, np.maximum(longest, stride * GROWTH), np.maximum(stride / GROWTH, SHORTEST_STRIDE)
+    )
+
+
+def ahead(domain: Domain, values: list[Floats], stride: Any) -> Floats:
+    """From a parameter's last three values."""
+
     def along(first: Floats, second: Floats, third: Floats) -> Floats:
-        return first + 2 * stride * (second - first) + stride**2 * ((third - second) - (second - first))
+        step = second - first
+        return np.asarray(first + 2 * stride * step + stride**2 * (third - second - step))
 
     last = values[-1]
     if isinstance(domain, Simplex):  # roots, which may pass 0 and so never leave the simplex
@@ -36,9 +51,9 @@ def _ahead(domain: Domain, values: list[Floats], stride: float) -> Floats:
 def leap(models: list[Core], stride: float) -> Core:
     """From three models in a row. A stride of 1 gives the last. The result may break the constraints."""
     paths = list(map(parameters_of, models))
-    ahead = {}
+    far = {}
     for key, parameter in paths[-1].items():
         values = [path[key].value for path in paths]
         if values[0] is not values[-1]:
-            ahead[key] = _ahead(parameter.domain, values, stride)
-    return models[-1].with_values(as_tree(ahead))
+            far[key] = ahead(parameter.domain, values, stride)
+    return models[-1].with_values(as_tree(far))

@@ -8,6 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
@@ -22,6 +23,7 @@ from fwdbwd.parameters.part import Key, Tree, as_tree, leaf, parameters_of, part
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.per_step import PerStep
 
 
@@ -125,9 +127,23 @@ class Objective:
                 values[key] = constraint.nearest(value)
         return model.with_values(as_tree(values))
 
+    @cached_property
+    def _treats_states_alike(self) -> bool:
+        model: Any = self.constraints.model
+        parameters = self.constraints.parameters.values()
+        return (
+            self.is_free
+            and type(model.transition) is Matrix
+            and model.transition.graph.n_links == model.n_states**2
+            and all(each.domain.interior(each.value).all() for each in parameters)
+            and not any(part.states_of for _, _, part in parts_of(model))
+        )
+
     def permits(self, model: Core) -> bool:
         """Whether a model with its states in another order still keeps to the constraints."""
         start: Any = self.constraints.model
+        if self._treats_states_alike:
+            return True
         ours, theirs = start.transition.graph, model.transition.graph
         if not (
             np.array_equal(ours.sources, theirs.sources) and np.array_equal(ours.targets, theirs.targets)
@@ -158,9 +174,9 @@ class Objective:
         """The M-step."""
         return model.with_values(model.update(counts.statistics, self._settle))
 
-    def with_emission_updated(self, model: Core, counts: Counts) -> Core:
-        values = model.emission.update(counts.statistics["emission"], self._settle.within("emission"))
-        return model.with_values({"emission": values})
+    @np.errstate(under="ignore")
+    def updated_emission(self, emission: Emission, statistics: Any) -> Emission:
+        return emission.with_values(emission.update(statistics, self._settle.within("emission")))
 
     def coordinates(self, model: Core) -> Coordinates[Core]:
         return Coordinates(model, self.constraints, self.scales)

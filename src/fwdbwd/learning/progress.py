@@ -38,6 +38,16 @@ def progress(label: str, total: int) -> Iterator[Callable[[str], None]]:
         yield lambda words: show(words, 1)
 
 
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For work on several threads, of which only the whole is shown."""
+    token = _shown.set(lambda words, steps: None)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
 def _bar(stack: ExitStack, label: str, total: int) -> Show:
     from tqdm import tqdm
 

@@ -10,8 +10,8 @@ from fwdbwd.support.checks import Floats
 _FLOOR_SHARE = 0.01  # of the data's resolution
 _NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
 _COMPUTED_ROUNDING = 1e-11  # of the spread of the values
-_FEW_STEPS = 8
-_THIN_SHARE = 0.1  # of the usual deviation
+FEW_STEPS = 8
+THIN_SHARE = 0.1  # of the usual deviation
 _ISOLATED, _ISOLATED_CROWD = 6, 3.5  # deviations from every other state, for a few steps and for many
 
 
@@ -46,8 +46,8 @@ def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occup
     """States near their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
     visited = (occupancy > UNVISITED)[:, None]
     usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
-    few = (occupancy < _FEW_STEPS + means.shape[1])[:, None]
-    thin = visited & ((deviations <= _NEAR_FLOOR * floors) | (few & (deviations < _THIN_SHARE * usual)))
+    few = (occupancy < FEW_STEPS + means.shape[1])[:, None]
+    thin = visited & ((deviations <= _NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
     spikes = []
     for state in np.flatnonzero(thin.any(axis=1)):
         near = abs(means - means[state]) < (_ISOLATED if few[state] else _ISOLATED_CROWD) * deviations

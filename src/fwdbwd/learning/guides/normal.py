@@ -19,6 +19,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 COVARIANCE_KINDS = "diagonal", "full", "spherical", "tied"
+_FEW_ROWS = 4096  # up to which NumPy is quicker than setting up the kernels
 
 
 def _within_range(x: Floats) -> Floats:
@@ -27,6 +28,20 @@ def _within_range(x: Floats) -> Floats:
     tiny = np.fmax.reduce(abs(x), axis=0, initial=0) < 1e-140
     refuse_values(x, tiny & (abs(x) > 0), "and the rest are too small to be squared; rescale the data")
     return x
+
+
+def _moments(x: Floats, weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """(K, D) weighted means and variances, or the given ones where the data says nothing."""
+    seen = ~np.isnan(x.T)
+    columns = np.where(seen, x.T, 0)
+    by_state = np.ascontiguousarray(weights.T)
+    steps = np.einsum("kn,dn->kd", by_state, seen * 1.0)
+    means = ratio_or(np.einsum("kn,dn->kd", by_state, columns), steps, means)
+    squares = [
+        np.einsum("n,dn->d", own, ((columns - mean[:, None]) * seen) ** 2)
+        for own, mean in zip(by_state, means, strict=True)
+    ]
+    return means, ratio_or(np.array(squares), steps, variances)
 
 
 def _spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
@@ -60,9 +75,9 @@ class _GaussianGuide(Guide, family=Gaussian):
     def template(cls, family: Any, x: Values, n_states: int, *, covariance: str = "diagonal") -> Any:
         checks.one_of("covariance", covariance, *COVARIANCE_KINDS)
         numbers = _within_range(as_numbers(x, None))
-        known = np.ma.masked_invalid(numbers)
-        means = np.tile(known.mean(axis=0).filled(0), (n_states, 1))
-        variances = np.maximum(known.var(axis=0).filled(1), deviation_floors(numbers) ** 2)
+        centres, spreads = _moments(numbers, np.ones((len(numbers), 1)), np.zeros(1), np.ones(1))
+        means = np.tile(centres, (n_states, 1))
+        variances = np.maximum(spreads[0], deviation_floors(numbers) ** 2)
         per_state = np.tile(variances, (n_states, 1))
         if covariance == "full":
             return family(means, covariances=per_state[:, None] * np.eye(len(variances)))
@@ -71,6 +86,18 @@ class _GaussianGuide(Guide, family=Gaussian):
         if covariance == "tied":
             return family(means, covariances=np.diag(variances))
         return family(means, per_state if covariance == "diagonal" else per_state.mean(axis=1))
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        emission = self.emission
+        shape = emission.means.shape
+        if np.shape(emission.variances) != shape or len(x) > _FEW_ROWS:
+            return super().started(x, weights, rng)
+        form = emission.form
+        means, variances = _moments(
+            as_numbers(x, emission.n_columns), weights, form.means, form.deviations**2
+        )
+        variances = np.maximum(variances, self._least**2)
+        return emission.with_values({"means": means.reshape(shape), "variances": variances.reshape(shape)})
 
     def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
         form = emission.form

@@ -14,7 +14,8 @@ from fwdbwd.learning.search.matching import generating_orders, improved_by_swaps
 from fwdbwd.parameters.coordinates import Scales, without_outliers
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.matrix import Matrix
 
 _MATCHED_ROWS = 200
 _SHUFFLES = 6
@@ -62,15 +63,37 @@ def _better_order(
     return best if score(best) > present + _NO_GAIN else None
 
 
+def _typical_inputs(transition: Transition, sample: Sequences) -> Floats:
+    """A few rows of them, with no outliers."""
+    if not transition.varies:
+        return NO_COVARIATES
+    covariates = design_matrix(sample.values, transition.inputs, len(sample.values))
+    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
+    return covariates[:: len(covariates) // _MATCHED_ROWS + 1]
+
+
+def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
+    return transition.graph.scatter(
+        transition.weights(_typical_inputs(transition, sample)).plain.mean(axis=0)
+    )
+
+
+def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> Transition:
+    """The template's kind of transition, for about these (K, K) counts of moves."""
+    template: Any = objective.constraints.model
+    if isinstance(template.transition, Matrix):
+        counts = counts * (template.transition.given > 0)
+        return template.transition.with_matrix(counts / counts.sum(axis=1, keepdims=True))
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return _like_matrix(objective, shares, _typical_inputs(template.transition, sample))
+
+
 def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: Sequences) -> Core:
     """model: the run's, with a Matrix. Its states may come back in another order."""
     template: Any = objective.constraints.model
-    covariates = design_matrix(sample.values, template.transition.inputs, len(sample.values))
-    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
+    covariates = _typical_inputs(template.transition, sample)
     if not len(covariates):
         return model.replace(transition=template.transition)
-    stride = len(covariates) // _MATCHED_ROWS + 1 if template.transition.varies else len(covariates)
-    covariates = covariates[::stride]
     visits = run.occupancy + 1
     shares = (visits / visits.mean())[:, None] * model.transition.given
     transition = _like_matrix(objective, shares, covariates)

@@ -58,3 +58,9 @@ def start_suitability(first: Floats, initial: Floats) -> Floats:
     """(groups, K), from how often each group opens a sequence."""
     with np.errstate(divide="ignore"):
         return np.outer(first, np.maximum(np.log(initial), _FORBIDDEN))
+
+
+def likeness_of(probs: Floats) -> Floats:
+    """From (n, K) probabilities: the share of each state's steps that each other state also claims."""
+    overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3
+    return np.asarray(overlap / overlap.sum(axis=1, keepdims=True) * (1 - np.eye(len(overlap))))

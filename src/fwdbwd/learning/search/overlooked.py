@@ -1,12 +1,15 @@
 """Holding the leader against all the data, for a regime so rare that no start gave it a state."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from fwdbwd.data.design import unscored_rows
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import Values, concatenate
+from fwdbwd.data.values import concatenate
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.errors import FwdbwdError
@@ -15,9 +18,13 @@ from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
+from fwdbwd.learning.search.kinds import mean_matrix, transition_like
+from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.race import SAME_PEAK, standing
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.matrix import given_matrix
+from fwdbwd.transitions.starts import Vector
 
 _FEWEST_ROWS = 2000  # in fewer, the starts see every stretch
 _MOST_BINS = 1 << 15
@@ -39,25 +46,34 @@ def _probe(run: Run) -> Core:
     return coordinates.model(steps.clip(coordinates.lower, coordinates.upper))
 
 
-def _surprises(run: Run, corpus: LocalCorpus, size: int) -> Floats:
+def _binned(
+    model: Core, shaken: Core, size: int, part: LocalCorpus, first_row: int
+) -> list[tuple[Indices, Floats]]:
+    """Bins of `size` rows, each with its steps in each state and the sums of some measures."""
+    own = part.emitted(model)
+    probe = part.emitted(shaken)
+
+    def by_bin(states: Block, moves: Moves) -> Any:
+        rows = states.wanted
+        probs = states.rows() * ~unscored_rows(part.data.values[rows], model.emission.inputs)[:, None]
+        logs = own.rows(rows.start, rows.stop).clip(_LOWEST_LOG)
+        others = probe.rows(rows.start, rows.stop)[:, :_PROBES].clip(_LOWEST_LOG)
+        table = np.column_stack([probs, np.einsum("nk,nk->n", logs, probs), others])
+        low = first_row + rows.start
+        starts = np.arange(low - low % size, first_row + rows.stop, size).clip(low)
+        return {int(low): (starts // size, np.add.reduceat(table, starts - low))}
+
+    return list(model.solve(part.data, jobs.Expect(by_bin), emitted=own).total.values())
+
+
+def _surprises(run: Run, size: int) -> Floats:
     """How far each bin of `size` rows is from what its states usually give: (bins, measures), standardised.
 
     One measure is the log-density, which is high where a state is too broad and low where it is out of place.
     """
-    model, data = run.model, corpus.data
-    own, shaken = corpus.emitted(model), corpus.emitted(_probe(run))
-
-    def by_bin(states: Block, moves: Moves) -> Any:
-        rows, probs = states.wanted, states.rows().copy()
-        logs = own.rows(rows.start, rows.stop).clip(_LOWEST_LOG)
-        probs *= np.einsum("nk,nk->n", logs, logs)[:, None] > 0  # a missing step says nothing
-        others = shaken.rows(rows.start, rows.stop)[:, :_PROBES].clip(_LOWEST_LOG)
-        table = np.column_stack([probs, np.einsum("nk,nk->n", logs, probs), others])
-        starts = np.arange(rows.start - rows.start % size, rows.stop, size).clip(rows.start)
-        return {int(rows.start): (starts // size, np.add.reduceat(table, starts - rows.start))}
-
-    parts = list(model.solve(data, jobs.Expect(by_bin), emitted=own).total.values())
-    sums = np.zeros((-(-len(data.values) // size), parts[0][1].shape[1]))
+    model = run.model
+    parts = list(chain(*run.corpus.by_part(partial(_binned, model, _probe(run), size))))
+    sums = np.zeros((-(-run.corpus.n_rows // size), parts[0][1].shape[1]))
     for bins, table in parts:
         sums[bins] += table
     steps, measures = np.hsplit(sums, [model.n_states])
@@ -82,59 +98,60 @@ def _odd_stretches(surprises: Floats) -> list[tuple[int, int]]:
     return found
 
 
-def _with_state_for(run: Run, values: Values, probs: Floats, length: int, freed: int, kept: int) -> Core:
-    """values: a sample and then the stretch, of that length. probs: the leader's states there."""
+def _with_state_for(run: Run, sample: Sequences, probs: Floats, freed: int, kept: int) -> Core:
+    """sample: its last sequence is the stretch. probs: the leader's states there."""
+    length = sample.lengths[-1]
     weights = probs.copy()
     weights[:, kept] += weights[:, freed]
     weights[:, freed] = 0
     weights[-length:] = np.eye(weights.shape[1])[freed]
-    model, objective = run.model, run.objective
-    emission = objective.guide.started(model.observations(values), weights, np.random.default_rng(0))
+    model = run.model
+    objective = run.objective
+    emission = objective.guide.started(model.observations(sample.values), weights, np.random.default_rng(0))
 
-    assert isinstance(model.transition, Matrix)
-    graph = model.transition.graph
-    counts = graph.scatter(run.counts.links)
+    counts = run.occupancy[:, None] * mean_matrix(model.transition, sample)
     counts[kept] += counts[freed]
     counts[:, kept] += counts[:, freed]
     counts[freed] = counts[:, freed] = 1 / len(counts)
     counts[freed, freed] = length
     template: Any = objective.constraints.model
-    counts = (counts + 1e-3) * (template.transition.given > 0)
-    transition = model.transition.with_matrix(counts / counts.sum(axis=1, keepdims=True))
+    transition = transition_like(objective, counts + 1e-3, sample)
     return objective.constrained(
         model.replace(start=template.start, transition=transition, emission=emission)
     )
 
 
-def _proposals(run: Run, corpus: LocalCorpus) -> list[Core]:
-    data = corpus.data
-    size = max(len(data.values) // _MOST_BINS, _SHORTEST_BIN)
+def _proposals(run: Run) -> list[Core]:
+    n_rows = run.corpus.n_rows
+    size = max(n_rows // _MOST_BINS, _SHORTEST_BIN)
+    template: Any = run.objective.constraints.model
     models = []
-    for first, last in _odd_stretches(_surprises(run, corpus, size)):
-        middle, reach = (first + last) * size // 2, min((last - first) * size // 4, _CONTEXT_ROWS // 2)
-        stretch = data.values[middle - reach : middle + reach]  # its ends may belong to other states
-        parts = [
-            data.values[start:stop] for start, stop in sampling.stretches(len(data.values), _CONTEXT_ROWS)
-        ]
-        sample = Sequences.from_lengths(concatenate([*parts, stretch]), [*map(len, parts), len(stretch)])
-        template: Any = run.objective.constraints.model
-        probs = LocalCorpus(sample).smoothed(run.model.replace(start=template.start))
-        overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3
-        likeness = overlap / overlap.sum(axis=1, keepdims=True) * (1 - np.eye(len(overlap)))
+    for first, last in _odd_stretches(_surprises(run, size)):
+        middle = min((first + last) * size // 2, n_rows - 1)
+        reach = min((last - first) * size // 4, _CONTEXT_ROWS // 2)  # its ends may belong to other states
+        stretch = middle - reach, min(middle + reach, n_rows)
+        parts = run.corpus.take([*sampling.stretches(n_rows, _CONTEXT_ROWS), stretch])
+        sample = Sequences.from_lengths(concatenate(parts), list(map(len, parts)))
+        # A plain matrix stands in, as the sample has lost the bounds between sequences.
+        plain = given_matrix(
+            mean_matrix(run.model.transition, sample) * (1 - 1e-9) + 1e-9 / template.n_states, None
+        )
+        even = Vector(np.full(template.n_states, 1 / template.n_states))
+        probs = LocalCorpus(sample).smoothed(run.model.replace(start=even, transition=plain))
+        likeness = likeness_of(probs)
         for freed in np.argsort(-likeness.max(axis=1), kind="stable")[:_FREED]:
-            kept = int(likeness[freed].argmax())
-            models.append(_with_state_for(run, sample.values, probs, len(stretch), freed, kept))
+            models.append(_with_state_for(run, sample, probs, freed, int(likeness[freed].argmax())))
     return models
 
 
 def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Callable[[Run], None]) -> Run:
     """Where the leader explains a stretch oddly, try giving it the state that is least missed elsewhere."""
-    corpus, model = best.corpus, best.model
-    if not (isinstance(corpus, LocalCorpus) and isinstance(model.transition, Matrix) and model.n_states > 1):
+    corpus = best.corpus
+    if best.model.n_states == 1 or corpus.n_rows < _FEWEST_ROWS:
         return best
-    for _ in range(_MOST_ROUNDS if len(corpus.data.values) >= _FEWEST_ROWS else 0):
+    for _ in range(_MOST_ROUNDS):
         try:
-            trials = [start_run(corpus, best.objective, model) for model in _proposals(best, corpus)]
+            trials = [start_run(corpus, best.objective, model) for model in _proposals(best)]
             for trial in trials:
                 trial.advance(_TRIAL_UPDATES, SAME_PEAK, on_step)
         except FwdbwdError:  # the constraints leave a stretch or a proposal no possible path

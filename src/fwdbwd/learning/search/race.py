@@ -5,12 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from fwdbwd.inference.core import Core
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import DirectRun
 from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.learning.lanes.stacked import StackedLanes
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.starts import Starts
-from fwdbwd.learning.small import SmallRun, advance_all, is_small
+from fwdbwd.learning.side_by_side import LaneRun, advance_all
 
 STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
@@ -26,9 +31,12 @@ _FEWEST_AGREEING = 3
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
 _NEARLY = 3.0  # in log-likelihood
+_NEXT_IN_LINE = 20.0  # likewise
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
+_RANDOM_CELLS = 1 << 16  # rows times states times random starts
+_FEWEST_RANDOM, _MOST_RANDOM, _KEPT_RANDOM = 16, 128, 4
 
 
 def standing(run: Run) -> tuple[bool, float]:
@@ -69,6 +77,8 @@ class Search:
         self._objective = objective
         self._on_step = on_step
         self._size = template.n_states
+        self._lanes = lanes_for(corpus, objective)
+        self._leaps_together = isinstance(self._lanes, StackedLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
         self.n_starts = 0  # that have been made
@@ -76,8 +86,7 @@ class Search:
     def _run(self, model: Core) -> Run:
         if not self._objective.has_update:
             return DirectRun(self._corpus, self._objective, model)
-        kind = SmallRun if is_small(self._corpus, self._objective, model) else Run
-        return kind(self._corpus, self._objective, model)
+        return LaneRun(self._lanes, model) if self._lanes else Run(self._corpus, self._objective, model)
 
     def _fresh(self, number: int) -> list[Run]:
         self.n_starts += number
@@ -93,34 +102,50 @@ class Search:
         share = len(runs) / STARTS
         scale = max(len(self._corpus.data.values) / _SHORT_ROWS, 1)
         dropped = []
+        going_on = runs
         for iterations, kept in _ROUNDS:
-            advance_all(
-                [run for run in runs if run.stop == Stop.MAX_ITER],
-                iterations,
-                _ROUND_TOL * scale,
-                self._on_step,
-            )
+            advance_all(going_on, iterations, _ROUND_TOL * scale, self._on_step)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
             dropped += distinct[len(runs) :]
+            contenders = [run for run in runs if not run.degenerate] or runs
+            going_on = [run for run in contenders if run.stop == Stop.MAX_ITER]
         runs = sorted(runs + dropped, key=standing, reverse=True)
-        for run in runs:
+        # Where a group costs no more than one run, the next few are made ready in case the leader collapses.
+        together = LANES if self._leaps_together else 1
+        first = 0
+        while first < len(runs):
+            run = runs[first]
             if run.degenerate or (run.stop != Stop.MAX_ITER and run.history[-1] < to_beat):
                 break
-            if not run.advance(_LAST_ROUND, _LAST_ROUND_TOL * scale**3, self._on_step).degenerate:
+            least = run.history[-1] - _NEXT_IN_LINE
+            group = [each for each in runs[first : first + together] if standing(each) > (True, least)]
+            advance_all(group, _LAST_ROUND, _LAST_ROUND_TOL * scale**3, self._on_step)
+            if not all(run.degenerate for run in group):
                 break
+            first += len(group)
         return _distinct(runs)
 
     def _neighbours(self, best: Run, number: int, some_narrow: bool) -> list[Run]:
         probs = best.smoothed()
-        overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3
-        likeness = (overlap / overlap.sum(axis=1, keepdims=True) + 0.01) * (1 - np.eye(self._size))
+        likeness = likeness_of(probs) + 0.01 * (1 - np.eye(self._size))
         runs = [
             self._run(self._starts.neighbour(probs, likeness, some_narrow and turn % 3 == 0))
             for turn in range(number)
         ]
         for run in runs:
             run.arrivals = 0  # it is not independent of the leader
+        return runs
+
+    def _random(self) -> list[Run]:
+        """The best of many starts at random, where those cost next to nothing."""
+        number = min(_RANDOM_CELLS // (len(self._corpus.data.values) * self._size), _MOST_RANDOM)
+        if not isinstance(self._lanes, GaussianLanes) or number < _FEWEST_RANDOM:
+            return []
+        models = self._lanes.best_of(*self._starts.at_random(number), _KEPT_RANDOM)
+        runs = list(map(self._run, models))
+        for run in runs:
+            run.arrivals = 0
         return runs
 
     def support(self, runs: list[Run]) -> float:
@@ -137,25 +162,30 @@ class Search:
         patient: whether to keep on while the starts disagree, as far as the size of the data allows.
         """
         if self._size == 1:
-            return self._fresh(1)
+            return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
         runs = self._race([*map(self._carried, earlier or ()), *self._fresh(n_starts)])
         cells = len(self._corpus.data.values) * self._size
         affordable = min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE)
         worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
-        for _ in range(_MOST_ROUNDS if n_starts else 0):
+        for number in range(_MOST_ROUNDS if n_starts else 0):
             best = runs[0]
             if best.arrivals >= max(_CONSENSUS * self.n_starts, _FEWEST_AGREEING) and not best.degenerate:
                 break
-            patience = affordable if patient and self.support(runs) < _AGREEMENT else 1
+            disagree = self.support(runs) < _AGREEMENT
+            if disagree and not patient:
+                break
+            patience = affordable if disagree else 1
             often_collapses = sum(run.degenerate for run in runs) > _OFTEN * len(runs)
             rivals = self._neighbours(_origin(runs, idle), max(n_starts // 2, 1), some_narrow=patience > 1)
+            if not number:
+                rivals += self._random()
             if often_collapses:
                 patience = max(patience, _PATIENCE_WITH_SPIKES)
                 rivals += self._fresh(max(n_starts // 2, 1))
             elif idle:
                 rivals += self._fresh(max(n_starts // 4, 1))
-            to_beat = -np.inf if best.degenerate else best.history[-1] - 1
+            to_beat = -np.inf if best.degenerate else best.history[-1] - (0 if self._leaps_together else 1)
             runs = _distinct(runs + self._race(rivals, to_beat))
             has_gained = standing(runs[0]) >= (not best.degenerate, best.history[-1] + worthwhile)
             idle = 0 if has_gained else idle + 1

@@ -18,13 +18,14 @@ from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
+from fwdbwd.learning.lanes.choice import kind_of_lanes
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import with_wanted_transition
 from fwdbwd.learning.search.matching import reachable
 from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
 from fwdbwd.learning.search.starts import Starts
-from fwdbwd.learning.small import most_small_rows
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -42,7 +43,7 @@ _CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
 _ROWS_PER_PARAMETER = 30
 _FEWEST_VISITS = 10
-_COSTLY_ROWS = 1 << 18
+_COSTLY_ROWS = 1 << 15
 _TRIAL_UPDATES = 8
 _CUT_ROWS = 1 << 20
 _CUTS, _CUT_ITERATIONS = 3, 10
@@ -176,7 +177,12 @@ def _search_a_part(
     None are needed if many starts agree on a model in which every state keeps coming back.
     """
     template: Any = objective.constraints.model
-    data, n_rows = sample.data, most_small_rows(objective, template) // 2
+    data = sample.data
+    n_rows = (
+        GaussianLanes.most_cells // (2 * template.n_states)
+        if kind_of_lanes(objective) is GaussianLanes
+        else 0
+    )
     if n_rows < _ROWS_PER_PARAMETER * objective.n_parameters or len(data.values) <= 2 * n_rows:
         return [], n_starts, 0
     part = LocalCorpus(data).inspect(sampling.Request(n_rows), lambda survey: survey.sample)
@@ -217,7 +223,7 @@ def search(
         if is_opaque(template.emission) and not searcher.states_differ:
             runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
         if not (objective.closed_form and objective.exact_update):
-            runs = _climbed_directly(plan, runs[:_DIRECT_FINALISTS], objective, sample, survey.whole, on_step)
+            runs = _climbed_directly(plan, runs, objective, sample, survey.whole, on_step)
     return Leaders(
         objective, [run.on(None) for run in runs], survey.whole, survey.n_counted, n_made + searcher.n_starts
     )
@@ -236,8 +242,13 @@ def _climbed_directly(
     if not (whole or template.start.follows_transition):
         free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
         objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
-    climbed = []
+    is_same_model = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
+    climbed: list[Run] = []
     for run in runs:
+        if sum(not done.degenerate for done in climbed) >= (
+            _FINALISTS if is_same_model else _DIRECT_FINALISTS
+        ):
+            break
         model = _loosened(run.model, run.objective, 1e-3)
         if not isinstance(template.transition, Matrix):
             model = with_wanted_transition(model, run, objective, sample.data)
@@ -267,12 +278,24 @@ def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
         return None
 
 
+def _is_costly(finished: list[Run]) -> bool:
+    return bool(finished) and not finished[0].degenerate and finished[0].corpus.n_rows >= _COSTLY_ROWS
+
+
 def _keeps_up(run: Run, finished: list[Run]) -> bool:
     """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
-    if not finished or finished[0].degenerate or finished[0].occupancy.sum() < _COSTLY_ROWS:
+    if not _is_costly(finished):
         return True
     run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
     return run.history[-1] > finished[0].history[: len(run.history)][-1] + SAME_PEAK
+
+
+def _overtakes(run: Run, finished: list[Run]) -> bool:
+    """The same for a run that is near its peak already."""
+    if not _is_costly(finished):
+        return True
+    run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
+    return run.history[-1] > finished[0].history[-1]
 
 
 def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
@@ -284,12 +307,12 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
         close = number < _FINALISTS and abs(top - run.history[-1]) < _CLOSE_RACE and not run.degenerate
         if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
             break
-        if leaders.whole:
-            finished.append(climb(run.on(corpus)))
+        if leaders.whole and _overtakes(run.on(corpus), finished):
+            finished.append(climb(run))
         if not leaders.whole or (number == 0 and objective.closed_form):
             loosened = start_run(corpus, objective, _loosened(run.model, objective, 1e-4))
             loosened.arrivals = run.arrivals
-            if leaders.whole or _keeps_up(loosened, finished):
+            if (_overtakes if leaders.whole else _keeps_up)(loosened, finished):
                 finished.append(climb(loosened))
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
     if cut and standing(cut) > max(map(standing, finished)):

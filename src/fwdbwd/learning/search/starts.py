@@ -1,6 +1,7 @@
 """From a guess at each step's state to a model that keeps to the constraints."""
 
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -167,6 +168,19 @@ class Starts:
         labels, window = self._guesser.labels(number, len(self._open_states))
         weights = one_hot[self._rng.permutation(self._open_states)[labels]]
         return self.model(self.matched(weights) if number % 5 < 4 else weights, window)
+
+    def at_random(self, number: int) -> tuple[Floats, Floats, Floats]:
+        """For a Gaussian, a row for each start: its start vector and links, its means, and its variances."""
+        rng = self._rng
+        size = self._template.n_states
+        overall: Any = self._template.emission
+        values = self._objective.guide.features(self._values)
+        means = values[rng.integers(len(values), size=(number, size))]
+        means = np.where(np.isnan(means), overall.form.means, means)
+        variances = overall.form.deviations**2 * 10 ** rng.uniform(-2, 0, (number, size, 1))
+        sticky = rng.choice([0, 0.8], (number, size, 1))
+        moves = sticky * np.eye(size) + (1 - sticky) * rng.dirichlet(np.ones(size), (number, size))
+        return np.hstack([np.full((number, size), 1 / size), moves.mT.reshape(number, -1)]), means, variances
 
     def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Core:
         """Merge a state into one that is like it, and use it to split another; or let two states trade

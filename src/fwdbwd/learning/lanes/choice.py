@@ -1,0 +1,48 @@
+"""Which kind of lanes takes a fit, if any does."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.lanes.base import Lanes
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.learning.lanes.stacked import StackedLanes
+from fwdbwd.learning.objective import Objective
+from fwdbwd.parameters.part import is_built_in
+from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.starts import Vector
+
+_MOST_STATES = 16
+
+
+def kind_of_lanes(objective: Objective) -> type[Lanes] | None:
+    """The kind that takes the objective's model, on data that is small enough."""
+    model: Any = objective.constraints.model
+    emission = model.emission
+    is_plain = (
+        objective.is_free
+        and objective.has_update
+        and type(model.transition) is Matrix
+        and model.transition.graph.n_links == len(model.transition.transition) == model.n_states**2
+        and type(model.start) is Vector
+        and model.initial_time == 1
+        and model.n_states <= _MOST_STATES
+    )
+    if not is_plain:
+        return None
+    if type(emission) is Gaussian and np.shape(emission.variances) == emission.means.shape:
+        return GaussianLanes
+    own = (each for key, each in objective.constraints.parameters.items() if key[0] == "emission")
+    by_state = all(each.state_axes == 1 and len(each.value) == model.n_states for each in own)
+    return StackedLanes if by_state and is_built_in(emission) else None
+
+
+def lanes_for(corpus: Corpus, objective: Objective) -> Lanes | None:
+    kind = kind_of_lanes(objective)
+    if kind is None or not isinstance(corpus, LocalCorpus):
+        return None
+    data = corpus.data
+    is_small = 0 < len(data.values) * objective.constraints.model.n_states <= kind.most_cells
+    return kind(corpus, objective) if is_small and data.weights is None and data.known is None else None

@@ -1,0 +1,118 @@
+"""Advancing many runs together: in the SIMD lanes if their data is small, or else on several threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.engine.threads import alone, in_order
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.corpus import Counts, LocalCorpus
+from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.lanes.base import Climb, Lanes
+from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.support.checks import Floats
+
+_PLAIN_UPDATES = 150  # in a call; a climb that needs more is better off leaping
+_THREADED_CELLS = 1 << 16  # rows times states, from which an E-step is mostly outside the interpreter
+OnStep = Callable[[Run], None]
+
+
+class LaneRun(Run):
+    """Whatever the kernel cannot vouch for goes the general way. It has no history until it is advanced."""
+
+    def __init__(self, lanes: Lanes, model: Core) -> None:
+        self.lanes: Lanes | None = lanes
+        super().__init__(lanes.corpus, lanes.objective, model)
+
+    def _begin(self) -> None:
+        self.history = []
+
+    def on(self, corpus: Any) -> Run:
+        self.lanes = None if corpus is None else lanes_for(corpus, self.objective)
+        return super().on(corpus)
+
+    def _expect(self, model: Core) -> Counts:
+        if isinstance(self.lanes, GaussianLanes):
+            (climb,) = self.lanes.climb([model], 0, 0.0)
+            if np.isfinite(climb.scores[0]):
+                return climb.after(0)[1]
+        return super()._expect(model)
+
+    def smoothed(self) -> Floats:
+        probs = self.lanes.smoothed(self.model) if isinstance(self.lanes, GaussianLanes) else None
+        return super().smoothed() if probs is None else probs
+
+    def follow(self, climb: Climb, tol: float | None) -> int:
+        """Take its updates as far as they hold and the rule for stopping allows. Returns how many."""
+        sound = np.isfinite(climb.scores)
+        scores = climb.scores[: len(sound) if sound.all() else sound.argmin()]
+        self.stop = Stop.MAX_ITER
+        if not len(scores):
+            return 0
+        gains = scores[1:] - scores[:-1]
+        ends = [] if tol is None else np.flatnonzero((gains < tol) | (gains <= 0)).tolist()
+        taken = int(ends[0] + (gains[ends[0]] >= 0)) if ends else len(gains)
+        self.history = [*(self.history or scores[:1].tolist()), *scores[1 : taken + 1].tolist()]
+        self.model, self.counts = climb.after(taken)
+        if ends:
+            self.judge(gains[ends[0]], tol)
+        return taken
+
+    def advance_alone(self, iterations: int, tol: float | None, on_step: OnStep) -> Run:
+        if not self.history or self.counts.statistics["emission"] is None:
+            self.counts = self._expect(self.model)
+            self.history = self.history or [self.counts.log_likelihood]
+        return super().advance(iterations, tol, on_step)
+
+    def advance(self, iterations: int, tol: float | None, on_step: OnStep, last: bool = False) -> Run:
+        if self.lanes is None or self.lanes.fewest > 1:
+            return self.advance_alone(iterations, tol, on_step)
+        _advance_in_lanes([self], self.lanes, iterations, tol, on_step)
+        return self
+
+
+def _advance_in_lanes(
+    runs: list[LaneRun], lanes: Lanes, iterations: int, tol: float | None, on_step: OnStep
+) -> None:
+    unfinished: list[tuple[LaneRun, int]] = []
+
+    def climb(batch: list[LaneRun]) -> list[Climb]:
+        least_gain = -np.inf if tol is None else max(tol, 0.0)
+        return lanes.climb([run.model for run in batch], min(iterations, _PLAIN_UPDATES), least_gain)
+
+    def finish(batch: list[LaneRun], climbs: list[Climb]) -> None:
+        for run, own in zip(batch, climbs, strict=True):
+            if taken := run.follow(own, tol):
+                on_step(run)
+            if run.stop == Stop.MAX_ITER and (taken < iterations or not run.history):
+                unfinished.append((run, iterations - taken))
+
+    in_order(climb, [runs[first : first + lanes.width] for first in range(0, len(runs), lanes.width)], finish)
+    for run, left in unfinished:
+        run.advance_alone(left, tol, on_step)
+
+
+def advance_all(runs: list[Run], iterations: int, tol: float | None, on_step: OnStep) -> None:
+    """Advance runs that share their data and their objective."""
+    if not runs:
+        return
+    first = runs[0]
+    in_lanes = [run for run in runs if isinstance(run, LaneRun) and run.lanes]
+    if len(in_lanes) == len(runs) and (lanes := in_lanes[0].lanes) and len(runs) >= lanes.fewest:
+        _advance_in_lanes(in_lanes, lanes, iterations, tol, on_step)
+        return
+    n_cells = (
+        len(first.corpus.data.values) * first.model.n_states if isinstance(first.corpus, LocalCorpus) else 0
+    )
+    if len(runs) == 1 or n_cells < _THREADED_CELLS:
+        for run in runs:
+            run.advance(iterations, tol, on_step)
+        return
+
+    def advance(run: Run) -> None:
+        with alone():
+            run.advance(iterations, tol, lambda run: None)
+
+    in_order(advance, runs, lambda run, _: on_step(run))
