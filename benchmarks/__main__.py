@@ -13,6 +13,7 @@ ALL = (
     "gradients",
     "fitting",
     "searches",
+    "regressions",
     "coverage",
 )
 

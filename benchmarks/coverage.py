@@ -19,6 +19,31 @@ MODELS = {
 }
 
 
+def of_predictions() -> None:
+    """Stationary shares, dwell times, moves and rates at three values of a covariate."""
+    rates = np.array([[0.5, 0.3], [2, -0.2]])
+    truth = fb.HMM([1, 0], LOGIT, fb.Linked(fb.Poisson([1, 1]), {"rates": ["z"]}, {"rates": rates}))
+    at = {"z": np.array([-1.0, 0, 1.5])}
+    matrices = LOGIT.at(at)
+    leaving = matrices[:, [0, 1], [1, 0]]
+    expected = {
+        "transition": matrices,
+        "stationary": leaving[:, ::-1] / leaving.sum(axis=1, keepdims=True),
+        "dwell": 1 / leaving,
+        "rates": np.exp(rates[:, 0] + np.outer(at["z"], rates[:, 1])),
+    }
+    hits = []
+    for seed in range(REPEATS):
+        table = {"z": np.random.default_rng([1, seed]).normal(size=LENGTH)}
+        fit = fb.baum_welch(truth, table | {"x": truth.simulate(LENGTH, seed, covariates=table).observations})
+        found = [(fit.predict(what, at), values.ravel()) for what, values in expected.items()]
+        hits.append(
+            np.concatenate([(frame.lower <= values) & (values <= frame.upper) for frame, values in found])
+        )
+    name = "`predict`, with a covariate on Poisson rates and on transitions"
+    print_row(name, np.size(hits), f"{np.mean(hits):.1%}", f"{np.mean(hits, axis=0).min():.1%}")
+
+
 def main() -> None:
     print_header(
         f"{REPEATS} fits of {LENGTH:,} steps", "intervals", "share that cover", "least for a parameter"
@@ -34,3 +59,4 @@ def main() -> None:
                     hits.setdefault((estimate.name, estimate.state), []).append(covered)
         every = np.concatenate(list(hits.values()))
         print_row(name, len(every), f"{every.mean():.1%}", f"{min(map(np.mean, hits.values())):.1%}")
+    of_predictions()

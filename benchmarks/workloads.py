@@ -102,7 +102,7 @@ def one_iteration(hmm: fb.HMM, x: Any) -> Call:
     """An E-step and its statistics. Where a fit is by L-BFGS, an iteration may take more than one."""
     from fwdbwd.learning.corpus import LocalCorpus
 
-    corpus = LocalCorpus(hmm.core.read(x)).suited_to(hmm.core.emission)
+    corpus = LocalCorpus(hmm.core.read(x)).suited_to(hmm.core)
     return lambda: corpus.expect(hmm.core, True)
 
 
@@ -126,6 +126,13 @@ def other_models() -> Iterator[Race]:
     models = {name: (plain.replace(emission=emission), None, 0.5) for name, emission in emissions.items()}
     logit = fb.LogitTransition(np.log(sticky(4)), rng.normal(0, 0.5, (4, 4)), "z")
     models["logit transitions"] = plain.replace(transition=logit), {"z": rng.normal(size=length)}, 0.25
+    for name, family, parameter in (
+        ("normal means", plain.emission, "means"),
+        ("Poisson rates", emissions["Poisson"], "rates"),
+        ("gamma scales", emissions["gamma"], "scales"),
+    ):
+        linked = fb.Linked(family, {parameter: ["z"]}, {parameter: np.c_[levels / 2, 0.2 * ones]})
+        models[f"a formula on {name}"] = plain.replace(emission=linked), {"z": rng.normal(size=length)}, 0.2
     for name, (hmm, covariates, aim) in models.items():
         x = hmm.simulate(length, seed=0, covariates=covariates).observations
         x = {"y": x} | covariates if covariates else x

@@ -74,6 +74,12 @@ TRANSITIONS = {
     "stopping logit from time 0": Moves(
         {"transition": LOGIT, "final": STOPS, "initial_time": 0}, BY_LOGIT * (1 - STOPS[:, None])
     ),
+    "a start and moves with covariates": Moves(
+        {"transition": LOGIT, "initial": fb.LogitStart([[0, 0], [0.2, 1], [-0.3, -1]], "z")},
+        BY_LOGIT[1:],
+        special.softmax([0, 0.2 + Z[0], -0.3 - Z[0]]),
+        tied="transition.z",
+    ),
     "stay or jump": Moves(
         {"transition": fb.StayOrJump(0.4, START), "initial": "stationary"},
         0.6 * np.eye(3) + 0.4 * START,
@@ -152,6 +158,12 @@ EMISSIONS = {
         Logistic.using(covariates="z"),
         lambda y: stats.logistic.logpdf(y, MEANS + 0.3 * Z[:, None], 0.5),
         "scales",
+    ),
+    "a formula": Emits(
+        fb.Linked(fb.Gaussian(MEANS, [1, 1, 1]), {"means": ["z"]}, {"means": np.c_[MEANS, [0.3] * 3]}),
+        fb.Gaussian.using(means="~ z"),
+        lambda y: stats.norm.logpdf(y, MEANS + 0.3 * Z[:, None]),
+        "variances",
     ),
     "three methods": Emits(
         ThreeMethods(MEANS),

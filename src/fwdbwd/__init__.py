@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from fwdbwd import dask as dask
     from fwdbwd import plot as plot
     from fwdbwd.data.sequences import Sequences as Sequences
+    from fwdbwd.data.tracks import tracks as tracks
     from fwdbwd.emissions.base import Emission as Emission
     from fwdbwd.emissions.base import HasLogDensity as HasLogDensity
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.gamma import Gamma as Gamma
     from fwdbwd.emissions.gaussian import Gaussian as Gaussian
     from fwdbwd.emissions.independent import Independent as Independent
+    from fwdbwd.emissions.linked import Linked as Linked
     from fwdbwd.emissions.lognormal import LogNormal as LogNormal
+    from fwdbwd.emissions.mean_form import MeanForm as MeanForm
     from fwdbwd.emissions.mixture import GaussianMixture as GaussianMixture
     from fwdbwd.emissions.multinomial import Multinomial as Multinomial
     from fwdbwd.emissions.negative_binomial import NegativeBinomial as NegativeBinomial
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.poisson import Poisson as Poisson
     from fwdbwd.emissions.regression import Regression as Regression
     from fwdbwd.emissions.student_t import StudentT as StudentT
+    from fwdbwd.emissions.vector_regression import VectorRegression as VectorRegression
     from fwdbwd.emissions.von_mises import VonMises as VonMises
     from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
@@ -40,6 +44,8 @@ if TYPE_CHECKING:
     from fwdbwd.inference.trellis import Trellis as Trellis
     from fwdbwd.learning.backtest import Backtest as Backtest
     from fwdbwd.learning.backtest import backtest as backtest
+    from fwdbwd.learning.comparison import Comparison as Comparison
+    from fwdbwd.learning.comparison import compare as compare
     from fwdbwd.learning.each import fit_each as fit_each
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
@@ -63,6 +69,7 @@ if TYPE_CHECKING:
     from fwdbwd.support.checks import Floats as Floats
     from fwdbwd.transitions.base import Transition as Transition
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
+    from fwdbwd.transitions.starts import LogitStart as LogitStart
     from fwdbwd.transitions.stay_or_jump import StayOrJump as StayOrJump
 
 __version__ = "0.1.0"
@@ -70,6 +77,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that the command's help does not wait for Numba.
 _NAMES = {
     "data.sequences": "Sequences",
+    "data.tracks": "tracks",
     "emissions.base": "Emission HasLogDensity",
     "emissions.bernoulli": "Bernoulli",
     "emissions.categorical": "Categorical",
@@ -78,7 +86,9 @@ _NAMES = {
     "emissions.gamma": "Gamma",
     "emissions.gaussian": "Gaussian",
     "emissions.independent": "Independent",
+    "emissions.linked": "Linked",
     "emissions.lognormal": "LogNormal",
+    "emissions.mean_form": "MeanForm",
     "emissions.mixture": "GaussianMixture",
     "emissions.multinomial": "Multinomial",
     "emissions.negative_binomial": "NegativeBinomial",
@@ -86,6 +96,7 @@ _NAMES = {
     "emissions.poisson": "Poisson",
     "emissions.regression": "Regression",
     "emissions.student_t": "StudentT",
+    "emissions.vector_regression": "VectorRegression",
     "emissions.von_mises": "VonMises",
     "emissions.zero_inflated": "ZeroInflated",
     "errors": "FwdbwdError StepError",
@@ -96,6 +107,7 @@ _NAMES = {
     "inference.stream": "Stream",
     "inference.trellis": "Trellis",
     "learning.backtest": "Backtest backtest",
+    "learning.comparison": "Comparison compare",
     "learning.each": "fit_each",
     "learning.fitting": "baum_welch fit select",
     "learning.result": "Fit Selection",
@@ -108,6 +120,7 @@ _NAMES = {
     "support.checks": "Floats",
     "transitions.base": "Transition",
     "transitions.logit": "LogitTransition",
+    "transitions.starts": "LogitStart",
     "transitions.stay_or_jump": "StayOrJump",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -11,6 +11,7 @@ from fwdbwd.data.sequences import Data, OneSequence
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import bank, prediction, stream
@@ -41,7 +42,7 @@ else:
     E = TypeVar("E", covariant=True)
 Given = TypeVar("Given", bound=HasLogDensity)
 
-Initial: TypeAlias = ArrayLike | Literal["stationary"]
+Initial: TypeAlias = ArrayLike | Literal["stationary"] | Start
 Moves: TypeAlias = "ArrayLike | sparray | spmatrix | Transition"
 Names: TypeAlias = Iterable[Hashable] | None
 
@@ -49,6 +50,8 @@ _SHOWN_STATES, _SHOWN_ROWS = 20, 40
 
 
 def _states_in(initial: Any, emission: Any) -> int:
+    if isinstance(initial, Start):
+        return initial.n_states
     if not isinstance(initial, str):
         return len(checks.numbers("initial", initial, 1))
     size = len(emission) if isinstance(emission, list | tuple) else getattr(emission, "n_states", None)
@@ -94,7 +97,8 @@ class Chain(Inference):
 
         future: a table of the covariates at those steps, if the model has any.
         """
-        return self._forecast(self._read(x), steps, future)[0]
+        ahead = self._forecast(self._read(x), steps, future)
+        return StateForecast(ahead.probs, ahead.layout)
 
     def __repr__(self) -> str:
         return f"<Chain: {self.n_states} states>"
@@ -105,7 +109,8 @@ class HMM(Inference, Generic[E]):
 
         fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), states=["low", "high"])
 
-    initial: (K,) or "stationary". It describes the state that emits the first observation, or with
+    initial: (K,), "stationary" or a LogitStart. It describes the state that emits the first observation, or
+    with
         initial_time=0 the state one transition earlier.
     transition: (K, K), scipy.sparse, a Transition, or (moves, K, K) with one matrix per move.
     emission: a family, a list with one for each state, or any object with log_density(x) -> (n, K).
@@ -183,24 +188,23 @@ class HMM(Inference, Generic[E]):
         return HMM(**arguments_of(self.core) | changes)
 
     def forecast(
-        self, x: Data, steps: int, level: float = 0.95, *, future: OneSequence | None = None
+        self, x: Data, steps: int, level: float = 0.95, *, future: OneSequence | None = None, seed: Seed = 0
     ) -> Prediction:
         """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper.
 
         future: a table of the covariates at those steps, if the model has any.
+        seed: for the intervals of steps that depend on earlier steps of the forecast, which are simulated.
         """
-        data, level = self._read(x), checks.share("level", level)
-        states, ahead = self._forecast(data, steps, future)
-        values = prediction.unseen_steps(self.core.emission, data, ahead)
-        return Prediction(states.probs, level, states.layout, self.core.emission, self.data_columns, values)
+        level = checks.share("level", level)
+        return prediction.forecast(self._forecast(self._read(x), steps, future, seed), level)
 
     def one_step_ahead(self, x: Data, level: float = 0.95) -> Prediction:
         """For each step of x, what the steps before it predicted: .probs (T, K), .mean, .lower, .upper."""
         data, level = self._read(x), checks.share("level", level)
-        logs = prediction.log_predicted(self.core, data)
+        logs = prediction.log_predicted(self.core.joint, data)
         probs = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
         values = data.values[: len(probs)]
-        return Prediction(probs, level, self._layout(data), self.core.emission, self.data_columns, values)
+        return Prediction.of(self.core.joint, probs, level, self._layout(data), values)
 
     def pseudo_residuals(
         self, x: Data, kind: Literal["ordinary", "forecast"] = "ordinary", seed: Seed = None
@@ -213,10 +217,10 @@ class HMM(Inference, Generic[E]):
         """
         checks.one_of("kind", kind, "ordinary", "forecast")
         data = self._read(x)
-        logs = prediction.log_predicted(self.core, data)
+        logs = prediction.log_predicted(self.core.joint, data)
         if kind == "ordinary":
-            logs += prediction.log_following(self.core, data)
-        return prediction.pseudo_residuals(self.core.emission, data.values[: len(logs)], logs, seed)
+            logs += prediction.log_following(self.core.joint, data)
+        return prediction.pseudo_residuals(self.core.joint.emission, data.values[: len(logs)], logs, seed)
 
     def as_json(self) -> Any:
         try:
@@ -244,11 +248,12 @@ class HMM(Inference, Generic[E]):
         rows += [row._replace(values=row.values.round(10)) for row in probabilities] + others
         more = ["..."] if self.n_states > len(shown) else []
         table: list[list[object]] = [["state", *shown, *more]]
-        for label, values, _ in rows:
+        for label, values, *_ in rows:
             table.append(
                 [label, *("" if np.isnan(value) else value for value in values[: len(shown)]), *more]
             )
-        return f"{type(self.emission).__name__} HMM with {self.n_states} state(s)", table
+        family = self.emission.base if isinstance(self.emission, Linked) else self.emission
+        return f"{type(family).__name__} HMM with {self.n_states} state(s)", table
 
     def __repr__(self) -> str:
         title, rows = self._description()

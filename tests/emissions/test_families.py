@@ -11,9 +11,12 @@ from tests.support.fitting import assert_gradient_is_right, described
 
 
 def test_every_family_has_a_case():
-    assert {type(case.emission) for case in CASES.values()} | {fb.Exactly} == {
-        family for family in FAMILIES.values() if family.__module__.startswith("fwdbwd")
-    }
+    assert {type(case.emission) for case in CASES.values()} | {
+        fb.Exactly,
+        fb.Linked,
+        fb.MeanForm,
+        fb.VectorRegression,
+    } == {family for family in FAMILIES.values() if family.__module__.startswith("fwdbwd")}
 
 
 @each_case

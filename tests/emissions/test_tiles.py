@@ -57,7 +57,7 @@ def test_densities_and_gradients(name, rows, piece_rows):
 
     data = hmm.core.read(y)
     plain = emission.gradient(emission.statistics(hmm.core.observations(data.values[:]), truth.smoothed))
-    for corpus in LocalCorpus(data), LocalCorpus(data).suited_to(emission):
+    for corpus in LocalCorpus(data), LocalCorpus(data).suited_to(hmm.core):
         gradient = emission.gradient(corpus.expect(hmm.core, True).statistics["emission"])
         for own, expected in zip(leaves(gradient), leaves(plain), strict=True):
             assert_allclose(own, expected, rtol=1e-9, atol=1e-9)

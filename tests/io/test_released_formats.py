@@ -37,3 +37,15 @@ def test_a_checkpoint_of_format_1_that_started_from_a_model(tmp_path):
     start, expected = fb.load(FOLDER / "gaussian.json"), ANSWERS["checkpoints"]["checkpoint_from_a_model"]
     fit = fb.baum_welch(start, expected["x"], 2, None, fixed=["variances", "initial"], checkpoint=path)
     assert_allclose(fit.history, expected["history"], rtol=1e-12)
+
+
+def test_a_model_of_format_2():
+    """The expected score is worked out here from the file's numbers."""
+    hmm = fb.load(SAMPLES / "model_format_2.json")
+    assert hmm.to_json() == (SAMPLES / "model_format_2.json").read_text()
+    fields = json.loads(hmm.to_json())["emission"]
+    centre, spread = fields["terms"]["rates"]["factors"]["scale(temp)"]["centres"]["scale(temp)"]
+    rate = np.exp(np.dot(fields["coefficients"]["rates"][0], [1, 1, (3 - centre) / spread]))
+    assert hmm.log_likelihood({"n": [2], "site": ["west"], "temp": [3]}) == pytest.approx(
+        np.log(rate**2 / 2) - rate
+    )

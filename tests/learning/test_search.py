@@ -139,7 +139,7 @@ def test_models_in_lanes_climb_as_they_do_alone(emission):
     x = models[-1].simulate(400, seed=0).observations
     x = fb.Sequences([x[:150], x[150:]])
     objective = fb.baum_welch(models[0], x, 0)._objective
-    corpus = LocalCorpus(models[0].core.read(x)).suited_to(emission)
+    corpus = LocalCorpus(models[0].core.read(x)).suited_to(models[0].core)
     lanes = lanes_for(corpus, objective)
     cores = [hmm.core for hmm in models]
     for core, climb in zip(cores, lanes.climb(cores, 4, -np.inf), strict=True):

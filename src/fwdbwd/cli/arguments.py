@@ -122,7 +122,11 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
-    add("--initial", metavar="START", help="free (the default), stationary, or probabilities to hold: 1,0,0")
+    add(
+        "--initial",
+        metavar="START",
+        help='free (the default), stationary, probabilities to hold (1,0,0), or "~ FORMULA"',
+    )
     add("--allowed", metavar="MOVES", help='left-to-right, or a mask of the possible moves: "1,1;0,1"')
     add(
         "--fixed",
@@ -139,6 +143,14 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add(
         "--covariate", metavar="NAME", action="append", default=[], help="a column that transitions depend on"
     )
+    add("--transition", metavar="FORMULA", help='what the moves depend on, as in "~ sex * temp"')
+    add(
+        "--formula",
+        metavar="'NAME ~ TERMS'",
+        action="append",
+        default=[],
+        help='for a parameter, as in "rates ~ temp" or "step.scales ~ hour"; may be repeated',
+    )
     add(
         "--regressor",
         metavar="NAME",
@@ -147,6 +159,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
         help="one that a regression depends on",
     )
     add("--lags", metavar="P", type=_count, help="earlier observations that a regression depends on")
+    add("--form", choices=["intercept", "mean"], help="of a regression with lags; mean is Hamilton's")
     add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
     add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
+from fwdbwd.data.design import is_formula
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support.checks import show
 
@@ -53,7 +54,9 @@ def constraints(arguments: Namespace) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name in "initial", "allowed":
         if (text := getattr(arguments, name)) is not None:
-            options[name] = text if text[:1].isalpha() else _array(f"--{name}", text, float)
+            options[name] = (
+                text if text[:1].isalpha() or is_formula(text) else _array(f"--{name}", text, float)
+            )
     if arguments.order_by:
         if getattr(arguments, "model", None):
             raise FwdbwdError("with --start, the states keep the model's order; leave out --order-by")

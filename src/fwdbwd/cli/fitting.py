@@ -2,84 +2,33 @@
 
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import fwdbwd
-from fwdbwd.cli import inputs, output, tables
+from fwdbwd.cli import inputs, models, output, tables
 from fwdbwd.cli.constraints import constraints
+from fwdbwd.cli.models import given
+from fwdbwd.data.design import covariates_in
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Coded, Columns, Values
 from fwdbwd.emissions.categorical import Categorical
-from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
-from fwdbwd.emissions.per_state import PerState
-from fwdbwd.emissions.registry import FAMILIES
-from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
+from fwdbwd.learning.arguments import wanted_by
 from fwdbwd.learning.checkpoint import Checkpoint
-from fwdbwd.learning.guides import options_of
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.supervised import fit_supervised
 from fwdbwd.model import HMM, load
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 
-_FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "shared_variance"
-_ZERO_INFLATED, _EXACTLY = "zero-inflated-", "exactly:"
 _SHOWN_WARNINGS = 3
-_COMPOSED = Independent, PerState, Exactly  # which have a syntax of their own
-
-
-def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
-
-
-def _recipe(name: str, options: dict[str, Any], used: set[str]) -> Recipe[Any]:
-    """used: gains the options that apply."""
-    if "," in name:
-        return PerState.using(families=[_recipe(each.strip(), options, used) for each in name.split(",")])
-    if name.lower().startswith(_EXACTLY):
-        value = name[len(_EXACTLY) :]
-        with suppress(ValueError):
-            return Exactly.using(value=int(value) if is_written_integer(value) else float(value))
-        return Exactly.using(value=value)
-    name = name.lower()
-    if name.startswith(_ZERO_INFLATED):
-        return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options, used))
-    checks.one_of("--emission", name, *(kind for kind, family in FAMILIES.items() if family not in _COMPOSED))
-    own = options.keys() & options_of(FAMILIES[name])
-    used |= own
-    return FAMILIES[name].using(**{key: options[key] for key in own})
-
-
-def _takes_symbols(recipe: Recipe[Any]) -> bool:
-    return recipe.family is Categorical or any(map(_takes_symbols, recipe.options.get("families", ())))
-
-
-def _recipes(arguments: Namespace) -> dict[str | None, Recipe[Any]]:
-    """The family of each column that --emission names, or under None the one for all columns."""
-    options, recipes = _given(arguments, *_FAMILY_OPTIONS), {}
-    used: set[str] = set()
-    if "regressors" in options:
-        options["covariates"] = options.pop("regressors")
-    for text in arguments.emission or [
-        "regression" if options.keys() & {"covariates", "lags"} else "gaussian"
-    ]:
-        column, _, name = text.rpartition("=")
-        recipes[column or None] = _recipe(name, options, used)
-    if len(recipes) < len(arguments.emission) or (len(recipes) > 1 and None in recipes):
-        raise FwdbwdError("give --emission once, or once for each column as --emission COLUMN=FAMILY")
-    for option in options.keys() - used:
-        flag = option.replace("covariates", "regressor").replace("_", "-")
-        raise FwdbwdError(f"--{flag} does not apply to this --emission")
-    return recipes
 
 
 def _numbered(column: Values) -> Values:
@@ -91,7 +40,7 @@ def _numbered(column: Values) -> Values:
 
 def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe[Any], Any]:
     """The file, its observations, their family, and their labels if there are any."""
-    recipes = _recipes(arguments)
+    recipes = models.recipes_of(arguments)
     request = inputs.reading_options(arguments)
     labels = getattr(arguments, "labels", None)
     if None not in recipes:
@@ -100,18 +49,22 @@ def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe
                 "with --emission COLUMN=FAMILY, each column needs one, and --column is not needed"
             )
         request.columns = request.remembered = [str(name) for name in recipes]
-    request.covariates = list(dict.fromkeys([*arguments.covariate, *(arguments.regressors or ())]))
-    request.symbols = {name: () for name, recipe in recipes.items() if _takes_symbols(recipe)}
+    recipe = recipes.get(None) or Independent.using(parts=recipes)
+    inputs_read = wanted_by(recipe, constraints(arguments) | models.moves(arguments)).sources
+    lagged_data = tuple(name for name in request.columns if name not in inputs_read)
+    request.covariates = list(covariates_in(inputs_read, lagged_data))
+    request.symbols = {name: () for name, recipe in recipes.items() if models.takes_symbols(recipe)}
     request.family_is_open = not arguments.emission
     request.labels = labels
     dataset = Dataset(file, request)
     assert isinstance(dataset.x.values, Columns)
     columns = {name: _numbered(column) for name, column in dataset.x.values.columns.items()}
     states = None if labels is None else columns.pop(labels)
-    recipe = recipes.get(None) or Independent.using(parts=recipes)
     if not arguments.emission and isinstance(next(iter(columns.values())), Coded):
-        recipe = Categorical.using()
-    return dataset, Sequences.from_lengths(Columns(columns), dataset.x.lengths), recipe, states
+        recipe = Categorical.using(**recipe.options)
+    covariates = {name: columns.pop(name) for name in request.covariates}
+    x = Sequences.from_lengths(Columns(columns, covariates), dataset.x.lengths)
+    return dataset, x, recipe, states
 
 
 def _deliver(fit: Fit, dataset: Dataset, path: str | None, output_is_free: bool) -> None:
@@ -146,16 +99,18 @@ def _states(text: str) -> dict[str, Any]:
 
 
 def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
-    options = _given(arguments, "pseudocount", "max_iter") | constraints(arguments)
+    options = given(arguments, "pseudocount", "max_iter") | constraints(arguments)
     if arguments.model is not None:
-        if arguments.emission or arguments.covariate or _given(arguments, *_FAMILY_OPTIONS):
+        if models.describes_a_model(arguments):
             raise FwdbwdError("with --start, the emission and the covariates are those of the model")
         hmm = load(arguments.model)
         dataset = inputs.dataset_for(hmm, arguments, file)
         with dataset.naming_rows():
             return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
     if arguments.labels is not None and (
-        arguments.covariate or _given(arguments, "checkpoint", "scheduler") or constraints(arguments)
+        models.describes_moves(arguments)
+        or given(arguments, "checkpoint", "scheduler")
+        or constraints(arguments)
     ):
         raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --covariate and the constraints")
     dataset, x, recipe, labels = _read(arguments, file)
@@ -163,7 +118,7 @@ def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit
     with dataset.naming_rows():
         if labels is not None:
             return fit_supervised(x, labels, **options), dataset
-        options["covariates"] = arguments.covariate
+        options |= models.moves(arguments)
         return _learner(arguments).fit(
             x, **_states(arguments.states), checkpoint=checkpoint, **options
         ), dataset
@@ -197,8 +152,8 @@ def fit(arguments: Namespace) -> None:
 
 def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
-    options = _given(arguments, "criterion", "seed", "pseudocount", "max_iter") | constraints(arguments)
-    options["covariates"] = arguments.covariate
+    options = given(arguments, "criterion", "seed", "pseudocount", "max_iter") | constraints(arguments)
+    options |= models.moves(arguments)
     with Input(arguments.data) as file:
         dataset, x, recipe, _ = _read(arguments, file)
         if max(arguments.states, default=0) > len(x.values):
@@ -214,11 +169,11 @@ def select(arguments: Namespace) -> None:
 
 def backtest(arguments: Namespace) -> None:
     names = "seed", "pseudocount", "max_iter", "window", "refit_every", "growing", "level"
-    options = _given(arguments, *names) | constraints(arguments) | _states(arguments.states)
+    options = given(arguments, *names) | constraints(arguments) | _states(arguments.states)
     with Input(arguments.data) as file:
         dataset, x, recipe, _ = _read(arguments, file)
         with dataset.naming_rows():
-            result = fwdbwd.backtest(x, emission=recipe, covariates=arguments.covariate, **options)
+            result = fwdbwd.backtest(x, emission=recipe, **models.moves(arguments) | options)
         batches = (tables.backtest(result, batch.table, places) for batch, places in dataset.batches())
         output.write_tables(arguments, batches)
     output.note(*dataset.notes(), *result.warnings[:_SHOWN_WARNINGS])

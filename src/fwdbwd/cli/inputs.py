@@ -70,8 +70,8 @@ def own_columns(hmm: HMM) -> tuple[Any, ...] | None:
 def covariates_in(path: str | None, hmm: HMM) -> Columns | None:
     if path is None or not hmm.covariates:
         return None
-    request = Request([str(name) for name in hmm.covariates], keep_order=True)
     with Input(path) as file:
+        request = Request(covariates=list(map(str, hmm.covariates)), count=0, keep_order=True)
         values = Dataset(file, request, hmm.covariates).x.values
     assert isinstance(values, Columns)
     return values[:]

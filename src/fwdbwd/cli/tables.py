@@ -1,12 +1,14 @@
 """The tables that the command prints."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fwdbwd.data.values import Columns
+from fwdbwd.data.sequences import offsets_of
+from fwdbwd.data.values import Columns, as_array
 from fwdbwd.inference.prediction import Prediction
 from fwdbwd.inference.results import Path, Simulation
 from fwdbwd.io.readers.dataset import Dataset
@@ -69,9 +71,28 @@ def states(hmm: HMM, table: pa.Table, path: Path) -> pa.Table:
     return beside(table, {"state": named(hmm.states, path)})
 
 
+def _times_ahead(dataset: Dataset, n_steps: int) -> dict[str, Any]:
+    from fwdbwd.data.calendars import LOOKED_AT, carried_on
+
+    if len(dataset.source.times) != 1 or not np.diff(dataset.offsets).all():
+        return {}
+    (column,) = dataset.source.times
+    lengths = np.diff(dataset.offsets).clip(max=LOOKED_AT)
+    offsets = offsets_of(lengths)
+    ranks = np.arange(offsets[-1]) + np.repeat(dataset.offsets[1:] - offsets[1:], lengths)
+    cells = dataset.cells(column, ranks)
+    if pa.types.is_string(cells.type):
+        for kind in pa.int64(), pa.float64():
+            with suppress(pa.ArrowInvalid):
+                cells = cells.cast(kind)
+                break
+    times = carried_on(cells.to_pandas().array, offsets, n_steps, is_index=False)
+    return {} if times is None else {dataset.source.headings[column] or "index": times.astype(str).tolist()}
+
+
 def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction) -> pa.Table:
     sequences, steps = np.divmod(np.arange(len(ahead.probs)), len(ahead.probs) // len(dataset.x))
-    table = by_sequence(dataset, sequences, {"ahead": steps + 1})
+    table = by_sequence(dataset, sequences, {"ahead": steps + 1} | _times_ahead(dataset, steps[-1] + 1))
     return probabilities(hmm, table, ahead.probs, ahead.observation_columns())
 
 
@@ -82,7 +103,7 @@ def simulation(hmm: HMM, drawn: Simulation, covariates: Columns | None) -> pa.Ta
     names = [str(name) for name in hmm.data_columns or names]
     cells = [column if column.dtype.kind in "iuf" else list(map(str, column)) for column in columns]
     for name, column in covariates.columns.items() if covariates else ():
-        cells, names = [*cells, column], [*names, str(name)]
+        cells, names = [*cells, pa.array(as_array(column))], [*names, str(name)]
     return beside(pa.table(cells, names), {"state": named(hmm.states, drawn.states)})
 
 

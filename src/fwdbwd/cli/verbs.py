@@ -11,7 +11,6 @@ from numba.core import event
 
 import fwdbwd
 from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
-from fwdbwd.data.design import lagged_in
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
@@ -63,7 +62,7 @@ def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     elif future:
         steps = len(future) // len(dataset.x)
     else:
-        steps = 1 if lagged_in(hmm.core.wanted.inputs)[1] else 10
+        steps = 10
     forecast = hmm.forecast(dataset.x, steps, arguments.level, future=future)
     output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
 

@@ -11,7 +11,7 @@ from distributed import Client
 
 from fwdbwd.dask import tables
 from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
-from fwdbwd.data.design import covariates_in, require_covariates
+from fwdbwd.data.design import require_covariates
 from fwdbwd.data.frames import Origin
 from fwdbwd.data.reading import Wanted, check_names, read
 from fwdbwd.data.sequences import Offsets, Sequences, offsets_of
@@ -44,7 +44,8 @@ def _with_columns(values: Values, names: tuple[Any, ...] | None, wanted: Wanted)
     if not names or not len(values):
         return values
     return Columns(
-        as_columns(values, names).columns, require_covariates(values, covariates_in(wanted.inputs))
+        as_columns(values, names).columns,
+        require_covariates(values, wanted._replace(columns=names).covariates),
     )
 
 

@@ -14,10 +14,10 @@ import numpy as np
 
 from fwdbwd.dask.collections import as_parts
 from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
+from fwdbwd.data.design import worked_out
 from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import Offsets, Sequences, Window
 from fwdbwd.data.values import Values, concatenate
-from fwdbwd.emissions.base import Emission
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joiner import Collect, Joiner, Task
 from fwdbwd.engine.joins import Solution
@@ -207,14 +207,16 @@ class Spread(Corpus):
         counts: Counts = self.settle(model, partial(_expect, with_emission), jobs.Smooth)[1]
         return counts
 
-    def suited_to(self, emission: Emission) -> Corpus:
-        def compact(emission: Emission, data: Sequences) -> Sequences:
+    def suited_to(self, model: Core) -> Corpus:
+        def compact(model: Core, data: Sequences) -> Sequences:
             try:
-                return data.replace(values=emission.compact(data.values))
+                return data.replace(
+                    values=worked_out(model.emission.compact(data.values), model.wanted.inputs)
+                )
             except StepError:  # the E-step meets the same value, and knows its place
                 return data
 
-        shared = opaque(emission)
+        shared = opaque(model)
         self._hold([task(compact, shared, slab.data) for slab in self.slabs])
         return self
 

@@ -209,6 +209,13 @@ class Roles:
             raise FwdbwdError(self._unclear(chosen, count))
         return tuple(column.name for column in self._columns if column in chosen)
 
+    @property
+    def has_data(self) -> bool:
+        return any(
+            c.looks_numeric and c.pattern is Pattern.VARIES and c not in dict(self._parts)
+            for c in self._columns
+        )
+
     def _unclear(self, chosen: list[Column], count: int | None) -> str:
         if not self._columns:
             return "every column is in other use, and none is left to hold the data"

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fwdbwd.errors import StepError
 from fwdbwd.support.checks import Floats
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -296,6 +297,22 @@ def readings(cells: Any) -> Readings:
     if mostly(_PART_OF_YEAR):
         return Readings(Kind.PART_OF_YEAR, (_part_of_year,))
     return Readings(Kind.TEXT)
+
+
+def as_days(cells: Any) -> Floats | None:
+    """Dates as days from 1970, and durations as days. None if the cells hold neither."""
+    kind, ways = readings(cells)
+    if kind not in (Kind.DATE, Kind.DURATION) or not ways:
+        return None
+    each = [read(cells) / DAY for read in ways]
+    most = max(np.count_nonzero(np.isfinite(days)) for days in each)
+    best, *others = (days for days in each if np.count_nonzero(np.isfinite(days)) == most)
+    for days in others:
+        if (differ := abs(days - best) > 0).any():
+            raise StepError(
+                "the date could have its day or its month first; write it as 2024-01-31", int(differ.argmax())
+            )
+    return best
 
 
 def as_text(cells: Any) -> list[str]:

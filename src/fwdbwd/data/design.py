@@ -1,74 +1,98 @@
-"""The inputs that a model conditions on: other columns of the data, and earlier values of any column."""
+"""The inputs that a model conditions on: other columns of the data, their lags, and the terms of formulas."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import UNNAMED, Columns, Values, as_numbers, missing_rows, naming_column
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.data.lags import Lag, Marker, key_of, spelt_out
+from fwdbwd.data.values import (
+    UNNAMED,
+    Columns,
+    Values,
+    as_numbers,
+    as_quantities,
+    missing_rows,
+    naming_column,
+)
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats, show
+
+if TYPE_CHECKING:
+    from fwdbwd.data.formulas.coding import Coding
+
+Inputs = tuple[Any, ...]
+"""Names of columns, Lags and Terms."""
+_MOST_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
-class Lag:
-    """A column's value some steps earlier in the same sequence. UNNAMED is the emission's own column."""
+class Term:
+    """One column of a formula's design. It is NaN where a lag is missing, and infinite where it has no value.
 
-    column: Any
-    steps: int
-
-
-Inputs = tuple[Any, ...]
-"""Names of columns, and Lags."""
-
-
-def covariates_in(inputs: Inputs) -> tuple[Any, ...]:
-    return tuple(name for name in inputs if not isinstance(name, Lag))
-
-
-def lagged_in(inputs: Inputs) -> tuple[tuple[Any, ...], int]:
-    """The columns that are lagged, and the longest lag."""
-    lags = [lag for lag in inputs if isinstance(lag, Lag)]
-    return tuple(dict.fromkeys(lag.column for lag in lags)), max((lag.steps for lag in lags), default=0)
-
-
-def _named(column: Any, x: Columns) -> Any:
-    return next(iter(x.columns)) if column is UNNAMED else column
-
-
-def _key(name: Any, x: Columns) -> Any:
-    return Lag(_named(name.column, x), name.steps) if isinstance(name, Lag) else name
-
-
-class _LaggedColumn:
-    """A column moved down by some steps, and read a slice at a time.
-
-    before: (sequences, at least `steps`), the values that came before each sequence. By default, none did.
+    filled: whether its mean stands in where a lag would lie before the sequence.
     """
 
-    def __init__(self, column: Values, steps: int, offsets: NDArray[np.intp], before: Floats | None) -> None:
-        self._column = column
-        self._steps = steps
-        self._offsets = offsets
-        self._before = before
+    coding: "Coding"
+    number: int
+    name: str = field(compare=False)
+    group: str = field(compare=False)  # as the formula has it, which may make several columns
+    is_offset: bool = field(compare=False)
+    filled: bool = False
 
-    def __len__(self) -> int:
-        return len(self._column)
+    def __str__(self) -> str:
+        return self.name
 
-    def __getitem__(self, rows: Any) -> Floats:
-        if not isinstance(rows, slice):
-            return np.asarray(self[:][rows])
-        start, stop, _ = rows.indices(len(self))
-        earlier = as_numbers(self._column[max(start - self._steps, 0) : max(stop - self._steps, 0)], 1)[:, 0]
-        values = np.append(np.full(max(stop - start, 0) - len(earlier), np.nan), earlier)
-        low, high = self._offsets[:-1].searchsorted((start - self._steps + 1, stop))
-        opening = self._offsets[low:high, None] + np.arange(self._steps)  # rows whose lag is before the start
-        ends = np.minimum(self._offsets[low + 1 : high + 1, None], stop)
-        sequences, steps = np.nonzero((opening >= start) & (opening < ends))
-        before = np.nan if self._before is None else self._before[low + sequences, steps - self._steps]
-        values[opening[sequences, steps] - start] = before
-        return values
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+
+def is_formula(value: object) -> bool:
+    return isinstance(value, str) and value.lstrip().startswith("~")
+
+
+def filled(inputs: Inputs) -> Inputs:
+    """For a start or a transition, which cannot pass over a row."""
+    return tuple(replace(each, filled=True) if isinstance(each, Term) else each for each in inputs)
+
+
+def coding_of(inputs: Inputs) -> "Coding | None":
+    return next((each.coding for each in inputs if isinstance(each, Term)), None)
+
+
+def sources_of(inputs: Inputs) -> Inputs:
+    """The columns and Lags that they are worked out from."""
+    each = (name.coding.formula.sources if isinstance(name, Term) else (name,) for name in inputs)
+    return tuple(dict.fromkeys(source for sources in each for source in sources))
+
+
+def covariates_in(inputs: Inputs, observed: tuple[Any, ...] | None = None) -> tuple[Any, ...]:
+    """The columns that they read, other than the observed ones that are only lagged."""
+    names = []
+    for source in sources_of(inputs):
+        if not isinstance(source, Lag):
+            names.append(source)
+        elif source.column not in (UNNAMED, Marker.ROW, *(observed or ())):
+            names.append(source.column)
+    return tuple(dict.fromkeys(names))
+
+
+def feeds_back(inputs: Inputs, observed: tuple[Any, ...] | None) -> bool:
+    """Whether they depend on earlier observations."""
+    own = UNNAMED, *(observed or ())
+    return any(isinstance(source, Lag) and source.column in own for source in sources_of(inputs))
+
+
+def learnt_terms(inputs: Inputs) -> NDArray[np.bool]:
+    """Which of an intercept and a slope for each input are parameters. An offset's slope is 1."""
+    coding = coding_of(inputs)
+    slopes = [not (isinstance(each, Term) and each.is_offset) for each in inputs]
+    return np.array([coding is None or coding.has_intercept, *slopes])
+
+
+def neutral_coefficients(inputs: Inputs) -> Floats:
+    return np.append(0.0, ~learnt_terms(inputs)[1:])
 
 
 def require_covariates(x: Values, names: tuple[Any, ...]) -> dict[Any, Any]:
@@ -76,60 +100,104 @@ def require_covariates(x: Values, names: tuple[Any, ...]) -> dict[Any, Any]:
     found = x.columns | x.inputs if isinstance(x, Columns) else {}
     for name in names:
         if name not in found:
+            others = [each for each in found if each is not UNNAMED and not isinstance(each, Lag | Term)]
+            listed = f"; the columns are {', '.join(map(show, others[:30]))}" if others else ""
             raise FwdbwdError(
-                f"the model depends on the covariate {show(name)}, so it needs a table with that column"
+                f"the model depends on the covariate {show(name)}, so it needs a table with that "
+                f"column{listed}"
             )
     return {name: found[name] for name in names}
 
 
-def with_lags(x: Columns, inputs: Inputs, offsets: NDArray[np.intp], before: Floats | None = None) -> Columns:
-    """x with the Lags among its inputs, unless it has them. No lag reaches into another sequence.
-
-    before: what came before each sequence, as last_values gives it.
-    """
-    lagged = lagged_in(inputs)[0]
-    lags = {}
-    for lag in inputs:
-        if isinstance(lag, Lag):
-            earlier = None if before is None else before[:, :, lagged.index(lag.column)]
-            lags[_key(lag, x)] = _LaggedColumn(x.columns[_named(lag.column, x)], lag.steps, offsets, earlier)
-    return Columns(x.columns, lags | x.inputs)
-
-
-def last_values(
-    x: Columns, inputs: Inputs, offsets: NDArray[np.intp], before: Floats | None = None
-) -> Floats:
-    """What later steps will need for their lags: (sequences, longest lag, lagged columns)."""
-    lagged, depth = lagged_in(inputs)
-    last = np.full((len(offsets) - 1, depth, len(lagged)), np.nan) if before is None else before.copy()
-    for sequence, stop in enumerate(offsets[1:]):
-        start = max(offsets[sequence], stop - depth)
-        for number, name in enumerate(lagged):
-            latest = as_numbers(x.columns[_named(name, x)][start:stop], 1)[:, 0]
-            last[sequence, :, number] = np.append(last[sequence, :, number], latest)[-depth:]
-    return last
-
-
-def pushed(before: Floats, x: Columns, inputs: Inputs) -> Floats:
-    """As last_values, for sequences of one row each."""
-    latest = [as_numbers(x.columns[_named(name, x)], 1) for name in lagged_in(inputs)[0]]
-    return np.concatenate([before[:, 1:], np.stack(latest, axis=2)], axis=1)
-
-
 def design_matrix(x: Values | None, inputs: Inputs, n_rows: int, out: Floats | None = None) -> Floats:
     """These inputs of x as numbers, (n_rows, len(inputs)), with NaN where one is missing."""
-    matrix = np.empty((n_rows, len(inputs))) if out is None else out
+    matrix = np.empty((len(inputs), n_rows)).T if out is None else out
+    table = x if isinstance(x, Columns) else Columns({})
+    coded: dict[Any, Floats] = {}
     for number, name in enumerate(inputs):
-        table = x if isinstance(x, Columns) else Columns({})
-        (column,) = require_covariates(table, (_key(name, table),)).values()
+        if isinstance(name, Term) and name not in table.inputs:
+            key = name.coding, name.filled
+            if key not in coded:
+                coded[key] = name.coding.columns(table, n_rows, name.filled)
+            matrix[:, number] = coded[key][name.number]
+            continue
+        (column,) = require_covariates(
+            table, (key_of(name, table) if isinstance(name, Lag) else name,)
+        ).values()
         with naming_column(name):
-            matrix[:, number] = as_numbers(column[:n_rows], 1)[:, 0]
+            matrix[:, number] = as_quantities(column[:n_rows])
+    return matrix
+
+
+def steady(x: Values, inputs: Inputs, observed: tuple[Any, ...] | None = None) -> Columns:
+    """A table whose rows each stand alone, as if their values had held for as long as the lags reach."""
+    n_rows = len(x)
+    sources = sources_of(inputs)
+    lags = {}
+    for lag in (source for source in sources if isinstance(source, Lag)):
+        name = observed[lag.place] if lag.column is UNNAMED and observed else lag.column
+        cells = np.zeros(n_rows) if name is Marker.ROW else require_covariates(x, (name,))[name]
+        lags[Lag(name, lag.steps)] = as_quantities(cells)
+    plain = require_covariates(x, tuple(source for source in sources if not isinstance(source, Lag)))
+    return Columns(dict.fromkeys(observed or [UNNAMED], np.full(n_rows, np.nan)), plain | lags)
+
+
+def worked_out(x: Values, inputs: Inputs) -> Values:
+    """x with its Terms and Lags worked out once, unless they would take too much memory."""
+    if not isinstance(x, Columns) or len(x) * len(inputs) > _MOST_KEPT_CELLS:
+        return x
+    lags = {
+        name: column[:]
+        for name, column in x.inputs.items()
+        if isinstance(name, Lag) and not isinstance(column, np.ndarray)
+    }
+    terms = tuple(each for each in inputs if isinstance(each, Term) and each not in x.inputs)
+    if not (lags or terms):
+        return x
+    return Columns(
+        x.columns, x.inputs | lags | dict(zip(terms, design_matrix(x, terms, len(x)).T, strict=True))
+    )
+
+
+def has_lags(x: Values | None) -> bool:
+    return isinstance(x, Columns) and any(
+        isinstance(name, Lag) and name.column in (UNNAMED, *x.columns) for name in x.inputs
+    )
+
+
+def refusal_of_input(name: Any, value: float, step: int, needs: str) -> StepError:
+    if not isinstance(name, Term):
+        shown = f"the lag of {show(name.column)}" if isinstance(name, Lag) else f"the covariate {show(name)}"
+        return StepError(f"{shown} is {value}; {needs}", step)
+    columns = " or ".join(map(show, name.coding.columns_behind(name.number)))
+    return StepError(
+        f"the term {name.group} has no value here: {columns} is missing, or out of its range", step
+    )
+
+
+def refuse_unusable(matrix: Floats, inputs: Inputs, counted: NDArray[np.bool]) -> None:
+    """For an emission, which passes over the rows in which an input is NaN. counted: the observed rows."""
+    if (bad := np.isinf(matrix) & counted[:, None]).any():
+        step, column = np.argwhere(bad)[0]
+        raise refusal_of_input(inputs[column], matrix[step, column], step, "it is not a finite number")
+
+
+def require_known(matrix: Floats, inputs: Inputs, purpose: str = "a simulated step") -> Floats:
+    if not np.isfinite(matrix).all():
+        step, column = np.argwhere(~np.isfinite(matrix))[0]
+        raise refusal_of_input(inputs[column], matrix[step, column], step, f"{purpose} needs a number")
     return matrix
 
 
 def unscored_rows(x: Values, inputs: Inputs) -> NDArray[np.bool]:
-    """The steps with nothing observed, or whose one column lacks an input that its emission depends on."""
+    """The steps with nothing observed, or that lack an input on which all their columns depend."""
     missing = missing_rows(x)
-    if inputs and isinstance(x, Columns) and len(x.columns) == 1:
-        return missing | np.isnan(design_matrix(x, inputs, len(x))).any(axis=1)
-    return missing
+    if not (inputs and isinstance(x, Columns)):
+        return missing
+    sources = [source for source in sources_of(inputs) if isinstance(source, Lag)]
+    is_joint = any(source.column is UNNAMED for source in sources)
+    if len(x.columns) > 1 and not is_joint and x.columns.keys() - {source.column for source in sources}:
+        return missing
+    if is_joint:
+        missing = missing | np.isnan(as_numbers(x, None)).any(axis=1)
+    return missing | np.isnan(design_matrix(x, spelt_out(inputs, x), len(x))).any(axis=1)

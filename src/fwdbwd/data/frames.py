@@ -75,6 +75,8 @@ class Origin:
     # Until a model has read the table, the frames that it came from. From then on, what was found.
     frames: tuple[Any, ...] | None = None
     times: Any = None  # a narwhals Series, a pandas index or an array, to label steps with
+    clock: Any = None  # the column that they are, if they are all of one
+    shows_times: bool = False  # in results, as it does for steps that the table does not have
     warnings: tuple[str, ...] = ()
 
     @staticmethod

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, covariates_in, lagged_in, require_covariates, with_lags
+from fwdbwd.data.design import Inputs, covariates_in, require_covariates, sources_of
 from fwdbwd.data.frames import FILLED
+from fwdbwd.data.lags import lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
 from fwdbwd.data.values import UNNAMED, Columns, as_columns
 from fwdbwd.errors import FwdbwdError, argument
@@ -25,8 +26,16 @@ class Wanted(NamedTuple):
     inputs: Inputs = ()
 
     @property
+    def sources(self) -> Inputs:
+        return sources_of(self.inputs)
+
+    @property
+    def covariates(self) -> tuple[Any, ...]:
+        return covariates_in(self.inputs, self.columns)
+
+    @property
     def named(self) -> tuple[Any, ...]:
-        return (*(self.columns or ()), *covariates_in(self.inputs))
+        return (*(self.columns or ()), *self.covariates)
 
     def chosen_by(self, roles: "Roles") -> tuple[tuple[Any, ...], list[str]]:
         """The observed columns, and warnings about those that are left out."""
@@ -34,12 +43,15 @@ class Wanted(NamedTuple):
 
         if self.columns:
             return self.columns, []
+        only_lagged = tuple(name for name in self.covariates if name not in self.sources)
+        if only_lagged and not roles.has_data:
+            return only_lagged, []
         chosen = roles.data(self.n_columns, Holds.NUMBERS if self.numbers else Holds.ANYTHING)
         return chosen, roles.left_out(chosen)
 
 
 def check_names(wanted: Wanted, by: Any) -> None:
-    for name in covariates_in(wanted.inputs):
+    for name in wanted.covariates:
         if name in (wanted.columns or ()):
             raise FwdbwdError(f"the column {show(name)} cannot be both observed and a covariate")
     if by is not None and by in wanted.named:
@@ -60,7 +72,9 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     origin = x.origin
     assert origin
     if origin.observed and not wanted.columns:
-        wanted = wanted._replace(columns=tuple(name for name in origin.observed if name not in wanted.named))
+        wanted = wanted._replace(
+            columns=tuple(name for name in origin.observed if name not in wanted.sources)
+        )
     named = (*wanted.named, *(origin.observed or ()))
     is_table = isinstance(x.values, Columns)
     others = [name for name in x.values.columns if name not in named] if isinstance(x.values, Columns) else []
@@ -86,9 +100,8 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
             warnings += timeline.warnings()
         if (name := roles.clock.names[0]) in others:
             times = origin.native_column(name)
-            found = replace(
-                found, times=as_columns(x.values, (name,)).columns[name] if times is None else times
-            )
+            times = as_columns(x.values, (name,)).columns[name] if times is None else times
+            found = replace(found, times=times, clock=name if len(roles.clock.names) == 1 else None)
     return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
 
 
@@ -101,12 +114,20 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     if type(data.values) is not Columns and not wanted.inputs and data.origin is None:
         return data
     check_names(wanted, data.origin and data.origin.by)
-    covariates = require_covariates(data.values, covariates_in(wanted.inputs))
+    if (
+        isinstance(data.values, Columns)
+        and data.values.inputs
+        and not wanted.columns
+        and UNNAMED not in data.values.columns
+    ):
+        wanted = wanted._replace(columns=tuple(data.values.columns))  # it has been read before
+    require_covariates(data.values, wanted.covariates)
     if isinstance(data.values, Columns) and wanted.columns and UNNAMED not in data.values.columns:
         as_columns(data.values, wanted.columns)
     if data.origin and data.origin.frames is not None:
         data, wanted = _settled(data, wanted)
     values = data.values
+    covariates = require_covariates(values, wanted.covariates)
     if not isinstance(values, Columns):
         if not wanted.inputs:
             return data
@@ -115,6 +136,6 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     if not names:
         raise FwdbwdError("the columns of x are all covariates")
     values = Columns(as_columns(values, names).columns, values.inputs | covariates)
-    if lagged_in(wanted.inputs)[1]:
-        values = with_lags(values, wanted.inputs, np.asarray(data.offsets), before)
+    if lagged_in(wanted.sources)[1]:
+        values = with_lags(values, wanted.sources, np.asarray(data.offsets), before)
     return data.replace(values=values)

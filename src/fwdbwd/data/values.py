@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Number
 from typing import Any, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from fwdbwd.support.checks import Floats, show
 from fwdbwd.support.disk import DiskArray
 
 UNNAMED = None  # the name of a column of observations that came without one
+_TRIED_CELLS = 1000
 COUNT = "a count, which must be a whole number, 0 or more"
 
 
@@ -28,12 +30,15 @@ class Coded:
     codes: NDArray[np.integer[Any]]
     symbols: tuple[Any, ...]
     ordered: bool = False  # whether the order of the symbols means something, so that a fit keeps it
+    declared: bool = (
+        False  # whether a frame lists them as its categories, of which the first is the reference
+    )
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Coded":
-        return Coded(self.codes[rows], self.symbols, self.ordered)
+        return Coded(self.codes[rows], self.symbols, self.ordered, self.declared)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +68,16 @@ def objects(items: Iterable[Any]) -> NDArray[np.object_]:
 def _column(series: Any) -> Values:
     categories = frames.ordered_categories(series)
     if categories is None:
-        return frames.to_array(series)
+        own = getattr(series.to_native(), "cat", None) if series.implementation.is_pandas() else None
+        return (
+            frames.to_array(series)
+            if own is None
+            else Coded(own.codes.to_numpy(np.intp), tuple(own.categories.tolist()), declared=True)
+        )
     code_of = {category: code for code, category in enumerate(categories)}
-    return Coded(np.array([code_of.get(cell, -1) for cell in series.to_list()], np.intp), categories, True)
+    return Coded(
+        np.array([code_of.get(cell, -1) for cell in series.to_list()], np.intp), categories, True, True
+    )
 
 
 def as_values(x: Any) -> Values:
@@ -85,7 +97,7 @@ def as_values(x: Any) -> Values:
             raise FwdbwdError("x has no columns")
         return Columns({name: _column(frame.get_column(name)) for name in frame.columns})
     if getattr(x, "ordered", False) and hasattr(x, "categories"):  # pandas' Categorical
-        return Coded(np.asarray(x.codes, np.intp), tuple(x.categories.tolist()), True)
+        return Coded(np.asarray(x.codes, np.intp), tuple(x.categories.tolist()), True, True)
     if hasattr(x, "__array__") and np.ndim(x):
         return np.asarray(x)
     if isinstance(x, Mapping) and x:
@@ -163,7 +175,7 @@ def blanked(x: Values, rows: NDArray[np.bool]) -> Values:
     if isinstance(x, Columns):
         return Columns({name: blanked(column, rows) for name, column in x.columns.items()}, x.inputs)
     if isinstance(x, Coded):
-        return Coded(np.where(rows, -1, x.codes), x.symbols, x.ordered)
+        return replace(x, codes=np.where(rows, -1, x.codes))
     array = as_array(x)
     if array.dtype.kind not in "mM":
         array = array.astype(np.float64 if array.dtype.kind in "biuf" else object)
@@ -177,7 +189,7 @@ def copied(x: Values) -> Values:
             *({name: copied(c[:]) for name, c in group.items()} for group in (x.columns, x.inputs))
         )
     if isinstance(x, Coded):
-        return Coded(np.array(x.codes[:]), x.symbols, x.ordered)
+        return replace(x, codes=np.array(x.codes[:]))
     return x if isinstance(x, str) else np.array(x[:])
 
 
@@ -254,6 +266,23 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
     return np.asarray(array, np.float64)
 
 
+def are_numbers(cells: NDArray[Any]) -> bool:
+    if cells.dtype.kind != "O":
+        return cells.dtype.kind in "biuf"
+    return all(isinstance(cell, Number | np.bool) or is_missing(cell) for cell in cells[:_TRIED_CELLS].flat)
+
+
+def as_quantities(x: Values) -> Floats:
+    """One column of an input as (n,) numbers. Dates count days from 1970, and durations count days."""
+    cells = as_array(x)
+    if cells.ndim == 1 and not are_numbers(cells):
+        from fwdbwd.data.dates import as_days
+
+        if (days := as_days(cells)) is not None:
+            return days
+    return as_numbers(cells, 1)[:, 0]
+
+
 def refuse_values(x: NDArray[Any], bad: NDArray[np.bool], problem: str) -> None:
     """Raise a StepError for the first value of (n, D) x that is marked bad."""
     if bad.any():
@@ -318,7 +347,7 @@ def concatenate(parts: list[Values]) -> Values:
         part for part in filled if isinstance(part, Coded) and part.symbols == getattr(first, "symbols", None)
     ]
     if len(coded) == len(filled):
-        return Coded(np.concatenate([part.codes for part in coded]), coded[0].symbols, coded[0].ordered)
+        return replace(coded[0], codes=np.concatenate([part.codes for part in coded]))
     arrays = [as_array(part) for part in filled]
     kinds = {"f" if array.dtype.kind in "biu" else array.dtype.kind for array in arrays}
     if len(kinds) > 1 and len({array.shape[1:] for array in arrays}) > 1:

@@ -45,6 +45,7 @@ class Emission(Part, ABC):
     n_columns: int = 1
     discrete = False
     takes_numbers = True
+    memory = 0  # how many earlier states an observation depends on
 
     @property
     def column_names(self) -> tuple[Any, ...] | None:
@@ -120,10 +121,43 @@ class Emission(Part, ABC):
         """x in a form that is quick to go over many times."""
         return as_numbers(x, self.n_columns) if isinstance(x, np.ndarray) and x.dtype.kind == "O" else x
 
+    def over_histories(self, paths: Indices) -> "Emission":
+        """With a state for each row of paths, a history. This emission learns from that one's statistics."""
+        return _Forgetful(self, paths[:, 0])
+
     @property
     def given(self) -> Any:
         """As its user knows it."""
         return self
+
+
+class _Forgetful(Emission):
+    """An emission with no memory, beside one that has. owners: each joint state's present one, in order."""
+
+    def __init__(self, emission: Emission, owners: Indices) -> None:
+        self._emission = emission
+        self._owners = owners
+        self.n_states = len(owners)
+
+    @property
+    def inputs(self) -> Any:
+        return self._emission.inputs
+
+    def evidence(self, x: Values) -> Floats:
+        return self._emission.evidence(x)[:, self._owners]
+
+    def statistics(self, x: Values, weights: Floats) -> Any:
+        size = self._emission.n_states
+        return self._emission.statistics(x, weights.reshape(len(x), size, self.n_states // size).sum(axis=2))
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        return self._emission.sample(self._owners[states], rng, x)
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return self._emission.taken(self._owners).laws(x)
+
+    def observed(self, x: Values) -> Floats:
+        return self._emission.observed(x)
 
 
 def block_of(weights: Floats, n_rows: int, n_states: int) -> Block:

@@ -27,11 +27,15 @@ from fwdbwd.support.checks import Floats
 
 UNKNOWN = "<unknown>"
 _MOST_CODED = 1 << 20  # letters; more may lie on disk, and their codes would fill the memory
+_FEW_ROWS = 100
 _SHOWN_IN_ORDER = 25  # symbols
 
 
 def draw_columns(probs: Floats, rows: Indices, rng: np.random.Generator) -> Indices:
     """For each of the rows, a column drawn with that row's probabilities."""
+    if len(probs) == len(rows) > _FEW_ROWS:  # each step has a row of its own
+        sums = probs[rows].cumsum(axis=1)
+        return np.asarray((sums <= rng.random((len(rows), 1)) * sums[:, -1:]).sum(axis=1))
     drawn, order = np.empty(len(rows), np.intp), np.argsort(rows, kind="stable")
     for row, steps in enumerate(np.split(order, np.searchsorted(rows[order], np.arange(1, len(probs))))):
         drawn[steps] = rng.choice(probs.shape[1], len(steps), p=probs[row])
@@ -100,8 +104,15 @@ class Categorical(ProbabilityTable, name="categorical"):
         return symbols[draw_columns(self.probs, states, rng)]
 
     def laws(self, x: Values | None) -> list[Law | None]:
+        return [self.law_for(self.probs)]
+
+    def law_for(self, probs: Floats) -> Law | None:
         numbers = self._as_numbers()[:-1]
-        return [None if np.isnan(numbers).any() else TableLaw(numbers, self.probs)]
+        return None if np.isnan(numbers).any() else TableLaw(numbers, probs)
+
+    def codes(self, x: Values) -> Indices:
+        """Each step's place among the symbols, or their number if it is missing."""
+        return self._alphabet.encode(x)
 
     def _as_numbers(self) -> Floats:
         return np.array(

@@ -1,13 +1,13 @@
 """A family for one column of numbers: the base of a user's own, and of most that are built in."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import design_matrix
-from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
+from fwdbwd.data.design import design_matrix, refuse_unusable, require_known
+from fwdbwd.data.values import Values, as_numbers, refuse_values
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
@@ -47,7 +47,7 @@ class Family(Emission):
         refuse_values(values, seen & ~self.supports(values), f"is not {self.support}")
         covariates = design_matrix(x, self.inputs, len(values))
         if self.inputs:
-            refuse_infinities(covariates)
+            refuse_unusable(covariates, self.inputs, seen[:, 0])
             seen &= ~np.isnan(covariates).any(axis=1, keepdims=True)
         rows = slice(None) if seen.all() else seen[:, 0]
         return values[rows], covariates[rows], rows
@@ -73,7 +73,7 @@ class Family(Emission):
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         covariates = design_matrix(x, self.inputs, len(states))
-        refuse_values(covariates, np.isnan(covariates), "cannot be a covariate of a simulated step")
+        require_known(covariates, self.inputs)
         distribution = self.distribution(covariates)
         if distribution is None:
             raise FwdbwdError(f"simulate needs {type(self).__name__} to have a distribution method")
@@ -97,6 +97,14 @@ class Family(Emission):
             return np.asarray(family.log_pdf(values, covariates))
 
         return gradient_by_differences(self, log_probs, weights[rows])
+
+    def scores(self, x: Floats) -> Tree:
+        """Optional: the gradient of log_pdf for each parameter on its link's scale, (n, K) each."""
+        return {}
+
+    def at_steps(self, values: Tree) -> Self:
+        """With (n, K) values for some parameters, for log_pdf, scores and distribution alone."""
+        return self._copied(**values)
 
     def gradient(self, statistics: Any) -> Tree:
         return dict(statistics)

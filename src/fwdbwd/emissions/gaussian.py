@@ -23,6 +23,17 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 
+def fitted_covariances(present: Floats, scatter: Floats, steps: Floats, settle: Settle) -> Tree:
+    """From each state's (K, D, D) sums of products of residuals, and the steps behind them."""
+    if not settle.learns("covariances"):
+        return {}
+    shared = (0,) if present.ndim == 2 else ()
+    steps = steps.sum(shared)
+    fitted = settle.pooled("covariances", ratio_or(scatter.sum(shared), steps, present), steps)
+    floors = np.broadcast_to(np.sqrt(settle.floor("covariances")), present.shape[-1])
+    return {"covariances": settle.pooled("covariances", safe_covariances(fitted, present, floors), 1.0)}
+
+
 class Gaussian(Emission, name="gaussian"):
     """Normal observations. means: (K,) for one column, or (K, D). Give one of:
 
@@ -126,15 +137,8 @@ class Gaussian(Emission, name="gaussian"):
                 "means": means,
                 "variances": settle("variances", ratio_or(scatter, steps, self.variances), steps),
             }
-        if not settle.learns("covariances"):
-            return {"means": means}
-        shared = (0,) if self.covariances.ndim == 2 else ()
         scatter = second - first[..., None] * shifts[:, None] + (counts * misses)[..., None] * misses[:, None]
-        steps = counts[..., None].sum(shared)
-        fitted = settle.pooled("covariances", ratio_or(scatter.sum(shared), steps, self.covariances), steps)
-        floors = np.broadcast_to(np.sqrt(settle.floor("covariances")), self.n_columns)
-        safe = safe_covariances(fitted, self.covariances, floors)
-        return {"means": means, "covariances": settle.pooled("covariances", safe, 1.0)}
+        return {"means": means} | fitted_covariances(self.covariances, scatter, counts[..., None], settle)
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         form = self.form

@@ -5,7 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, Lag
+from fwdbwd.data.design import Inputs, has_lags
+from fwdbwd.data.lags import Lag
 from fwdbwd.data.values import (
     UNNAMED,
     Columns,
@@ -79,6 +80,7 @@ class Independent(Emission, name="independent"):
                     f"the part {checks.show(name)} must have {self.n_states} states and one column"
                 )
         self._parts = {name: as_emission(part, self.n_states) for name, part in parts.items()}
+        self.memory = max(part.memory for part in self._parts.values())
 
     @property
     def column_names(self) -> tuple[Any, ...]:
@@ -109,6 +111,10 @@ class Independent(Emission, name="independent"):
         parts = {name: part.taken(states) for name, part in self._parts.items()}
         return self._changed(_parts=parts, n_states=len(states))
 
+    def over_histories(self, paths: Indices) -> Self:
+        parts = {name: part.over_histories(paths) for name, part in self._parts.items()}
+        return self._changed(_parts=parts, n_states=len(paths), memory=0)
+
     def _each(self, x: Values) -> Iterator[tuple[Any, Emission, Values]]:
         for name, table in by_column(x, self._parts).items():
             part = self._parts[name]
@@ -134,7 +140,11 @@ class Independent(Emission, name="independent"):
                 tile += own
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> dict[Any, Any]:
-        return {name: part.sample(states, rng, x).reshape(len(states)) for name, part in self._parts.items()}
+        own = by_column(x, self._parts) if x is not None and has_lags(x) else {}
+        return {
+            name: part.sample(states, rng, own.get(name, x)).reshape(len(states))
+            for name, part in self._parts.items()
+        }
 
     def laws(self, x: Values | None) -> list[Law | None]:
         columns = {} if x is None else {name: column for name, _, column in self._each(x)}

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy
 
+from fwdbwd.emissions.special import mean_length
 from fwdbwd.parameters.domains import wrapped
 from fwdbwd.support.checks import Floats
 
@@ -91,7 +91,7 @@ class ScipyLaw(Law):
 
 
 class TableLaw(Law):
-    """A few values, and each state's probabilities for them, (K, values)."""
+    """A few values, and each state's probabilities for them: (K, values), or (n, K, values)."""
 
     discrete = True
 
@@ -101,11 +101,14 @@ class TableLaw(Law):
     def mean(self) -> Floats:
         return self._probs @ self._values
 
+    def _log_total(self, chosen: Any) -> Any:
+        return np.log(np.einsum("...s,...ks->...k", chosen * 1.0, self._probs))
+
     def log_cdf(self, x: Floats) -> Floats:
-        return np.asarray(np.log((self._values <= x) @ self._probs.T))
+        return np.asarray(self._log_total(self._values <= x))
 
     def log_density(self, x: Floats) -> Floats:
-        return np.asarray(np.log((self._values == x) @ self._probs.T))
+        return np.asarray(self._log_total(self._values == x))
 
     def bracket(self, level: float) -> tuple[Any, Any]:
         return self._values.min(), self._values.max()
@@ -115,7 +118,8 @@ class MixedLaw(Law):
     """In state k, laws[m] with probability weights[k, m]."""
 
     def __init__(self, weights: Floats, laws: list[Law]) -> None:
-        self._weights, self._laws = weights.T, laws
+        self._weights = np.moveaxis(weights, -1, 0)
+        self._laws = laws
         self.discrete = all(law.discrete for law in laws)
 
     def _mixed(self, method: str, *arguments: Any) -> Floats:
@@ -225,12 +229,8 @@ class CircularLaw(ScipyLaw):
     def mixed_mean(self, weights: Floats) -> Floats:
         """The direction of the mean of the unit vectors."""
         concentrations, means = self._law.args
-        return np.asarray(
-            np.angle(
-                weights
-                @ (scipy.special.i1e(concentrations) / scipy.special.i0e(concentrations) * np.exp(1j * means))
-            )
-        )
+        vectors = mean_length(concentrations) * np.exp(1j * means)
+        return np.asarray(np.angle((weights * vectors).sum(axis=1)))
 
 
 class WithZerosLaw(MixedLaw):
@@ -238,7 +238,8 @@ class WithZerosLaw(MixedLaw):
 
     def __init__(self, base: Law, zeros: Floats) -> None:
         super().__init__(
-            np.stack([1 - zeros, zeros], axis=1), [base, TableLaw(np.zeros(1), np.ones((len(zeros), 1)))]
+            np.stack([1 - zeros, zeros], axis=-1),
+            [base, TableLaw(np.zeros(1), np.ones((zeros.shape[-1], 1)))],
         )
 
     def quantile(self, weights: Floats, level: float) -> Floats:

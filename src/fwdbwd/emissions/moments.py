@@ -11,8 +11,8 @@ from fwdbwd.data.values import COUNT, Values, as_numbers, is_count
 from fwdbwd.emissions.base import block_of
 from fwdbwd.emissions.family import Family
 from fwdbwd.engine.blocks import Block
-from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
-from fwdbwd.kernels.families import N_TERMS, Kernels
+from fwdbwd.engine.scratch import from_tile, padded_width, scratch, tile_length, with_tile
+from fwdbwd.kernels.families import N_CONSTANTS, N_TERMS, Kernels
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.part import Tree
@@ -77,7 +77,23 @@ class CompiledFamily(MomentFamily):
     def _fill(self, values: Floats, tile: Floats) -> tuple[float, float]:
         return self._kernels.densities(*with_tile(values, len(tile)), self._table, tile)
 
+    def _by_cell(self, x: Floats) -> Floats:
+        """The log-densities, then the terms: (1 + terms, n, K)."""
+        shape = self.n_states, padded_width(len(x))
+        cells = scratch("cells", (1 + N_CONSTANTS, *shape))
+        cells[:, :, len(x) :] = 1
+        for row, values in zip(cells, [x, *self._constants()], strict=False):
+            row[:, : len(x)] = np.atleast_2d(values).T
+        out = np.empty((1 + N_TERMS, *shape))
+        self._kernels.by_cell(cells.reshape(len(cells), -1), out.reshape(len(out), -1))
+        return out[:, :, : len(x)].mT
+
+    def scores(self, x: Floats) -> Tree:
+        return self._slopes(self._by_cell(x)[1:])
+
     def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
+        if any(vars(self)[name].ndim > 1 for name in self.declared_names()):
+            return np.asarray(self._by_cell(x)[0])
         tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
         self._fill(x, tile)
         return from_tile(tile, 0, np.empty((len(x), self.n_states)))
@@ -118,3 +134,6 @@ class CountFamily(MomentFamily):
     def statistics(self, x: Values, weights: Floats) -> Floats:
         counts, _, rows = self.scored(x)
         return np.array([(weights[rows] * term).sum(axis=0) for term in (1, *self._terms(counts))])
+
+    def scores(self, x: Floats) -> Tree:
+        return self._slopes(np.array(np.broadcast_arrays(*self._terms(x))))

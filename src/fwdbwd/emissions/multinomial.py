@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values, as_counts
+from fwdbwd.data.values import Values, as_counts, missing_rows
 from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.categorical import ProbabilityTable
 from fwdbwd.emissions.laws import Law, ScipyLaw
@@ -56,10 +56,15 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         return rng.multinomial(self.trials, self.probs[states])
 
     def laws(self, x: Values | None) -> list[Law | None]:
-        if x is None and self.trials is None:
+        return [ScipyLaw(scipy.stats.binom(self.trials_in(x), probs)) for probs in self.probs.T]
+
+    def trials_in(self, x: Values | None) -> Any:
+        """The totals of these steps, or its own for steps that have not been seen."""
+        if x is not None and not (len(x) and missing_rows(x).all()):
+            return self.observed(x).sum(axis=1, keepdims=True)
+        if self.trials is None:
             raise FwdbwdError("forecasting a Multinomial needs its trials")
-        trials = self.trials if x is None else self.observed(x).sum(axis=1, keepdims=True)
-        return [ScipyLaw(scipy.stats.binom(trials, probs)) for probs in self.probs.T]
+        return self.trials
 
     def statistics(self, x: Values, weights: Floats) -> Floats:
         counts, missing, chances = self._parts(x)

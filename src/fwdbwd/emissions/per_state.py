@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import Inputs, lagged_in, unscored_rows
+from fwdbwd.data.design import Inputs, unscored_rows
 from fwdbwd.data.values import (
     Values,
     as_numbers,
@@ -35,6 +35,8 @@ def _joined(first: Any, second: Any) -> Any:
     """One emission with the states of both, or None if they differ in more than their values."""
     if type(first) is not type(second) or isinstance(first, Exactly):
         return None
+    if getattr(first, "terms", None) and type(first.base) is not type(second.base):
+        return None
     values: Tree = {}
     for name, child in first.children().items():
         values[name] = _joined(child, second.children()[name]) if name in vars(first) else None
@@ -43,7 +45,11 @@ def _joined(first: Any, second: Any) -> Any:
         alike = all(array is not None for array in arrays) and arrays[0].shape[1:] == arrays[1].shape[1:]
         values[name] = np.concatenate(arrays) if alike else None
     settings = [
-        {name: each for name, each in emission.arguments().items() if not isinstance(each, np.ndarray | Part)}
+        {
+            name: each
+            for name, each in emission.arguments().items()
+            if not isinstance(each, np.ndarray | Part) and name != "coefficients"
+        }
         for emission in (first, second)
     ]
     if settings[0] != settings[1] or any(value is None for value in values.values()):
@@ -79,6 +85,10 @@ class PerState(Emission, name="per-state"):
                     "a list of emissions takes families with their parameters, built in or "
                     "subclasses of Family, "
                     f"in place of one object with a log_density method; got {checks.show(family)}"
+                )
+            if family.memory:
+                raise FwdbwdError(
+                    'form="mean" needs a mean for every state, so it cannot be in a list of families'
                 )
             if family.column_names or isinstance(family, PerState):
                 raise FwdbwdError("give a dict with a list of families for each column, not a list of dicts")
@@ -165,10 +175,6 @@ class PerState(Emission, name="per-state"):
         return rows
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
-        if lagged_in(self.inputs)[1]:
-            raise FwdbwdError(
-                "lags cannot be simulated in a list of families, where another may have drawn them"
-            )
         parts, rows = [], []
         for number, group in self._groups.items():
             rows.append(np.flatnonzero(np.isin(states, self.states_of[number])))
@@ -204,10 +210,11 @@ class PerState(Emission, name="per-state"):
         }
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
-        rows: dict[tuple[str, Link], Floats] = {}  # NaN for the states whose family has no such number
+        rows: dict[tuple[str, Link], Quantity] = {}  # NaN for the states whose family has no such number
         for number, group in self._groups.items():
-            for label, values, link in group.quantities(names):
-                rows.setdefault((label, link), np.full(self.n_states, np.nan))[self.states_of[number]] = (
-                    values
+            for row in group.quantities(names):
+                whole = rows.setdefault(
+                    (row.label, row.link), row._replace(values=np.full(self.n_states, np.nan))
                 )
-        return [Quantity(label, values, link) for (label, link), values in rows.items()]
+                whole.values[self.states_of[number]] = row.values
+        return list(rows.values())

@@ -39,13 +39,15 @@ def _without_zeros(values: Floats) -> Floats:
 class ZeroInflated(Emission, name="zero-inflated"):
     """0 with probability zeros[k] in state k, and otherwise a draw from base.
 
-    To fit, give the class alone: fb.ZeroInflated(fb.Gamma).
+    To fit, give the class alone: fb.ZeroInflated(fb.Gamma). zeros may then be a formula.
     """
 
-    zeros = Parameter(Probability())
+    zeros = Parameter(Probability(), label="zero mass")
 
     def __new__(cls, base: Any = None, zeros: Any = None) -> Any:
-        return cls.using(base=base) if isinstance(base, type | Recipe) else super().__new__(cls)
+        if not isinstance(base, type | Recipe):
+            return super().__new__(cls)
+        return cls.using(base=base) if zeros is None else cls.using(base=base, zeros=zeros)
 
     def __init__(
         self, base: Emission | type[Emission] | Recipe[Emission], zeros: ArrayLike | None = None

@@ -133,6 +133,9 @@ class Weights:
     def picked(self, rows: Ints, links: Ints) -> "Weights":
         return Weights(self._values[np.ix_(rows, links)], are_logs=self._are_logs)
 
+    def of_links(self, links: Ints) -> "Weights":
+        return Weights(self._values.take(links, axis=1), are_logs=self._are_logs)
+
     @cached_property
     def plain(self) -> Floats:
         return wide.plain(wide.exp(self._values)) if self._are_logs else self._values

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import design_matrix, lagged_in, pushed
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.lags import lagged_in, pushed
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Offsets, OneSequence, Sequences
 from fwdbwd.data.values import UNNAMED, Columns, as_values, is_hashable
@@ -47,11 +48,11 @@ class Streams:
 
     def __init__(self, model: Model, ids: int | Ids) -> None:
         self.model = model
-        self._core = core = model.core
+        self._core = core = model.core.joint
         if core.transition.is_by_move_number:
             raise FwdbwdError("streams needs one transition matrix, not one for each step; use covariates")
         self._wanted = core.wanted
-        lagged, depth = lagged_in(core.wanted.inputs)
+        lagged, depth = lagged_in(core.wanted.sources)
         self._hold([], np.empty((0, 2 * core.n_states + 3)), np.empty((0, depth, len(lagged))))
         if not isinstance(ids, Iterable):
             count = checks.whole_number("n", ids, 0)
@@ -88,7 +89,7 @@ class Streams:
         rows = self._rows()
         probs = np.exp(wide.log(self._wide(rows)))
         probs[rows[:, STEPS] == 0] = first_probs(self._core)
-        return np.asarray(probs)
+        return self._core.reported(probs)
 
     @property
     def log_likelihood(self) -> Floats:
@@ -155,17 +156,19 @@ class Streams:
     def _weights(self, data: Sequences, states: Floats) -> Floats:
         """Those into each row, for step_many. A start that depends on the row is written to its states."""
         transition, dynamics = self._core.transition, self._core.dynamics
+        if dynamics.starts_differ or transition.varies:
+            rows = from_tile(states, 0, np.empty((len(data), states.shape[1])))
+            opening = np.flatnonzero(rows[:, STEPS] == 0)
+            if dynamics.starts_differ and len(opening):
+                self._wide(rows)[:, opening] = wide.exp(
+                    dynamics.log_starts(dynamics.first_inputs(data, opening))
+                )
+                states[:] = to_tile("streams", rows, len(states))
         if not transition.varies:
             return transition.constant.leaving(0, 1).plain_and_wide.reshape(-1)
-        rows = from_tile(states, 0, np.empty((len(data), states.shape[1])))
-        opening = rows[:, STEPS] == 0
         inputs = design_matrix(data.values, transition.inputs, len(data))
-        if not dynamics.starts_differ:
-            inputs[opening] = 0
+        inputs[opening] = 0
         require_numbers(inputs, transition.inputs)
-        if dynamics.starts_differ and opening.any():
-            self._wide(rows)[:, opening] = wide.exp(dynamics.log_starts(inputs[opening]))
-            states[:] = to_tile("streams", rows, len(states))
         forms = transition.weights(inputs).plain_and_wide
         return to_tile("link weights", np.hstack(list(forms)), len(states))
 
@@ -208,7 +211,7 @@ class Streams:
         try:
             data = self._read(x, recent)
             if not len(data):
-                return np.empty((0, self._core.n_states))
+                return np.empty((0, self.model.core.n_states))
             probs = self._step(data, states, updated)
         except StepError as error:
             slot = np.arange(len(self))[slots][error.step]
@@ -218,12 +221,12 @@ class Streams:
             self._wanted = self._wanted._replace(columns=tuple(data.values.columns))  # for later tables too
         if recent.size:
             assert isinstance(data.values, Columns)
-            self._recent[slots] = pushed(recent, data.values, self._core.wanted.inputs)
+            self._recent[slots] = pushed(recent, data.values, self._core.wanted.sources)
         if isinstance(slots, slice):
             self._states, self._spare = updated, states
         else:
             self._states[steps, :, lanes] = from_tile(updated, 0, np.empty((len(slots), states.shape[1])))
-        return probs
+        return self._core.reported(probs)
 
     def save(self, path: FilePath) -> None:
         """Write all the streams, for fwdbwd.load_stream. The file is replaced whole or not at all."""
@@ -246,4 +249,4 @@ class Streams:
         self._hold(ids, rows, unlisted(fields, "recent", (len(ids), *self._recent.shape[1:]), np.nan))
 
     def __repr__(self) -> str:
-        return f"<Streams: {len(self):,} of {self._core.n_states} states>"
+        return f"<Streams: {len(self):,} of {self.model.core.n_states} states>"

@@ -6,19 +6,18 @@ from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
-from fwdbwd.data.design import covariates_in, require_covariates
-from fwdbwd.data.frames import Origin
-from fwdbwd.data.sequences import Data, Offsets, OneSequence, Sequences, as_sequences, rows_of
-from fwdbwd.data.values import UNNAMED, Columns, as_values, copied
+from fwdbwd.data.sequences import Data, Offsets, OneSequence, Sequences, rows_of
+from fwdbwd.data.values import copied
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joins import Solution
-from fwdbwd.errors import FwdbwdError, StepError, argument
-from fwdbwd.inference import paths
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference import paths, unseen
+from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.outputs import LastRows, Output, output_array
-from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
+from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed
 from fwdbwd.inference.stream import Stream
 from fwdbwd.inference.trellis import Trellis, build_trellis
 from fwdbwd.support import checks
@@ -85,8 +84,10 @@ class Inference(checks.Immutable):
         return self.core.states
 
     @property
-    def initial(self) -> Floats:
-        """The distribution of the state at initial_time, (K,)."""
+    def initial(self) -> Any:
+        """The distribution of the state at initial_time, (K,); or a LogitStart."""
+        if self.core.start.inputs:
+            return self.core.start.given
         if (initial := self.core.initial) is None:
             raise FwdbwdError(
                 "each sequence starts from the stationary distribution of its own first row's matrix"
@@ -115,7 +116,7 @@ class Inference(checks.Immutable):
     @property
     def covariates(self) -> tuple[Any, ...]:
         """The names of the other columns that it reads."""
-        return covariates_in(self.core.wanted.inputs)
+        return self.core.wanted.covariates
 
     def _read(self, x: Data, known: States | None = None) -> Sequences:
         data = self.core.read(x)
@@ -198,9 +199,11 @@ class Inference(checks.Immutable):
         """log P(path, x), or -inf. path: (T,) state indices or names, end to end for a Sequences."""
         data = self._read(x)
         indices = paths.state_indices("path", path, self.states, data)
+        core = self.core.joint
+        indices = core.lifted(indices, data.offsets)
         with data.placing_errors():
-            terms = paths.log_probs(self.core.dynamics, data, indices)
-            paths.add_evidence(terms, self.core.evidence(data), indices, self.n_states)
+            terms = paths.log_probs(core.dynamics, data, indices)
+            paths.add_evidence(terms, core.evidence(data), indices, core.n_states)
         sums = np.zeros(len(data))
         sums[data.lengths > 0] = np.add.reduceat(terms, data.first_rows)
         return data.per_sequence(sums)
@@ -220,6 +223,10 @@ class Inference(checks.Immutable):
     def trellis(self, x: OneSequence) -> Trellis: ...
     def trellis(self, x: Data) -> Any:
         """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
+        if self.core.emission.memory:
+            raise FwdbwdError(
+                'with form="mean" an observation depends on earlier states, so there is no trellis'
+            )
         data = self._read(x)
         n_bytes = 8 * len(data.values) * self.n_states * (3 * self.n_states + 16)
         checks.fits_in_memory(f"a trellis of {len(data.values):,} steps", n_bytes, "use smooth")
@@ -231,39 +238,16 @@ class Inference(checks.Immutable):
         each = [build_trellis(self.core, data.one(index)) for index in range(len(data))]
         return each if data.several else each[0]
 
-    def _steps_without_data(
-        self, name: str, table: OneSequence | None, n_sequences: int, length: int
-    ) -> Sequences:
-        """Sequences in which nothing is observed, with their covariates from the table."""
-        n_rows, covariates = n_sequences * length, {}
-        if self.covariates:
-            if table is None:
-                listed = checks.show(list(self.covariates))
-                raise FwdbwdError(f"the model depends on {listed}; give their values as {argument(name)}")
-            values = as_values(table)
-            covariates = require_covariates(values, self.covariates)
-            if len(values) != n_rows:
-                raise FwdbwdError(
-                    f"{argument(name)} has {len(values)} rows; it must have {n_rows}, one for each step"
-                )
-        steps = as_sequences(Columns({UNNAMED: np.broadcast_to(np.nan, n_rows)}, covariates))
-        return steps.replace(offsets=length * np.arange(n_sequences + 1))
-
-    def _forecast(
-        self, data: Sequences, steps: int, future: OneSequence | None
-    ) -> tuple[StateForecast, Sequences]:
+    def _forecast(self, data: Sequences, steps: int, future: OneSequence | None, seed: Seed = 0) -> Ahead:
         steps = checks.whole_number("steps", steps, 1)
-        n_bytes = 16 * steps * len(data) * self.n_states
+        core = self.core.joint
+        n_bytes = 16 * steps * len(data) * core.n_states
         checks.fits_in_memory(f"a forecast of {steps:,} steps", n_bytes, "ask for fewer")
-        last_rows = LastRows(data, self.n_states)
-        self.core.infer(data, jobs.Filter(self.n_states, last_rows), stopping=False)
-        last = np.zeros((len(data), self.n_states))
+        last_rows = LastRows(data, core.n_states)
+        core.infer(data, jobs.Filter(core.n_states, last_rows), stopping=False)
+        last = np.zeros((len(data), core.n_states))
         last[data.lengths > 0] = last_rows.probs
-        ahead = self._steps_without_data("future", future, len(data), steps)
-        probs = paths.ahead(self.core.dynamics, last, data.lengths > 0, ahead)
-        origin = data.origin and Origin(data.origin.library, by=data.origin.by, names=data.origin.names)
-        layout = Layout(self.states, ahead.offsets if data.several else None, origin)
-        return StateForecast(probs.reshape(-1, self.n_states), layout), ahead
+        return Ahead(core, data, last, unseen.after(core, data, future, steps), seed)
 
     def stationary_distribution(self) -> Floats:
         """The share of time spent in each state in the long run, (K,). It must be unique."""
@@ -299,8 +283,12 @@ class Inference(checks.Immutable):
         core, rng = self.core, checks.generator(seed)
         length = checks.whole_number("length", length, 0)
         checks.fits_in_memory(f"simulating {length} steps", 40 * length, "simulate several shorter sequences")
-        steps = self._steps_without_data("covariates", covariates, 1, length)
-        states = paths.random_path(core.dynamics, core.transition.prepared(steps, core.initial_time), rng)
-        return Simulation(
-            states, core.emission.sample(states, rng, steps.values[: len(states)]), Layout(self.states)
-        )
+        steps = unseen.from_the_start(core, covariates, length)
+        if unseen.is_drawn_row_by_row(core):
+            states, observations = unseen.simulated(core.joint, steps, rng)
+        else:
+            states = paths.random_path(
+                core.dynamics, core.transition.prepared(steps.data, core.initial_time), rng
+            )
+            observations = core.emission.sample(states, rng, steps.known(len(states)))
+        return Simulation(states, observations, Layout(self.states))

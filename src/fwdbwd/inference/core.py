@@ -12,6 +12,7 @@ from fwdbwd.data.values import Columns, Values, as_array
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.emissions.histories import histories
 from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.joins import Solution, solve
@@ -21,15 +22,17 @@ from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.errors import StepError
 from fwdbwd.inference import precision
 from fwdbwd.inference.evidence import Emitted, Known, Repeated
+from fwdbwd.inference.joint import on_histories
 from fwdbwd.kernels.short import solve_short
-from fwdbwd.parameters.declarations import Quantity
+from fwdbwd.parameters.declarations import Indices, Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
 from fwdbwd.transitions.dynamics import Dynamics
-from fwdbwd.transitions.starts import Start
+from fwdbwd.transitions.histories import HistoryDynamics, HistoryTransition
+from fwdbwd.transitions.starts import Start, Vector
 
 _SHORT_ROWS = 64
 
@@ -65,12 +68,32 @@ class Core(Part):
         return Dynamics(self.start, self.transition, self.initial_time)
 
     @cached_property
+    def _joint(self) -> "Core":
+        return _JointCore(self)
+
+    @property
+    def joint(self) -> "Core":
+        """The model that the engine runs. If the emission remembers, its states are histories of these."""
+        return self._joint if self.emission.memory else self
+
+    def reported(self, values: Floats) -> Floats:
+        """Probabilities or counts of its states, along a last axis, as those of the user's states."""
+        return values
+
+    def reported_links(self, counts: Floats) -> Floats:
+        return counts
+
+    def lifted(self, path: Indices, offsets: Indices) -> Indices:
+        """A path of the user's states, in its own."""
+        return path
+
+    @cached_property
     def wanted(self) -> Wanted:
         emission = self.emission
         count = (
             getattr(emission.given, "n_columns", None) if isinstance(emission, Custom) else emission.n_columns
         )
-        inputs = tuple(dict.fromkeys((*self.transition.covariates, *emission.inputs)))
+        inputs = tuple(dict.fromkeys((*self.start.inputs, *self.transition.covariates, *emission.inputs)))
         return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs)
 
     def read(self, x: Any) -> Sequences:
@@ -88,10 +111,10 @@ class Core(Part):
 
     def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
         evidence = emitted or self.emitted(data)
-        return evidence if data.known is None else Known(evidence, data.known)
+        return evidence if data.known is None else Known(evidence, data.known, np.arange(self.n_states))
 
     def problem(self, data: Sequences, emitted: Emitted | None = None) -> Problem:
-        return self.dynamics.problem(data, self.evidence(data, emitted))
+        return self.joint.dynamics.problem(data, self.joint.evidence(data, emitted))
 
     def speak_of(self, values: Values, row: int) -> str:
         if isinstance(self.emission, LogEvidence):
@@ -121,6 +144,11 @@ class Core(Part):
         emitted: Emitted | None = None,
     ) -> Solution:
         """Do a job. Data that the model rules out is refused, unless impossible_ok."""
+        if isinstance(joint := self.joint, _JointCore) and joint is not self:
+            job = on_histories(job, joint.transition)
+            return joint.solve(
+                data, job, impossible_ok=impossible_ok, stopping=stopping, row_weights=row_weights
+            )
         try:
             problem = self.problem(data, emitted)
             problem.pair_weights = row_weights
@@ -180,8 +208,8 @@ class Core(Part):
     @property
     def initial(self) -> Floats | None:
         """The distribution of the state at initial_time, unless it differs between sequences."""
-        if not self.start.follows_transition:
-            return np.asarray(self.start.given)
+        if isinstance(self.start, Vector):
+            return self.start.given
         return None if self.dynamics.starts_differ else np.exp(self.dynamics.log_origins(NO_COVARIATES)[0])
 
     def chain_quantities(self, names: tuple[Any, ...]) -> tuple[list[Quantity], list[Quantity]]:
@@ -190,7 +218,7 @@ class Core(Part):
         if (initial := self.initial) is not None:
             label = "initial (stationary)" if self.start.follows_transition else "initial"
             probabilities.insert(0, Quantity(label, initial, Link.LOGIT))
-        others = self.transition.quantities(names)
+        others = self.start.quantities(names) + self.transition.quantities(names)
         if not self.transition.varies:
             others.append(Quantity("mean dwell time", self.transition.dwell_times(), Link.LOG_ABOVE_ONE))
         return probabilities, others
@@ -198,3 +226,37 @@ class Core(Part):
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         probabilities, others = self.chain_quantities(self.states)
         return [*self.emission.quantities(self.columns), *probabilities, *others]
+
+
+class _JointCore(Core):
+    """Its statistics are those of the plain model's parts."""
+
+    transition: HistoryTransition
+
+    def __init__(self, plain: Core) -> None:
+        self._paths = histories(plain.n_states, plain.emission.memory)
+        transition = HistoryTransition(plain.transition, len(self._paths))
+        emission = plain.emission.over_histories(self._paths)
+        super().__init__(plain.start, transition, emission, plain.initial_time, plain.states, plain.columns)
+        self._plain = plain
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        return HistoryDynamics(self._plain.dynamics, self.transition)
+
+    def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
+        evidence = emitted or self.emitted(data)
+        return evidence if data.known is None else Known(evidence, data.known, self._paths[:, 0])
+
+    def reported(self, values: Floats) -> Floats:
+        return self.transition.by_state(values)
+
+    def reported_links(self, counts: Floats) -> Floats:
+        return np.asarray(self.transition.by_link(counts[None])[0])
+
+    def lifted(self, path: Indices, offsets: Indices) -> Indices:
+        firsts = offsets[:-1].repeat(np.diff(offsets))
+        joint = np.zeros_like(path)
+        for steps in range(self._paths.shape[1]):
+            joint = joint * self._plain.n_states + path[np.maximum(np.arange(len(path)) - steps, firsts)]
+        return joint

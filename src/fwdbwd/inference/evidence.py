@@ -55,13 +55,14 @@ class Repeated(Emitted):
 
 
 class Known(Evidence):
-    """A state that is known rules out the others."""
+    """A state that is known rules out the others. owners: the user's state behind each of the engine's."""
 
-    def __init__(self, evidence: Evidence, known: Any) -> None:
+    def __init__(self, evidence: Evidence, known: Any, owners: Any) -> None:
+        self._owners = owners
         self._evidence = evidence
         self._known = known
 
     def rows(self, start: int, stop: int) -> Floats:
         rows = self._evidence.rows(start, stop)
         known = self._known[start:stop, None]
-        return np.where((known == UNKNOWN_STATE) | (known == np.arange(rows.shape[1])), rows, -np.inf)
+        return np.where((known == UNKNOWN_STATE) | (known == self._owners), rows, -np.inf)

@@ -7,15 +7,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd.data.design import Lag, design_matrix, lagged_in, last_values, with_lags
+from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import UNNAMED, Columns, Values
+from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import solve
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.outputs import output_array
 from fwdbwd.inference.results import Layout, Probabilities
@@ -47,6 +49,14 @@ class Prediction(Probabilities):
     _emission: Emission = field(repr=False)
     _columns: tuple[Any, ...] | None = field(repr=False)
     _values: Values | None = field(repr=False)  # of the predicted steps, for a law that depends on them
+    _weights: Floats = field(repr=False)  # as probs, for the states of that emission
+
+    @classmethod
+    def of(
+        cls, core: Core, weights: Floats, level: float, layout: Layout, values: Values | None
+    ) -> "Prediction":
+        """core: the engine's, whose states the weights are about."""
+        return cls(core.reported(weights), level, layout, core.emission, core.wanted.columns, values, weights)
 
     @cached_property
     def laws(self) -> list[Law | None]:
@@ -54,12 +64,14 @@ class Prediction(Probabilities):
 
     @cached_property
     def mean(self) -> Floats:
-        return _by_column(self.laws, len(self.probs), lambda _, law: law.mixed_mean(self.probs))
+        return _by_column(self.laws, len(self.probs), lambda _, law: law.mixed_mean(self._weights))
 
     def quantile(self, level: float) -> Floats:
         level = checks.share("level", level)
         return _by_column(
-            self.laws, len(self.probs), lambda _, law: law.facing(self.probs).quantile(self.probs, level)
+            self.laws,
+            len(self.probs),
+            lambda _, law: law.facing(self._weights).quantile(self._weights, level),
         )
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
@@ -78,23 +90,34 @@ class Prediction(Probabilities):
     @property
     def symbol_probs(self) -> Floats:
         """For a Categorical emission, the probability of each of its symbols: (n, S)."""
-        if not isinstance(self._emission, Categorical):
+        emission = self._emission
+        if not self._symbols:
             raise FwdbwdError("symbol_probs needs a Categorical emission")
-        return np.asarray(self.probs @ self._emission.probs)
+        if isinstance(emission, Linked):
+            probs = emission.values_at(design_matrix(self._values, emission.inputs, len(self.probs)))["probs"]
+            return np.asarray(np.einsum("nk,nks->ns", self.probs, probs))
+        assert isinstance(emission, Categorical)
+        return np.asarray(self.probs @ emission.probs)
+
+    @property
+    def _symbols(self) -> tuple[Any, ...]:
+        family = self._emission.base if isinstance(self._emission, Linked) else self._emission
+        return family.symbols if isinstance(family, Categorical) else ()
 
     def observation_columns(self) -> dict[str, Floats]:
         """What is predicted of the observations, by column heading."""
         columns: dict[str, Floats] = {}
         for name in ("mean", "lower", "upper") if any(self.laws) else ():
             columns |= headed(name, getattr(self, name), self._columns, self.laws)
-        if isinstance(self._emission, Categorical):
-            columns |= {
-                f"P({s})": p for s, p in zip(self._emission.symbols, self.symbol_probs.T, strict=True)
-            }
+        if self._symbols:
+            columns |= {f"P({s})": p for s, p in zip(self._symbols, self.symbol_probs.T, strict=True)}
         return columns
 
     def __repr__(self) -> str:
-        first = self._part(0, slice(_PRINTED_ROWS), Layout(self.layout.states)).columns()
+        part = self._part(0, slice(_PRINTED_ROWS), Layout(self.layout.states))
+        first = part.columns()
+        if self.layout.origin and self.layout.origin.shows_times:
+            first = {self.layout.origin.clock or "": self.times[:_PRINTED_ROWS].astype(str)} | first
         more = [["..."] * len(first)] * (len(self.probs) > _PRINTED_ROWS)
         return text.table([list(first), *zip(*first.values(), strict=True), *more])
 
@@ -103,7 +126,55 @@ class Prediction(Probabilities):
 
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:
         values = None if self._values is None else self._values[rows]
-        return replace(self, probs=self.probs[rows], layout=layout, _values=values)
+        return replace(
+            self, probs=self.probs[rows], layout=layout, _values=values, _weights=self._weights[rows]
+        )
+
+
+@dataclass(eq=False, repr=False)
+class _FedBack(Prediction):
+    """Steps that depend on each other. Its laws are those of each sequence's first step, which is exact."""
+
+    _ahead: Ahead = field(repr=False)
+    _rows: Any = field(repr=False)  # of all the steps ahead
+
+    @cached_property
+    def _first(self) -> Prediction:
+        ahead = self._ahead
+        return Prediction.of(ahead.core, ahead.first_probs, self.level, self.layout, ahead.first_rows)
+
+    @cached_property
+    def laws(self) -> list[Law | None]:
+        return self._first.laws
+
+    def _with_first(self, first: Floats, every: Floats) -> Floats:
+        every = every.reshape(len(every), *first.shape[1:])
+        every[:: self._ahead.n_steps] = first
+        return np.asarray(every[self._rows])
+
+    @cached_property
+    def mean(self) -> Floats:
+        return self._with_first(self._first.mean, self._ahead.mean())
+
+    def quantile(self, level: float) -> Floats:
+        return self._with_first(self._first.quantile(level), self._ahead.quantile(level))
+
+    @property
+    def _symbols(self) -> tuple[Any, ...]:
+        return ()
+
+    def _part(self, index: int, rows: slice, layout: Layout) -> Self:
+        return replace(self, probs=self.probs[rows], layout=layout, _rows=self._rows[rows])
+
+
+def forecast(ahead: Ahead, level: float) -> Prediction:
+    core = ahead.core
+    plain = Prediction.of(
+        core, ahead.probs, level, ahead.layout, ahead.steps.table if core.emission.inputs else None
+    )
+    if ahead.depends_on_itself:
+        return _FedBack(**vars(plain), _ahead=ahead, _rows=np.arange(len(plain.probs)))
+    return plain
 
 
 def headed(
@@ -131,25 +202,6 @@ def log_following(core: Core, data: Sequences) -> Floats:
     logs = output_array(None, data, (core.n_states,))
     solve(core.problem(data).reversed(), jobs.LogPredict(core.n_states, logs))
     return np.asarray(logs[::-1])
-
-
-def unseen_steps(emission: Emission, past: Sequences, future: Sequences) -> Values | None:
-    """The steps after the data with the emission's inputs, if it has any."""
-    if not emission.inputs:
-        return None
-    assert isinstance(past.values, Columns)
-    assert isinstance(future.values, Columns)
-    steps = Columns(dict.fromkeys(past.values.columns, future.values.columns[UNNAMED]), future.values.inputs)
-    if depth := lagged_in(emission.inputs)[1]:
-        if future.lengths.max(initial=0) > 1:
-            raise FwdbwdError("an autoregression is forecast one step at a time; ask for 1 step")
-        steps = with_lags(
-            steps, emission.inputs, future.offsets, last_values(past.values, emission.inputs, past.offsets)
-        )
-        lags = tuple(name for name in emission.inputs if isinstance(name, Lag))
-        if np.isnan(design_matrix(steps, lags, len(steps))).any():
-            raise FwdbwdError(f"an autoregression is forecast from its last {depth} value(s); one is missing")
-    return steps[:]
 
 
 def pseudo_residuals(emission: Emission, x: Values, log_weights: Floats, seed: Seed) -> Floats:

@@ -63,6 +63,11 @@ class _PerStep:
             order = np.argsort(origin.rows)[np.count_nonzero(origin.rows == FILLED) :]
             columns = {name: column[order] for name, column in columns.items()}
             return make_frame(columns, origin.library, None if origin.index is None else origin.index[order])
+        if origin.shows_times and origin.clock is None and offsets is None:
+            return make_frame(columns, origin.library, origin.times)
+        if origin.shows_times:
+            times = origin.times if origin.library == "pandas" else objects(origin.times.tolist())
+            columns = {origin.clock or origin.times.name or "time": times} | columns
         if offsets is not None and origin.index is None:
             columns = self._sequence_column(np.repeat(np.arange(len(self)), np.diff(offsets))) | columns
         return make_frame(columns, origin.library, origin.index)
@@ -118,6 +123,12 @@ class _PerStep:
 
 class Probabilities(_PerStep):
     probs: Floats
+
+    @property
+    def times(self) -> Any:
+        """The dates or other times of the steps, or None if they are not known."""
+        times = self.layout.origin and self.layout.origin.times
+        return times.to_native() if hasattr(times, "to_native") else times  # type: ignore[union-attr]
 
     @cached_property
     def path(self) -> Path:  # type: ignore[override]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from fwdbwd.data.design import lagged_in, last_values
+from fwdbwd.data.lags import lagged_in, last_values
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, Sequences, as_sequences
 from fwdbwd.data.values import UNNAMED, Columns
@@ -64,12 +64,12 @@ class Stream:
     def __init__(self, model: Model, lag: int) -> None:
         self.model = model
         self.lag = checks.whole_number("lag", lag, 0)
-        self._core = core = model.core
+        self._core = core = model.core.joint
         self._wanted = core.wanted
         self._n_links = core.dynamics.leaving(as_sequences([])).n_counts
         size = 8 * self.lag * (self._n_links + 16 * core.n_states)
         checks.fits_in_memory(f"a lag of {self.lag:,}", size, "use a shorter lag")
-        lagged, depth = lagged_in(core.wanted.inputs)
+        lagged, depth = lagged_in(core.wanted.sources)
         self._state = StreamState(
             n_steps=0,
             total=(0.0, 0.0),
@@ -93,10 +93,10 @@ class Stream:
     def probs(self) -> Floats:
         """Of the latest step's state, given all the steps so far: (K,). Before any, of the first step's."""
         if not self.n_steps:
-            return first_probs(self._core)
+            return first_probs(self.model.core)
         probs = np.empty_like(self._state.log_evidence)
         self._run(self._state).filter(probs)
-        return np.asarray(probs[-1])
+        return self._core.reported(probs[-1])
 
     def _run(self, state: StreamState, final: Floats | None = None) -> SerialPass:
         """The forward pass over the window."""
@@ -210,12 +210,12 @@ class Stream:
         if isinstance(values, Columns) and len(values):
             if state.recent.size:
                 state = state._replace(
-                    recent=last_values(values, self._wanted.inputs, data.offsets, state.recent[None])[0]
+                    recent=last_values(values, self._wanted.sources, data.offsets, state.recent[None])[0]
                 )
             if data.origin and UNNAMED not in values.columns:
                 self._wanted = self._wanted._replace(columns=tuple(values.columns))
         self._state = state
-        return np.concatenate(parts)
+        return self._core.reported(np.concatenate(parts))
 
     def finish(self) -> Floats:
         """End the sequence, and return the probabilities of its last `lag` steps, given all the data."""
@@ -229,7 +229,7 @@ class Stream:
             forward.smooth(probs, None)
             state = state._replace(total=add_in_turn(forward.log_scales[-1:] - going_on, *state.total))
         self._state = state._replace(finished=True)
-        return probs[: self.lag]
+        return self._core.reported(probs[: self.lag])
 
     def save(self, path: FilePath) -> None:
         """Write the stream's state, for fwdbwd.load_stream. The file is replaced whole or not at all."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from fwdbwd.data.design import coding_of
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
@@ -17,13 +18,27 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.logit import LogitTransition
+from fwdbwd.transitions.starts import LogitStart
 from fwdbwd.transitions.stay_or_jump import StayOrJump
 
-FORMAT = 1
-_NOT_A_MODEL = f'not a model file, which is a JSON object with "format": {FORMAT}'
+FORMAT = 2
+_WITHOUT_FORMULAS = 1  # the format of a file that has none, which earlier versions read too
+_NOT_A_MODEL = 'not a model file, which is a JSON object with "format": 1'
 _BYTES_PER_CHARACTER = 20
 _NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates", "value", "distance"
 _BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump)}
+
+
+class _Formula(dict[str, Any]):
+    """The fields of a Coding."""
+
+
+def _has_formulas(value: Any) -> bool:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return any(map(_has_formulas, value))
+    return isinstance(value, _Formula) or (
+        isinstance(value, dict) and any(map(_has_formulas, value.values()))
+    )
 
 
 def _registered_name(part: Any) -> str:
@@ -46,6 +61,8 @@ def _plain(value: Any) -> Any:
     """The JSON form of a parameter."""
     if isinstance(value, LogitTransition) and _registered_name(value) == LogitTransition.kind:
         return _plain(value.arguments())
+    if isinstance(value, LogitStart):
+        return _plain(value.arguments())
     if isinstance(value, Transition):
         return _plain({"kind": _registered_name(value), **value.arguments()})
     if hasattr(value, "log_density"):
@@ -55,6 +72,8 @@ def _plain(value: Any) -> Any:
         for key in value.keys() - {key for key in value if isinstance(key, str)}:
             raise FwdbwdError(f"in a model file, the name of a part must be text; got {checks.show(key)}")
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple) and (coding := coding_of(value)):
+        return _Formula(coding.fields)
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic):
@@ -72,7 +91,7 @@ def _plain(value: Any) -> Any:
 def _render(value: Any, indent: str = "") -> str:
     """JSON with a line for each key and each row."""
     inner = indent + "  "
-    if isinstance(value, dict):
+    if isinstance(value, dict) and value:
         lines = [f"{inner}{_render(key)}: {_render(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], list | dict):
@@ -81,7 +100,8 @@ def _render(value: Any, indent: str = "") -> str:
 
 
 def render(fields: dict[str, Any]) -> str:
-    return _render({"format": FORMAT, **_plain(fields)}) + "\n"
+    plain = _plain(fields)
+    return _render({"format": FORMAT if _has_formulas(plain) else _WITHOUT_FORMULAS, **plain}) + "\n"
 
 
 def _tuples(value: Any) -> Any:
@@ -119,6 +139,20 @@ def _registered(what: str, name: Any, kinds: dict[str, Any]) -> Any:
     except FwdbwdError as error:
         raise FwdbwdError(f"{error}; for one of your own, import its class first") from None
     return kinds[name]
+
+
+def _with_terms(value: Any) -> Any:
+    """The fields of a model, with each formula as its terms."""
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return list(map(_with_terms, value))
+    if not isinstance(value, dict):
+        return value
+    if not isinstance(value.get("formula"), str):
+        return {key: _with_terms(item) for key, item in value.items()}
+    from fwdbwd.data.formulas.coding import FIELDS, Coding
+
+    _check_keys("a formula", value, list(FIELDS), list(FIELDS))
+    return Coding(**value).terms()
 
 
 def _emission(fields: Any) -> Any:
@@ -175,7 +209,7 @@ def _content(path: Path) -> bytes:
 
 def check_version(fields: Any, key: str, newest: int, what: str) -> None:
     if not isinstance(fields, dict) or key not in fields:
-        raise FwdbwdError(f'not {what}, which is a JSON object with "{key}": {newest}')
+        raise FwdbwdError(f'not {what}, which is a JSON object with "{key}": 1')
     version = checks.whole_number(key, fields[key], 1)
     if version > newest:
         raise FwdbwdError(f"{key} is {version}, and this version of fwdbwd reads up to {newest}; upgrade it")
@@ -185,6 +219,9 @@ def build(fields: Any, make: type[Any]) -> Any:
     """The model that a file's fields describe."""
     check_version(fields, "format", FORMAT, "a model file")
     arguments = {key: value for key, value in fields.items() if key not in ("format", "checkpoint")}
+    arguments = _with_terms(arguments)
+    if isinstance(arguments.get("initial"), dict):
+        arguments["initial"] = _call(LogitStart, "initial", arguments["initial"])
     if "emission" in arguments:
         arguments["emission"] = _emission(arguments["emission"])
     if isinstance(arguments.get("transition"), dict):

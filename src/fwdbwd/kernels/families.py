@@ -33,6 +33,7 @@ Shared = tuple[Lanes, Lanes]
 Terms = tuple[Lanes, Lanes, Lanes, Lanes]  # those that a family does not have are 0
 Range = tuple[float, float]
 N_TERMS = 4
+N_CONSTANTS = 6
 _STEPS = 32  # summed at a time
 _STAGE = 2 * _STEPS * LANES
 
@@ -40,6 +41,7 @@ _STAGE = 2 * _STEPS * LANES
 class Kernels(NamedTuple):
     densities: Callable[..., Range]
     sums: Callable[..., None]
+    by_cell: Callable[[Floats, Floats], None]
 
 
 @helper
@@ -110,6 +112,36 @@ def _sums(
             sums[4, k] += lane_sum(d)
 
 
+@template
+def _by_cell(
+    prepare: Callable[[Lanes], Shared],
+    density: Callable[[Shared, Pointer], Lanes],
+    terms: Callable[[Shared, Pointer], Terms],
+    cells: Floats,
+    out: Floats,
+) -> None:
+    """For parameters that change by step. cells: a row of values, then one for each constant.
+
+    out: a row of log-densities, then one for each term. Rows are a whole number of LANES long.
+    """
+    for at in range(0, cells.shape[1], LANES):
+        cell = pointer(cells, 0, at)
+        size = cells.shape[1]
+        shared = prepare(load(cell, 0))
+        constants = (
+            load(cell, size),
+            load(cell, 2 * size),
+            load(cell, 3 * size),
+            load(cell, 4 * size),
+            load(cell, 5 * size),
+            load(cell, 6 * size),
+        )
+        store(pointer(out, 0, at), 0, maximum(density(shared, constants), splat(-math.inf)))
+        found = terms(shared, constants)
+        for term in range(N_TERMS):
+            store(pointer(out, 1 + term, at), 0, found[term])
+
+
 @helper
 def _itself(x: Lanes) -> Shared:
     return x, x
@@ -165,7 +197,9 @@ def _student_t(shared: Shared, constants: Pointer) -> Lanes:
     logs = log1p(score * score * constants[2])
     if any_lane(logs == math.inf):  # only the square has overflowed
         logs = where(
-            logs == math.inf, 2.0 * log_of_any(maximum(score, 0.0 - score)) + math.log(constants[2]), logs
+            logs == math.inf,
+            2.0 * log_of_any(maximum(score, 0.0 - score)) + log_of_any(splat(0.0) + constants[2]),
+            logs,
         )
     return 0.0 - logs * constants[3] - constants[4]
 
@@ -174,7 +208,7 @@ def _student_t(shared: Shared, constants: Pointer) -> Lanes:
 def _student_t_terms(shared: Shared, constants: Pointer) -> Terms:
     """A t is a normal with a random precision. These are expectations over that precision."""
     score = maximum(minimum((shared[0] - constants[0]) * constants[1], splat(1e150)), splat(-1e150))
-    precision = (1 + constants[2]) / (score * score * constants[2] + 1.0)
+    precision = (1.0 + constants[2]) / (score * score * constants[2] + 1.0)
     gap = precision - 1.0 - log_of_any(precision) + constants[5]
     return precision, precision * score, precision * score * score, gap
 
@@ -219,7 +253,27 @@ def student_t_sums(values: Floats, x: Floats, constants: Floats, weights: Floats
     _sums(_itself, _student_t_terms, values, x, constants, weights, sums)
 
 
-GAMMA = Kernels(gamma_densities, gamma_sums)
-LOG_NORMAL = Kernels(log_normal_densities, log_normal_sums)
-VON_MISES = Kernels(von_mises_densities, von_mises_sums)
-STUDENT_T = Kernels(student_t_densities, student_t_sums)
+@kernel
+def gamma_by_cell(cells: Floats, out: Floats) -> None:
+    _by_cell(_with_log, _gamma, _gamma_terms, cells, out)
+
+
+@kernel
+def log_normal_by_cell(cells: Floats, out: Floats) -> None:
+    _by_cell(_with_log, _log_normal, _log_normal_terms, cells, out)
+
+
+@kernel
+def von_mises_by_cell(cells: Floats, out: Floats) -> None:
+    _by_cell(cos_and_sin, _von_mises, _von_mises_terms, cells, out)
+
+
+@kernel
+def student_t_by_cell(cells: Floats, out: Floats) -> None:
+    _by_cell(_itself, _student_t, _student_t_terms, cells, out)
+
+
+GAMMA = Kernels(gamma_densities, gamma_sums, gamma_by_cell)
+LOG_NORMAL = Kernels(log_normal_densities, log_normal_sums, log_normal_by_cell)
+VON_MISES = Kernels(von_mises_densities, von_mises_sums, von_mises_by_cell)
+STUDENT_T = Kernels(student_t_densities, student_t_sums, student_t_by_cell)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
 
+from fwdbwd.data.design import is_formula
 from fwdbwd.data.reading import Wanted
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.ordering import OrderBy, checked_order
 from fwdbwd.learning.search import race, stages
 from fwdbwd.learning.search.matching import reachable
@@ -23,6 +25,7 @@ from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, Transition, allowed_moves
 from fwdbwd.transitions.logit import LogitTransition
+from fwdbwd.transitions.starts import LogitStart
 
 MAX_ITER, TOL = 1000, 1e-6
 SAMPLE_ROWS = 1 << 16
@@ -32,8 +35,8 @@ Families: TypeAlias = (
     " | Sequence[Any] | Mapping[Any, Any]"
 )
 """A family, with or without options; a list with one for each state; a dict with one for each column."""
-Initial: TypeAlias = Literal["free", "stationary"] | ArrayLike
-TransitionKind: TypeAlias = type[Transition] | Recipe[Transition] | None
+Initial: TypeAlias = str | ArrayLike
+TransitionKind: TypeAlias = str | type[Transition] | Recipe[Transition] | None
 
 
 class FitOptions(TypedDict, total=False):
@@ -73,25 +76,38 @@ def start_to_hold(initial: Initial | None) -> Any:
 
 def _transition_recipe(options: Mapping[str, Any]) -> Recipe[Any] | None:
     kind: Any = options.get("transition")
-    covariates = checks.column_names("covariates", options.get("covariates", ()))
+    covariates = options.get("covariates", ())
+    if not is_formula(covariates):
+        covariates = checks.column_names("covariates", covariates)
+    if is_formula(kind):
+        if covariates:
+            raise FwdbwdError(f"give a formula for the transitions or {argument('covariates')}, and not both")
+        kind, covariates = None, kind
     if kind is None:
         return LogitTransition.using(covariates=covariates) if covariates else None
     recipe = kind.using() if isinstance(kind, type) and issubclass(kind, Transition) else kind
     if not (isinstance(recipe, Recipe) and issubclass(recipe.family, Transition)):
         raise FwdbwdError(
-            f"transition is {checks.show(kind)}; it must be a subclass of Transition, or its .using(...). "
-            "For columns that the moves depend on, use covariates=; for given values, fixed="
+            f'transition is {checks.show(kind)}; it must be a formula such as "~ temp", a subclass of '
+            "Transition, or its .using(...); for given values, fixed="
         )
     return recipe.family.using(**{"covariates": covariates} | recipe.options) if covariates else recipe
 
 
+def kinds_of(emission: Any, options: Mapping[str, Any]) -> Kinds:
+    initial = options.get("initial", "free")
+    start = LogitStart.using(covariates=initial) if is_formula(initial) else initial
+    return Kinds(guides.as_recipe(emission), _transition_recipe(options), start)
+
+
 def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     """What a fit with these arguments reads of x."""
-    recipe = guides.as_recipe(emission)
+    recipe, transition, start = kinds_of(emission, options).with_sources()
     wanted = guides.wanted(recipe)
-    if transition := _transition_recipe(options):
-        covariates = transition.family.covariates_for(transition.options)
-        wanted = wanted._replace(inputs=tuple(dict.fromkeys((*covariates, *wanted.inputs))))
+    inputs = start.options["covariates"] if isinstance(start, Recipe) else ()
+    if transition:
+        inputs += transition.family.covariates_for(transition.options)
+    wanted = wanted._replace(inputs=tuple(dict.fromkeys((*inputs, *wanted.inputs))))
     if options.get("columns") is None:
         return wanted
     columns = checks.column_names("columns", options["columns"])
@@ -101,14 +117,16 @@ def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
             f"{checks.show(list(wanted.columns))}"
         )
     if len(columns) != (wanted.n_columns or len(columns)) or not columns:
+        family = recipe.options["base"].family if "formulas" in recipe.options else recipe.family
         raise FwdbwdError(
-            f"{recipe.family.__name__} takes one column, and {len(columns)} are named; for several, give "
+            f"{family.__name__} takes one column, and {len(columns)} are named; for several, give "
             f"{argument('a dict with a family for each')}"
         )
     return wanted._replace(columns=wanted.columns or columns)
 
 
-def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions) -> stages.Plan:
+def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
+    """kinds: with their formulas as terms."""
     n_states = checks.whole_number("n_states", n_states, 1)
     n_bytes = 200 * options.get("n_starts", race.STARTS) * n_states**2
     checks.fits_in_memory(
@@ -120,17 +138,21 @@ def plan_for(n_states: int, emission: Any, initial: Initial, options: FitOptions
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
     allowed = allowed_moves(options.get("allowed"), n_states)
     transition = None
-    if recipe := _transition_recipe(options):
+    recipe = kinds.transition
+    if recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
         transition = recipe.family.neutral(n_states, **recipe.options)
         transition = transition if allowed is None else transition.restricted(allowed)
         allowed = transition.allowed
+    start = kinds.initial
+    if isinstance(start, Recipe):
+        start = start.family.neutral(n_states, **start.options) if start.options["covariates"] else None
     order_by = checked_order(options.get("order_by"), n_states)
     states = options.get("states")
     return stages.Plan(
-        guides.as_recipe(emission),
+        kinds.emission,
         n_states,
         order_by.states if states is None and isinstance(order_by, Core) else states,
-        start_to_hold(initial),
+        start_to_hold(start),
         transition,
         allowed,
         fixed,

@@ -127,18 +127,16 @@ def _log_predicted(core: Core, data: Sequences, n_known: int) -> tuple[Floats, S
 @np.errstate(under="ignore")
 def _predicted(hmm: HMM, values: Values, n_known: int, level: float) -> dict[Any, Floats]:
     """For the steps after the first n_known, by a Backtest's names; the headings of forecasts are tuples."""
-    core = hmm.core
+    core = hmm.core.joint
     logs, data, ruled_out = _log_predicted(core, core.read(values), n_known)
     logs -= np.logaddexp.reduce(logs, axis=1, keepdims=True)
     evidence = core.evidence(data).rows(n_known, len(values))
     scores = np.logaddexp.reduce(logs + evidence, axis=1)
     unscored = unscored_rows(data.values[n_known:], core.emission.inputs)
-    ahead = Prediction(
-        np.exp(logs), level, Layout(core.states), core.emission, hmm.data_columns, data.values[n_known:]
-    )
+    ahead = Prediction.of(core, np.exp(logs), level, Layout(core.states), data.values[n_known:])
     found: dict[Any, Floats] = {
         "probs": ahead.probs,
-        "filtered": np.exp(logs + evidence - scores[:, None]),
+        "filtered": core.reported(np.exp(logs + evidence - scores[:, None])),
         "log_score": np.where(ruled_out, -np.inf, np.where(unscored, np.nan, scores)),
     }
     if any(ahead.laws):

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fwdbwd.data.design import worked_out
 from fwdbwd.data.sequences import Offsets, Sequences
 from fwdbwd.data.values import Values
-from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.repeats import Repeats, repeats_in
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
@@ -65,8 +65,8 @@ class Corpus(ABC):
     def by_part(self, work: Callable[["LocalCorpus", int], Result]) -> list[Result]:
         """work(a part of the data, its first row), run where each part lies. Parts are not joined."""
 
-    def suited_to(self, emission: Emission) -> "Corpus":
-        """The same data, in the form that this emission reads fastest."""
+    def suited_to(self, model: Core) -> "Corpus":
+        """The same data, in the form that this model reads fastest."""
         return self
 
 
@@ -129,6 +129,7 @@ class LocalCorpus(Corpus):
 
     def solve(self, model: Core, with_emission: bool, impossible_ok: bool = False) -> Solution:
         """The E-step, with its Counts as the total."""
+        model = model.joint
         transition = model.transition
         transitions = model.dynamics.leaving(self.data)
         emitted = self.emitted(model)
@@ -143,20 +144,21 @@ class LocalCorpus(Corpus):
             return solution._replace(total=None)
         links, first, last, tally, start, moved = solution.total
         if not (transition.learns_from_each_move or transition.varies):
-            moved = transition.statistics(NO_COVARIATES, links[None], last)
+            moved = add(moved, transition.statistics(NO_COVARIATES, links[None], last))
         if not model.dynamics.starts_differ:
             start, implied = model.dynamics.before_first_rows(NO_COVARIATES, first[None])
             moved = add(moved, implied)
         emission = emitted.statistics(tally) if with_emission else None
         statistics = {"start": start, "transition": moved, "emission": emission}
-        steps = transitions.arrivals(links) + first
+        steps = model.reported(transitions.arrivals(links) + first)
+        first, links = model.reported(first), model.reported_links(links)
         return solution._replace(
             total=Counts(self._total(solution.log_likelihoods), first, links, steps, statistics)
         )
 
     def score(self, model: Core) -> float:
-        emitted = self.emitted(model)
-        return self._total(model.solve(self.data, jobs.Job(), emitted=emitted).log_likelihoods)
+        emitted = self.emitted(model.joint)
+        return self._total(model.joint.solve(self.data, jobs.Job(), emitted=emitted).log_likelihoods)
 
     def smoothed(self, model: Core) -> Floats:
         probs = np.empty((len(self.data.values), model.n_states))
@@ -173,9 +175,10 @@ class LocalCorpus(Corpus):
     def by_part(self, work: Callable[["LocalCorpus", int], Result]) -> list[Result]:
         return [work(self, 0)]
 
-    def suited_to(self, emission: Emission) -> "LocalCorpus":
+    def suited_to(self, model: Core) -> "LocalCorpus":
+        emission = model.emission
         with self.data.placing_errors():
-            values = emission.compact(self.data.values)
+            values = worked_out(emission.compact(self.data.values), model.wanted.inputs)
         data = self.data if values is self.data.values else self.data.replace(values=values)
         repeats = (self._repeats or repeats_in(values)) if emission.rows_repeat else None
         return self if data is self.data and repeats is self._repeats else LocalCorpus(data, repeats)

@@ -23,6 +23,7 @@ from fwdbwd.learning.arguments import (
     SelectOptions,
     TransitionKind,
     checked_limits,
+    kinds_of,
     plan_for,
     sample_request,
     start_to_hold,
@@ -47,6 +48,7 @@ from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, allowed_moves
 from fwdbwd.transitions.dynamics import as_start
+from fwdbwd.transitions.starts import Vector
 
 _PLAIN_UPDATES = 50  # of baum_welch, which are those of any textbook
 
@@ -102,10 +104,10 @@ def baum_welch(
     start = start_to_hold(initial)
     if start is not None or (initial is not None and model.start.follows_transition):
         model = model.replace(start=as_start(hmm.initial if start is None else start, model.transition))
-    holds_start = start is not None and not model.start.follows_transition
+    holds_start = start is not None and isinstance(model.start, Vector)
     constraints = Constraints(model, fixed, tied, ["initial"] if holds_start else [])
     require_learnable(model, constraints)
-    corpus = (x if isinstance(x, Corpus) else LocalCorpus(model.read(x))).suited_to(model.emission)
+    corpus = (x if isinstance(x, Corpus) else LocalCorpus(model.read(x))).suited_to(model)
     request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
     objective, n_counted = corpus.inspect(
         request, partial(_objective_around, model, constraints, pseudocount)
@@ -135,12 +137,12 @@ def _best_run(
             "" if plan.allowed is None else str(plan.allowed.tolist())
         )
         if saved := watcher.checkpoint.resumed(description):
-            run = start_run(corpus.suited_to(template.emission), objective, in_shape_of(saved, template))
+            run = start_run(corpus.suited_to(template), objective, in_shape_of(saved, template))
             return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted, 1
     watcher.searched = False
     leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
     watcher.searched = True
-    corpus = corpus.suited_to(leaders.runs[0].model.emission)
+    corpus = corpus.suited_to(leaders.runs[0].model)
 
     def climb(run: Run) -> Run:
         return run.advance(*limits, watcher)
@@ -203,10 +205,12 @@ def fit(
     States come in order of their means, or of what separates them if those do not, as far as the arguments do
     not tell them apart.
 
-    emission: a family such as Gaussian or Gaussian.using(covariance="full"), a list with one for each
+    emission: a family such as Gaussian or Poisson.using(rates="~ temp"), a list with one for each
         state, a dict with one for each column, or an instance of your own.
-    initial: "free" to learn the start, "stationary" to tie it to the transitions, or a (K,) vector to hold.
-    transition: a kind of your own. covariates: columns of x that the transitions depend on.
+    initial: "free" to learn the start, "stationary" to tie it to the transitions, a (K,) vector to hold,
+        or a formula.
+    transition: a formula such as "~ sex * temp", or a kind of transition.
+    covariates: columns of x that the transitions depend on, as in the formula "~ a + b".
     columns: the observed column of a table, or a list of them.
     allowed: a (K, K) mask of the possible moves, or "left-to-right": stay, or go on to the next state.
     fixed: values by the names of parameters, broadcast to their shapes. None or NaN leaves an entry free.
@@ -229,10 +233,11 @@ def fit(
         n_starts=n_starts,
         pseudocount=pseudocount,
     )
-    plan = plan_for(n_states, emission, initial, options)
     limits = checked_limits(max_iter, tol)
     rng = checks.generator(seed)
-    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
+    arguments = {**options, "initial": initial}
+    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, arguments)))
+    plan = plan_for(n_states, kinds_of(emission, arguments).with_terms(corpus), options)
     if kept := Checkpoint.of(checkpoint):
         kept.present = in_order
     with watching(f"fitting {n_states} states", race.ITERATIONS * n_starts // race.STARTS, kept) as watcher:

@@ -45,10 +45,12 @@ def bases_for(model: Core, sample: Sequences) -> dict[Key, Floats]:
         for name, parameter in part.parameters().items():
             if isinstance(parameter.domain, Coefficients):
                 column = path[1] if path[0] == "emission" and model.emission.column_names else None
-                inputs = joint_inputs({column: part.inputs})
+                inputs = (
+                    part.inputs_of(name) if column is None else joint_inputs({column: part.inputs_of(name)})
+                )
                 covariates = design_matrix(sample.values, inputs, len(sample.values))
                 bases[*path, name] = whitening(
-                    without_outliers(covariates) if path[0] == "transition" else covariates
+                    without_outliers(covariates) if path[0] != "emission" else covariates
                 )
     return bases
 
@@ -69,7 +71,10 @@ class Objective:
         model = constraints.model
         assert isinstance(model, Core)
         floors = {("emission", *key): floor for key, floor in guide.floors.items()}
-        self.scales = Scales(floors, {("emission", *key): unit for key, unit in guide.units.items()}, bases)
+        units = {("emission", *key): unit for key, unit in guide.units.items()}
+        self.scales = Scales(
+            floors, units, {**bases, **{("emission", *key): basis for key, basis in guide.bases.items()}}
+        )
         self._idle = constraints.idle()
         self._settle = Settle(constraints.imposed, self._floors_below(), pseudocounts, self._idle)
         learnt = {name: part for name, part in model.children().items() if (name,) not in self._idle}
@@ -115,6 +120,9 @@ class Objective:
     @cached_property
     def n_parameters(self) -> int:
         return self.constraints.n_parameters
+
+    def n_parameters_of(self, child: str) -> int:
+        return sum(self.constraints.of(key).n_free for key in self.constraints.parameters if key[0] == child)
 
     def constrained(self, model: Core) -> Core:
         """The nearest model that keeps to what is fixed and tied."""

@@ -72,6 +72,7 @@ def best_for_weights(
     statistics: Callable[[P], Any],
     weights: Floats,
     scales: Scales,
+    iterations: int = _ROUGH_ITERATIONS,
 ) -> P:
     """An M-step for any part: roughly the values with the largest sum of weights * log_probs(part)."""
     counted = weights > 0
@@ -85,4 +86,4 @@ def best_for_weights(
     with np.errstate(all="ignore"):
         before = total(part)
     coordinates = Coordinates(part, Constraints(part), scales)
-    return coordinates.model(maximise(coordinates, evaluate, weights.sum(), _ROUGH_ITERATIONS, _ROUGH_GAIN))
+    return coordinates.model(maximise(coordinates, evaluate, weights.sum(), iterations, _ROUGH_GAIN))

@@ -4,18 +4,31 @@ import html
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
+from fwdbwd.data.sequences import OneSequence
+from fwdbwd.data.values import Columns
+from fwdbwd.inference.core import Core
+from fwdbwd.learning import effects
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.uncertainty import Estimate, Uncertainty
 from fwdbwd.model import HMM, E
+from fwdbwd.parameters.declarations import Effect
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, show
 
 _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
+_RATIOS = Effect.ODDS_RATIO, Effect.RATIO, Effect.HAZARD_RATIO
+
+
+@np.errstate(over="ignore")
+def _exp(value: float) -> float:
+    return float(np.exp(value))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,13 +44,15 @@ class Fit(Generic[E]):
     degenerate: bool  # a state has shrunk onto a few values that others explain, inflating the likelihood
     n_starts: int  # that the search made
     n_at_best: int  # of those, how many came to this peak by themselves; at least 1
+    _has_moves: bool  # if every sequence is one row, the transition is no part of the model
     _objective: Objective
     _uncertainty: Uncertainty
 
     @property
     def n_parameters(self) -> int:
         """The free numbers. Zeros and what is fixed are none, and what is tied counts once."""
-        return self._objective.n_parameters
+        unseen = 0 if self._has_moves else self._objective.n_parameters_of("transition")
+        return self._objective.n_parameters - unseen
 
     @property
     def converged(self) -> bool:
@@ -53,15 +68,76 @@ class Fit(Generic[E]):
 
     def estimates(self, level: float = 0.95) -> list[Estimate]:
         """Each number of the model with its standard error and interval, or a note on why not."""
-        return self._uncertainty.estimates(checks.share("level", level))
+        return [each for each, _ in self._uncertainty.estimates(checks.share("level", level))]
+
+    def ratios(self, level: float = 0.95) -> list[Estimate]:
+        """The factor by which a unit of each term multiplies an odds, a rate or a hazard."""
+        return [
+            each._replace(
+                name=f"{effect} {each.name.removeprefix('logit ').removeprefix('log ')}",
+                value=_exp(each.value),
+                se=_exp(each.value) * each.se,
+                lower=_exp(each.lower),
+                upper=_exp(each.upper),
+            )
+            for each, effect in self._uncertainty.estimates(checks.share("level", level))
+            if effect in _RATIOS and not (each.note == "fixed" and each.value == 0)
+        ]
+
+    @property
+    def covariance(self) -> Any:
+        """Of the free parameters, as a pandas frame with their names. One with no standard error has NaN."""
+        import pandas as pd
+
+        entries = list(self._objective.constraints.free_entries())
+        states = self.model.states
+
+        def values(model: Core) -> Floats:
+            parameters = parameters_of(model)
+            return np.array([parameters[key].value.flat[entry] for key, entry, *_ in entries])
+
+        angles = [
+            self._objective.constraints.parameters[key].domain.link is Link.ANGLE for key, *_ in entries
+        ]
+        errors = self._uncertainty.peak().errors(values, np.array(angles, bool))
+        factors = np.where(errors.notes[:, None] == "", errors.factors, np.nan)
+        names = []
+        for _, _, name, index, n_axes in entries:
+            place = [" → ".join(str(states[at]) for at in index[:n_axes]), *map(str, index[n_axes:])]
+            names.append(f"{name}[{', '.join(filter(None, place))}]" if index else name)
+        return pd.DataFrame(factors @ factors.T, names, names)
+
+    def predict(self, what: str, at: OneSequence | None = None, level: float = 0.95, **options: Any) -> Any:
+        """A frame of estimates and intervals for each row of `at` and each state: fit.predict("dwell",
+        {"hour": [6, 12]}).
+
+        what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or a parameter's
+        name.
+        at: a table of the covariates that it depends on. A lag takes its row's own value.
+        """
+        level = checks.share("level", level)
+        return effects.predict(self.model.core, self._uncertainty.peak, what, at, level, options)
+
+    def sample_of_data(self) -> dict[Any, Any]:
+        """Some rows of the columns that the fit read, by name."""
+        values = self._uncertainty.sample()
+        return values.columns | values.inputs if isinstance(values, Columns) else {}
 
     def _estimates_table(self, level: float) -> str:
-        rows: list[list[object]] = [
-            ["parameter", "state", "estimate", "se", f"{100 * level:g}% interval", ""]
-        ]
-        for name, state, value, se, lower, upper, note in self.estimates(level):
-            cells = (round(value, 10), "", "") if note else (value, se, f"{lower:.6g} to {upper:.6g}")
-            rows.append([name, state, *cells, note])
+        estimates = self._uncertainty.estimates(checks.share("level", level))
+        tests = ["z", "p"] if any(effect for _, effect in estimates) else []
+        ratios = ["ratio"] if any(effect in _RATIOS for _, effect in estimates) else []
+        header = ["parameter", "state", "estimate", "se", f"{100 * level:g}% interval", *tests, *ratios]
+        rows: list[list[object]] = [[*header, ""]]
+        for each, effect in estimates:
+            cells: list[object] = [each.name, each.state, round(each.value, 10) if each.note else each.value]
+            if not each.note:
+                cells += [each.se, f"{each.lower:.6g} to {each.upper:.6g}"]
+                if effect:
+                    cells += [f"{each.z:.2f}", f"{each.p:.2g}" if each.p > 1e-15 else "<1e-15"]
+                if effect in _RATIOS:
+                    cells.append(_exp(each.value))
+            rows.append([*cells, *[""] * (len(header) - len(cells)), each.note])
         return text.table(rows)
 
     def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
@@ -127,6 +203,11 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         degenerate=run.degenerate,
         n_starts=n_starts,
         n_at_best=max(run.arrivals, 1),
+        _has_moves=bool(
+            run.counts.links.any()
+            or run.model.dynamics.reads_first_rows
+            or run.model.transition.final is not None
+        ),
         _objective=objective,
         _uncertainty=Uncertainty(run, objective),
     )

@@ -16,7 +16,15 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.calls import States
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides
-from fwdbwd.learning.arguments import MAX_ITER, TOL, Families, checked_limits, sample_request, wanted_by
+from fwdbwd.learning.arguments import (
+    MAX_ITER,
+    TOL,
+    Families,
+    checked_limits,
+    kinds_of,
+    sample_request,
+    wanted_by,
+)
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
@@ -93,10 +101,11 @@ def fit_supervised(
     checks.fits_in_memory(
         f"a model with a state for each of the {size} labels", 16 * 8 * size**2, "check states"
     )
+    recipe = kinds_of(recipe, {}).with_terms(LocalCorpus(data)).emission
     plan = stages.Plan(recipe, size, labels.symbols)
     survey = LocalCorpus(data).inspect(sample_request(plan), lambda found: found)
     model = stages.template_for(plan, survey)
-    unlabelled = LocalCorpus(data).suited_to(model.emission)
+    unlabelled = LocalCorpus(data).suited_to(model)
     values = unlabelled.data.values
     values = as_array(values) if isinstance(values, str) else values[: len(labels)]
 

@@ -46,6 +46,18 @@ class Constraint:
             return int(self.n_groups * (self.shape[-1] + 1) // (2 * self.shape[-1]))
         return self.n_groups
 
+    def _firsts(self) -> Indices:
+        """An entry of each group."""
+        return np.flatnonzero(self.moves)[np.unique(self.groups, return_index=True)[1]]
+
+    def free_entries(self, stays: list[int]) -> Indices:
+        """As many entries as there are free numbers, which settle the rest. stays: those best left out."""
+        entries = self._firsts()
+        if isinstance(self.domain, Definite):
+            *_, rows, columns = np.unravel_index(entries, self.shape)
+            return entries[rows >= columns]
+        return entries[:0] if isinstance(self.domain, Opaque) else entries
+
     def sums(self, values: Any) -> Floats:
         """Over each group, of values for all the entries."""
         flat = np.broadcast_to(values, self.shape).ravel()
@@ -80,12 +92,15 @@ class Constraint:
 
     def least_squares(self, designs: Floats, targets: Floats) -> Floats:
         """The steps, (K, Q), that bring designs[k] @ steps[k] nearest to targets[k] over all the states."""
+        moves = self.moves.reshape(len(designs), -1)
         if not self.has_ties:
-            return solve_least_squares(designs * self.moves.reshape(self.shape)[:, None], targets)
-        states, terms = np.nonzero(self.moves.reshape(self.shape))
+            return solve_least_squares(designs * moves[:, None], targets)
+        states, terms = np.nonzero(moves)
         stacked = np.zeros((self.n_groups, *targets.shape))
         np.add.at(stacked, (self.groups, states), designs[states, :, terms])
-        return self.spread(solve_least_squares(stacked.reshape(self.n_groups, -1).T, targets.ravel()))
+        return self.spread(
+            solve_least_squares(stacked.reshape(self.n_groups, -1).T, targets.ravel())
+        ).reshape(moves.shape)
 
 
 def solve_least_squares(designs: Floats, targets: Floats) -> Floats:
@@ -163,6 +178,10 @@ class Shares(Constraint):
     @property
     def n_free(self) -> int:
         return self.n_groups - len(self.references(np.ones(self.n_groups)))
+
+    def free_entries(self, stays: list[int]) -> Indices:
+        entries = self._firsts()
+        return np.delete(entries, self.references(np.where(np.isin(entries, stays), 1.0, 0.5)))
 
     def pull(self, probs: Floats, counts: Floats) -> Floats:
         """From each group's count, the gradient for the logarithm of its odds."""

@@ -1,12 +1,15 @@
 """Declaring a parameter, and the names by which users reach its entries."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.data.design import Inputs, learnt_terms
 from fwdbwd.parameters.domains import Domain, Link, Mask
 from fwdbwd.support.checks import Floats
 
@@ -69,10 +72,39 @@ class Parameter:
         return self.named_parts() if self.named_parts else {name: View.of(self.entries, self.state_axes)}
 
 
-def views_by_term(name: str, entries: Indices, state_axes: int, terms: list[str]) -> dict[str, View]:
-    """A view of all the entries, and one such as "slopes.age" for each place on their last axis."""
-    by_term = {f"{name}.{term}": View.of(entries[..., at], state_axes) for at, term in enumerate(terms)}
+def views_by_term(name: str, entries: Indices, state_axes: int, terms: Sequence[Any]) -> dict[str, View]:
+    """A view of all the entries, and one such as "slopes.age" for each place on their last axis.
+
+    A term of a formula that makes several columns has a view of them all, too.
+    """
+    places: dict[str, list[int]] = {}
+    for at, term in enumerate(terms):
+        for label in dict.fromkeys([str(term), getattr(term, "group", str(term))]):
+            places.setdefault(label, []).append(at)
+    by_term = {
+        f"{name}.{label}": View.of(entries[..., at if len(at) > 1 else at[0]], state_axes)
+        for label, at in places.items()
+    }
     return {name: View.of(entries, state_axes), **by_term}
+
+
+def linear_predictor(name: str, parameter: Parameter, inputs: Inputs) -> Parameter:
+    """Coefficients with a name for each term, and without those that the formula does not learn."""
+    exists = parameter.exists
+    if not (learnt := learnt_terms(inputs)).all():
+        exists = np.broadcast_to(learnt if exists is None else learnt & exists, parameter.value.shape)
+    views = partial(views_by_term, name, parameter.entries, parameter.state_axes, ["Intercept", *inputs])
+    return replace(parameter, exists=exists, named_parts=views)
+
+
+class Effect(StrEnum):
+    """What a coefficient stands for. Of the last three, it is the logarithm."""
+
+    INTERCEPT = "intercept"
+    DIFFERENCE = "difference"
+    ODDS_RATIO = "odds ratio"
+    RATIO = "ratio"
+    HAZARD_RATIO = "hazard ratio"
 
 
 class Quantity(NamedTuple):
@@ -81,6 +113,16 @@ class Quantity(NamedTuple):
     label: str
     values: Floats  # (K,)
     link: Link = Link.IDENTITY  # the scale on which its interval is symmetric
+    effect: Effect | None = None  # if it is a coefficient
+
+
+def coefficient_rows(label: str, coefficients: Floats, inputs: Inputs, effect: Effect) -> list[Quantity]:
+    """(K, 1 + P) coefficients as a row for each term that is learnt."""
+    terms = "intercept", *("slope of intercept" if name == "intercept" else name for name in inputs)
+    return [
+        Quantity(f"{label}: {terms[at]}", coefficients[:, at], effect=effect if at else Effect.INTERCEPT)
+        for at in np.flatnonzero(learnt_terms(inputs))
+    ]
 
 
 def quantities_of(label: str, values: Floats, link: Link, names: Any = None) -> list[Quantity]:

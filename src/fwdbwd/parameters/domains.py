@@ -44,15 +44,20 @@ class Link(Enum):
                 return np.arctanh(values)
         return values
 
-    def slope(self, value: float) -> float:
+    def slope(self, values: Floats) -> Floats:
         """The derivative of `of`."""
-        widths = {
-            Link.LOG: value,
-            Link.LOGIT: value * (1 - value),
-            Link.LOG_ABOVE_ONE: value - 1,
-            Link.ATANH: 1 - value**2,
-        }
-        return 1 / max(widths.get(self, 1.0), 1e-300)
+        match self:
+            case Link.LOG:
+                widths = values
+            case Link.LOGIT:
+                widths = values * (1 - values)
+            case Link.LOG_ABOVE_ONE:
+                widths = values - 1
+            case Link.ATANH:
+                widths = 1 - values**2
+            case _:
+                widths = np.ones_like(values)
+        return 1 / np.maximum(widths, 1e-300)
 
     @np.errstate(over="ignore", under="ignore")
     def inverse(self, linked: Floats) -> Floats:
@@ -73,6 +78,10 @@ class Domain:
 
     link: ClassVar[Link] = Link.IDENTITY
     own_axes: ClassVar[int] = 0  # the last axes, which make up one value
+
+    def from_linked(self, linked: Floats) -> Floats:
+        """The value for a linear predictor."""
+        return self.link.inverse(linked.clip(*self.limits()))
 
     def neutral(self) -> float:
         """A value that says nothing."""
@@ -183,6 +192,10 @@ class Simplex(Domain):
 
     def row_numbers(self, value: Floats) -> NDArray[np.integer[Any]]:
         return np.arange(value.size) // value.shape[-1] if self.rows is None else self.rows
+
+    def from_linked(self, linked: Floats) -> Floats:
+        odds = np.exp(linked - linked.max(axis=-1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
 
     def moved(self, value: Floats, steps: Any) -> Floats:
         grown, rows = (value * np.exp(steps)).ravel(), self.row_numbers(value)

@@ -137,7 +137,13 @@ class Constraints:
 
     def _named(self, what: str, name: Any) -> list[_Target]:
         for spell in "{name}", "{role}.{name}":
-            found = [t for t in self._targets if spell.format(role=t.key[0], name=t.name) == str(name)]
+            spelt = [(spell.format(role=target.key[0], name=target.name), target) for target in self._targets]
+            found = [target for text, target in spelt if text == str(name)]
+            found = found or [
+                target
+                for text, target in spelt
+                if "(" in text and "".join(text.split()) == "".join(str(name).split())
+            ]
             if len({target.key[0] for target in found}) > 1:
                 raise FwdbwdError(f"{name!r} could be 'transition.{name}' or 'emission.{name}'; say which")
             if found:
@@ -290,6 +296,25 @@ class Constraints:
         if len(set(map(len, rows))) > 1 or not rows[0]:
             raise FwdbwdError(f"{argument(what)} is {checks.show(name)}, which has no value for each state")
         return np.array(rows)
+
+    def free_entries(self) -> Iterator[tuple[Key, int, str, tuple[int, ...], int]]:
+        """For each free number: its key and flat place, then its name, its index and its state axes."""
+        for key in self.parameters:
+            constraint = self.of(key)
+            views = [target for target in self._targets if target.key == key]
+            names = {}
+            for target in sorted(views, key=lambda target: (-len(target.view.entries), len(target.name))):
+                view = target.view
+                places = [*view.places]
+                if target.states is not None and view.state_axes:
+                    places[0] = target.states[places[0]]
+                for at, entry in enumerate(view.entries.tolist()):
+                    names[entry] = target.name, tuple(int(axis[at]) for axis in places), view.state_axes
+            stays = [
+                entry for entry, (_, index, n_axes) in names.items() if n_axes == 2 and index[0] == index[1]
+            ]
+            for entry in constraint.free_entries(stays).tolist():
+                yield key, entry, *names[entry]
 
     def of(self, key: Key) -> Constraint:
         if key in self.imposed:

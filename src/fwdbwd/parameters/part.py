@@ -9,10 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.design import Inputs
+from fwdbwd.data.design import Inputs, is_formula, neutral_coefficients
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, quantities_of, views_by_term
-from fwdbwd.parameters.domains import Coefficients, Real
+from fwdbwd.parameters.declarations import (
+    Effect,
+    Indices,
+    Parameter,
+    Quantity,
+    linear_predictor,
+    quantities_of,
+)
+from fwdbwd.parameters.domains import Coefficients, Link, Real
 from fwdbwd.support import checks
 
 if TYPE_CHECKING:
@@ -84,9 +91,16 @@ class Part(checks.Immutable):
                 "its .using(...)"
             )
         if covariates is not None and (columns := checks.column_names("covariates", covariates)):
-            self.covariates = columns
+            self.covariates = self._taken_as_covariates(columns)
         for name, declared in self._declarations.items():
             self._set_checked(name, given[name], declared)
+
+    def _taken_as_covariates(self, columns: Inputs) -> Inputs:
+        if any(map(is_formula, columns)):
+            raise FwdbwdError(
+                "a formula learns its levels and knots in a fit, so give it to fit or to .using(...)"
+            )
+        return columns
 
     def _set_checked(self, name: str, value: object, declared: Parameter) -> None:
         if declared.state_axes == 1 and 1 in declared.allowed_ndims and np.isscalar(value):
@@ -113,12 +127,12 @@ class Part(checks.Immutable):
     @classmethod
     def neutral(cls, n_states: int, /, **options: Any) -> Self:
         """An instance whose states are all alike."""
-        n_terms = 1 + len(checks.column_names("covariates", options.get("covariates", ())))
+        coefficients = neutral_coefficients(checks.column_names("covariates", options.get("covariates", ())))
         values = {}
         for name, declared in cls._declarations.items():
             shape = (n_states,) * declared.state_axes
             if isinstance(declared.domain, Coefficients):
-                values[name] = np.zeros((*shape, n_terms))
+                values[name] = np.tile(coefficients, (*shape, 1))
             elif declared.domain.own_axes:  # probabilities, of which there are as many as states
                 values[name] = np.full((*shape, n_states), 1 / n_states)
             else:
@@ -130,13 +144,16 @@ class Part(checks.Immutable):
         """What it depends on: its covariates, and any lags."""
         return self.covariates
 
+    def inputs_of(self, name: str) -> Inputs:
+        """Those that the coefficients of this name are about."""
+        return self.inputs
+
     def parameters(self) -> dict[str, Parameter]:
         """Its own parameters, with their values."""
         found = {name: replace(each, value=vars(self)[name]) for name, each in self._declarations.items()}
         for name, each in found.items():
             if isinstance(each.domain, Coefficients):
-                terms = ["Intercept", *map(str, self.inputs)]
-                found[name] = replace(each, named_parts=_ViewsByTerm(name, each, terms))
+                found[name] = linear_predictor(name, each, self.inputs)
         return found
 
     def children(self) -> Mapping[Any, "Part"]:
@@ -162,6 +179,9 @@ class Part(checks.Immutable):
         if not _is_ours(type(self).__init__) and self.arguments().keys() >= attributes.keys() - {"n_states"}:
             attributes.pop("n_states", None)
             return type(self)(**self.arguments() | attributes)  # it may work things out in its __init__
+        return self._copied(**attributes)
+
+    def _copied(self, **attributes: Any) -> Self:
         changed = object.__new__(type(self))
         kept = {name: value for name, value in vars(self).items() if name not in self._derived}
         changed.__setstate__(kept | attributes)
@@ -225,10 +245,12 @@ class Part(checks.Immutable):
             values = parameter.value
             if not parameter.state_axes:
                 values = np.broadcast_to(values, (self.n_states, *values.shape))
-            terms = ("intercept", *self.inputs) if isinstance(parameter.domain, Coefficients) else names
-            rows += quantities_of(
-                parameter.label or name.removesuffix("s"), values, parameter.domain.link, terms
-            )
+            label = parameter.label or name.removesuffix("s")
+            if isinstance(parameter.domain, Coefficients):
+                own = quantities_of(label, values, Link.IDENTITY, ("intercept", *self.inputs))
+                rows += [row._replace(effect=Effect.DIFFERENCE) for row in own]
+            else:
+                rows += quantities_of(label, values, parameter.domain.link, names)
         return rows
 
     def __repr__(self) -> str:
@@ -239,16 +261,6 @@ class Part(checks.Immutable):
 
         arguments = (f"{name}={brief(value)}" for name, value in self.arguments().items())
         return f"{type(self).__name__}({', '.join(arguments)})"
-
-
-@dataclass(frozen=True)
-class _ViewsByTerm:
-    name: str
-    parameter: Parameter
-    terms: list[str]
-
-    def __call__(self) -> Any:
-        return views_by_term(self.name, self.parameter.entries, self.parameter.state_axes, self.terms)
 
 
 @dataclass(frozen=True)

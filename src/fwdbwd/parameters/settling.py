@@ -45,6 +45,9 @@ class Settle:
         """Whether anything in this parameter or child is learnt."""
         return (*self._path, name) not in self._idle
 
+    def is_free(self, name: str) -> bool:
+        return (*self._path, name) not in self._constraints
+
     def floor(self, name: str) -> Any:
         return self._floors.get((*self._path, name), 1e-300)
 

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.design import design_matrix
+from fwdbwd.data.design import Inputs, design_matrix, filled, refusal_of_input, steady
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.values import as_values
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -53,8 +53,7 @@ def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
 def require_numbers(covariates: Floats, names: tuple[Any, ...]) -> Floats:
     if not -_LARGEST_COVARIATE < covariates.min(initial=0) <= covariates.max(initial=0) < _LARGEST_COVARIATE:
         step, column = np.argwhere(~(abs(covariates) < _LARGEST_COVARIATE))[0]
-        problem = f"the covariate {checks.show(names[column])} is {covariates[step, column]}"
-        raise StepError(f"{problem}; a transition needs a number", step)
+        raise refusal_of_input(names[column], covariates[step, column], step, "a transition needs a number")
     return covariates
 
 
@@ -100,6 +99,9 @@ class Transition(Part):
         """The columns that it will read, when it is made with these options."""
         return checks.column_names("covariates", options.get("covariates", ()))
 
+    def _taken_as_covariates(self, columns: Inputs) -> Inputs:
+        return filled(super()._taken_as_covariates(columns))
+
     def log_odds(self, covariates: Floats) -> Floats:
         """For (n, P) covariates of the rows entered, (n, K, K) logarithms of the moves' weights.
 
@@ -108,10 +110,13 @@ class Transition(Part):
         raise NotImplementedError(f"{type(self).__name__} must have a log_odds method")
 
     def at(self, covariates: OneSequence) -> Floats:
-        """The matrix for each row of a table or dict of covariates: (n, K, K)."""
-        table = as_values(covariates)
+        """The matrix for each row of a table or dict of covariates: (n, K, K).
+
+        A lag takes the row's own value.
+        """
+        table = steady(as_values(covariates), self.inputs)
         values = require_numbers(design_matrix(table, self.inputs, len(table)), self.inputs)
-        return self.graph.scatter(np.exp(self.weights(values).logs))
+        return self._matrices(values)
 
     @cached_property
     def graph(self) -> Graph:
@@ -285,6 +290,32 @@ class Transition(Part):
         leaving = graph.sum_by_source(self.constant_values("a dwell time") * (graph.sources != graph.targets))
         with np.errstate(divide="ignore", over="ignore"):
             return np.asarray(1 / (leaving + (0 if self.final is None else self.final)))
+
+    @property
+    def predicted_from(self) -> Inputs:
+        """The inputs that its predictions take."""
+        return self.inputs
+
+    def predictions(self) -> dict[str, tuple[Callable[..., Floats], Link]]:
+        """What fit.predict gives, by name: a function of (n, P) inputs, and the scale of its intervals."""
+        return {
+            "transition": (self._matrices, Link.LOGIT),
+            "stationary": (self._long_run_shares, Link.LOGIT),
+            "dwell": (self._mean_visits, Link.LOG_ABOVE_ONE),
+        }
+
+    def _matrices(self, covariates: Floats) -> Floats:
+        return self.graph.scatter(np.exp(self.weights(covariates).logs))
+
+    def _long_run_shares(self, covariates: Floats) -> Floats:
+        if self.final is not None:
+            raise FwdbwdError("a chain that stops has no stationary distribution")
+        return np.exp(self.log_stationary(covariates))
+
+    @np.errstate(divide="ignore")
+    def _mean_visits(self, covariates: Floats) -> Floats:
+        leaving = (self._matrices(covariates) * (1 - np.eye(self.n_states))).sum(axis=2)
+        return np.asarray(1 / (leaving + (0 if self.final is None else self.final)))
 
     def chances_into(self, target: int) -> Floats:
         """A column of the matrix."""

@@ -37,10 +37,10 @@ def as_start(initial: Any, transition: Transition) -> Start:
         if not transition.varies:  # it must be unique
             transition.log_stationary(NO_COVARIATES)
         return Stationary(transition.n_states)
-    start = Vector(checks.distributions("initial", initial, 1))
+    start = initial if isinstance(initial, Start) else Vector(checks.distributions("initial", initial, 1))
     if start.n_states != transition.n_states:
         reason = "with an entry for each row of transition"
-        checks.wrong_shape("initial", start.initial.shape, (transition.n_states,), reason)
+        checks.wrong_shape("initial", (start.n_states,), (transition.n_states,), reason)
     return start
 
 
@@ -68,11 +68,15 @@ class Dynamics:
         self.initial_time = initial_time
         self.graph = transition.graph
         self.reads_first_rows = start.follows_transition or initial_time == 0
-        self.starts_differ = (
+        follows = (
             transition.stationary_varies
             if start.follows_transition
             else initial_time == 0 and transition.varies
         )
+        self.starts_differ = follows or bool(start.inputs)
+        # What a sequence's first row must have: the transition's inputs if it needs them, then the start's.
+        self._n_borrowed = len(transition.inputs) if self.reads_first_rows else 0
+        self.first_names = (*transition.inputs[: self._n_borrowed], *start.inputs)
 
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
@@ -89,9 +93,9 @@ class Dynamics:
 
     def first_inputs(self, data: Sequences, rows: Offsets) -> Floats:
         """Those of some rows that open sequences."""
-        if not self.transition.varies:
+        names = self.first_names
+        if not names:
             return NO_COVARIATES
-        names = self.transition.inputs
         try:
             return require_numbers(design_matrix(data.values[rows], names, len(rows)), names)
         except StepError as error:
@@ -112,9 +116,15 @@ class Dynamics:
 
         return self.transition.over_rows(inputs_of)
 
+    def _own(self, inputs: Floats) -> Floats:
+        return inputs[:, self._n_borrowed :]
+
+    def _borrowed(self, inputs: Floats) -> Floats:
+        return inputs[:, : self._n_borrowed]
+
     def log_origins(self, inputs: Floats) -> Floats:
         """Of the state at initial_time, (n or 1, K), for sequences whose first rows have these inputs."""
-        return self.start.log_vectors(self.transition, inputs)
+        return self.start.log_vectors(self.transition, self._own(inputs) if self.start.inputs else inputs)
 
     def log_origin_of(self, one: Sequences) -> Floats:
         """The same for one sequence that is not empty, (K,)."""
@@ -123,7 +133,10 @@ class Dynamics:
 
     def _log_first_moves(self, inputs: Floats) -> tuple[Floats, Floats]:
         """Of each link from time 0, (n, links), and of the state that it leads to, (n, K)."""
-        joint = self.log_origins(inputs)[:, self.graph.sources] + self.transition.weights(inputs).logs
+        joint = (
+            self.log_origins(inputs)[:, self.graph.sources]
+            + self.transition.weights(self._borrowed(inputs)).logs
+        )
         entered = np.full((self.graph.n_states, len(joint)), -np.inf)
         np.logaddexp.at(entered, self.graph.targets, joint.T)
         return joint, entered.T
@@ -165,9 +178,13 @@ class Dynamics:
         if self.start.follows_transition:
             return counts.sum(axis=0), self.transition.stationary_statistics(inputs, counts)
         if self.initial_time == 1:
-            return counts.sum(axis=0), None
+            return self.start.statistics(self._own(inputs), counts), None
         joint, entered = self._log_first_moves(inputs)
         targets = self.graph.targets
         moves = np.exp(joint - np.where(counts > 0, entered, np.inf)[:, targets]) * counts[:, targets]
-        stops = np.zeros(self.graph.n_states)
-        return self.graph.sum_by_source(moves.sum(axis=0)), self.transition.statistics(inputs, moves, stops)
+        origins = np.zeros((self.graph.n_states, len(moves)))
+        np.add.at(origins, self.graph.sources, moves.T)
+        start = self.start.statistics(self._own(inputs), origins.T)
+        if not self.transition.varies:
+            inputs, moves = NO_COVARIATES, moves.sum(axis=0, keepdims=True)
+        return start, self.transition.statistics(self._borrowed(inputs), moves, np.zeros(self.graph.n_states))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fwdbwd.data.design import learnt_terms, neutral_coefficients
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.kernels import logit
 from fwdbwd.kernels.jit import Ints
 from fwdbwd.kernels.pairs import PAIR_STEPS
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.parameters.declarations import Parameter, Quantity, View, views_by_term
+from fwdbwd.parameters.declarations import Effect, Parameter, Quantity, View, coefficient_rows, views_by_term
 from fwdbwd.parameters.domains import Coefficients
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
@@ -57,9 +58,8 @@ class LogitTransition(Transition, name="logit"):
     @classmethod
     def neutral(cls, n_states: int, /, **options: Any) -> "LogitTransition":
         names = checks.column_names("covariates", options.pop("covariates", ()))
-        return cls(
-            np.zeros((n_states, n_states)), np.zeros((n_states, n_states, len(names))), names, **options
-        )
+        slopes = (1 - np.eye(n_states))[..., None] * neutral_coefficients(names)[1:]
+        return cls(np.zeros((n_states, n_states)), slopes, names, **options)
 
     @property
     def intercepts(self) -> Floats:
@@ -110,7 +110,7 @@ class LogitTransition(Transition, name="logit"):
 
     def _views(self) -> dict[str, View]:
         entries = np.arange(self.coefficients.size).reshape(self.coefficients.shape)
-        views = views_by_term("transition", entries, 2, ["Intercept", *map(str, self.covariates)])
+        views = views_by_term("transition", entries, 2, ["Intercept", *self.covariates])
         return views | {"intercepts": View.of(entries[..., 0], 2), "slopes": View.of(entries[..., 1:], 2)}
 
     def parameters(self) -> dict[str, Parameter]:
@@ -118,7 +118,7 @@ class LogitTransition(Transition, name="logit"):
         states = np.arange(self.n_states)
         moves = np.ones((self.n_states,) * 2, bool) if self.allowed is None else self.allowed.copy()
         moves[states, np.where(moves.diagonal(), states, moves.argmax(axis=1))] = False
-        exists = np.broadcast_to(moves[..., None], self.coefficients.shape)
+        exists = moves[..., None] & learnt_terms(self.covariates)
         declared = super().parameters()["coefficients"]
         return {"coefficients": replace(declared, exists=exists, named_parts=self._views)}
 
@@ -131,15 +131,15 @@ class LogitTransition(Transition, name="logit"):
         return {"coefficients": np.einsum("nij,np->ijp", counts - expected, terms)}
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
-        slopes = ("slope of intercept" if name == "intercept" else name for name in self.covariates)
-        terms = "intercept", *slopes
         coefficients = self.coefficients.copy()
         if self.allowed is not None:
             coefficients[~self.allowed] = [-np.inf] + [0] * len(self.covariates)
         return [
-            Quantity(f"logit to {name}: {term}", coefficients[:, target, index])
+            row
             for target, name in enumerate(names or range(self.n_states))
-            for index, term in enumerate(terms)
+            for row in coefficient_rows(
+                f"logit to {name}", coefficients[:, target], self.covariates, Effect.ODDS_RATIO
+            )
         ]
 
     def __repr__(self) -> str:

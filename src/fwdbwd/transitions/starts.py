@@ -1,12 +1,23 @@
 """Where a sequence starts."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fwdbwd.parameters.declarations import Parameter
-from fwdbwd.parameters.domains import Simplex
+from fwdbwd.data.design import Inputs, filled, learnt_terms
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import (
+    Effect,
+    Indices,
+    Parameter,
+    Quantity,
+    coefficient_rows,
+    linear_predictor,
+)
+from fwdbwd.parameters.domains import Coefficients, Simplex
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support.checks import Floats
@@ -14,7 +25,7 @@ from fwdbwd.transitions.base import Transition
 
 
 class Start(Part, ABC):
-    """The distribution of the state at initial_time. Its statistics are the expected counts of that state."""
+    """The distribution of the state at initial_time."""
 
     follows_transition = False  # whether it depends on the matrix of a sequence's first row
 
@@ -25,7 +36,14 @@ class Start(Part, ABC):
 
     @abstractmethod
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
-        """(n or 1, K), from the transition's inputs in the first rows of n sequences, if it follows them."""
+        """(n or 1, K), from the inputs in the first rows of n sequences: its own, or the transition's."""
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        return []
+
+    def statistics(self, inputs: Floats, counts: Floats) -> Floats:
+        """From each sequence's expected counts of that state, (n, K)."""
+        return np.asarray(counts.sum(axis=0))
 
 
 class Vector(Start):
@@ -62,3 +80,56 @@ class Stationary(Start):
 
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
         return transition.log_stationary(inputs)
+
+
+class LogitStart(Start):
+    """A sequence starts in state k with odds exp(coefficients[k] @ (1, the covariates of its first row)).
+
+    coefficients: (K, 1 + P). A fit leaves the first state's at 0. covariates: the names of P columns.
+    """
+
+    coefficients = Parameter(Coefficients())
+
+    def __init__(self, coefficients: ArrayLike, covariates: Iterable[Hashable]) -> None:
+        super().__init__(coefficients, covariates=covariates)
+        if not self.covariates or not learnt_terms(self.covariates)[1:].all():
+            raise FwdbwdError("a start with covariates needs at least one, and takes no offset")
+
+    def _taken_as_covariates(self, columns: Inputs) -> Inputs:
+        return filled(super()._taken_as_covariates(columns))
+
+    @property
+    def given(self) -> "LogitStart":
+        return self
+
+    def parameters(self) -> dict[str, Parameter]:
+        exists = np.broadcast_to(np.arange(self.n_states)[:, None] > 0, self.coefficients.shape)
+        declared = Parameter(Coefficients(), value=self.coefficients, exists=exists)
+        return {"coefficients": linear_predictor("initial", declared, self.covariates)}
+
+    def taken(self, states: Indices) -> Self:
+        return self._changed(
+            n_states=len(states), coefficients=self.coefficients[states] - self.coefficients[states[0]]
+        )
+
+    def _logs(self, inputs: Floats) -> Floats:
+        odds = self.coefficients[:, :1] + np.einsum("kp,np->kn", self.coefficients[:, 1:], inputs)
+        odds -= odds.max(axis=0)
+        return np.asarray((odds - np.log(np.exp(odds).sum(axis=0))).T)
+
+    def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
+        return self._logs(inputs)
+
+    def statistics(self, inputs: Floats, counts: Floats) -> Floats:
+        excess = counts - counts.sum(axis=1, keepdims=True) * np.exp(self._logs(inputs))
+        return np.column_stack([excess.sum(axis=0), np.einsum("nk,np->kp", excess, inputs)])
+
+    def gradient(self, statistics: Floats) -> Tree:
+        return {"coefficients": statistics}
+
+    @property
+    def has_update(self) -> bool:
+        return False
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        return coefficient_rows("logit of starting", self.coefficients, self.covariates, Effect.ODDS_RATIO)

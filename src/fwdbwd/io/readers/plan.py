@@ -30,7 +30,7 @@ class Plan:
         self.sort = None if request.sort is None else self._find(request.sort)
         self.others = {name: self._find(name) for name in request.other_columns}
         self.observed = self._named()
-        self.by_rule = not self.observed
+        self.by_rule = not self.observed and request.count != 0
         self.intervals = file.intervals
         self.clock: Clock | None = None
         self.times: list[int] = []
@@ -51,7 +51,7 @@ class Plan:
         """The data columns, if the user, the model or the format names them."""
         request = self._request
         headings = self._headings
-        if self._wants_all():
+        if self._wants_all() or request.count == 0:
             return []
         if request.columns:
             return [place for text in request.columns for place in choice.find_columns(headings, text)]

@@ -28,7 +28,7 @@ class Request:
     columns: Sequence[str] = ()  # the data columns as the user gave them: names, numbers, ranges or "all"
     remembered: Sequence[str] = ()  # the model's own names for them
     count: int | None = None  # how many the model takes
-    covariates: Sequence[str] = ()  # further columns of numbers, which come after the data
+    covariates: Sequence[str] = ()  # further columns of numbers, levels or dates, which come after the data
     labels: str | None = None  # a further column of symbols, which comes last
     family_is_open: bool = False  # whether a format that holds symbols may give them unasked
     by: str | None = None  # the column that names each row's sequence

@@ -14,7 +14,7 @@ from fwdbwd.data.columns import SAMPLE_ROWS, listed
 from fwdbwd.data.dates import MISSING
 from fwdbwd.data.values import Columns, Values
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.io.readers.cells import NumberParser, SymbolParser
+from fwdbwd.io.readers.cells import NumberParser, SymbolParser, as_text, is_number, without_missing
 from fwdbwd.io.readers.plan import Plan, empty_rows
 from fwdbwd.io.readers.request import Batch, Request, Source, Tables, folded
 from fwdbwd.support.checks import show
@@ -26,6 +26,11 @@ _BLOCK = "block"
 def _holds_units(table: pa.Table, columns: list[int]) -> bool:
     """Whether the first row has neither a time nor a value, as when a dash stands for no unit."""
     return len(table) > 1 and all((table[column][0].as_py() or "").strip() in ("", "-") for column in columns)
+
+
+def _holds_words(cells: Any, request: Request) -> bool:
+    texts = without_missing(as_text(cells[:SAMPLE_ROWS]), request.missing).drop_null()[:100].to_pylist()
+    return 2 * sum(is_number(text) or text.lower() in ("true", "false") for text in texts) < len(texts)
 
 
 class _Blocks:
@@ -163,8 +168,10 @@ class TableSource(Source):
             if len(table):
                 yield table, numbers
 
-    def _parser(self, name: str) -> NumberParser | SymbolParser:
+    def _parser(self, name: str, first_cells: Any) -> NumberParser | SymbolParser:
         symbols = self._request.symbols_of(name)
+        if name in self._request.covariates and _holds_words(first_cells, self._request):
+            symbols = ()  # the levels of a factor, or dates
         if symbols is None:
             return self.plan.number_parser()
         if self._file.holds_symbols:  # in a corpus, "null" is a word
@@ -198,7 +205,7 @@ class TableSource(Source):
         if not first:
             return
         places = self.plan.data_names() | self.plan.others
-        parsers = {name: self._parser(name) for name in places}
+        parsers = {name: self._parser(name, first[0][place]) for name, place in places.items()}
         n_rows = 0
         for table, sequences in self._steps(chain(first, tables), places):
             self.plan.refuse_late_values(table)

@@ -1,6 +1,6 @@
 """What learning knows of each family: how to start it from data, and how to keep it from collapsing."""
 
-from fwdbwd.learning.guides import composite, discrete, normal, scalar  # noqa: F401 (they register themselves)
+from fwdbwd.learning.guides import composite, discrete, linked, normal, regression, scalar  # noqa: F401 (they register themselves)
 from fwdbwd.learning.guides.base import (
     Guide,
     as_recipe,

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.data.design import is_formula
 from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.guides.collapse import Spike
@@ -39,6 +41,7 @@ class Guide:
         self.emission = emission
         self.floors: dict[Key, Any] = {}  # the least value of each parameter that could collapse
         self.units: dict[Key, Any] = {}
+        self.bases: dict[Key, Floats] = {}  # for coefficients that the usual whitening does not suit
 
     @classmethod
     def wanted(cls, family: Any, **options: Any) -> Wanted:
@@ -103,10 +106,34 @@ def guide_for(emission: Emission, sample: Values) -> Guide:
     return _guide_class(type(emission))(emission, sample)
 
 
+def _with_formulas_apart(recipe: Recipe[Any]) -> Recipe[Any]:
+    """A family with formulas for its parameters is Linked.
+
+    Those of a zero-inflated family's base join its own.
+    """
+    if recipe.family is Linked or not issubclass(recipe.family, Emission):
+        return recipe
+    known = options_of(recipe.family)
+    options = {
+        name: value for name, value in recipe.options.items() if name in known or not isinstance(value, str)
+    }
+    formulas = {name: value for name, value in recipe.options.items() if name not in options}
+    for name, text in formulas.items():
+        if not is_formula(text):
+            raise FwdbwdError(
+                f"{recipe.family.__name__} has no option {name!r}; it has: {', '.join(known) or 'none'}. "
+                f'For a formula on a parameter, write {name}="~ {text}"'
+            )
+    if "base" in options and (base := as_recipe(options["base"])).family is Linked:
+        options["base"] = base.options["base"]
+        formulas = base.options["formulas"] | formulas
+    return Linked.using(base=Recipe(recipe.family, options), formulas=formulas) if formulas else recipe
+
+
 def as_recipe(emission: Any) -> Recipe[Any]:
     """The emission argument of a fit."""
     if isinstance(emission, Recipe):
-        return emission
+        return _with_formulas_apart(emission)
     if isinstance(emission, Mapping):
         return Independent.using(parts=emission)
     if isinstance(emission, list | tuple):

@@ -17,6 +17,7 @@ from fwdbwd.data.values import (
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent, by_column, joint_inputs
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.emissions.poisson import Poisson
@@ -37,6 +38,7 @@ class _CompositeGuide(Guide):
         for name, guide in self._guides.items():
             self.floors |= {(name, *key): floor for key, floor in guide.floors.items()}
             self.units |= {(name, *key): unit for key, unit in guide.units.items()}
+            self.bases |= {(name, *key): basis for key, basis in guide.bases.items()}
 
     def _seen(self, x: Values) -> dict[Any, Values]:
         """What each child sees of x."""
@@ -228,6 +230,8 @@ class _PerStateGuide(_CompositeGuide, family=PerState):
 
 def _outside(recipe: Recipe[Any], x: Values) -> NDArray[np.bool]:
     """The rows that the family cannot produce, as one fitted to no data says."""
+    if recipe.family is Linked:
+        return _outside(recipe.options["base"], x)
     if not recipe.family.takes_numbers or recipe.family in (Exactly, Multinomial) or wanted(recipe).inputs:
         return np.zeros(len(x), bool)
     return template(recipe, blanked(x[:100], np.ones(len(x[:100]), bool)), 1).outside(x)

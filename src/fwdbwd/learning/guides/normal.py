@@ -1,16 +1,13 @@
-"""Guides for the normal families: plain, mixed and regressed."""
+"""Guides for the normal families, plain and mixed."""
 
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import design_matrix
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE, Full
-from fwdbwd.emissions.regression import Regression, regression_inputs
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.learning.guides.base import Guide, keys_by_separation
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
@@ -44,7 +41,7 @@ def _moments(x: Floats, weights: Floats, means: Floats, variances: Floats) -> tu
     return means, ratio_or(np.array(squares), steps, variances)
 
 
-def _spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
+def spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
     """Each state is judged along its own principal axes."""
     spikes = []
     for state, (covariance, scale) in enumerate(zip(form.covariances, form.deviations, strict=True)):
@@ -102,7 +99,7 @@ class _GaussianGuide(Guide, family=Gaussian):
     def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
         form = emission.form
         if isinstance(form, Full):
-            return _spikes_along_own_axes(form, self._least, occupancy)
+            return spikes_along_own_axes(form, self._least, occupancy)
         return find_spikes(form.means, form.deviations, self._least, occupancy)
 
     def sort_keys(self, emission: Gaussian) -> Floats:
@@ -163,56 +160,3 @@ class _MixtureGuide(Guide, family=GaussianMixture):
         return emission.with_values(
             {name: each.value[states, within] for name, each in parameters if each.state_axes}
         )
-
-
-class _RegressionGuide(Guide, family=Regression):
-    blur = 1e-9
-
-    def __init__(self, emission: Regression, sample: Values) -> None:
-        super().__init__(emission, sample)
-        regressors = emission.scored(sample)[1]
-        self._centre = regressors.sum(axis=0) / max(len(regressors), 1)
-        self._least = (
-            deviation_floors(as_numbers(sample, 1)) / 100
-        )  # residuals can be far finer than the values
-        self.floors["variances",] = self._least[0] ** 2
-
-    @classmethod
-    def wanted(cls, family: Any, **options: Any) -> Wanted:
-        return Wanted(
-            n_columns=1, inputs=regression_inputs(options.get("covariates", ()), options.get("lags", 0))
-        )
-
-    @classmethod
-    def template(
-        cls,
-        family: Any,
-        x: Values,
-        n_states: int,
-        *,
-        covariates: Any = (),
-        lags: int = 0,
-        shared_variance: bool = False,
-    ) -> Any:
-        slopes = np.zeros((n_states, len(regression_inputs(covariates, lags))))
-        empty = family(
-            np.zeros(n_states), slopes, np.ones(() if shared_variance else n_states), covariates, lags
-        )
-        if not len(empty.scored(x)[0]):
-            raise FwdbwdError(
-                "no step has its observation and all its regressors, so there is nothing to learn from"
-            )
-        return cls(empty, x).started(x, np.ones((len(x), n_states)), np.random.default_rng(0))
-
-    def features(self, x: Values) -> Floats:
-        """Residuals of the template's one regression, their products with the regressors, and the values."""
-        values, regressors = as_numbers(x, 1), design_matrix(x, self.emission.inputs, len(x))
-        residuals = values - self.emission.means(regressors)[:, :1]
-        return np.hstack([residuals, residuals * (regressors - self._centre), values])
-
-    def spikes(self, emission: Regression, occupancy: Floats) -> list[Spike]:
-        deviations = np.broadcast_to(np.sqrt(emission.variances), emission.n_states)
-        return find_spikes(self.sort_keys(emission), deviations[:, None], self._least, occupancy)
-
-    def sort_keys(self, emission: Regression) -> Floats:
-        return emission.means(self._centre[None]).T

@@ -58,7 +58,7 @@ def _binned(
         probs = states.rows() * ~unscored_rows(part.data.values[rows], model.emission.inputs)[:, None]
         logs = own.rows(rows.start, rows.stop).clip(_LOWEST_LOG)
         others = probe.rows(rows.start, rows.stop)[:, :_PROBES].clip(_LOWEST_LOG)
-        table = np.column_stack([probs, np.einsum("nk,nk->n", logs, probs), others])
+        table = np.column_stack([model.reported(probs), np.einsum("nk,nk->n", logs, probs), others])
         low = first_row + rows.start
         starts = np.arange(low - low % size, first_row + rows.stop, size).clip(low)
         return {int(low): (starts // size, np.add.reduceat(table, starts - low))}
@@ -72,7 +72,7 @@ def _surprises(run: Run, size: int) -> Floats:
     One measure is the log-density, which is high where a state is too broad and low where it is out of place.
     """
     model = run.model
-    parts = list(chain(*run.corpus.by_part(partial(_binned, model, _probe(run), size))))
+    parts = list(chain(*run.corpus.by_part(partial(_binned, model.joint, _probe(run).joint, size))))
     sums = np.zeros((-(-run.corpus.n_rows // size), parts[0][1].shape[1]))
     for bins, table in parts:
         sums[bins] += table

@@ -32,6 +32,7 @@ _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
 _NEARLY = 3.0  # in log-likelihood
 _NEXT_IN_LINE = 20.0  # likewise
+_COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or with joint states
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
@@ -78,6 +79,7 @@ class Search:
         self._on_step = on_step
         self._size = template.n_states
         self._lanes = lanes_for(corpus, objective)
+        self._is_costly = not objective.has_update or template.emission.memory > 0
         self._leaps_together = isinstance(self._lanes, StackedLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
@@ -163,6 +165,10 @@ class Search:
         """
         if self._size == 1:
             return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
+        if self._is_costly:
+            n_starts = min(
+                n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY)
+            )  # more follow if they disagree
         runs = self._race([*map(self._carried, earlier or ()), *self._fresh(n_starts)])
         cells = len(self._corpus.data.values) * self._size
         affordable = min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE)

@@ -100,7 +100,7 @@ def template_for(plan: Plan, survey: Survey) -> Core:
 
 
 def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
-    holds_start = plan.initial is not None and not template.start.follows_transition
+    holds_start = plan.initial is not None and isinstance(template.start, Vector)
     constraints = Constraints(template, plan.fixed, plan.tied, ["initial"] if holds_start else [])
     if isinstance(plan.order_by, str):  # a wrong name is refused before the search
         constraints.by_state("order_by", plan.order_by, template)
@@ -138,7 +138,11 @@ def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
     values, names = sample.data.values, model.transition.covariates
     if not (names and isinstance(values, Columns)):
         return []
-    tamed = dict(zip(names, without_outliers(design_matrix(values, names, len(values))).T, strict=True))
+    design = design_matrix(values, names, len(values))
+    pulled_in = without_outliers(design)
+    if np.array_equal(design, pulled_in, equal_nan=True):
+        return []
+    tamed = dict(zip(names, pulled_in.T, strict=True))
     return [LocalCorpus(sample.data.replace(values=Columns(values.columns, values.inputs | tamed)))]
 
 
@@ -149,7 +153,7 @@ def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     if not isinstance(template.transition, Matrix):
         simple = simple.replace(transition=_even_matrix(plan))
         kept.remove("transition")
-    if template.start.follows_transition or not whole:  # a stretch of a sample may open in any state
+    if not (whole and isinstance(template.start, Vector)):  # a stretch of a sample may open in any state
         simple = simple.replace(start=Vector(np.full(plan.n_states, 1 / plan.n_states)))
         kept.remove("start")
     return objective.carried_to(simple, kept, plan.pseudocount)
@@ -215,7 +219,7 @@ def search(
     template = template_for(plan, survey)
     objective = objective_for(plan, template, survey)
     simple = _simplified(plan, objective, survey.whole)
-    sample = LocalCorpus(survey.sample).suited_to(template.emission)
+    sample = LocalCorpus(survey.sample).suited_to(template)
     with survey.placing_errors():
         searcher = Search(sample, simple, rng, on_step)
         earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
@@ -239,7 +243,7 @@ def _climbed_directly(
 ) -> list[Run]:
     """EM has fitted a simpler model, or crept, so the ranking may change from here."""
     template: Any = objective.constraints.model
-    if not (whole or template.start.follows_transition):
+    if not whole and isinstance(template.start, Vector):
         free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
         objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
     is_same_model = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)

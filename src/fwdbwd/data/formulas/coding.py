@@ -1,0 +1,260 @@
+"""A formula with what it has learnt in a fit, so that new rows are coded as the old ones were."""
+
+import json
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import Term, require_covariates
+from fwdbwd.data.formulas.expressions import Read
+from fwdbwd.data.formulas.factors import MAX_COLUMNS, Factor, Levels, State, suited_to
+from fwdbwd.data.formulas.parsing import Formula, naming, parsed
+from fwdbwd.data.lags import Lag, Marker
+from fwdbwd.data.values import Columns, Values, as_array, missing_rows
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+Product = dict[str, int]
+"""A column of the design: for some factors, which of their columns to multiply."""
+FIELDS = "formula", "intercept", "factors", "products", "means"
+_COLLINEAR = 1e-9
+
+
+class Coding:
+    """Its arguments are the fields of a model file. means: of the products, in the data of the fit."""
+
+    def __init__(
+        self,
+        formula: str,
+        intercept: bool,
+        factors: dict[str, State],
+        products: list[Product],
+        means: list[float],
+    ) -> None:
+        self.formula = parsed(formula)
+        self.has_intercept = bool(intercept)
+        self.fields = dict(zip(FIELDS, (formula, intercept, factors, products, means), strict=True))
+        self._states = factors
+        self._products = products
+        self._means = means
+        with naming(f"the formula {formula[:200]!r}"):
+            try:
+                self._factors = self._checked_factors()
+                self._key = json.dumps(self.fields)
+            except (TypeError, KeyError, AttributeError, ValueError) as error:
+                cause = error if isinstance(error, FwdbwdError) else "what is kept of its factors is damaged"
+                raise FwdbwdError(str(cause)) from None
+
+    def _checked_factors(self) -> dict[str, Factor]:
+        if self._states.keys() != self.formula.factors.keys():
+            raise FwdbwdError("the factors are not those that were fitted; a formula cannot be edited")
+        factors = {}
+        for name, factor in self.formula.factors.items():
+            has_levels = type(factor) is Factor and "levels" in self._states[name]
+            factors[name] = Levels(factor.expression) if has_levels else factor
+            factors[name].check(self._states[name])
+        sizes = {name: len(factor.labels(self._states[name])) for name, factor in factors.items()}
+        in_range = all(
+            type(column) is int and 0 <= column < sizes[name]
+            for each in self._products
+            for name, column in each.items()
+        )
+        if not (
+            in_range
+            and all(self._products)
+            and len(checks.numbers("means", self._means, 1)) == len(self._products) <= MAX_COLUMNS
+        ):
+            raise FwdbwdError("its products are damaged")
+        return factors
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Coding) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Coding, tuple(self.fields.values())
+
+    def terms(self) -> tuple[Term, ...]:
+        labels = {name: factor.labels(self._states[name]) for name, factor in self._factors.items()}
+        terms = []
+        for number, each in enumerate(self._products):
+            name = ":".join(
+                f"{factor}[{labels[factor][column]}]".removesuffix("[]") for factor, column in each.items()
+            )
+            is_offset = any(self._factors[factor].is_offset for factor in each)
+            terms.append(Term(self, number, name, ":".join(each), is_offset))
+        return tuple(terms)
+
+    def levels_of(self, column: Any) -> list[Any] | None:
+        """Those of a column that is a factor."""
+        own = (
+            name
+            for name, factor in self._factors.items()
+            if _column_behind(factor.expression.column) == column
+        )
+        return next((self._states[name]["levels"] for name in own if "levels" in self._states[name]), None)
+
+    def _sources_behind(self, number: int) -> list[Any]:
+        return [
+            source for name in self._products[number] for source in self._factors[name].expression.sources
+        ]
+
+    def columns_behind(self, number: int) -> list[Any]:
+        return list(dict.fromkeys(map(_column_behind, self._sources_behind(number))))
+
+    @np.errstate(all="ignore")
+    def products(self, read: Read) -> Floats:
+        """(terms, n)."""
+        made = {}
+        for name in dict.fromkeys(name for each in self._products for name in each):
+            with naming(name):
+                made[name] = self._factors[name].columns(read, self._states[name])
+        return np.array(
+            [
+                np.prod([made[name][column] for name, column in each.items()], axis=0)
+                for each in self._products
+            ]
+        )
+
+    def columns(self, x: Columns, n_rows: int, filled: bool) -> Floats:
+        """(terms, n_rows), as a Term describes them."""
+        cells = {
+            name: column[:n_rows] for name, column in require_covariates(x, self.formula.sources).items()
+        }
+        columns = self.products(cells.__getitem__)
+        for number in np.flatnonzero(~np.isfinite(columns).all(axis=1)).tolist():
+            column = columns[number]
+            column[~np.isfinite(column)] = np.inf
+            sources = self._sources_behind(number)
+            lags = [source for source in sources if isinstance(source, Lag)]
+            if not lags:
+                continue
+            is_known = ~np.any(
+                [missing_rows(cells[source]) for source in sources if source not in lags], axis=0
+            )
+            column[is_known & np.any([np.isnan(cells[lag]) for lag in lags], axis=0)] = np.nan
+            if filled:
+                column[is_known & np.isnan(cells[Lag(Marker.ROW, max(lag.steps for lag in lags))])] = (
+                    self._means[number]
+                )
+        return columns
+
+
+def _column_behind(source: Any) -> Any:
+    return source.column if isinstance(source, Lag) else source
+
+
+def _full_rank(terms: list[tuple[str, ...]], factors: dict[str, Factor]) -> Iterator[dict[str, bool]]:
+    """formulaic's choice of contrasts: products of factors, each with whether to leave out its first column.
+
+    It sees only stand-ins for the factors, which have plain names.
+    """
+    import formulaic
+    import pandas as pd
+
+    if not any(factor.spans_intercept() for factor in factors.values()):
+        yield from (dict.fromkeys(term, False) for term in terms)
+        return
+    stand_in = {name: f"f{number}" for number, name in enumerate(factors)}
+    frame = pd.DataFrame(
+        {
+            stand_in[name]: ["a", "b"] if factor.spans_intercept() else [1.0, 2.0]
+            for name, factor in factors.items()
+        }
+    )
+    text = " + ".join(["0", *(":".join(stand_in[name] for name in term) or "1" for term in terms)])
+    name_of = {plain: name for name, plain in stand_in.items()}
+    for term in formulaic.model_matrix(text, frame, context={}).model_spec.structure:
+        for scoped in term.scoped_terms:
+            yield {name_of[each.factor.expr]: each.reduced for each in scoped.factors}
+
+
+def _products(
+    terms: list[tuple[str, ...]], factors: dict[str, Factor], states: dict[str, State]
+) -> list[Product]:
+    """Offsets come last."""
+    products: list[Product] = []
+    offsets = [term for term in terms if any(factors[name].is_offset for name in term)]
+    if any(len(term) > 1 for term in offsets):
+        raise FwdbwdError("an offset cannot be part of an interaction")
+    for scoped in _full_rank([term for term in terms if term not in offsets], factors):
+        ranges = [range(reduced, len(factors[name].labels(states[name]))) for name, reduced in scoped.items()]
+        if len(products) + np.prod(list(map(len, ranges)), dtype=float) > MAX_COLUMNS:
+            raise FwdbwdError(f"there would be more than {MAX_COLUMNS:,} columns")
+        if scoped:
+            products += [dict(zip(scoped, columns, strict=True)) for columns in product(*ranges)]
+    return products + [{name: 0} for (name,) in offsets]
+
+
+def _refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bool) -> None:
+    """Name the first term that those before it determine."""
+    free = [number for number, term in enumerate(terms) if not term.is_offset]
+    names = ["the intercept", *(terms[number].name for number in free)][not has_intercept :]
+    rows = columns[free][:, np.isfinite(columns).all(axis=0)].T
+    if not len(rows):
+        raise FwdbwdError("no row has a value for every term")
+    if has_intercept:
+        rows = np.column_stack([np.ones(len(rows)), rows - rows[:1]])
+    sizes = np.linalg.norm(rows, axis=0)
+    triangle: Any = np.linalg.qr(
+        np.vstack([rows / np.where(sizes > 0, sizes, 1), np.zeros((len(names),) * 2)]), "r"
+    )
+    for number in np.flatnonzero(abs(np.diag(triangle)) < _COLLINEAR):
+        if not sizes[number]:
+            raise FwdbwdError(
+                f"the term {names[number]} never changes, so it is collinear with the intercept; drop it"
+            )
+        shares = np.linalg.solve(triangle[:number, :number], triangle[:number, number])
+        others = ", ".join(name for name, share in zip(names, shares, strict=False) if abs(share) > 1e-6)
+        raise FwdbwdError(f"the term {names[number]} is collinear with {others}; drop one of them")
+
+
+def learnt(formula: Formula, x: Values) -> tuple[Term, ...]:
+    """The formula's terms, with the levels, knots and centres that these rows give them."""
+    assert isinstance(x, Columns)
+
+    def read(source: Any) -> Values:
+        """A lag has the values of its column."""
+        (cells,) = require_covariates(x, (_column_behind(source),)).values()
+        return cells[:]  # type: ignore[no-any-return]
+
+    with naming(f"the formula {formula.text[:200]!r}"):
+        terms = formula.terms()
+        factors = {}
+        states = {}
+        for name, factor in formula.factors.items():
+            with naming(name):
+                factors[name] = suited_to(factor, read)
+                states[name] = factors[name].learn(read)
+        products = _products(terms, factors, states)
+        if not (products or () in terms):
+            raise FwdbwdError("there is no term and no intercept")
+    if not products:
+        return ()
+    arguments = formula.text, () in terms, states, products
+    unlagged = np.ma.masked_invalid(Coding(*arguments, [0.0] * len(products)).products(read))
+    coding = Coding(*arguments, unlagged.mean(axis=1).filled(0).tolist())
+    columns = coding.columns(x, len(x), filled=False)
+    with naming(f"the formula {formula.text[:200]!r}"):
+        _refuse_collinear(columns, coding.terms(), coding.has_intercept)
+    return coding.terms()
+
+
+def telling_rows(sources: tuple[Any, ...], x: Values) -> Any:
+    """Rows that a sample must hold: one for each level of a column, and the ends of its range."""
+    import pandas as pd
+
+    names = set(map(_column_behind, sources)) - {Marker.ROW}
+    rows = [np.empty(0, np.intp)]
+    for column in require_covariates(x, tuple(names)).values():
+        firsts = pd.Series(as_array(column[:])).dropna().drop_duplicates()
+        if len(firsts) > MAX_COLUMNS + 1:
+            is_ordered = firsts.dtype.kind != "O"
+            firsts = firsts[[firsts.idxmin(), firsts.idxmax()]] if is_ordered else firsts[: MAX_COLUMNS + 1]
+        rows.append(firsts.index.to_numpy())
+    return np.concatenate(rows)

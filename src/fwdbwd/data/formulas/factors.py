@@ -1,0 +1,365 @@
+"""The factors of a formula. Each makes columns of numbers, by what it has learnt from the data of a fit."""
+
+import ast
+import inspect
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fwdbwd.data.formulas import expressions
+from fwdbwd.data.formulas.expressions import Expression, Read
+from fwdbwd.data.lags import Lag
+from fwdbwd.data.values import Coded, are_numbers, as_array, is_missing
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats, show
+
+MAX_COLUMNS = 1000
+_MAX_DF = 100
+_MAX_DEGREE = 10
+State = dict[str, Any]
+"""What a factor has learnt, as a model file holds it: centres, levels or knots."""
+
+
+def _at_most(name: str, value: Any, least: int, most: int) -> int:
+    if checks.whole_number(name, value, least) > most:
+        raise FwdbwdError(f"{name} is {value}; it must be {most} or less")
+    return int(value)
+
+
+class Factor:
+    """A plain number for each row, unless its column turns out to hold text."""
+
+    is_offset: ClassVar[bool] = False
+
+    def __init__(self, expression: Expression) -> None:
+        self.expression = expression
+
+    def _numbers(self, read: Read, state: State) -> Floats:
+        return self.expression.numbers(read, state.get("centres", {}))
+
+    def learn(self, read: Read) -> State:
+        centres: expressions.Centres = {}
+        numbers = self.expression.numbers(read, centres, learn=True)
+        return ({"centres": centres} if centres else {}) | self._learn(numbers[np.isfinite(numbers)])
+
+    def _learn(self, known: Floats) -> State:
+        return {}
+
+    def check(self, state: State) -> None:
+        """Refuse a state that no fit could have made."""
+        for pair in dict(state.get("centres", {})).values():
+            _, spread = checks.numbers("centres", pair, 1)
+            checks.positive("a spread", spread, 0)
+
+    def spans_intercept(self) -> bool:
+        """Whether its columns sum to 1, so that the first is left out beside an intercept."""
+        return False
+
+    def labels(self, state: State) -> list[str]:
+        """One for each column. A lone column has an empty one."""
+        return [""]
+
+    def columns(self, read: Read, state: State) -> Floats:
+        """(columns, n), with NaN for a row that has no value."""
+        numbers = self._numbers(read, state)
+        known = np.isfinite(numbers)
+        columns = np.full((len(self.labels(state)), len(numbers)), np.nan)
+        if known.any():
+            columns[:, known] = self._basis(numbers[known], state)
+        return columns
+
+    def _basis(self, numbers: Floats, state: State) -> Any:
+        return numbers
+
+
+class _Offset(Factor):
+    is_offset = True
+
+
+class _Cosinor(Factor):
+    def __init__(self, expression: Expression, period: float, harmonics: int = 1) -> None:
+        super().__init__(expression)
+        self._period = float(checks.positive("period", period, 0))
+        self._harmonics = _at_most("harmonics", harmonics, 1, _MAX_DF)
+
+    def labels(self, state: State) -> list[str]:
+        return [
+            f"{wave}{n if n > 1 else ''}" for n in range(1, self._harmonics + 1) for wave in ("cos", "sin")
+        ]
+
+    def _basis(self, numbers: Floats, state: State) -> Any:
+        turns = 2 * np.pi * (numbers % self._period) / self._period
+        return [wave(n * turns) for n in range(1, self._harmonics + 1) for wave in (np.cos, np.sin)]
+
+
+class _Polynomial(Factor):
+    def __init__(self, expression: Expression, degree: int = 1) -> None:
+        super().__init__(expression)
+        self._degree = _at_most("degree", degree, 1, _MAX_DEGREE)
+
+    def _learn(self, known: Floats) -> State:
+        from formulaic.transforms import poly
+
+        if len(np.unique(known)) <= self._degree:
+            raise FwdbwdError(f"degree {self._degree} needs more distinct values")
+        found: dict[str, Any] = {}
+        poly(known, self._degree, _state=found)
+        return {
+            name: [float(found[name][n]) for n in range(len(found[name]))] for name in ("alpha", "norms2")
+        }
+
+    def check(self, state: State) -> None:
+        super().check(state)
+        sizes = (
+            len(checks.numbers("alpha", state["alpha"], 1)),
+            len(checks.positive("norms2", state["norms2"], 1)),
+        )
+        if sizes != (self._degree, self._degree + 1):
+            raise FwdbwdError("alpha and norms2 do not suit the degree")
+
+    def labels(self, state: State) -> list[str]:
+        return [str(n + 1) for n in range(self._degree)]
+
+    def _basis(self, numbers: Floats, state: State) -> Any:
+        from formulaic.transforms import poly
+
+        kept = {name: dict(enumerate(state[name])) for name in ("alpha", "norms2")}
+        return np.asarray(poly(numbers, self._degree, _state=kept)).T
+
+
+class _Spline(Factor):
+    """A natural cubic spline, which is straight beyond its outer knots."""
+
+    function: ClassVar[str] = "cr"
+
+    def __init__(
+        self,
+        expression: Expression,
+        df: int | None = None,
+        knots: list[float] | None = None,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+    ) -> None:
+        super().__init__(expression)
+        if (df is None) == (knots is None):
+            raise FwdbwdError("a spline takes either df or knots")
+        self._options: dict[str, Any] = {
+            "df": df and _at_most("df", df, 1, _MAX_DF),
+            "lower_bound": lower_bound,
+            "upper_bound": upper_bound,
+        }
+        if knots is not None:
+            self._options["knots"] = checks.numbers("knots", knots, 1).tolist()
+
+    def _call(self, numbers: Floats, kept: dict[str, Any], **options: Any) -> Any:
+        from formulaic.transforms import TRANSFORMS
+
+        return TRANSFORMS[self.function](numbers, extrapolation="extend", _state=kept, **options)
+
+    def _learn(self, known: Floats) -> State:
+        found: dict[str, Any] = {}
+        try:
+            self._call(known, found, **self._options)
+        except (ValueError, TypeError, IndexError, np.linalg.LinAlgError) as error:
+            raise FwdbwdError(f"there is no such spline for these values: {error}") from None
+        return {"knots": [float(knot) for knot in found["knots"]]}
+
+    def check(self, state: State) -> None:
+        super().check(state)
+        knots = checks.numbers("knots", state["knots"], 1)
+        if not (1 < len(knots) < 2 * _MAX_DF and self._are_in_order(np.diff(knots)) and self.labels(state)):
+            raise FwdbwdError("its knots must be a few rising numbers")
+
+    @staticmethod
+    def _are_in_order(gaps: Floats) -> bool:
+        return bool((gaps > 0).all())
+
+    def spans_intercept(self) -> bool:
+        return True
+
+    def _n_columns(self, n_knots: int) -> int:
+        return n_knots
+
+    def labels(self, state: State) -> list[str]:
+        return [str(n + 1) for n in range(self._n_columns(len(state["knots"])))]
+
+    def _basis(self, numbers: Floats, state: State) -> Any:
+        knots = state["knots"]
+        kept = {
+            "knots": knots,
+            "lower_bound": knots[0],
+            "upper_bound": knots[-1],
+            "constraints": None,
+            "cyclic": self.function == "cc",
+        }
+        return list(self._call(numbers, kept, **self._options).values())
+
+
+class _NaturalSpline(_Spline):
+    """As R counts them, the degrees of freedom leave out the intercept."""
+
+    def _learn(self, known: Floats) -> State:
+        if self._options["df"] is None:
+            return super()._learn(known)
+        bounds = self._options["lower_bound"], self._options["upper_bound"]
+        return _Spline(self.expression, self._options["df"] + 1, None, *bounds)._learn(known)  # noqa: SLF001
+
+
+class _CyclicSpline(_Spline):
+    function = "cc"
+
+    def _n_columns(self, n_knots: int) -> int:
+        return n_knots - 1
+
+
+class _BSpline(_Spline):
+    function = "bs"
+
+    def __init__(
+        self,
+        expression: Expression,
+        df: int | None = None,
+        knots: list[float] | None = None,
+        degree: int = 3,
+        lower_bound: float | None = None,
+        upper_bound: float | None = None,
+    ) -> None:
+        degree = _at_most("degree", degree, 1, _MAX_DEGREE)
+        super().__init__(
+            expression, degree if df is None and knots is None else df, knots, lower_bound, upper_bound
+        )
+        self._options["degree"] = degree
+
+    @staticmethod
+    def _are_in_order(gaps: Floats) -> bool:
+        return bool((gaps >= 0).all())
+
+    def spans_intercept(self) -> bool:
+        return False
+
+    def _n_columns(self, n_knots: int) -> int:
+        return int(n_knots - self._options["degree"] - 2)
+
+
+def _as_level(cell: Any) -> Any:
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+class Levels(Factor):
+    """A column for each level. The first level is the reference."""
+
+    def __init__(self, expression: Expression, reference: Any = None) -> None:
+        super().__init__(expression)
+        self._reference = _as_level(reference)
+
+    def _cells(self, read: Read, centres: expressions.Centres, learn: bool = False) -> Coded:
+        import pandas as pd
+
+        column = self.expression.column
+        cells = self.expression.numbers(read, centres, learn) if column is None else read(column)
+        if isinstance(cells, Coded):
+            return cells
+        codes, symbols = pd.factorize(as_array(cells).ravel())
+        return Coded(codes, tuple(map(_as_level, symbols.tolist())))
+
+    def learn(self, read: Read) -> State:
+        centres: expressions.Centres = {}
+        cells = self._cells(read, centres, learn=True)
+        levels = [cells.symbols[code] for code in np.unique(cells.codes[cells.codes >= 0])]
+        if not (cells.declared or cells.ordered):
+            levels.sort(key=lambda level: (isinstance(level, str), level))
+        if self._reference is not None:
+            checks.one_of("reference", self._reference, *levels)
+            levels.insert(0, levels.pop(levels.index(self._reference)))
+        if not 2 <= len(levels) <= MAX_COLUMNS:
+            raise FwdbwdError(
+                f"it has {len(levels):,} level(s), and a factor needs from 2 to {MAX_COLUMNS:,}"
+            )
+        return ({"centres": centres} if centres else {}) | {"levels": levels}
+
+    def check(self, state: State) -> None:
+        super().check(state)
+        levels = checks.names("levels", state["levels"], None)
+        if len(levels) > MAX_COLUMNS or not all(isinstance(level, str | int | float) for level in levels):
+            raise FwdbwdError(f"levels must be text or numbers, and {MAX_COLUMNS:,} at most")
+
+    def spans_intercept(self) -> bool:
+        return True
+
+    def labels(self, state: State) -> list[str]:
+        return list(map(str, state["levels"]))
+
+    def columns(self, read: Read, state: State) -> Floats:
+        cells = self._cells(read, state.get("centres", {}))
+        levels = state["levels"]
+        missing, unknown = len(levels), -1
+        number_of = {level: number for number, level in enumerate(levels)}
+        own = [missing if is_missing(symbol) else number_of.get(symbol, unknown) for symbol in cells.symbols]
+        numbers = np.array([*own, missing])[cells.codes]
+        if (numbers == unknown).any():
+            step = int(numbers.argmin())
+            listed = ", ".join(map(show, levels[:30]))
+            raise StepError(
+                f"the level {show(cells.symbols[cells.codes[step]])} is not one that the model was fitted "
+                f"to: {listed}",
+                step,
+            )
+        return np.where(numbers == missing, np.nan, numbers == np.arange(len(levels))[:, None])
+
+
+_KINDS: dict[str | None, type[Factor]] = {
+    "C": Levels,
+    "factor": Levels,
+    "bs": _BSpline,
+    "ns": _NaturalSpline,
+    "cr": _Spline,
+    "cc": _CyclicSpline,
+    "poly": _Polynomial,
+    "cosinor": _Cosinor,
+    "offset": _Offset,
+}
+
+
+def factor_of(node: ast.expr) -> Factor:
+    steps = 0
+    while expressions.function_of(node) == "lag":
+        node, more = expressions.unlagged(node)
+        steps += more
+    name = expressions.function_of(node)
+    if not (isinstance(node, ast.Call) and name in _KINDS and node.args):
+        factor = Factor(Expression(node, steps))
+    else:
+        kind = _KINDS[name]
+        given = [expressions.constant(each) for each in node.args[1:]]
+        named = {str(each.arg): expressions.constant(each.value) for each in node.keywords}
+        try:
+            inspect.signature(kind).bind(None, *given, **named)
+        except TypeError:
+            options = list(inspect.signature(kind).parameters)[1:]
+            raise FwdbwdError(f"{name} takes {', then '.join(['a column', *options])}") from None
+        factor = kind(Expression(node.args[0], steps), *given, **named)
+    if not factor.expression.sources:
+        raise FwdbwdError(f"{show(ast.unparse(node))} names no column")
+    return factor
+
+
+def suited_to(factor: Factor, read: Read) -> Factor:
+    """A column of text or of categories is a factor with levels, unless it holds dates."""
+    from fwdbwd.data import dates
+
+    column = factor.expression.column
+    if type(factor) not in (Factor, Levels) or column is None:
+        return factor
+    cells = read(column)
+    array = as_array(cells)
+    if are_numbers(array):
+        return Levels(factor.expression) if type(factor) is Factor and isinstance(cells, Coded) else factor
+    kind = dates.readings(array).kind
+    if type(factor) is Factor and kind in (dates.Kind.DATE, dates.Kind.DURATION):
+        return factor
+    if isinstance(column, Lag):
+        raise FwdbwdError("only numbers have lags; code the levels as numbers, and use C(lag(...))")
+    if type(factor) is Factor and kind is dates.Kind.NUMBER and not isinstance(cells, Coded):
+        raise FwdbwdError("it holds numbers as text; convert them, or say C(...) if they are levels")
+    return factor if type(factor) is Levels else Levels(factor.expression)

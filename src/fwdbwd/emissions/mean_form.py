@@ -1,0 +1,147 @@
+"""Hamilton's autoregression, in which each lag is measured from the mean of the state that it was in."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import Inputs, coding_of
+from fwdbwd.data.lags import Lag
+from fwdbwd.data.values import Values
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.histories import histories, require_few_histories
+from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.linear import LinearModel, Triangle
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Indices, Quantity
+from fwdbwd.parameters.part import Part, Tree
+from fwdbwd.parameters.settling import Settle
+from fwdbwd.support.checks import Floats
+
+
+def lagged_covariates(covariates: Inputs, lags: int) -> Inputs:
+    if coding_of(covariates) or any(isinstance(name, Lag) for name in covariates):
+        raise FwdbwdError('form="mean" takes its covariates as a list of columns, and not as a formula')
+    return tuple(Lag(name, steps + 1) for steps in range(lags) for name in covariates)
+
+
+class MeanForm(Emission, name="mean-form"):
+    """What a regression with form="mean" becomes: x[t] - m[t] = Σ slope[j] (x[t - j] - m[t - j]) + noise.
+
+    m[t] is the intercept of the state at t, plus its slopes times the covariates at t. The lags' slopes and
+    the noise are those of the state at t. Its log_density is that of a state that has lasted through the
+    lags.
+    """
+
+    def __init__(self, base: LinearModel) -> None:
+        if not isinstance(base, LinearModel) or not base.lags:
+            raise FwdbwdError('form="mean" is for a regression with lags')
+        require_few_histories(base.n_states, base.lags)
+        self.base = base
+        self.n_states = base.n_states
+        self.n_columns = base.n_columns
+        self.memory = base.lags
+        self._inputs = (*base.inputs, *lagged_covariates(base.covariates, base.lags))
+
+    intercepts = property(lambda self: self.base.intercepts)
+    slopes = property(lambda self: self.base.slopes)
+    variances = property(lambda self: self.base.variances)
+    covariances = property(lambda self: self.base.covariances)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._inputs
+
+    def children(self) -> Mapping[Any, Part]:
+        return {"base": self.base}
+
+    @property
+    def _lag_slopes(self) -> slice:
+        return slice(1, 1 + self.memory * self.n_columns)
+
+    def _multiplied_out(self, matrices: Floats, paths: Indices) -> Floats:
+        """From (..., K, D, terms) coefficients, those of a plain regression for each history of states."""
+        size = self.n_columns
+        now = matrices[..., paths[:, 0], :, :]
+        slopes = now[..., self._lag_slopes].reshape(*now.shape[:-1], self.memory, size)
+        levels = np.delete(matrices, self._lag_slopes, axis=-1)[..., paths[:, 1 : 1 + self.memory], :, :]
+        earlier = np.einsum("...dle,...lep->...dlp", slopes, levels)
+        now[..., 0] -= earlier[..., 0].sum(axis=-1)
+        return np.concatenate([now, -earlier[..., 1:].reshape(*now.shape[:-1], -1)], axis=-1)
+
+    def over_histories(self, paths: Indices) -> LinearModel:
+        return self.base.taken(paths[:, 0]).with_inputs(
+            self._inputs, self._multiplied_out(self.base.matrices, paths)
+        )
+
+    @cached_property
+    def _lasting(self) -> LinearModel:
+        return self.over_histories(np.arange(self.n_states)[:, None].repeat(1 + self.memory, axis=1))
+
+    def evidence(self, x: Values) -> Floats:
+        return self._lasting.evidence(x)
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return self._lasting.laws(x)
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        base = self.base
+        deviations = base.carried_on(states, base.noise(states, rng), np.zeros(self.n_columns))
+        return deviations + base.levels(states, x).reshape(deviations.shape)
+
+    def _paths_of(self, statistics: Triangle) -> Indices:
+        """A model may remember more states than this emission needs."""
+        n_states = self.n_states
+        return histories(
+            n_states,
+            round(np.log(len(statistics.factors)) / np.log(n_states)) - 1 if n_states > 1 else self.memory,
+        )
+
+    def _jacobian(self, matrices: Floats, paths: Indices) -> Floats:
+        """Of _multiplied_out, with an axis for the entries first. Differences are exact for a quadratic."""
+        steps = np.eye(matrices.size).reshape(-1, *matrices.shape)
+        up, down = self._multiplied_out(np.stack([matrices + steps, matrices - steps]), paths)
+        return np.asarray((up - down) / 2)
+
+    def _by_state(self, by_history: Floats) -> Floats:
+        return np.asarray(by_history.reshape(self.n_states, -1, *by_history.shape[1:]).sum(axis=1))
+
+    def gradient(self, statistics: Triangle) -> Tree:
+        base = self.base
+        paths = self._paths_of(statistics)
+        joint = self.over_histories(paths)
+        squares = joint.squares(statistics)
+        pull = np.einsum("mjdq,jdq->m", self._jacobian(base.matrices, paths), squares.pull(joint.whiteners))
+        spread = base.spread_gradient(self._by_state(squares.scatter), self._by_state(squares.steps))
+        return {"base": {"coefficients": pull.reshape(base.coefficients.shape)} | spread}
+
+    @property
+    def closed_form(self) -> bool:
+        return False
+
+    def update(self, statistics: Triangle, settle: Settle) -> Tree:
+        """The levels given the lags' slopes, then those given the levels: each is least squares."""
+        base = self.base
+        settle = settle.within("base")
+        paths = self._paths_of(statistics)
+        joint = self.over_histories(paths)
+        squares = joint.squares(statistics)
+        matrices = base.matrices
+        is_lag = np.zeros(matrices.shape, bool)
+        is_lag[..., self._lag_slopes] = True
+        for moving in ~is_lag, is_lag:
+            jacobian = self._jacobian(matrices, paths) * moving.reshape(-1, 1, 1, 1)
+            designs, targets = squares.whitened(joint.whiteners)
+            design = np.einsum("jrq,mjq->jrm", designs, jacobian.reshape(*jacobian.shape[:2], -1))
+            changes = settle.least_squares(
+                "coefficients", design.reshape(1, targets.size, -1), targets.reshape(1, -1)
+            )
+            matrices = matrices + changes.reshape(matrices.shape) * moving
+            squares = squares.after(np.einsum("m,mjdq->jdq", changes.ravel(), jacobian))
+        spread = base.spread_update(self._by_state(squares.scatter), self._by_state(squares.steps), settle)
+        return {"base": {"coefficients": matrices.reshape(base.coefficients.shape)} | spread}
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        coefficients = self.base.coefficient_rows(names, "mean")
+        return coefficients + self.base.quantities(names)[len(coefficients) :]

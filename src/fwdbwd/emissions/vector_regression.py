@@ -1,0 +1,127 @@
+"""Several correlated columns whose means depend on covariates, or on the rows before them: a VAR."""
+
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from fwdbwd.data.design import design_matrix, refuse_unusable
+from fwdbwd.data.values import Values, refuse_infinities
+from fwdbwd.emissions import mean_form  # noqa: F401 (it registers itself)
+from fwdbwd.emissions.base import block_of
+from fwdbwd.emissions.gaussian import Gaussian, fitted_covariances
+from fwdbwd.emissions.laws import Law, ScipyLaw
+from fwdbwd.emissions.linear import LinearModel, Squares, Triangle, triangles
+from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
+from fwdbwd.kernels import regression
+from fwdbwd.kernels.simd import LANES
+from fwdbwd.parameters.declarations import Parameter, Quantity
+from fwdbwd.parameters.domains import Definite
+from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.settling import Settle
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+
+class VectorRegression(LinearModel, name="vector-regression"):
+    """What Regression.using(...) becomes on D columns.
+
+    intercepts: (K, D). covariances: (K, D, D), or (D, D) for all states.
+    slopes: (K, D, lags × D + P): for each column, on all columns of the latest row, then of the row before
+        it, and so on, and then on the covariates.
+    A row that lacks any value or regressor is conditioned on and not scored.
+    """
+
+    def __init__(
+        self,
+        intercepts: ArrayLike,
+        slopes: ArrayLike,
+        covariances: ArrayLike,
+        covariates: Iterable[Hashable] = (),
+        lags: int = 0,
+        *,
+        form: Literal["intercept", "mean"] = "intercept",
+    ) -> None:
+        self._hold(checks.numbers("intercepts", intercepts, 2), slopes, covariates, lags)
+        self.covariances: Floats = Gaussian(self.intercepts, covariances=covariances).covariances
+
+    @cached_property
+    def noise_factors(self) -> Floats:
+        return np.asarray(np.linalg.cholesky(self.covariances) * np.ones((self.n_states, 1, 1)))
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name)
+            for name in ("covariates", "lags", "intercepts", "slopes", "covariances")
+        }
+
+    def parameters(self) -> dict[str, Parameter]:
+        return super().parameters() | {
+            "covariances": Parameter(Definite(), self.covariances.ndim - 2, value=self.covariances)
+        }
+
+    def means(self, regressors: Floats) -> Floats:
+        """(n, K, D), for (n, inputs) regressors."""
+        return np.asarray(self.intercepts + np.einsum("np,kdp->nkd", regressors, self.slopes))
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        """The density is a product of one regression for each column, given the columns before it."""
+        table = self._table(x)
+        whiteners = self.whiteners
+        scales = np.diagonal(whiteners, axis1=1, axis2=2)
+        n_inputs = len(self.inputs)
+        if np.isinf(table).any():
+            refuse_infinities(table[:, n_inputs:])
+            refuse_unusable(table[:, :n_inputs], self.inputs, ~np.isnan(table[:, n_inputs:].sum(axis=1)))
+        table[~np.isfinite(table).all(axis=1)] = np.nan
+        coefficients = np.concatenate([whiteners @ self.coefficients, -whiteners], axis=2) / scales[..., None]
+        own = scratch("conditional densities", tile.shape)
+        for column in range(self.n_columns):
+            width = n_inputs + column + 1
+            constants = np.log(scales[:, column]) - LOG_ROOT_TWO_PI
+            rows = with_tile(table[:, :width], len(tile))
+            given = np.array(coefficients[:, column, :width])
+            regression.densities(
+                *rows, given, np.sqrt(0.5) * scales[:, column], constants, own if column else tile
+            )
+            if column:
+                tile += own
+
+    def evidence(self, x: Values) -> Floats:
+        tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
+        self.fill_tile(x, tile)
+        return from_tile(tile, 0, np.empty((len(x), self.n_states)))
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        means = self.means(design_matrix(x, self.inputs, 1 if x is None else len(x)))
+        return [
+            ScipyLaw(scipy.stats.norm(means[..., d], self.deviations[:, d])) for d in range(self.n_columns)
+        ]
+
+    def statistics(self, x: Values, weights: Floats) -> Triangle:
+        return self.statistics_of(x, block_of(weights, len(x), self.n_states))
+
+    def statistics_of(self, x: Values, weights: Block) -> Triangle:
+        table = self._table(x)
+        return triangles(table, np.zeros((self.n_states, table.shape[1])), weights)
+
+    def squares(self, statistics: Triangle) -> Squares:
+        designs, values = np.split(statistics.factors, [-self.n_columns], axis=2)
+        return Squares(designs, values).after(self.coefficients)
+
+    def spread_gradient(self, scatter: Floats, steps: Floats) -> Tree:
+        precisions = np.linalg.inv(self.covariances)
+        slopes = (precisions @ scatter @ precisions - steps[:, None, None] * precisions) / 2
+        return {"covariances": slopes.sum(axis=0) if self.covariances.ndim == 2 else slopes}
+
+    def spread_update(self, scatter: Floats, steps: Floats, settle: Settle) -> Tree:
+        return fitted_covariances(self.covariances, scatter, steps[:, None, None], settle)
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        noise = Gaussian(self.intercepts, covariances=self.covariances).quantities(names)
+        return [*self.coefficient_rows(names), *noise[self.n_columns :]]

@@ -1,0 +1,173 @@
+"""Steps that have no observations yet, and drawing them a row at a time where each depends on the last."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fwdbwd.data.design import Term, design_matrix, feeds_back, require_covariates
+from fwdbwd.data.lags import Lag, lagged_in, last_values, pushed, with_lags
+from fwdbwd.data.sequences import OneSequence, Sequences
+from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_values, concatenate
+from fwdbwd.errors import FwdbwdError, StepError, argument
+from fwdbwd.inference.core import Core
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.part import parts_of
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import NO_COVARIATES, require_numbers
+
+
+class Unseen(NamedTuple):
+    """Sequences that are all as long. before: what their lags reach back to, as last_values gives it."""
+
+    data: Sequences
+    before: Floats
+
+    @property
+    def table(self) -> Columns:
+        assert isinstance(self.data.values, Columns)
+        return self.data.values
+
+    def known(self, n_rows: int) -> Columns:
+        """The first rows, without the lags of their own observations."""
+        table = self.table[:n_rows]
+        inputs = table.inputs.items()
+        return Columns(
+            table.columns,
+            {
+                name: each
+                for name, each in inputs
+                if not (isinstance(name, Lag) and name.column in table.columns)
+            },
+        )
+
+    def with_before(self, row: int, before: Floats, sources: tuple[Any, ...]) -> Columns:
+        """Copies of one row, each after other values."""
+        table = self.table
+        plain = Columns(
+            table.columns, {name: each for name, each in table.inputs.items() if not isinstance(name, Lag)}
+        )
+        return with_lags(plain[np.full(len(before), row)], sources, np.arange(len(before) + 1), before)[:]
+
+
+def _blank(core: Core, names: tuple[Any, ...], name: str, table: OneSequence | None, n_rows: int) -> Columns:
+    """Rows with nothing observed, and their covariates from the table."""
+    wanted = core.wanted.covariates
+    covariates = {}
+    if wanted:
+        if table is None:
+            raise FwdbwdError(
+                f"the model depends on {checks.show(list(wanted))}; give their values as {argument(name)}"
+            )
+        values = as_values(table)
+        covariates = require_covariates(values, wanted)
+        if len(values) != n_rows:
+            raise FwdbwdError(
+                f"{argument(name)} has {len(values)} rows; it must have {n_rows}, one for each step"
+            )
+    width = core.emission.n_columns
+    shape = (n_rows, width) if names == (UNNAMED,) and width > 1 else (n_rows,)
+    return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates)
+
+
+def _with_lags(core: Core, table: Columns, offsets: Indices, before: Floats) -> Unseen:
+    return Unseen(
+        Sequences.of(with_lags(table, core.wanted.sources, offsets, before)[:], offsets).replace(
+            several=False
+        ),
+        before,
+    )
+
+
+def after(core: Core, past: Sequences, future: OneSequence | None, n_steps: int) -> Unseen:
+    names = (
+        tuple(past.values.columns) if isinstance(past.values, Columns) else core.wanted.columns or (UNNAMED,)
+    )
+    table = _blank(core, names, "future", future, len(past) * n_steps)
+    sources = core.wanted.sources
+    before = np.empty((len(past), 0, 0))
+    if lagged_in(sources)[1]:
+        assert isinstance(past.values, Columns)
+        before = last_values(past.values, sources, past.offsets)
+    return _with_lags(core, table, n_steps * np.arange(len(past) + 1), before)
+
+
+def from_the_start(core: Core, covariates: OneSequence | None, length: int) -> Unseen:
+    """Before it, covariates stand at their first values and observations at 0."""
+    table = _blank(core, core.wanted.columns or (UNNAMED,), "covariates", covariates, length)
+    lagged, depth = lagged_in(core.wanted.sources)
+    before = np.zeros((1, depth, len(lagged)))
+    if depth and length:
+        before[:] = np.nan_to_num(pushed(before[:, :1], table[:1], core.wanted.sources))
+    return _with_lags(core, table, np.array([0, length]), before)
+
+
+def is_drawn_row_by_row(core: Core) -> bool:
+    """A regression carries its own lags on, unless it has only some of the states."""
+    wanted = core.wanted
+    if any(part.states_of for _, _, part in parts_of(core.emission)):
+        return feeds_back(wanted.inputs, wanted.columns)
+    return feeds_back(tuple(each for each in wanted.inputs if isinstance(each, Term)), wanted.columns)
+
+
+def drawn_from(probs: Floats, rng: np.random.Generator) -> Indices:
+    """A column for each row, whose numbers need not sum to 1."""
+    sums = probs.cumsum(axis=1)
+    return np.asarray((sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1))
+
+
+def _moved(core: Core, states: Indices, row: Columns, rng: np.random.Generator) -> Indices:
+    transition = core.transition
+    graph = transition.graph
+    inputs = NO_COVARIATES
+    if transition.varies:
+        inputs = require_numbers(design_matrix(row, transition.inputs, len(row)), transition.inputs)
+    weights = np.broadcast_to(transition.weights(inputs).plain, (len(states), graph.n_links))
+    starts = graph.outgoing.starts.astype(np.intp)
+    places = starts[states, None] + np.arange(np.diff(starts).max())
+    links = graph.by_source[places.clip(max=graph.n_links - 1)]
+    paths = np.arange(len(states))
+    chosen = drawn_from(weights[paths[:, None], links] * (places < starts[states + 1, None]), rng)
+    return np.asarray(graph.targets[links[paths, chosen]])
+
+
+def rows_in_turn(
+    core: Core, steps: Unseen, sequence: int, first_states: Indices, rng: np.random.Generator
+) -> Iterator[tuple[Indices, Columns]]:
+    """Many paths through one sequence, from their states in its first row: each row's states and values."""
+    if core.transition.final is not None or core.transition.is_by_move_number:
+        raise FwdbwdError(
+            "steps that depend on earlier observations cannot be drawn with stop probabilities, or with a "
+            "matrix for each step"
+        )
+    sources = core.wanted.sources
+    before = steps.before[sequence : sequence + 1].repeat(len(first_states), axis=0)
+    states = first_states
+    start, stop = steps.data.offsets[sequence : sequence + 2]
+    for number in range(start, stop):
+        row = steps.with_before(number, before, sources)
+        try:
+            if number > start:
+                states = _moved(core, states, row, rng)
+            drawn = core.emission.sample(states, rng, row)
+        except StepError as error:
+            raise StepError(error.problem, number - start) from None
+        if not isinstance(drawn, dict):
+            names = list(row.columns)
+            drawn = {names[0]: drawn} if len(names) == 1 else dict(zip(names, drawn.T, strict=True))
+        row = Columns(drawn, row.inputs)
+        before = pushed(before, row, sources)
+        yield states, row
+
+
+def simulated(core: Core, steps: Unseen, rng: np.random.Generator) -> tuple[Indices, Any]:
+    """One sequence: the user's states, and the observations."""
+    if not len(steps.table):
+        return np.empty(0, np.intp), np.empty(0)
+    first = drawn_from(np.exp(core.dynamics.log_starts_of(steps.data)), rng)
+    states, rows = zip(*rows_in_turn(core, steps, 0, first, rng), strict=True)
+    values: Values = concatenate([Columns(row.columns) for row in rows])
+    assert isinstance(values, Columns)
+    own = np.concatenate(states) // (core.n_states // len(core.states))
+    return own, values.columns if core.emission.column_names else as_array(values)

@@ -1,0 +1,87 @@
+"""Holding a fit against a larger one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.result import Fit
+from fwdbwd.support import checks, text
+
+_ROUNDING = 1e-3  # of a log-likelihood at its peak
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """A likelihood-ratio test. Pairs are for the smaller model, then the larger."""
+
+    statistic: float  # twice the gain in log-likelihood
+    df: int
+    p_value: float  # NaN where the test does not hold; the note says why
+    log_likelihood: tuple[float, float]
+    n_parameters: tuple[int, int]
+    aic: tuple[float, float]
+    bic: tuple[float, float]
+    note: str
+
+    def __repr__(self) -> str:
+        rows: list[list[object]] = [["", "parameters", "log-likelihood", "AIC", "BIC"]]
+        for at, name in enumerate(["smaller", "larger"]):
+            measures = (f"{pair[at]:.3f}" for pair in (self.log_likelihood, self.aic, self.bic))
+            rows.append([name, self.n_parameters[at], *measures])
+        ratio = f"Likelihood ratio {self.statistic:.3f} on {self.df} degree(s) of freedom"
+        test = self.note or f"{ratio}: p = {self.p_value:.3g}"
+        return f"{text.table(rows)}\n\n{test}"
+
+
+def _obstacle(smaller: Fit, larger: Fit) -> str:
+    if smaller.model.n_states != larger.model.n_states:
+        return "No test: for different numbers of states the ratio is not chi-squared. Go by AIC or BIC."
+    if smaller.n_parameters == larger.n_parameters:
+        return "No test: neither model has more parameters. Go by AIC or BIC."
+    if larger.log_likelihood < smaller.log_likelihood - _ROUNDING:
+        return "No test: the larger model fits worse, so it does not hold the smaller or missed its peak."
+    if smaller.degenerate or larger.degenerate:
+        return "No test: a fit is degenerate."
+    return ""
+
+
+def compare(smaller: Fit, larger: Fit) -> Comparison:
+    """The likelihood-ratio test of two fits to the same data, with their AIC and BIC: fb.compare(plain,
+    seasonal).
+
+    The test holds if the smaller model is the larger with some parameters fixed inside their range, or tied.
+    """
+    from scipy.special import chdtrc
+
+    for fit in smaller, larger:
+        if not isinstance(fit, Fit):
+            raise FwdbwdError(f"compare takes two results of fit or baum_welch; got {checks.show(fit)}")
+    if smaller.n_parameters > larger.n_parameters:
+        raise FwdbwdError(
+            f"the first fit has {smaller.n_parameters} parameters and the second {larger.n_parameters}; give "
+            "the smaller first"
+        )
+    if smaller.n_observations != larger.n_observations:
+        raise FwdbwdError(
+            f"the fits score {smaller.n_observations:,} and {larger.n_observations:,} steps, so their "
+            "likelihoods "
+            "cannot be compared. If they differ in their lags, give both the same lags, and fix the "
+            "extra slopes at 0"
+        )
+    columns = smaller.model.data_columns, larger.model.data_columns
+    if all(columns) and set(columns[0] or ()) != set(columns[1] or ()):
+        raise FwdbwdError(f"the fits are to different columns: {checks.show(columns)}")
+    statistic = 2 * (larger.log_likelihood - smaller.log_likelihood)
+    df = larger.n_parameters - smaller.n_parameters
+    note = _obstacle(smaller, larger)
+    return Comparison(
+        statistic,
+        df,
+        np.nan if note else float(chdtrc(df, max(statistic, 0))),
+        (smaller.log_likelihood, larger.log_likelihood),
+        (smaller.n_parameters, larger.n_parameters),
+        (smaller.aic, larger.aic),
+        (smaller.bic, larger.bic),
+        note,
+    )

@@ -1,0 +1,197 @@
+"""What a fitted model says at given covariates, with intervals."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fwdbwd.data.design import Inputs, covariates_in, design_matrix, require_known, steady
+from fwdbwd.data.frames import make_frame
+from fwdbwd.data.sequences import OneSequence, as_sequences
+from fwdbwd.data.values import Columns, as_array, objects
+from fwdbwd.emissions.independent import joint_inputs
+from fwdbwd.emissions.linked import Linked
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.peak import Peak, interval
+from fwdbwd.parameters.domains import Coefficients, Link
+from fwdbwd.parameters.part import Key, parts_of
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+_OWN_COLUMNS = "state", "from", "to", "entry", "estimate", "se", "lower", "upper", "note"
+
+
+class Predictable(NamedTuple):
+    """values(model, table, **options) has an axis for the table's rows, then one or two for the states."""
+
+    values: Callable[..., Floats]
+    inputs: Inputs
+    link: Link
+    entries: Any = None  # names for a further axis, if that is not the states'
+
+
+def _design(table: Columns, inputs: Inputs) -> Floats:
+    return require_known(design_matrix(table, inputs, len(table)), inputs, "a prediction")
+
+
+def _of_transition(name: str, model: Core, table: Columns, **options: Any) -> Floats:
+    transition = model.transition
+    function = transition.predictions()[name][0]
+    takes = list(inspect.signature(function).parameters)[1:]
+    if set(options) != set(takes):
+        raise FwdbwdError(f"{name} takes {', '.join(takes) or 'no further argument'}")
+    return function(_design(table, transition.predicted_from), **options)
+
+
+def _of_start(model: Core, table: Columns) -> Floats:
+    return np.exp(model.dynamics.log_origins(_design(table, model.dynamics.first_names)))
+
+
+def _of_parameter(path: Key, name: str, model: Core, table: Columns) -> Floats:
+    """With NaN for the states whose family has no such parameter."""
+    part: Any = model
+    states = np.arange(model.n_states)
+    for child in path:
+        states = states[part.states_of.get(child, slice(None))]
+        part = part.children()[child]
+    if isinstance(part, Linked) and name in part.terms:
+        design = np.zeros((len(table), len(part.inputs)))
+        design[:, [part.inputs.index(each) for each in part.terms[name]]] = _design(table, part.terms[name])
+        own = part.values_at(design)[name]
+    else:
+        parameter = part.parameters()[name]
+        own = (
+            parameter.value[None]
+            if parameter.state_axes
+            else np.broadcast_to(parameter.value, (1, len(states), *parameter.value.shape))
+        )
+    values = np.full((len(own), model.n_states, *own.shape[2:]), np.nan)
+    values[:, states] = own
+    return values
+
+
+def _of_any_family(each: list[Predictable], model: Core, table: Columns) -> Floats:
+    return np.asarray(np.fmax.reduce(np.broadcast_arrays(*(own.values(model, table) for own in each))))
+
+
+def _of_mean(column: int, model: Core, table: Columns) -> Floats:
+    emission = model.emission
+    names = emission.column_names
+    if names:
+        emission = emission.children()[names[column]]  # type: ignore[assignment]
+        table = Columns({names[column]: table.columns[names[column]]}, table.inputs)
+    _design(table, emission.inputs)
+    law = emission.laws(table if emission.inputs else None)[0 if names else column]
+    if law is None:
+        raise FwdbwdError("a mean needs observations that are numbers")
+    return np.atleast_2d(law.mean())
+
+
+def _of_emission(model: Core) -> dict[str, Predictable]:
+    by_name: dict[str, list[Predictable]] = {}
+    for path, prefix, part in parts_of(model.emission, ("emission",)):
+        for name, parameter in part.parameters().items():
+            has_formula = isinstance(part, Linked) and name in part.terms
+            domain = part.domain_of(name) if isinstance(part, Linked) and has_formula else parameter.domain
+            if isinstance(domain, Coefficients) or parameter.value.ndim - has_formula > 2:
+                continue
+            family = part.base if isinstance(part, Linked) else part
+            entries = getattr(family, "symbols", None) or model.columns or ()
+            inputs = part.inputs_of(name) if has_formula else ()
+            by_name.setdefault(prefix + name, []).append(
+                Predictable(partial(_of_parameter, path, name), inputs, domain.link, entries)
+            )
+    found = {
+        name: each[0]._replace(
+            values=partial(_of_any_family, each), inputs=tuple(term for own in each for term in own.inputs)
+        )
+        for name, each in by_name.items()
+    }
+    emission = model.emission
+    columns = model.wanted.columns or range(1, emission.n_columns + 1)
+    for number, column in enumerate(columns):
+        own: Any = emission.children()[column] if emission.column_names else emission
+        inputs = joint_inputs({column: own.inputs}) if emission.column_names else own.inputs
+        name = f"{column}.mean" if len(columns) > 1 or emission.column_names else "mean"
+        found[name] = Predictable(partial(_of_mean, number), inputs, Link.IDENTITY)
+    return found
+
+
+def predictable(model: Core, what: str) -> Predictable:
+    transition = model.transition
+    known = {"initial": Predictable(_of_start, model.dynamics.first_names, Link.LOGIT)}
+    if not transition.is_by_move_number:
+        for name, (_, link) in transition.predictions().items():
+            known[name] = Predictable(partial(_of_transition, name), transition.predicted_from, link)
+    known = _of_emission(model) | known
+    checks.one_of("what", what, *known)
+    return known[what]
+
+
+def predict(
+    model: Core,
+    peak: Callable[[], Peak],
+    what: str,
+    at: OneSequence | None,
+    level: float,
+    options: dict[str, Any],
+) -> Any:
+    wanted = predictable(model, what)
+    if at is None and (needed := covariates_in(wanted.inputs)):
+        raise FwdbwdError(f"{what} depends on {checks.show(list(needed))}; give their values as at=")
+    if options and what not in model.transition.predictions():
+        raise FwdbwdError(f"{what} takes no further argument")
+    given = as_sequences(_as_columns(at))
+    table = steady(given.values, wanted.inputs, model.wanted.columns)
+    n_rows = len(given.values)
+
+    def values_of(model: Core) -> Floats:
+        values = wanted.values(model, table, **options)
+        return np.broadcast_to(values, (n_rows, *values.shape[1:]))
+
+    estimates = values_of(model)
+    checks.fits_in_memory(
+        "this prediction", 24.0 * estimates.size * len(peak().coordinates), "give fewer rows"
+    )
+    errors = peak().errors(lambda model: values_of(model).ravel(), wanted.link is Link.ANGLE)
+    lower, upper = interval(wanted.link, estimates.ravel(), errors.se, level)
+    is_fixed = errors.notes == "fixed"
+    rows, states, *further = np.indices(estimates.shape).reshape(estimates.ndim, -1)
+    shown = given.values.columns if isinstance(given.values, Columns) and at is not None else {}
+    columns = {
+        f"at_{name}" if name in _OWN_COLUMNS else name: as_array(cells)[rows] for name, cells in shown.items()
+    }
+    names = objects(model.states)
+    if further and wanted.entries is None:
+        columns |= {"from": names[states], "to": names[further[0]]}
+    else:
+        columns["state"] = names[states]
+        if further:
+            size = estimates.shape[2]
+            columns["entry"] = objects(wanted.entries if len(wanted.entries) == size else range(size))[
+                further[0]
+            ]
+    columns |= {
+        "estimate": estimates.ravel(),
+        "se": np.where(is_fixed, 0, errors.se),
+        "lower": np.where(is_fixed, estimates.ravel(), lower),
+        "upper": np.where(is_fixed, estimates.ravel(), upper),
+        "note": errors.notes,
+    }
+    kept = ~np.isnan(estimates.ravel())
+    return make_frame(
+        {name: cells[kept] for name, cells in columns.items()}, given.origin.library if given.origin else None
+    )
+
+
+def _as_columns(at: Any) -> Any:
+    """In a dict, a single value stands for every row."""
+    if at is None:
+        return np.zeros(1)
+    if not isinstance(at, dict):
+        return at
+    n_rows = max((len(cells) for cells in at.values() if np.ndim(cells)), default=1)
+    return {name: cells if np.ndim(cells) else [cells] * n_rows for name, cells in at.items()} or np.zeros(1)

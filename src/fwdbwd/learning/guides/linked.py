@@ -1,0 +1,140 @@
+"""The guide for a family with formulas, which builds on that of the plain family."""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
+from fwdbwd.data.reading import Wanted
+from fwdbwd.data.values import Values
+from fwdbwd.emissions.linked import Linked, require_linkable
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted
+from fwdbwd.learning.guides.collapse import Spike
+from fwdbwd.learning.quasi_newton import best_for_weights
+from fwdbwd.parameters.coordinates import Scales, whitening
+from fwdbwd.parameters.declarations import Indices, Parameter
+from fwdbwd.parameters.domains import Coefficients, Link, Simplex
+from fwdbwd.parameters.part import parameters_of
+from fwdbwd.support.checks import Floats
+
+_STARTING_ROWS = 2000
+_STARTING_ITERATIONS, _POOLED_ITERATIONS = 6, 40
+_MOST_PRODUCTS = 6  # of scores and terms, among the features
+_NEAR_THE_EDGE = 1e-4
+
+
+def _linked(parameter: Parameter) -> Floats:
+    """Its value on the scale of its link."""
+    value = parameter.value
+    if isinstance(parameter.domain, Simplex):
+        return np.asarray(np.log(value.clip(_NEAR_THE_EDGE) / value[..., :1].clip(_NEAR_THE_EDGE)))
+    if parameter.domain.link is Link.LOGIT:
+        value = value.clip(_NEAR_THE_EDGE, 1 - _NEAR_THE_EDGE)
+    return np.nan_to_num(parameter.domain.link.of(value), neginf=np.log(_NEAR_THE_EDGE))
+
+
+class _LinkedGuide(Guide, family=Linked):
+    def __init__(self, emission: Linked, sample: Values) -> None:
+        super().__init__(emission, sample)
+        values, design, _ = emission.scored(sample)
+        self._plain = guide_for(emission.base, values)
+        self._centre = design.sum(axis=0) / max(len(design), 1)
+        self.floors = {
+            key[-1:]: floor for key, floor in self._plain.floors.items() if key[-1] not in emission.terms
+        }
+        self.units = {key[-1:]: unit for key, unit in self._plain.units.items()}
+        self._bases = {}
+        self._ones = {}  # for each formula, the coefficients that come nearest to adding 1 to every row
+        for name, parameter in emission.parameters().items():
+            if isinstance(parameter.domain, Coefficients):
+                inputs = emission.inputs_of(name)
+                own = design_matrix(values, inputs, len(values))
+                self._bases[name,] = whitening(own)
+                learnt = learnt_terms(inputs)
+                ones = np.eye(len(learnt))[0]
+                self._ones[name] = (
+                    ones
+                    if learnt[0]
+                    else np.append(0, np.linalg.lstsq(own * learnt[1:], np.ones(len(own)))[0])
+                )
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        plain = wanted(as_recipe(options["base"]))
+        inputs = (each for terms in options["formulas"].values() for each in terms)
+        return plain._replace(inputs=tuple(dict.fromkeys([*plain.inputs, *inputs])))
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return essential_rows(as_recipe(options["base"]), x)
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, base: Any = None, formulas: Any = None
+    ) -> Any:
+        plain = template(as_recipe(base), x, n_states)
+        coefficients = {
+            name: np.ones((*require_linkable(plain, name).value.shape, 1)) * neutral_coefficients(terms)
+            for name, terms in formulas.items()
+        }
+        neutral = family(plain, formulas, coefficients)
+        if not len(neutral.scored(x)[0]):
+            raise FwdbwdError(
+                "no step has its observation and all its terms, so there is nothing to learn from"
+            )
+        guide = cls(neutral, x)
+        return guide.improved(guide.moved_to(plain), x, np.ones((len(x), n_states)), _POOLED_ITERATIONS)
+
+    def moved_to(self, plain: Any) -> Any:
+        """The template with the values of a plain family: where there is a formula, at the terms' means."""
+        emission = self.emission
+        now = {key[-1]: each for key, each in parameters_of(emission.at(self._centre)).items()}
+        values = {}
+        for (*_, name), parameter in parameters_of(plain).items():
+            values[name] = parameter.value
+            if name in emission.terms:
+                change = _linked(parameter) - _linked(now[name])
+                values[name] = emission.coefficients[name] + change[..., None] * self._ones[name]
+        return emission.with_values(values)
+
+    def improved(self, emission: Any, x: Values, weights: Floats, iterations: int) -> Any:
+        rows = slice(None, None, len(x) // _STARTING_ROWS + 1)
+        x, weights = x[:][rows], weights[rows]
+        scales = Scales(self.floors, self.units, self._bases)
+        return best_for_weights(
+            emission,
+            lambda each: each.evidence(x),
+            lambda each: each.statistics(x, weights),
+            weights,
+            scales,
+            iterations,
+        )
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        weights = weights + 0.01 * weights.mean()
+        return self.improved(
+            self.moved_to(self._plain.started(x, weights, rng)), x, weights, _STARTING_ITERATIONS
+        )
+
+    def features(self, x: Values) -> Floats:
+        """How each step would move the template's first linear predictor, that times its terms, and the
+        values.
+        """
+        emission = self.emission
+        name = next(iter(emission.terms))
+        values, design, rows = emission.scored(x)
+        scores = np.full((len(x), 1), np.nan)
+        scores[rows] = emission.slopes(values, design, np.ones((len(design), emission.n_states)))[name][
+            :, 0
+        ].reshape(len(design), -1)[:, -1:]
+        terms = np.ma.masked_invalid(design_matrix(x, emission.terms[name][:_MOST_PRODUCTS], len(x)))
+        return np.hstack(
+            [scores, scores * (terms - terms.mean(axis=0)).filled(np.nan), self._plain.features(x)]
+        )
+
+    def spikes(self, emission: Linked, occupancy: Floats) -> list[Spike]:
+        return self._plain.spikes(emission.at(self._centre), occupancy)
+
+    def sort_keys(self, emission: Linked) -> Floats:
+        return self._plain.sort_keys(emission.at(self._centre))

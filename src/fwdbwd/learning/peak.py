@@ -1,0 +1,133 @@
+"""The shape of the likelihood around a fit, and what it says of any function of the parameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fwdbwd.emissions.linear import LinearModel
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.objective import Objective
+from fwdbwd.parameters.domains import Coefficients, Link, wrapped
+from fwdbwd.parameters.part import parts_of
+from fwdbwd.support.checks import Floats
+
+_STEP = 1e-4
+_FLAT = 0.01  # with less information than this, a log-odds or a logarithm is on its way to infinity
+_NO_CURVATURE = 1e-6
+_NEAR, _FAR = 5.0, 1e4  # steps in the free numbers
+_RARE = 4.0  # log-odds, either way
+_NEAR_ZERO = 15.0  # log-odds up to which a probability's effects can still be told from rounding
+
+
+class Errors(NamedTuple):
+    """For some numbers. Where one has a note, it has no error."""
+
+    factors: Floats  # (numbers, directions), whose square is their covariance
+    notes: Any  # (numbers,) texts
+
+    @property
+    def se(self) -> Floats:
+        return np.where(self.notes == "", np.linalg.norm(self.factors, axis=1), np.nan)
+
+
+@np.errstate(all="ignore")
+def interval(link: Link, values: Floats, se: Floats, level: float) -> tuple[Floats, Floats]:
+    """Symmetric on the link's scale, so that it stays in range."""
+    from scipy.special import ndtri
+
+    reach = ndtri((1 + level) / 2) * se * link.slope(values)
+    return link.inverse(link.of(values) - reach), link.inverse(link.of(values) + reach)
+
+
+def _jacobian(function: Callable[[Floats], Floats], at: Floats, size: int) -> Floats:
+    steps = _STEP * np.eye(len(at))
+    return np.reshape(
+        [(function(at + step) - function(at - step)) / (2 * _STEP) for step in steps], (len(at), size)
+    ).T
+
+
+class Peak:
+    """The shape of the likelihood around a fit. Directions are columns, in the free numbers."""
+
+    def __init__(
+        self, model: Core, objective: Objective, corpus: Corpus, log_likelihood: float, converged: bool
+    ) -> None:
+        self._model = model
+        self._converged = converged
+        self.coordinates = free = objective.coordinates(model)
+        are_log_odds = ~np.isnan(free.log_odds)
+        self.centre = np.nan_to_num(free.log_odds.clip(-_NEAR_ZERO, _NEAR_ZERO) - free.log_odds)
+
+        def gradient(at: Floats) -> Floats:
+            moved = free.model(at)
+            return free.gradient(
+                at, objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
+            )
+
+        information = -_jacobian(gradient, self.centre, len(free))
+        information = (information + information.T) / 2
+        room = np.minimum(-free.lower, free.upper)
+        extreme = np.where(are_log_odds, abs(free.log_odds) > _RARE, np.isfinite(room))
+        self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))
+        curvatures, inner_axes = np.linalg.eigh(information[np.ix_(~self.on_boundary, ~self.on_boundary)])
+        axes = np.zeros((len(free), len(curvatures)))
+        axes[~self.on_boundary] = inner_axes
+        # A normal regression's likelihood falls without bound along every coefficient that counts at all.
+        linear = {path for path, _, part in parts_of(model) if isinstance(part, LinearModel)}
+        logits = np.array(
+            [
+                isinstance(objective.constraints.of(key).domain, Coefficients) and key[:-1] not in linear
+                for key in free.keys
+            ]
+        )
+
+        def fall(step: Floats) -> float:
+            return log_likelihood - corpus.score(free.model(self.centre + step))
+
+        pairs = zip(axes.T, curvatures, strict=True)
+        endless = np.array([_is_endless(axis * logits, curvature, fall) for axis, curvature in pairs], bool)
+        curved = curvatures > max(1e-8 * curvatures.max(initial=0), _NO_CURVATURE)
+        self.endless = axes[:, endless]
+        self.flat = axes[:, ~curved & ~endless]
+        known = curved & ~endless
+        self.spread = axes[:, known] / np.sqrt(curvatures[known])  # its square is the covariance
+
+    @np.errstate(invalid="ignore")
+    def errors(self, function: Callable[[Core], Floats], are_angles: Any = False) -> Errors:
+        """Of the flat array that the function makes of a model, by the delta method."""
+        values = function(self._model)
+
+        def changes(free: Floats) -> Floats:
+            moved = function(self.coordinates.model(free))
+            return np.where(are_angles, wrapped(moved - values), moved)
+
+        slopes = np.nan_to_num(_jacobian(changes, self.centre, len(values)), posinf=0, neginf=0)
+        steepest = abs(slopes).max(axis=1, initial=0)
+        at_a_limit = abs(slopes[:, self.on_boundary]).max(axis=1, initial=0) >= steepest / 2
+        reasons = {
+            "fixed": ~(steepest > 1e-10 * np.nan_to_num(abs(values), posinf=0)),
+            "boundary": at_a_limit | (np.linalg.norm(slopes @ self.endless, axis=1) > 0.01 * steepest),
+            "not identified" if self._converged else "not converged": np.linalg.norm(
+                slopes @ self.flat, axis=1
+            )
+            > 1e-3 * steepest,
+        }
+        return Errors(
+            slopes @ self.spread, np.select(list(reasons.values()), list(reasons), "").astype(object)
+        )
+
+
+def _is_endless(axis: Floats, curvature: float, fall: Callable[[Floats], float]) -> bool:
+    """Whether coefficients are on their way to infinity along an axis.
+
+    Around a true peak the log-likelihood falls on both sides, by about what its curvature says.
+    """
+    if curvature > 10 * _FLAT or axis @ axis < 0.5:
+        return False
+    reach = min(curvature**-0.5, _NEAR) if curvature > _NO_CURVATURE else _FAR
+    falls = fall(reach * axis), fall(-reach * axis)
+    if curvature > _NO_CURVATURE:
+        return bool(min(falls) < 0.1 * curvature * reach**2 / 2)
+    return max(falls) > _FLAT  # or else it is flat all the way

@@ -1,0 +1,102 @@
+"""How a fitted model changes with a covariate."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from fwdbwd.data.design import coding_of, covariates_in
+from fwdbwd.data.values import are_numbers, as_array, as_quantities
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.effects import predictable
+from fwdbwd.learning.result import Fit
+from fwdbwd.plot.canvas import axes, colours, label
+from fwdbwd.support import checks
+
+_POINTS = 100
+_LEGEND_ENTRIES = 12
+_TITLES = {
+    "stationary": "share of time",
+    "dwell": "mean dwell time",
+    "transition": "chance of the move",
+    "initial": "chance of starting",
+}
+
+
+def _grid(cells: Any, levels: list[Any] | None) -> Any:
+    if levels:
+        return levels
+    numbers = as_quantities(cells)
+    grid = np.linspace(np.nanmin(numbers), np.nanmax(numbers), _POINTS)
+    return grid if are_numbers(as_array(cells)) else (grid * 86400).astype("datetime64[s]")
+
+
+def _typical(cells: Any, levels: list[Any] | None) -> Any:
+    return levels[0] if levels else float(np.nanmean(as_quantities(cells)))
+
+
+def effects(
+    fit: Fit,
+    what: str = "stationary",
+    covariate: Hashable | None = None,
+    at: Mapping[Any, Any] | None = None,
+    level: float = 0.95,
+    ax: Any = None,
+    **options: Any,
+) -> Any:
+    """A curve with its band for each state: fb.plot.effects(fit, "stationary", "hour").
+
+    what: as for fit.predict. covariate: the one along the axis, if there are several.
+    at: a value for each other covariate, by default its mean or its reference level; and perhaps the values
+        of this one, by default its range in the data.
+    """
+    if not isinstance(fit, Fit):
+        raise FwdbwdError("effects takes the result of a fit, as its bands need the standard errors")
+    inputs = predictable(fit.model.core, what).inputs
+    names = covariates_in(inputs)
+    table = {
+        name: np.asarray(cells) if np.ndim(cells) else cells
+        for name, cells in dict(at if at is not None else {}).items()
+    }
+    if covariate is None:
+        varied = [name for name in names if np.size(table.get(name, 0)) > 1] or list(names)
+        if len(varied) != 1:
+            raise FwdbwdError(
+                f"{what} depends on {checks.show(list(names)) if names else 'no covariate'}"
+                + "; name one as covariate=" * bool(names)
+            )
+        (covariate,) = varied
+    checks.one_of("covariate", covariate, *names)
+    coding = coding_of(inputs)
+    levels = {name: coding.levels_of(name) if coding else None for name in names}
+    data = fit.sample_of_data() if set(names) - set(table) else {}
+    for name in set(names) - set(table):
+        table[name] = (_grid if name == covariate else _typical)(data[name], levels[name])
+    found = nw.from_native(fit.predict(what, table, level, **options)).to_dict(as_series=False)
+    along = np.atleast_1d(table[covariate])
+    keys = [key for key in ("state", "from", "to", "entry") if key in found]
+    curves = list(zip(*(found[key] for key in keys), strict=True))[: len(found["estimate"]) // len(along)]
+    estimates, lower, upper = (
+        np.array(found[key], float).reshape(len(along), -1).T for key in ("estimate", "lower", "upper")
+    )
+    shown = [
+        at
+        for at, curve in enumerate(curves)
+        if "to" not in keys or (curve[0] != curve[1] and estimates[at].any())
+    ]
+    ax = axes(ax, (7, 4))
+    for place, (number, colour) in enumerate(zip(shown, colours(len(shown)), strict=True)):
+        name = " " + (" → " if "to" in keys else ": ").join(map(label, curves[number]))
+        if levels[covariate]:
+            places = np.arange(len(along)) + 0.4 * ((place + 0.5) / len(shown) - 0.5)
+            ax.vlines(places, lower[number], upper[number], color=colour)
+            ax.plot(places, estimates[number], "o", color=colour, label=name)
+            ax.set_xticks(range(len(along)), list(map(label, along)))
+        else:
+            ax.fill_between(along, lower[number], upper[number], color=colour, alpha=0.2, linewidth=0)
+            ax.plot(along, estimates[number], color=colour, label=name)
+    ax.set(xlabel=label(covariate), ylabel=_TITLES.get(what, label(what)))
+    if len(shown) <= _LEGEND_ENTRIES:
+        ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    return ax
