@@ -1,5 +1,6 @@
 """Each family with parameters that differ from step to step, as formulas make them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
@@ -16,6 +17,7 @@ from fwdbwd.emissions.columnwise import ColumnwiseFamily
 from fwdbwd.emissions.family import Family
 from fwdbwd.emissions.laws import Law, ScipyLaw, WithZerosLaw
 from fwdbwd.emissions.multinomial import Multinomial
+from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -24,6 +26,8 @@ from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
 
 _STEP = 1e-5
+_SMALL_COUNT = 1000  # below it, the terms of a Poisson's log-mass cancel no more than three digits
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(_SMALL_COUNT)])
 
 
 class ByStep(ABC):
@@ -143,6 +147,17 @@ class _ColumnsByStep(ByStep, family=ColumnwiseFamily):
 
     def laws(self, x: Values) -> list[Law | None]:
         return [ScipyLaw(self.emission.distribution(means)) for means in np.moveaxis(self._means, 2, 0)]
+
+
+class _PoissonByStep(_ColumnsByStep, family=Poisson):
+    def log_density(self, x: Values) -> Floats:
+        counts = self.emission.numbers(x, self.emission.n_columns)
+        if self.emission.n_columns > 1 or not counts.max(initial=0) < _SMALL_COUNT:
+            return super().log_density(x)
+        logs = (
+            self.linked["rates"].reshape(len(x), self.emission.n_states).clip(*self.domains["rates"].limits())
+        )
+        return np.asarray(counts * logs - np.exp(logs) - _LOG_FACTORIALS[counts.astype(np.intp)])
 
 
 class _BernoulliByStep(_ColumnsByStep, family=Bernoulli):
