@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.mixture import GaussianMixture as GaussianMixture
     from fwdbwd.emissions.multinomial import Multinomial as Multinomial
     from fwdbwd.emissions.negative_binomial import NegativeBinomial as NegativeBinomial
+    from fwdbwd.emissions.observed import Observed as Observed
     from fwdbwd.emissions.per_state import PerState as PerState
     from fwdbwd.emissions.poisson import Poisson as Poisson
     from fwdbwd.emissions.regression import Regression as Regression
@@ -69,6 +70,8 @@ if TYPE_CHECKING:
     from fwdbwd.support.checks import Floats as Floats
     from fwdbwd.transitions.base import Transition as Transition
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
+    from fwdbwd.transitions.rates import LinkedRates as LinkedRates
+    from fwdbwd.transitions.rates import Rates as Rates
     from fwdbwd.transitions.starts import LogitStart as LogitStart
     from fwdbwd.transitions.stay_or_jump import StayOrJump as StayOrJump
 
@@ -92,6 +95,7 @@ _NAMES = {
     "emissions.mixture": "GaussianMixture",
     "emissions.multinomial": "Multinomial",
     "emissions.negative_binomial": "NegativeBinomial",
+    "emissions.observed": "Observed",
     "emissions.per_state": "PerState",
     "emissions.poisson": "Poisson",
     "emissions.regression": "Regression",
@@ -120,6 +124,7 @@ _NAMES = {
     "support.checks": "Floats",
     "transitions.base": "Transition",
     "transitions.logit": "LogitTransition",
+    "transitions.rates": "Rates LinkedRates",
     "transitions.starts": "LogitStart",
     "transitions.stay_or_jump": "StayOrJump",
 }

@@ -15,14 +15,18 @@ class StepError(FwdbwdError):
     `step` and `sequence` count from 0. `sequence` is None unless the input was a Sequences.
     """
 
-    def __init__(self, problem: str, step: int, sequence: int | None = None) -> None:
-        super().__init__(problem, step, sequence)
+    def __init__(self, problem: str, step: int, sequence: int | None = None, called: str = "") -> None:
+        """called: what the data calls that sequence, if anything."""
+        super().__init__(problem, step, sequence, called)
         self.problem, self.step, self.sequence = problem, int(step), sequence
+        self.called = called
 
     def __str__(self) -> str:
         place = f"step {self.step}"
         if self.sequence is not None:
             place = f"sequence {self.sequence}, {place}"
+        if self.called:
+            return f"{place} (counting from 0), in {self.called}: {self.problem}"
         return f"{place} (counting from 0): {self.problem}"
 
 

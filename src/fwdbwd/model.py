@@ -12,6 +12,7 @@ from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.emissions.linked import Linked
+from fwdbwd.emissions.observed import Observed
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import bank, prediction, stream
@@ -24,10 +25,12 @@ from fwdbwd.inference.results import StateForecast
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io import modelfile
 from fwdbwd.parameters.declarations import Quantity
+from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks, text
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.dynamics import as_start, as_transition
 from fwdbwd.transitions.starts import Start
 
@@ -42,7 +45,7 @@ else:
     E = TypeVar("E", covariant=True)
 Given = TypeVar("Given", bound=HasLogDensity)
 
-Initial: TypeAlias = ArrayLike | Literal["stationary"] | Start
+Initial: TypeAlias = ArrayLike | Literal["stationary", "given"] | Start
 Moves: TypeAlias = "ArrayLike | sparray | spmatrix | Transition"
 Names: TypeAlias = Iterable[Hashable] | None
 
@@ -67,7 +70,19 @@ def _checked_chain(
     if isinstance(transition, Transition):
         transition = transition.sized(lambda: _states_in(initial, emission))
     moves = as_transition(transition, final)
-    return as_start(initial, moves), moves
+    start = as_start(initial, moves)
+    if initial_time == 0 and (start.reads_evidence or isinstance(moves, ContinuousTime)):
+        raise FwdbwdError('initial_time=0 is for a chain in steps, whose start is not "given"')
+    return start, moves
+
+
+def _built(emission: Any, states: Iterable[Hashable]) -> Any:
+    """Observed has no parameters to wait for."""
+    recipe = emission.using() if emission is Observed else emission
+    if isinstance(recipe, Recipe) and recipe.family is Observed:
+        options: dict[str, Any] = {"states": states} | recipe.options
+        return Observed(**options)
+    return PerState(emission) if isinstance(emission, list | tuple) else emission
 
 
 class Chain(Inference):
@@ -110,8 +125,7 @@ class HMM(Inference, Generic[E]):
         fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), states=["low", "high"])
 
     initial: (K,), "stationary" or a LogitStart. It describes the state that emits the first observation, or
-    with
-        initial_time=0 the state one transition earlier.
+        with initial_time=0 the state one transition earlier. "given": the first observation tells the state.
     transition: (K, K), scipy.sparse, a Transition, or (moves, K, K) with one matrix per move.
     emission: a family, a list with one for each state, or any object with log_density(x) -> (n, K).
     states: K names; 0 to K - 1 if not given.
@@ -125,6 +139,18 @@ class HMM(Inference, Generic[E]):
         initial: Initial,
         transition: Moves,
         emission: Given,
+        states: Names = None,
+        final: ArrayLike | None = None,
+        initial_time: int = 1,
+        *,
+        columns: Names = None,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "HMM[Observed]",
+        initial: Initial,
+        transition: Moves,
+        emission: type[Observed] | Recipe[Observed],
         states: Names = None,
         final: ArrayLike | None = None,
         initial_time: int = 1,
@@ -155,10 +181,8 @@ class HMM(Inference, Generic[E]):
         columns: Names = None,
     ) -> None:
         start, moves = _checked_chain(initial, transition, final, initial_time, emission)
-        family = as_emission(
-            PerState(emission) if isinstance(emission, list | tuple) else emission, moves.n_states
-        )
         labels = None if states is None else checks.names("states", states, moves.n_states)
+        family = as_emission(_built(emission, labels or range(moves.n_states)), moves.n_states)
         count = None if isinstance(family, Custom) else family.n_columns
         names = (
             None

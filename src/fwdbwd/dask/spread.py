@@ -14,7 +14,8 @@ import numpy as np
 
 from fwdbwd.dask.collections import as_parts
 from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
-from fwdbwd.data.design import worked_out
+from fwdbwd.data.design import Inputs
+from fwdbwd.data.frames import Origin
 from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import Offsets, Sequences, Window
 from fwdbwd.data.values import Values, concatenate
@@ -27,7 +28,7 @@ from fwdbwd.engine.threads import alone
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus, Result
+from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus, Result, lagged
 from fwdbwd.support.checks import Floats
 
 MARGIN = 4096
@@ -95,6 +96,11 @@ def _score(model: Core, data: Sequences) -> Solution:
 
 def _expect(with_emission: bool, model: Core, data: Sequences) -> Solution:
     return LocalCorpus(data).solve(model, with_emission, impossible_ok=True)
+
+
+def _names_in(origin: Origin | None) -> Origin | None:
+    """All that a worker needs of it, to name a sequence in an error."""
+    return origin and Origin(by=origin.by, names=origin.names)
 
 
 class _SlabJoiner(Joiner):
@@ -207,12 +213,14 @@ class Spread(Corpus):
         counts: Counts = self.settle(model, partial(_expect, with_emission), jobs.Smooth)[1]
         return counts
 
+    def with_lags(self, inputs: Inputs) -> Corpus:
+        self._hold([task(partial(lagged, inputs), slab.data) for slab in self.slabs])
+        return self
+
     def suited_to(self, model: Core) -> Corpus:
         def compact(model: Core, data: Sequences) -> Sequences:
             try:
-                return data.replace(
-                    values=worked_out(model.emission.compact(data.values), model.wanted.inputs)
-                )
+                return data.replace(values=model.worked_out(data.values))
             except StepError:  # the E-step meets the same value, and knows its place
                 return data
 
@@ -237,7 +245,7 @@ class Spread(Corpus):
         return self.run_beside(calls, self.slabs)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
-        whole = self.whole.replace(values=np.empty(0), origin=None)
+        whole = self.whole.replace(values=np.empty(0), origin=_names_in(self.whole.origin))
 
         def scan(first_row: int, window: Window, data: Sequences) -> sampling.Scan:
             try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.lags import Lag, Marker, key_of, spelt_out
+from fwdbwd.data.lags import Derived, Lag, Marker, key_of, spelt_out
 from fwdbwd.data.values import (
     UNNAMED,
     Columns,
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from fwdbwd.data.formulas.coding import Coding
 
 Inputs = tuple[Any, ...]
-"""Names of columns, Lags and Terms."""
+"""Names of columns, Lags, and Derived inputs such as Terms."""
 _MOST_KEPT_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
-class Term:
+class Term(Derived):
     """One column of a formula's design. It is NaN where a lag is missing, and infinite where it has no value.
 
     filled: whether its mean stands in where a lag would lie before the sequence.
@@ -40,6 +40,13 @@ class Term:
     group: str = field(compare=False)  # as the formula has it, which may make several columns
     is_offset: bool = field(compare=False)
     filled: bool = False
+
+    @property
+    def sources(self) -> Inputs:
+        return self.coding.formula.sources
+
+    def column_in(self, x: Columns) -> Floats:
+        return np.asarray(self.coding.columns(x, len(x), self.filled)[self.number])
 
     def __str__(self) -> str:
         return self.name
@@ -63,8 +70,12 @@ def coding_of(inputs: Inputs) -> "Coding | None":
 
 def sources_of(inputs: Inputs) -> Inputs:
     """The columns and Lags that they are worked out from."""
-    each = (name.coding.formula.sources if isinstance(name, Term) else (name,) for name in inputs)
-    return tuple(dict.fromkeys(source for sources in each for source in sources))
+    sources: list[Any] = []
+    for name in inputs:
+        if isinstance(name, Lag) and isinstance(name.column, Derived):
+            sources += name.column.sources
+        sources += name.sources if isinstance(name, Derived) else [name]
+    return tuple(dict.fromkeys(sources))
 
 
 def covariates_in(inputs: Inputs, observed: tuple[Any, ...] | None = None) -> tuple[Any, ...]:
@@ -73,7 +84,9 @@ def covariates_in(inputs: Inputs, observed: tuple[Any, ...] | None = None) -> tu
     for source in sources_of(inputs):
         if not isinstance(source, Lag):
             names.append(source)
-        elif source.column not in (UNNAMED, Marker.ROW, *(observed or ())):
+        elif not (
+            isinstance(source.column, Derived) or source.column in (UNNAMED, Marker.ROW, *(observed or ()))
+        ):
             names.append(source.column)
     return tuple(dict.fromkeys(names))
 
@@ -100,7 +113,7 @@ def require_covariates(x: Values, names: tuple[Any, ...]) -> dict[Any, Any]:
     found = x.columns | x.inputs if isinstance(x, Columns) else {}
     for name in names:
         if name not in found:
-            others = [each for each in found if each is not UNNAMED and not isinstance(each, Lag | Term)]
+            others = [each for each in found if each is not UNNAMED and not isinstance(each, Lag | Derived)]
             listed = f"; the columns are {', '.join(map(show, others[:30]))}" if others else ""
             raise FwdbwdError(
                 f"the model depends on the covariate {show(name)}, so it needs a table with that "
@@ -120,6 +133,10 @@ def design_matrix(x: Values | None, inputs: Inputs, n_rows: int, out: Floats | N
             if key not in coded:
                 coded[key] = name.coding.columns(table, n_rows, name.filled)
             matrix[:, number] = coded[key][name.number]
+            continue
+        if isinstance(name, Derived) and name not in table.inputs:
+            require_covariates(table, name.sources)
+            matrix[:, number] = name.column_in(table[:n_rows]) if table.columns else 0
             continue
         (column,) = require_covariates(
             table, (key_of(name, table) if isinstance(name, Lag) else name,)
@@ -143,7 +160,7 @@ def steady(x: Values, inputs: Inputs, observed: tuple[Any, ...] | None = None) -
 
 
 def worked_out(x: Values, inputs: Inputs) -> Values:
-    """x with its Terms and Lags worked out once, unless they would take too much memory."""
+    """x with its Derived inputs and Lags worked out once, unless they would take too much memory."""
     if not isinstance(x, Columns) or len(x) * len(inputs) > _MOST_KEPT_CELLS:
         return x
     lags = {
@@ -151,7 +168,7 @@ def worked_out(x: Values, inputs: Inputs) -> Values:
         for name, column in x.inputs.items()
         if isinstance(name, Lag) and not isinstance(column, np.ndarray)
     }
-    terms = tuple(each for each in inputs if isinstance(each, Term) and each not in x.inputs)
+    terms = tuple(each for each in inputs if isinstance(each, Derived) and each not in x.inputs)
     if not (lags or terms):
         return x
     return Columns(
@@ -166,6 +183,9 @@ def has_lags(x: Values | None) -> bool:
 
 
 def refusal_of_input(name: Any, value: float, step: int, needs: str) -> StepError:
+    if isinstance(name, Lag) and isinstance(name.column, Term):
+        inner = refusal_of_input(name.column, value, step, needs)
+        return StepError(inner.problem.replace(" here:", " in the row before:"), step)
     if not isinstance(name, Term):
         shown = f"the lag of {show(name.column)}" if isinstance(name, Lag) else f"the covariate {show(name)}"
         return StepError(f"{shown} is {value}; {needs}", step)

@@ -1,5 +1,6 @@
 """Earlier values of a column. No lag reaches into another sequence."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
@@ -18,9 +19,24 @@ class Marker(Enum):
     ROW = "row"  # a column of zeros, whose lag is missing only before a sequence starts
 
 
+class Derived(ABC):
+    """An input that is worked out from others."""
+
+    @property
+    @abstractmethod
+    def sources(self) -> tuple[Any, ...]:
+        """The columns and Lags that it reads."""
+
+    @abstractmethod
+    def column_in(self, x: Columns) -> Floats: ...
+
+
 @dataclass(frozen=True)
 class Lag:
-    """A column's value some steps earlier. UNNAMED stands for the observed column at this place."""
+    """A column's value some steps earlier, or a Derived one's.
+
+    UNNAMED stands for the observed column at this place.
+    """
 
     column: Any
     steps: int
@@ -65,6 +81,8 @@ def _values(lag: Lag, x: Columns, rows: Any) -> Floats:
     lag = key_of(lag, x)
     if lag.column is Marker.ROW:
         return np.zeros(len(range(len(x))[rows]))
+    if isinstance(lag.column, Derived):
+        return lag.column.column_in(x[rows])
     cells: Any = (x.inputs | x.columns)[lag.column][rows]
     if lag.column is UNNAMED:
         return as_quantities(cells[:, lag.place] if _is_block(x) else cells)
@@ -120,11 +138,13 @@ def with_lags(
     before: what came before each sequence, as last_values gives it.
     """
     lagged = lagged_in(sources)[0]
-    lags = {}
-    for lag in (each for each in spelt_out(sources, x) if isinstance(each, Lag)):
+    lags = [each for each in spelt_out(sources, x) if isinstance(each, Lag)]
+    for lag in sorted(lags, key=lambda lag: isinstance(lag.column, Derived)):  # which may read the others
         earlier = None if before is None else before[:, :, lagged.index(replace(lag, steps=0))]
-        lags[key_of(lag, x)] = _LaggedColumn(x, key_of(lag, x), offsets, earlier)
-    return Columns(x.columns, lags | x.inputs)
+        key = key_of(lag, x)
+        if key not in x.inputs:
+            x = Columns(x.columns, x.inputs | {key: _LaggedColumn(x, key, offsets, earlier)})
+    return x
 
 
 def last_values(

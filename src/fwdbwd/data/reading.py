@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from fwdbwd.data.design import Inputs, covariates_in, require_covariates, sources_of
-from fwdbwd.data.frames import FILLED
+from fwdbwd.data.frames import FILLED, Origin
 from fwdbwd.data.lags import lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
+from fwdbwd.data.times import Interval
 from fwdbwd.data.values import UNNAMED, Columns, as_columns
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
@@ -32,6 +33,11 @@ class Wanted(NamedTuple):
     @property
     def covariates(self) -> tuple[Any, ...]:
         return covariates_in(self.inputs, self.columns)
+
+    @property
+    def time(self) -> Any:
+        """The column of times, for a model whose rows are not steps."""
+        return next((each.column for each in self.inputs if isinstance(each, Interval)), None)
 
     @property
     def named(self) -> tuple[Any, ...]:
@@ -67,6 +73,14 @@ def _block_among(names: list[Any], table: Any, n_columns: int | None) -> tuple[A
     return blocks if len(blocks) == 1 else ()
 
 
+def _with_clock(origin: Origin, x: Sequences, name: Any) -> Origin:
+    assert x.origin
+    times = x.origin.native_column(name)
+    return replace(
+        origin, times=as_columns(x.values, (name,)).columns[name] if times is None else times, clock=name
+    )
+
+
 def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     """The table with its clock found and checked, and the observed columns by name."""
     origin = x.origin
@@ -79,6 +93,8 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     is_table = isinstance(x.values, Columns)
     others = [name for name in x.values.columns if name not in named] if isinstance(x.values, Columns) else []
     found = replace(origin, frames=None, times=origin.index)
+    if wanted.time is not None:
+        found = _with_clock(found, x, wanted.time)
     if not wanted.columns and (block := _block_among(others, x.values, wanted.n_columns)):
         return _settled(x, wanted._replace(columns=block))
     if not others and (wanted.columns or not is_table) and not origin.index_levels():
@@ -92,16 +108,14 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     sample = table.sample()
     roles = table.roles(sample if origin.rows is None else sample[origin.rows[sample] != FILLED])
     columns, warnings = wanted.chosen_by(roles) if is_table else (wanted.columns, [])
-    if roles.clock and not set(roles.clock.names) & set(columns or ()):
+    if wanted.time is None and roles.clock and not set(roles.clock.names) & set(columns or ()):
         if not is_filled:
             timeline = Timeline(roles.clock)
             table.follow(timeline)
             refuse_disorder(timeline, x.several)
             warnings += timeline.warnings()
         if (name := roles.clock.names[0]) in others:
-            times = origin.native_column(name)
-            times = as_columns(x.values, (name,)).columns[name] if times is None else times
-            found = replace(found, times=times, clock=name if len(roles.clock.names) == 1 else None)
+            found = replace(_with_clock(found, x, name), clock=name if len(roles.clock.names) == 1 else None)
     return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
 
 

@@ -278,7 +278,13 @@ class Sequences:
         if not self.several:
             return StepError(problem, row)
         sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
-        return StepError(problem, row - self.offsets[sequence], sequence)
+        origin = self.origin
+        called = (
+            f"{origin.by} {checks.show(origin.names[sequence])}"
+            if origin and origin.names is not None
+            else ""
+        )
+        return StepError(problem, row - self.offsets[sequence], sequence, called)
 
 
 def as_sequences(x: Any) -> Sequences:

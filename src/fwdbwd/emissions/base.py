@@ -52,6 +52,11 @@ class Emission(Part, ABC):
         """The columns that it reads, if it knows them by name."""
         return None
 
+    @property
+    def state_names(self) -> tuple[Any, ...] | None:
+        """If the data has names for the states."""
+        return None
+
     def _read(self, x: OneSequence) -> Values:
         if not self.inputs:
             return as_values(x)

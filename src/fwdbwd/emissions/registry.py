@@ -7,7 +7,7 @@ from fwdbwd.emissions.base import Emission
 _BUILT_IN = (
     *("bernoulli", "categorical", "gaussian", "mixture", "independent", "multinomial", "poisson", "gamma"),
     *("lognormal", "negative_binomial", "regression", "student_t", "von_mises", "zero_inflated"),
-    *("linked", "vector_regression", "mean_form"),
+    *("linked", "vector_regression", "mean_form", "observed"),
 )
 for _module in _BUILT_IN:
     import_module(f"fwdbwd.emissions.{_module}")

@@ -62,6 +62,15 @@ class Block:
         lanes, steps = np.divmod(own, len(self._values))
         return self._values[steps, :, lanes]
 
+    def clear(self, rows: Ints) -> None:
+        """Set some rows to 0, numbered as `covered` is."""
+        own = rows - self.covered.start
+        if self._is_tile:
+            lanes, steps = np.divmod(own, len(self._values))
+            self._values[steps, :, lanes] = 0
+        else:
+            self._values[own] = 0
+
     def scale(self, row_weights: Floats | None) -> None:
         """Multiply each row by its weight, of which there is one for every row of the problem."""
         if row_weights is not None:

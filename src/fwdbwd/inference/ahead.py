@@ -9,7 +9,7 @@ from fwdbwd.data.design import Term, design_matrix, feeds_back
 from fwdbwd.data.frames import Origin
 from fwdbwd.data.lags import lagged_in, pushed
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import UNNAMED, Columns
+from fwdbwd.data.values import UNNAMED, Columns, as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import paths, unseen
 from fwdbwd.inference.core import Core
@@ -33,9 +33,10 @@ class Ahead:
         self._has_past = past.lengths > 0
         self._seed = checks.generator(seed).integers(2**63)
         self._observed = tuple(steps.table.columns)
-        self.layout = Layout(
-            core.states, steps.data.offsets if past.several else None, _origin(past, self.n_steps)
-        )
+        origin = _origin(past, self.n_steps)
+        if origin and (time := core.wanted.time) is not None:
+            origin = replace(origin, times=as_array(steps.table.inputs[time]), clock=time, shows_times=True)
+        self.layout = Layout(core.states, steps.data.offsets if past.several else None, origin)
         self.first_rows = steps.table[steps.data.first_rows]
         if feeds_back(core.emission.inputs, self._observed):
             design = design_matrix(self.first_rows, core.emission.inputs, len(past))

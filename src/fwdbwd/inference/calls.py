@@ -85,8 +85,8 @@ class Inference(checks.Immutable):
 
     @property
     def initial(self) -> Any:
-        """The distribution of the state at initial_time, (K,); or a LogitStart."""
-        if self.core.start.inputs:
+        """The distribution of the state at initial_time, (K,); or a LogitStart, or "given"."""
+        if self.core.start.inputs or self.core.start.reads_evidence:
             return self.core.start.given
         if (initial := self.core.initial) is None:
             raise FwdbwdError(
@@ -252,7 +252,8 @@ class Inference(checks.Immutable):
     def stationary_distribution(self) -> Floats:
         """The share of time spent in each state in the long run, (K,). It must be unique."""
         transition = self.core.transition
-        transition.require_constant("a stationary distribution")
+        if transition.stationary_varies:
+            transition.require_constant("a stationary distribution")
         if self.final is not None:
             raise FwdbwdError("a chain that stops has no stationary distribution")
         return np.asarray(np.exp(transition.log_stationary(NO_COVARIATES)[0]))
@@ -278,11 +279,14 @@ class Inference(checks.Immutable):
     ) -> Simulation:
         """Random .states (length,) and their .observations. With stop probabilities it may end sooner.
 
-        covariates: a table with a row for each step, if the model has any.
+        covariates: a table with a row for each step, if the model has any. With initial="given", its first
+            row must also have an observation, which tells the state to start in.
         """
         core, rng = self.core, checks.generator(seed)
         length = checks.whole_number("length", length, 0)
         checks.fits_in_memory(f"simulating {length} steps", 40 * length, "simulate several shorter sequences")
+        if core.start.reads_evidence and length:
+            core = unseen.started_as_in(core, covariates)
         steps = unseen.from_the_start(core, covariates, length)
         if unseen.is_drawn_row_by_row(core):
             states, observations = unseen.simulated(core.joint, steps, rng)

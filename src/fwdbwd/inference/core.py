@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fwdbwd.data.design import worked_out
 from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
 from fwdbwd.data.values import Columns, Values, as_array
@@ -37,6 +38,16 @@ from fwdbwd.transitions.starts import Start, Vector
 _SHORT_ROWS = 64
 
 
+def _plainest(emission: Emission, values: Values) -> Values:
+    if type(values) is Columns and len(values.columns) == 1 and not emission.inputs:
+        return next(iter(values.columns.values()))
+    return values
+
+
+def _evidence_of(emission: Emission, values: Values) -> Floats:
+    return emission.evidence(_plainest(emission, values))
+
+
 class Core(Part):
     """Its parts have been checked, and fit each other. Learning changes it through the walks of a Part."""
 
@@ -54,7 +65,7 @@ class Core(Part):
         self.emission = emission
         self.initial_time = initial_time
         self.n_states = transition.n_states
-        self.states = tuple(range(self.n_states)) if states is None else states
+        self.states = (emission.state_names or tuple(range(self.n_states))) if states is None else states
         self.columns = columns
 
     def children(self) -> Mapping[Any, Part]:
@@ -65,7 +76,7 @@ class Core(Part):
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.start, self.transition, self.initial_time)
+        return Dynamics(self.start, self.transition, self.initial_time, partial(_evidence_of, self.emission))
 
     @cached_property
     def _joint(self) -> "Core":
@@ -101,9 +112,17 @@ class Core(Part):
 
     def observations(self, values: Values) -> Values:
         """The values in the plainest form that the emission takes."""
-        if type(values) is Columns and len(values.columns) == 1 and not self.emission.inputs:
-            return next(iter(values.columns.values()))
-        return values
+        return _plainest(self.emission, values)
+
+    def worked_out(self, values: Values) -> Values:
+        """The values in a form that is quick to go over many times."""
+        plain = self.observations(values)
+        compact = self.emission.compact(plain)
+        if compact is plain:
+            compact = values
+        elif isinstance(values, Columns) and plain is not values:
+            compact = Columns(dict.fromkeys(values.columns, compact), values.inputs)
+        return self.dynamics.with_told(worked_out(compact, self.wanted.inputs), afresh=True)
 
     def emitted(self, data: Sequences, repeats: Repeats | None = None) -> Emitted:
         values = self.observations(data.values)
@@ -131,7 +150,15 @@ class Core(Part):
             reason = "no state that allows it can be reached here"
             if can_stop and row in data.last_rows:
                 reason += " and then stop"
+            if row not in data.first_rows:
+                reason += self._obstacle(data, row)
         return StepError(f"{self.speak_of(data.values, row)} is impossible: {reason}", row)
+
+    def _obstacle(self, data: Sequences, row: int) -> str:
+        before = np.flatnonzero(self.emitted(data).rows(row - 1, row)[0] > -np.inf)
+        told = len(before) == 1 and len(self.states) == self.n_states > 1
+        origin = f" from state {checks.show(self.states[before[0]])}" if told else ""
+        return origin + self.transition.obstacle(self.dynamics.inputs_into(data, row, row + 1))
 
     def solve(
         self,

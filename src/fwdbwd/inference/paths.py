@@ -115,7 +115,7 @@ def ahead(dynamics: Dynamics, last: Floats, has_past: Any, future: Sequences) ->
     probs = last
     for step in range(out.shape[1]):
         probs = transition.advanced(probs, inputs[:, step])
-        if step == 0:
+        if step == 0 and not has_past.all():
             probs = np.where(has_past[:, None], probs, np.exp(dynamics.log_starts_of(future)))
         if not probs.sum(axis=1).all():
             raise FwdbwdError(f"the chain is certain to stop within {step + 1} step(s) of the data's end")

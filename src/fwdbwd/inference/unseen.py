@@ -8,6 +8,7 @@ import numpy as np
 from fwdbwd.data.design import Term, design_matrix, feeds_back, require_covariates
 from fwdbwd.data.lags import Lag, lagged_in, last_values, pushed, with_lags
 from fwdbwd.data.sequences import OneSequence, Sequences
+from fwdbwd.data.times import Flag
 from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_values, concatenate
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
@@ -16,6 +17,7 @@ from fwdbwd.parameters.part import parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, require_numbers
+from fwdbwd.transitions.starts import Vector
 
 
 class Unseen(NamedTuple):
@@ -53,7 +55,8 @@ class Unseen(NamedTuple):
 
 def _blank(core: Core, names: tuple[Any, ...], name: str, table: OneSequence | None, n_rows: int) -> Columns:
     """Rows with nothing observed, and their covariates from the table."""
-    wanted = core.wanted.covariates
+    unmarked = {each.column: np.zeros(n_rows) for each in core.wanted.inputs if isinstance(each, Flag)}
+    wanted = tuple(name for name in core.wanted.covariates if name not in unmarked)
     covariates = {}
     if wanted:
         if table is None:
@@ -68,7 +71,7 @@ def _blank(core: Core, names: tuple[Any, ...], name: str, table: OneSequence | N
             )
     width = core.emission.n_columns
     shape = (n_rows, width) if names == (UNNAMED,) and width > 1 else (n_rows,)
-    return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates)
+    return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates | unmarked)
 
 
 def _with_lags(core: Core, table: Columns, offsets: Indices, before: Floats) -> Unseen:
@@ -99,8 +102,22 @@ def from_the_start(core: Core, covariates: OneSequence | None, length: int) -> U
     lagged, depth = lagged_in(core.wanted.sources)
     before = np.zeros((1, depth, len(lagged)))
     if depth and length:
-        before[:] = np.nan_to_num(pushed(before[:, :1], table[:1], core.wanted.sources))
+        first = with_lags(table[:1], core.wanted.sources, np.arange(2))[:]
+        before[:] = np.nan_to_num(pushed(before[:, :1], first, core.wanted.sources))
     return _with_lags(core, table, np.array([0, length]), before)
+
+
+def started_as_in(core: Core, table: OneSequence | None) -> Core:
+    """For a start that is given: the model that starts in the state that the table's first row tells."""
+    values = None if table is None else as_values(table)
+    names = core.wanted.columns
+    if not (names and isinstance(values, Columns) and set(names) <= values.columns.keys()):
+        raise FwdbwdError(
+            'with initial="given" the model does not say where to start; give a first observation among the '
+            "covariates, or give the model a start, as in hmm.replace(initial=[1, 0, 0])"
+        )
+    first = core.read(values[:1])
+    return core.replace(start=Vector(1.0 * (core.dynamics.log_origin_of(first) > -np.inf)))
 
 
 def is_drawn_row_by_row(core: Core) -> bool:

@@ -18,6 +18,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.logit import LogitTransition
+from fwdbwd.transitions.rates import LinkedRates, Rates
 from fwdbwd.transitions.starts import LogitStart
 from fwdbwd.transitions.stay_or_jump import StayOrJump
 
@@ -25,8 +26,19 @@ FORMAT = 2
 _WITHOUT_FORMULAS = 1  # the format of a file that has none, which earlier versions read too
 _NOT_A_MODEL = 'not a model file, which is a JSON object with "format": 1'
 _BYTES_PER_CHARACTER = 20
-_NAME_KEYS = "states", "symbols", "unknown", "columns", "covariates", "value", "distance"
-_BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump)}
+_NAME_KEYS = (
+    "states",
+    "symbols",
+    "unknown",
+    "columns",
+    "covariates",
+    "value",
+    "distance",
+    "time",
+    "exact",
+    "censored",
+)
+_BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump, Rates, LinkedRates)}
 
 
 class _Formula(dict[str, Any]):

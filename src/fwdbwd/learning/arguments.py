@@ -16,15 +16,15 @@ from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.ordering import OrderBy, checked_order
 from fwdbwd.learning.search import race, stages
-from fwdbwd.learning.search.matching import reachable
 from fwdbwd.model import Names
 from fwdbwd.parameters.naming import Fixed, Tied
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
-from fwdbwd.transitions.base import Allowed, Transition, allowed_moves
+from fwdbwd.transitions.base import Allowed, Transition
 from fwdbwd.transitions.logit import LogitTransition
+from fwdbwd.transitions.sojourns import reachable
 from fwdbwd.transitions.starts import LogitStart
 
 MAX_ITER, TOL = 1000, 1e-6
@@ -69,7 +69,7 @@ def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]
 
 def start_to_hold(initial: Initial | None) -> Any:
     if isinstance(initial, str):
-        checks.one_of("initial", initial, "free", "stationary")
+        checks.one_of("initial", initial, "free", "stationary", "given")
         return None if initial == "free" else initial
     return initial
 
@@ -136,22 +136,27 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     has_values = isinstance(fixed, Mapping) and not any(value is True for value in fixed.values())
     if not (fixed is None or has_values or (isinstance(fixed, Sized) and not len(fixed))):
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
-    allowed = allowed_moves(options.get("allowed"), n_states)
     transition = None
     recipe = kinds.transition
+    allowed = (recipe.family if recipe else Transition).moves_in(options.get("allowed"), n_states)
     if recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
         transition = recipe.family.neutral(n_states, **recipe.options)
         transition = transition if allowed is None else transition.restricted(allowed)
-        allowed = transition.allowed
+        allowed = transition.between_rows
     start = kinds.initial
     if isinstance(start, Recipe):
         start = start.family.neutral(n_states, **start.options) if start.options["covariates"] else None
     order_by = checked_order(options.get("order_by"), n_states)
     states = options.get("states")
+    states = order_by.states if states is None and isinstance(order_by, Core) else states
+    states = None if states is None else checks.names("states", states, n_states)
+    emission = kinds.emission
+    if states and "states" in guides.options_of(emission.family):
+        emission = Recipe(emission.family, {"states": states} | emission.options)
     return stages.Plan(
-        kinds.emission,
+        emission,
         n_states,
-        order_by.states if states is None and isinstance(order_by, Core) else states,
+        states,
         start_to_hold(start),
         transition,
         allowed,

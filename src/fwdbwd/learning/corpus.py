@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fwdbwd.data.design import worked_out
+from fwdbwd.data.design import Inputs, sources_of
+from fwdbwd.data.lags import with_lags
 from fwdbwd.data.sequences import Offsets, Sequences
-from fwdbwd.data.values import Values
+from fwdbwd.data.values import Columns, Values
 from fwdbwd.emissions.repeats import Repeats, repeats_in
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
@@ -69,6 +70,17 @@ class Corpus(ABC):
         """The same data, in the form that this model reads fastest."""
         return self
 
+    @abstractmethod
+    def with_lags(self, inputs: Inputs) -> "Corpus":
+        """The same data with the lags that these need, which were not known when it was read."""
+
+
+def lagged(inputs: Inputs, data: Sequences) -> Sequences:
+    if not isinstance(data.values, Columns):
+        return data
+    values = with_lags(data.values, sources_of(inputs), np.asarray(data.offsets))
+    return data if values is data.values else data.replace(values=values)
+
 
 class _Sums(NamedTuple):
     """What a piece of the data adds to the Counts."""
@@ -119,6 +131,8 @@ class LocalCorpus(Corpus):
         start = moved = None
         if dynamics.starts_differ and len(first_rows):
             start, moved = dynamics.before_first_rows(dynamics.first_inputs(self.data, first_rows), firsts)
+        if model.start.reads_evidence:
+            states.clear(first_rows)
         if transition.learns_from_each_move:
             assert moves.each
             inputs = dynamics.inputs_into(
@@ -175,10 +189,14 @@ class LocalCorpus(Corpus):
     def by_part(self, work: Callable[["LocalCorpus", int], Result]) -> list[Result]:
         return [work(self, 0)]
 
+    def with_lags(self, inputs: Inputs) -> "LocalCorpus":
+        data = lagged(inputs, self.data)
+        return self if data is self.data else LocalCorpus(data)
+
     def suited_to(self, model: Core) -> "LocalCorpus":
         emission = model.emission
         with self.data.placing_errors():
-            values = worked_out(emission.compact(self.data.values), model.wanted.inputs)
+            values = model.worked_out(self.data.values)
         data = self.data if values is self.data.values else self.data.replace(values=values)
         repeats = (self._repeats or repeats_in(values)) if emission.rows_repeat else None
         return self if data is self.data and repeats is self._repeats else LocalCorpus(data, repeats)

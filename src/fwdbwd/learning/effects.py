@@ -38,12 +38,11 @@ def _design(table: Columns, inputs: Inputs) -> Floats:
 
 
 def _of_transition(name: str, model: Core, table: Columns, **options: Any) -> Floats:
-    transition = model.transition
-    function = transition.predictions()[name][0]
+    function, inputs, _ = model.transition.predictions()[name]
     takes = list(inspect.signature(function).parameters)[1:]
-    if set(options) != set(takes):
+    if set(options) - set(takes):
         raise FwdbwdError(f"{name} takes {', '.join(takes) or 'no further argument'}")
-    return function(_design(table, transition.predicted_from), **options)
+    return function(_design(table, inputs), **options)
 
 
 def _of_start(model: Core, table: Columns) -> Floats:
@@ -122,10 +121,12 @@ def _of_emission(model: Core) -> dict[str, Predictable]:
 
 def predictable(model: Core, what: str) -> Predictable:
     transition = model.transition
-    known = {"initial": Predictable(_of_start, model.dynamics.first_names, Link.LOGIT)}
+    known = {}
+    if not model.start.reads_evidence:
+        known["initial"] = Predictable(_of_start, model.dynamics.first_names, Link.LOGIT)
     if not transition.is_by_move_number:
-        for name, (_, link) in transition.predictions().items():
-            known[name] = Predictable(partial(_of_transition, name), transition.predicted_from, link)
+        for name, (_, inputs, link) in transition.predictions().items():
+            known[name] = Predictable(partial(_of_transition, name), inputs, link)
     known = _of_emission(model) | known
     checks.one_of("what", what, *known)
     return known[what]

@@ -46,7 +46,7 @@ from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
-from fwdbwd.transitions.base import Allowed, allowed_moves
+from fwdbwd.transitions.base import Allowed
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.starts import Vector
 
@@ -99,7 +99,7 @@ def baum_welch(
         raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
     limits = checked_limits(max_iter, tol)
     model = hmm.core
-    if (mask := allowed_moves(allowed, model.n_states)) is not None:
+    if (mask := model.transition.moves_in(allowed, model.n_states)) is not None:
         model = model.replace(transition=model.transition.restricted(mask))
     start = start_to_hold(initial)
     if start is not None or (initial is not None and model.start.follows_transition):
@@ -107,7 +107,7 @@ def baum_welch(
     holds_start = start is not None and isinstance(model.start, Vector)
     constraints = Constraints(model, fixed, tied, ["initial"] if holds_start else [])
     require_learnable(model, constraints)
-    corpus = (x if isinstance(x, Corpus) else LocalCorpus(model.read(x))).suited_to(model)
+    corpus = x if isinstance(x, Corpus) else LocalCorpus(model.read(x))
     request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
     objective, n_counted = corpus.inspect(
         request, partial(_objective_around, model, constraints, pseudocount)
@@ -115,8 +115,9 @@ def baum_welch(
     kept = Checkpoint.of(checkpoint)
     if kept and (saved := kept.resumed(constraints.description, model)):
         model = in_shape_of(saved, model)
+    model = objective.constrained(model)
     with watching("fitting", max_iter, kept) as on_step:
-        run = on_step.confirmed(start_run(corpus, objective, objective.constrained(model)))
+        run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
         run.plain_updates = _PLAIN_UPDATES
         run.advance(*limits, on_step, last=True)
     return report(run, objective, n_counted)
@@ -137,7 +138,8 @@ def _best_run(
             "" if plan.allowed is None else str(plan.allowed.tolist())
         )
         if saved := watcher.checkpoint.resumed(description):
-            run = start_run(corpus.suited_to(template), objective, in_shape_of(saved, template))
+            model = in_shape_of(saved, template)
+            run = start_run(corpus.suited_to(model), objective, model)
             return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted, 1
     watcher.searched = False
     leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
@@ -208,7 +210,7 @@ def fit(
     emission: a family such as Gaussian or Poisson.using(rates="~ temp"), a list with one for each
         state, a dict with one for each column, or an instance of your own.
     initial: "free" to learn the start, "stationary" to tie it to the transitions, a (K,) vector to hold,
-        or a formula.
+        a formula, or "given" if the first observation tells the state and is not to be scored.
     transition: a formula such as "~ sex * temp", or a kind of transition.
     covariates: columns of x that the transitions depend on, as in the formula "~ a + b".
     columns: the observed column of a table, or a list of them.
@@ -238,6 +240,8 @@ def fit(
     arguments = {**options, "initial": initial}
     corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, arguments)))
     plan = plan_for(n_states, kinds_of(emission, arguments).with_terms(corpus), options)
+    if plan.transition:
+        corpus = corpus.with_lags(plan.transition.covariates)
     if kept := Checkpoint.of(checkpoint):
         kept.present = in_order
     with watching(f"fitting {n_states} states", race.ITERATIONS * n_starts // race.STARTS, kept) as watcher:

@@ -84,7 +84,10 @@ class Peak:
         )
 
         def fall(step: Floats) -> float:
-            return log_likelihood - corpus.score(free.model(self.centre + step))
+            try:
+                return log_likelihood - corpus.score(free.model(self.centre + step))
+            except FwdbwdError:  # it overflows
+                return np.inf
 
         pairs = zip(axes.T, curvatures, strict=True)
         endless = np.array([_is_endless(axis * logits, curvature, fall) for axis, curvature in pairs], bool)

@@ -4,6 +4,7 @@ import html
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic
 
 import numpy as np
@@ -40,13 +41,18 @@ class Fit(Generic[E]):
     history: Floats  # the objective, from the starting model on
     stop_reason: str
     n_observations: float  # steps with at least one value, times the weights of their sequences
-    warnings: tuple[str, ...]  # anything that went wrong, in plain words
     degenerate: bool  # a state has shrunk onto a few values that others explain, inflating the likelihood
     n_starts: int  # that the search made
     n_at_best: int  # of those, how many came to this peak by themselves; at least 1
+    _warnings: tuple[str, ...]
     _has_moves: bool  # if every sequence is one row, the transition is no part of the model
     _objective: Objective
     _uncertainty: Uncertainty
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """Anything that went wrong, in plain words."""
+        return (*self._warnings, *self._uncertainty.unknown_moves())
 
     @property
     def n_parameters(self) -> int:
@@ -193,13 +199,15 @@ def _warnings(run: Run) -> Iterator[str]:
 
 
 def report(run: Run, objective: Objective, n_observations: float, n_starts: int = 1) -> Fit:
+    if run.model.start.reads_evidence:
+        n_observations = max(round(n_observations - run.counts.first.sum(), 6), 1)
     return Fit(
         model=HMM.of(run.model),
         log_likelihood=run.counts.log_likelihood,
         history=np.array(run.history),
         stop_reason=run.stop.value,
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
-        warnings=(*run.corpus.warnings, *_warnings(run)),
+        _warnings=(*run.corpus.warnings, *_warnings(run)),
         degenerate=run.degenerate,
         n_starts=n_starts,
         n_at_best=max(run.arrivals, 1),

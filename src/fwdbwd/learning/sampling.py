@@ -29,6 +29,8 @@ class Survey(NamedTuple):
     whole: bool  # whether the sample is all the data
     n_observed: int  # steps of all the data with at least one value
     n_counted: float  # the same, with the sequences' weights
+    layout: Sequences  # of all the data, without its values
+    rows: Indices | None = None  # where there the sample's first rows are, if it is not all the data
 
     def require_observations(self) -> None:
         if not self.n_counted:
@@ -40,11 +42,10 @@ class Survey(NamedTuple):
         try:
             yield
         except StepError as error:
-            if not self.whole:
+            row = error.step + (0 if error.sequence is None else self.sample.offsets[error.sequence])
+            if self.rows is not None and row >= len(self.rows):
                 raise FwdbwdError(f"in x, {error.problem}") from None
-            if error.sequence is None:
-                raise self.sample.error_at(error.step, error.problem) from None
-            raise
+            raise self.layout.error_at(row if self.rows is None else self.rows[row], error.problem) from None
 
 
 def stretches(length: int, n_rows: int) -> list[tuple[int, int]]:
@@ -103,8 +104,9 @@ def assemble(request: Request, data: Sequences, taken: list[Values], scans: list
     data's values are not read.
     """
     counts = sum(found.n_observed for found in scans), sum(found.n_counted for found in scans)
+    layout = data.replace(values=np.empty(0))
     if data.offsets[-1] <= request.n_rows:
-        return Survey(data.replace(values=taken[0], origin=None), True, *counts)
+        return Survey(data.replace(values=taken[0], origin=None), True, *counts, layout)
     rows = np.concatenate([np.arange(*stretch) for stretch in stretches(data.offsets[-1], request.n_rows)])
     sequences = data.offsets.searchsorted(rows, "right") - 1
     opens = np.diff(sequences, prepend=-1) > 0
@@ -117,5 +119,9 @@ def assemble(request: Request, data: Sequences, taken: list[Values], scans: list
     if weights is not None:
         weights = np.append(weights[sequences[opens]], np.full(len(singles), weights.mean()))
     return Survey(
-        Sequences.of(concatenate([*taken, singles]), offsets_of(lengths), None, weights), False, *counts
+        Sequences.of(concatenate([*taken, singles]), offsets_of(lengths), None, weights),
+        False,
+        *counts,
+        layout,
+        rows,
     )

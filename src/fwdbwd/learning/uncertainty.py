@@ -16,10 +16,15 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.peak import Peak, interval
 from fwdbwd.parameters.declarations import Effect
 from fwdbwd.parameters.domains import Link
-from fwdbwd.support.checks import Floats
+from fwdbwd.support.checks import Floats, show
 
 MAX_PARAMETERS = 2000
+_FEW_PARAMETERS = 200
 _SAMPLE_ROWS = 1 << 16
+_UNKNOWN = {
+    "boundary": "it runs off to a limit, or the data says nothing of it; tie it, fix it or rule the move out",
+    "not identified": "other values fit as well; tie it, fix it or rule the move out",
+}
 
 
 class Estimate(NamedTuple):
@@ -106,6 +111,25 @@ class Uncertainty:
         if self._corpus is None:
             raise FwdbwdError("a pickled Fit holds no data, so give the covariates' values as at=")
         return concatenate(self._corpus.take(sampling.stretches(self._corpus.n_rows, _SAMPLE_ROWS)))
+
+    def unknown_moves(self) -> list[str]:
+        """A warning for each number of the transition that the data does not settle, if its kind asks for
+        that.
+        """
+        model = self._model
+        is_quick = self._objective.n_parameters <= _FEW_PARAMETERS
+        if not (model.transition.warns_of_unknowns and self._converged and is_quick):
+            return []
+        try:
+            estimates = self.estimates(0.95)
+        except FwdbwdError:  # there are no standard errors to be had
+            return []
+        labels = {row.label for row in model.transition.quantities(model.states) if " to " in row.label}
+        return [
+            f'the data cannot identify "{each.name}" from state {show(each.state)}: {_UNKNOWN[each.note]}'
+            for each, _ in estimates
+            if each.name in labels and each.note in _UNKNOWN
+        ]
 
     def estimates(self, level: float) -> list[tuple[Estimate, Effect | None]]:
         peak = self.peak()

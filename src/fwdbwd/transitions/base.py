@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -33,7 +33,7 @@ _LARGEST_COVARIATE = 1e150
 _LARGEST_DENSE = 100  # states
 
 
-def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
+def allowed_moves(allowed: Allowed, n_states: int, may_stay: bool = False) -> NDArray[np.bool] | None:
     """A (K, K) mask. "left-to-right" lets a state stay, or move on to the next."""
     if allowed is None:
         return None
@@ -44,6 +44,7 @@ def allowed_moves(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
     if mask.shape != (n_states, n_states):
         checks.wrong_shape("allowed", mask.shape, (n_states, n_states), "with a row for each state")
     checks.require("allowed", mask, (mask == 0) | (mask == 1), "True or False")
+    mask = mask + np.eye(n_states) * may_stay
     if not mask.any(axis=1).all():
         state = int(mask.any(axis=1).argmin())
         raise FwdbwdError(f"allowed leaves state {state} no move; a state that absorbs may move to itself")
@@ -55,6 +56,14 @@ def require_numbers(covariates: Floats, names: tuple[Any, ...]) -> Floats:
         step, column = np.argwhere(~(abs(covariates) < _LARGEST_COVARIATE))[0]
         raise refusal_of_input(names[column], covariates[step, column], step, "a transition needs a number")
     return covariates
+
+
+class Predicted(NamedTuple):
+    """Something that fit.predict gives: a function of (n, P) inputs, and the scale of its intervals."""
+
+    function: Callable[..., Floats]
+    inputs: Inputs
+    link: Link
 
 
 class Transition(Part):
@@ -70,6 +79,7 @@ class Transition(Part):
 
     allowed: NDArray[np.bool] | None = None
     final: Floats | None = None  # the probability of stopping after each state
+    warns_of_unknowns = False  # whether a fit's warnings name the parameters that have no standard error
 
     def __init__(
         self,
@@ -99,6 +109,21 @@ class Transition(Part):
         """The columns that it will read, when it is made with these options."""
         return checks.column_names("covariates", options.get("covariates", ()))
 
+    @staticmethod
+    def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
+        """The `allowed` argument of a fit, as a mask."""
+        return allowed_moves(allowed, n_states)
+
+    @property
+    def between_rows(self) -> NDArray[np.bool] | None:
+        """Which states can follow which in the next row, unless all can."""
+        return self.allowed
+
+    @property
+    def regressors(self) -> Inputs:
+        """Those of its inputs that have slopes."""
+        return self.covariates
+
     def _taken_as_covariates(self, columns: Inputs) -> Inputs:
         return filled(super()._taken_as_covariates(columns))
 
@@ -114,9 +139,9 @@ class Transition(Part):
 
         A lag takes the row's own value.
         """
-        table = steady(as_values(covariates), self.inputs)
-        values = require_numbers(design_matrix(table, self.inputs, len(table)), self.inputs)
-        return self._matrices(values)
+        matrices, inputs, _ = self.predictions()["transition"]
+        table = steady(as_values(covariates), inputs)
+        return matrices(require_numbers(design_matrix(table, inputs, len(table)), inputs))
 
     @cached_property
     def graph(self) -> Graph:
@@ -137,6 +162,18 @@ class Transition(Part):
     @property
     def stationary_varies(self) -> bool:
         return self.varies
+
+    @property
+    def stationary_inputs(self) -> Inputs:
+        return self.inputs
+
+    def guessed(self, shares: Floats, covariates: Floats) -> Self | None:
+        """Values that give about these (K, K) shares of the moves, if it knows a quick way to them."""
+        return None
+
+    def obstacle(self, covariates: Floats) -> str:
+        """What to add to the refusal of an impossible move, from the (1, P) inputs of its row."""
+        return ""
 
     def in_scale_with(self, covariates: Floats) -> Self:
         """Neutral values that are not lost on these covariates, for a fit to start from."""
@@ -291,17 +328,11 @@ class Transition(Part):
         with np.errstate(divide="ignore", over="ignore"):
             return np.asarray(1 / (leaving + (0 if self.final is None else self.final)))
 
-    @property
-    def predicted_from(self) -> Inputs:
-        """The inputs that its predictions take."""
-        return self.inputs
-
-    def predictions(self) -> dict[str, tuple[Callable[..., Floats], Link]]:
-        """What fit.predict gives, by name: a function of (n, P) inputs, and the scale of its intervals."""
+    def predictions(self) -> dict[str, Predicted]:
         return {
-            "transition": (self._matrices, Link.LOGIT),
-            "stationary": (self._long_run_shares, Link.LOGIT),
-            "dwell": (self._mean_visits, Link.LOG_ABOVE_ONE),
+            "transition": Predicted(self._matrices, self.inputs, Link.LOGIT),
+            "stationary": Predicted(self._long_run_shares, self.inputs, Link.LOGIT),
+            "dwell": Predicted(self._mean_visits, self.inputs, Link.LOG_ABOVE_ONE),
         }
 
     def _matrices(self, covariates: Floats) -> Floats:

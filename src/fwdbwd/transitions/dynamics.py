@@ -1,5 +1,6 @@
 """A start and a transition, on some data: the one place that says which weights lead into a row."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Offsets, Sequences
+from fwdbwd.data.times import Among
+from fwdbwd.data.values import Columns, Values
 from fwdbwd.engine import problem as engine
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Evidence, Problem
@@ -17,7 +20,7 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition, require_numbers
 from fwdbwd.transitions.matrix import given_matrix
 from fwdbwd.transitions.per_step import PerStep, is_per_step
-from fwdbwd.transitions.starts import Start, Stationary, Vector
+from fwdbwd.transitions.starts import Given, Start, Stationary, Vector
 from fwdbwd.transitions.stopping import Stopping
 
 
@@ -31,10 +34,12 @@ def as_transition(transition: Any, final: object) -> Transition:
 
 def as_start(initial: Any, transition: Transition) -> Start:
     if isinstance(initial, str):
-        checks.one_of("initial", initial, "stationary")
+        checks.one_of("initial", initial, "stationary", "given")
+        if initial == "given":
+            return Given(transition.n_states)
         if transition.is_by_move_number or transition.final is not None:
             raise FwdbwdError('initial="stationary" needs one transition matrix, and no stop probabilities')
-        if not transition.varies:  # it must be unique
+        if not transition.stationary_varies:  # it must be unique
             transition.log_stationary(NO_COVARIATES)
         return Stationary(transition.n_states)
     start = initial if isinstance(initial, Start) else Vector(checks.distributions("initial", initial, 1))
@@ -62,7 +67,11 @@ class _WithStarts(Evidence):
 class Dynamics:
     """The move into a row follows that row's inputs. With initial_time=0, a move leads into the first too."""
 
-    def __init__(self, start: Start, transition: Transition, initial_time: int) -> None:
+    def __init__(
+        self, start: Start, transition: Transition, initial_time: int, evidence_of: Callable[[Values], Floats]
+    ) -> None:
+        """evidence_of: the emission's, for the inputs that depend on what an observation tells."""
+        self.evidence_of = evidence_of
         self.start = start
         self.transition = transition
         self.initial_time = initial_time
@@ -73,17 +82,26 @@ class Dynamics:
             if start.follows_transition
             else initial_time == 0 and transition.varies
         )
-        self.starts_differ = follows or bool(start.inputs)
+        self.starts_differ = follows or bool(start.inputs) or start.reads_evidence
         # What a sequence's first row must have: the transition's inputs if it needs them, then the start's.
-        self._n_borrowed = len(transition.inputs) if self.reads_first_rows else 0
-        self.first_names = (*transition.inputs[: self._n_borrowed], *start.inputs)
+        borrowed = transition.stationary_inputs if start.follows_transition else transition.inputs
+        self._n_borrowed = len(borrowed) if self.reads_first_rows else 0
+        self.first_names = (*borrowed[: self._n_borrowed], *start.inputs)
+
+    def with_told(self, rows: Values, afresh: bool = False) -> Values:
+        """The rows with the transition's inputs that only the emission can work out."""
+        told = [name for name in self.transition.inputs if isinstance(name, Among)]
+        if not (told and isinstance(rows, Columns)) or (told[0] in rows.inputs and not afresh):
+            return rows
+        evidence = self.evidence_of(rows)
+        return Columns(rows.columns, rows.inputs | {name: name.holds(evidence) for name in told})
 
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
         names = self.transition.inputs
         rows = data.values[start:stop]
         with counting_from(start):
-            inputs = design_matrix(rows, names, len(rows))
+            inputs = design_matrix(self.with_told(rows), names, len(rows))
             if len(rows) < stop - start:
                 inputs = np.concatenate([inputs, np.zeros((stop - start - len(rows), len(names)))])
             if not openings_count:
@@ -94,9 +112,11 @@ class Dynamics:
     def first_inputs(self, data: Sequences, rows: Offsets) -> Floats:
         """Those of some rows that open sequences."""
         names = self.first_names
-        if not names:
+        if not (names or self.start.reads_evidence):
             return NO_COVARIATES
         try:
+            if self.start.reads_evidence:
+                return Given.require_told(self.evidence_of(data.values[rows]))
             return require_numbers(design_matrix(data.values[rows], names, len(rows)), names)
         except StepError as error:
             raise StepError(error.problem, rows[error.step]) from None

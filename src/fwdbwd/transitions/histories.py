@@ -42,6 +42,10 @@ class HistoryTransition(Transition):
     def inputs(self) -> tuple[Any, ...]:
         return self.plain.inputs
 
+    @property
+    def stationary_inputs(self) -> tuple[Any, ...]:
+        return self.plain.stationary_inputs
+
     def weights(self, covariates: Floats) -> Weights:
         return self.plain.weights(covariates).of_links(self._behind)
 
@@ -69,7 +73,7 @@ class HistoryDynamics(Dynamics):
     transition: HistoryTransition
 
     def __init__(self, plain: Dynamics, transition: HistoryTransition) -> None:
-        super().__init__(plain.start, transition, plain.initial_time)
+        super().__init__(plain.start, transition, plain.initial_time, plain.evidence_of)
         self._plain = plain
         self.starts_differ = plain.starts_differ
         self.reads_first_rows = True

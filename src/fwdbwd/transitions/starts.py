@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import Inputs, filled, learnt_terms
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
@@ -28,6 +28,7 @@ class Start(Part, ABC):
     """The distribution of the state at initial_time."""
 
     follows_transition = False  # whether it depends on the matrix of a sequence's first row
+    reads_evidence = False  # whether its inputs are the log-evidence of that row
 
     @property
     @abstractmethod
@@ -80,6 +81,33 @@ class Stationary(Start):
 
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
         return transition.log_stationary(inputs)
+
+
+class Given(Start):
+    """The first observation tells the state, and is not scored: the start is 1 over its probability."""
+
+    reads_evidence = True
+
+    def __init__(self, n_states: int) -> None:
+        self.n_states = n_states
+
+    @property
+    def given(self) -> str:
+        return "given"
+
+    def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
+        return np.where(inputs > -np.inf, -inputs, -np.inf)
+
+    @staticmethod
+    def require_told(log_evidence: Floats) -> Floats:
+        counts = np.count_nonzero(log_evidence > -np.inf, axis=1)
+        if (counts > 1).any():
+            raise StepError(
+                f'with {argument("initial")}="given" the first observation must tell the state, but this one '
+                f'allows {counts.max()}; have the start learnt, as "free", or give its probabilities',
+                int(counts.argmax()),
+            )
+        return log_evidence
 
 
 class LogitStart(Start):

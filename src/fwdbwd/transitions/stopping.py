@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.transitions import Graph, Weights
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Probability
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.matrix import checked_final
 
 
@@ -22,6 +24,8 @@ class Stopping(Transition):
     final: Floats = Parameter(Probability())  # type: ignore[assignment]
 
     def __init__(self, going_on: Transition, final: object) -> None:
+        if isinstance(going_on, ContinuousTime):
+            raise FwdbwdError("rates take no stop probabilities, which are for steps; use an absorbing state")
         self.going_on = going_on
         super().__init__(checked_final(final, going_on.n_states), covariates=going_on.covariates)
 

@@ -3,17 +3,19 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.reading import Wanted
-from fwdbwd.data.values import Values, advice_on_several, as_array, as_counts, as_numbers
+from fwdbwd.data.values import Values, advice_on_several, as_array, as_counts, as_numbers, objects
 from fwdbwd.emissions.alphabet import factorise
 from fwdbwd.emissions.bernoulli import Bernoulli
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.multinomial import Multinomial
+from fwdbwd.emissions.observed import Observed, checked_sets
 from fwdbwd.emissions.poisson import Poisson
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.learning.guides.base import Guide
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
@@ -117,6 +119,57 @@ class _CategoricalGuide(_TableGuide, family=Categorical):
 
     def features(self, x: Values) -> Floats:
         return indicator_features(x)
+
+
+def _states_in(symbols: list[Any], n_states: int, names: tuple[Any, ...] | None) -> list[Any]:
+    if names and set(symbols) <= set(names):
+        return list(names)
+    if len(symbols) == n_states:
+        return symbols
+    counts = [list(own) for own in (range(n_states), range(1, n_states + 1)) if set(symbols) <= set(own)]
+    if len(counts) != 1:
+        advice = (
+            f"list all the states in {argument('states')}"
+            if len(symbols) < n_states
+            else (f"a value that stands for several states goes in {argument('censored')}")
+        )
+        raise FwdbwdError(
+            f"the data has {len(symbols)} values, {checks.show(symbols)}, for {n_states} states; {advice}"
+        )
+    return counts[0]
+
+
+class _ObservedGuide(Guide, family=Observed):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=1, numbers=False)
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, states: Any = None, censored: Any = None
+    ) -> Any:
+        sets = checked_sets(censored)
+        symbols = [symbol for symbol in factorise(x).symbols if symbol not in sets]
+        if unseen := {state for own in sets.values() for state in own} - set(symbols):
+            symbols = list(factorise(objects([*symbols, *unseen])).symbols)
+        names = None if states is None else checks.names("states", states, n_states)
+        return family(_states_in(symbols, n_states, names), sets)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return _CategoricalGuide.essential_rows(x)
+
+    def features(self, x: Values) -> Floats:
+        return np.empty((len(x), 0))
+
+    def possible(self, x: Values) -> NDArray[np.bool]:
+        return np.asarray(self.emission.evidence(x) == 0)
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        return self.emission
+
+    def sort_keys(self, emission: Observed) -> Floats:
+        return np.array([[self.emission.states.index(state)] for state in emission.states], float)
 
 
 class _ExactlyGuide(Guide, family=Exactly):

@@ -27,6 +27,8 @@ def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Tr
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
     template: Any = objective.constraints.model
     transition: Transition = template.transition.in_scale_with(covariates)
+    if guessed := transition.guessed(shares, covariates):
+        return guessed
     moves = np.tile(transition.graph.gather(shares), (len(covariates), 1))
     bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
     return best_for_weights(
@@ -63,6 +65,16 @@ def _better_order(
     return best if score(best) > present + _NO_GAIN else None
 
 
+def _order_of_direct_moves(model: Core, rules: Objective, allowed: Any, shares: Floats) -> Indices:
+    """Between two rows there may be several moves. Those that need only one should be the commonest."""
+
+    def score(order: Indices) -> float:
+        return -shares[np.ix_(order, order)][~allowed].sum() if rules.permits(model.taken(order)) else -np.inf
+
+    order = np.arange(model.n_states)
+    return improved_by_swaps(score, order) if rules.can_reorder else order
+
+
 def _typical_inputs(transition: Transition, sample: Sequences) -> Floats:
     """A few rows of them, with no outliers."""
     if not transition.varies:
@@ -96,6 +108,12 @@ def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: 
         return model.replace(transition=template.transition)
     visits = run.occupancy + 1
     shares = (visits / visits.mean())[:, None] * model.transition.given
+    if model.emission.state_names:
+        return model.replace(transition=_like_matrix(objective, shares, covariates))
+    if not np.array_equal(template.transition.allowed, template.transition.between_rows):
+        best = _order_of_direct_moves(model, run.objective, template.transition.allowed, shares)
+        transition = _like_matrix(objective, shares[np.ix_(best, best)], covariates)
+        return model.taken(best).replace(transition=transition)
     transition = _like_matrix(objective, shares, covariates)
     for _ in range(_REORDERINGS):
         order = _better_order(model, run.objective, transition, shares, covariates)

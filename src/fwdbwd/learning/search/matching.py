@@ -4,20 +4,11 @@ from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _FORBIDDEN = -10.0  # what a move or start that is ruled out costs: a guess is too rough for -inf
-
-
-def reachable(allowed: NDArray[np.bool]) -> NDArray[np.bool]:
-    """[i, j] is whether state i leads to state j, in any number of moves."""
-    reach = allowed | np.eye(len(allowed), dtype=bool)
-    for _ in range(len(allowed).bit_length()):
-        reach = reach.astype(float) @ reach > 0
-    return reach
 
 
 def generating_orders(size: int) -> tuple[Indices, Indices]:

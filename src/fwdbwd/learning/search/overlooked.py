@@ -147,7 +147,7 @@ def _proposals(run: Run) -> list[Core]:
 def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Callable[[Run], None]) -> Run:
     """Where the leader explains a stretch oddly, try giving it the state that is least missed elsewhere."""
     corpus = best.corpus
-    if best.model.n_states == 1 or corpus.n_rows < _FEWEST_ROWS:
+    if best.model.n_states == 1 or best.model.emission.state_names or corpus.n_rows < _FEWEST_ROWS:
         return best
     for _ in range(_MOST_ROUNDS):
         try:

@@ -165,6 +165,8 @@ class Search:
         """
         if self._size == 1:
             return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
+        if self._starts.are_told:
+            return [run.advance(_LAST_ROUND, _ROUND_TOL, self._on_step) for run in self._fresh(1)]
         if self._is_costly:
             n_starts = min(
                 n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.times import Among
 from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.multinomial import Multinomial
@@ -23,17 +24,16 @@ from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import with_wanted_transition
-from fwdbwd.learning.search.matching import reachable
 from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
 from fwdbwd.learning.search.starts import Starts
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
-from fwdbwd.support import checks
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
-from fwdbwd.transitions.starts import Vector
+from fwdbwd.transitions.sojourns import reachable
+from fwdbwd.transitions.starts import Given, Vector
 
 _FINALISTS = 2
 _RESERVES = 8
@@ -95,8 +95,7 @@ def template_for(plan: Plan, survey: Survey) -> Core:
     start = as_start(
         np.full(plan.n_states, 1 / plan.n_states) if plan.initial is None else plan.initial, transition
     )
-    states = None if plan.states is None else checks.names("states", plan.states, plan.n_states)
-    return Core(start, transition, emission, 1, states, columns)
+    return Core(start, transition, emission, 1, plan.states, columns)
 
 
 def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
@@ -135,7 +134,7 @@ def _loosened(model: Core, objective: Objective, share: float) -> Core:
 
 def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
     """An outlying covariate pins its slope near 0, so the first climb is on data without one."""
-    values, names = sample.data.values, model.transition.covariates
+    values, names = sample.data.values, model.transition.regressors
     if not (names and isinstance(values, Columns)):
         return []
     design = design_matrix(values, names, len(values))
@@ -206,6 +205,24 @@ def _search_a_part(
     )
 
 
+def _require_entries_to_show(model: Core, sample: Sequences) -> None:
+    for each in model.transition.inputs:
+        if not isinstance(each, Among):
+            continue
+        if not each.states:
+            raise FwdbwdError(
+                f'exact="absorbing" needs a state that {argument("allowed")} leaves no way out of'
+            )
+        possible = model.dynamics.evidence_of(sample.values) > -np.inf
+        entered = possible[:, each.states].any(axis=1)
+        if (entered & np.delete(possible, each.states, axis=1).any(axis=1)).all():
+            raise FwdbwdError(
+                'exact="absorbing" needs observations that tell an absorbing state from the others: give it '
+                f"Exactly(code), or zeros in {argument('fixed')}; or give exact= a column that "
+                "marks the entries"
+            )
+
+
 def search(
     plan: Plan, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None], survey: Survey
 ) -> Leaders:
@@ -219,8 +236,9 @@ def search(
     template = template_for(plan, survey)
     objective = objective_for(plan, template, survey)
     simple = _simplified(plan, objective, survey.whole)
-    sample = LocalCorpus(survey.sample).suited_to(template)
     with survey.placing_errors():
+        sample = LocalCorpus(survey.sample).suited_to(objective.constrained(template))
+        _require_entries_to_show(objective.constrained(template), sample.data)
         searcher = Search(sample, simple, rng, on_step)
         earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
         runs = searcher.best_runs(n_left, earlier)[:_RESERVES]
@@ -243,7 +261,7 @@ def _climbed_directly(
 ) -> list[Run]:
     """EM has fitted a simpler model, or crept, so the ranking may change from here."""
     template: Any = objective.constraints.model
-    if not whole and isinstance(template.start, Vector):
+    if not whole and isinstance(template.start, Vector | Given):
         free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
         objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
     is_same_model = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)

@@ -14,6 +14,7 @@ from fwdbwd.learning.search.guesses import N_KINDS, Guesser
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.sojourns import reachable
 
 _MATCHED_ROWS = 1000
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
@@ -37,8 +38,9 @@ class Starts:
         if self._possible is not None:
             in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self._values)
             self._open_states = np.flatnonzero(self._possible[in_doubt].any(axis=0) | ~in_doubt.any())
+        self.are_told = template.emission.state_names is not None  # so there is nothing to search for
         self._moves = template.transition.given
-        reach = matching.reachable(self._moves > 0)
+        reach = reachable(self._moves > 0)
         by_reach = np.argsort(-reach.sum(axis=1), kind="stable")
         self._in_time = by_reach[np.isin(by_reach, self._open_states)]
         self._never_returns = not reach[np.ix_(self._open_states, self._open_states)].all()
@@ -156,6 +158,8 @@ class Starts:
     def fresh(self) -> Core:
         number = next(self._numbers)
         one_hot = np.eye(self._template.n_states)
+        if self.are_told:
+            return self.model(np.ones((len(self._values), len(one_hot))), 1)
         if not self.states_differ:
             labels, window = self._guesser.labels(number, len(one_hot))
             return self.model(one_hot[labels], window)

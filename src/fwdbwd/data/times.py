@@ -1,0 +1,110 @@
+"""Inputs that a model in continuous time works out from its data."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.lags import Derived, Lag
+from fwdbwd.data.values import Columns, are_numbers, as_array, as_quantities, naming_column
+from fwdbwd.errors import StepError
+from fwdbwd.support.checks import Floats, show
+
+
+def _numbers(x: Columns, name: Any) -> Floats:
+    with naming_column(name):
+        return as_quantities(x.inputs[name][:])
+
+
+@dataclass(frozen=True)
+class _OfColumn(Derived):
+    column: Any
+
+    @property
+    def sources(self) -> tuple[Any, ...]:
+        return (self.column,)
+
+
+@dataclass(frozen=True)
+class Interval(_OfColumn):
+    """The time since the row before, which is NaN in a sequence's first row. Dates count in days."""
+
+    @property
+    def sources(self) -> tuple[Any, ...]:
+        return self.column, Lag(self.column, 1)
+
+    def column_in(self, x: Columns) -> Floats:
+        times = _numbers(x, self.column)
+        if not np.isfinite(times).all():
+            raise StepError(f"{show(self.column)} has no time", int(np.isfinite(times).argmin()))
+        intervals = times - x.inputs[Lag(self.column, 1)][:]
+        if (intervals < 0).any():
+            row = int((intervals < 0).argmax())
+            cell = as_array(x.inputs[self.column][row : row + 1])[0]
+            raise StepError(
+                f"{show(self.column)} falls by {-intervals[row]:.6g}, to {cell}; the rows of each subject "
+                "must be in order of time, and each subject must be a sequence of its own",
+                row,
+            )
+        return np.asarray(intervals)
+
+
+@dataclass(frozen=True)
+class Flag(_OfColumn):
+    """1 in the rows that a column marks. An empty cell marks nothing, nor does a step yet to be seen."""
+
+    def column_in(self, x: Columns) -> Floats:
+        flags = np.nan_to_num(_numbers(x, self.column))
+        if (wrong := (flags != 0) & (flags != 1)).any():
+            row = int(wrong.argmax())
+            raise StepError(
+                f"{show(self.column)} is {flags[row]:g}; it must be 1 or 0, or True or False", row
+            )
+        return flags
+
+
+@dataclass(frozen=True)
+class IsDated(_OfColumn):
+    """1 if a column of times holds dates, and 0 if it holds numbers or durations."""
+
+    def column_in(self, x: Columns) -> Floats:
+        from fwdbwd.data import dates
+
+        cells = as_array(x.inputs[self.column][:])
+        return np.full(
+            len(cells), float(not are_numbers(cells) and dates.readings(cells)[0] is dates.Kind.DATE)
+        )
+
+
+@dataclass(frozen=True)
+class Period(_OfColumn):
+    """1 in the rows whose time is after `start`, and not after `end`."""
+
+    start: float
+    end: float
+    name: str = field(compare=False)
+    group = "changes"
+
+    def column_in(self, x: Columns) -> Floats:
+        times = _numbers(x, self.column)
+        return ((times > self.start) & (times <= self.end)).astype(np.float64)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Among(Derived):
+    """1 in the rows whose observation only these states can give. It takes an emission to tell; see holds."""
+
+    states: tuple[int, ...]
+    sources = ()
+
+    def column_in(self, x: Columns) -> Floats:
+        return np.zeros(len(x))
+
+    def holds(self, log_evidence: Floats) -> Floats:
+        found = np.ones(len(log_evidence))
+        for state in set(range(log_evidence.shape[1])) - set(self.states):
+            found *= log_evidence[:, state] == -np.inf
+        return found

@@ -1,0 +1,92 @@
+"""Observations that are the states themselves."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.values import Values
+from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.laws import Law
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+Censored = Mapping[Any, Iterable[Hashable]] | None
+
+
+def checked_sets(censored: Censored) -> dict[Any, tuple[Any, ...]]:
+    try:
+        sets = dict(censored or {})
+    except (TypeError, ValueError):
+        raise FwdbwdError(f"censored is {checks.show(censored)}; write it as in {{99: [1, 2]}}") from None
+    return {code: checks.names(f"censored[{code!r}]", own, None) for code, own in sets.items()}
+
+
+class Observed(Emission, name="observed"):
+    """The data are the states: fb.Observed(["well", "ill", "dead"], censored={"alive": ["well", "ill"]}).
+
+    states: what the data calls each state. A model that has no names for its states takes these.
+    censored: values that say only that the state is one of several.
+    To fit, give the class, or Observed.using(censored=...). The states are then those of states=, if the data
+    uses their names, and otherwise its own values in sorted order.
+    """
+
+    takes_numbers = False
+    discrete = True
+    rows_repeat = False
+
+    def __init__(self, states: Iterable[Hashable], censored: Censored = None) -> None:
+        self.states = checks.names("states", states, None)
+        self.n_states = len(self.states)
+        self.censored = checked_sets(censored)
+        for code, own in self.censored.items():
+            if code in self.states or not own or not set(own) <= set(self.states):
+                raise FwdbwdError(
+                    f"censored has {checks.show({code: list(own)})}; a code must not be a state, and must "
+                    f"stand for some of {checks.show(list(self.states))}"
+                )
+        self.symbols = *self.states, *self.censored
+        self._recorded = Categorical(np.eye(self.n_states, len(self.symbols)), self.symbols)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"states": self.states} | ({"censored": tuple(self.censored.items())} if self.censored else {})
+
+    @property
+    def state_names(self) -> tuple[Any, ...]:
+        return self.states
+
+    @cached_property
+    def _table(self) -> Floats:
+        sets = [*((state,) for state in self.states), *self.censored.values(), self.states]
+        return np.where([[state in own for state in self.states] for own in sets], 0, -np.inf)
+
+    def evidence(self, x: Values) -> Floats:
+        return self._table.take(self._recorded.codes(x), axis=0)
+
+    def outside(self, x: Values) -> NDArray[np.bool]:
+        return self._recorded.outside(x)
+
+    def compact(self, x: Values) -> Values:
+        return self._recorded.compact(x)
+
+    def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        return self._recorded.sample(states, rng)
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        return [None]
+
+    def observed(self, x: Values) -> Floats:
+        return np.full((len(x), 1), np.nan)
+
+    def statistics_of(self, x: Values, weights: Any) -> None:
+        return None
+
+    def taken(self, states: Indices) -> Self:
+        names = [self.states[state] for state in states]
+        sets = {code: [each for each in own if each in names] for code, own in self.censored.items()}
+        return type(self)(names, sets)

@@ -1,0 +1,377 @@
+"""What transitions in continuous time share, whatever their rates depend on."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from functools import cached_property, lru_cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fwdbwd.data.design import Inputs
+from fwdbwd.data.lags import Lag
+from fwdbwd.data.times import Among, Flag, Interval, IsDated, Period
+from fwdbwd.data.values import as_quantities, as_values
+from fwdbwd.engine.blocks import Moves
+from fwdbwd.engine.transitions import Graph, Weights
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import Tree
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions import sojourns
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transition, allowed_moves
+from fwdbwd.transitions.exponentials import InLogs, Plain
+from fwdbwd.transitions.intervals import Intervals
+from fwdbwd.transitions.long_run import log_stationary, relative_values
+
+ABSORBING = "absorbing"
+MOST_STATES = 200
+_MOST_CHANGES = 100
+_INTERVAL, _TIME, _FIRST_TERM = range(3)  # among the inputs
+_SMALLEST = 1e-200  # a smaller chance may have lost digits to underflow
+_LOG_MOST_EVENTS = 200.0
+_LARGEST_DENSITY = 1e12  # the engine's guard against underflow has this much to spare
+
+
+def as_times(name: str, given: Any) -> Floats:
+    """Numbers or dates, of which one may stand alone."""
+    try:
+        times = as_quantities(as_values(list(given) if np.ndim(given) else [given]))
+    except (FwdbwdError, TypeError):
+        times = np.array([np.nan])
+    if not np.isfinite(times).all():
+        raise FwdbwdError(f"{argument(name)} is {checks.show(given)}; it must hold numbers or dates")
+    return times
+
+
+def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None) -> Inputs:
+    """What is read of the data. The terms are those of the row at the start of each interval."""
+    flags = () if exact is None or exact == ABSORBING else (Flag(*checks.column_names("exact", [exact])),)
+    checks.column_names("time", [time])
+    return Interval(time), time, *(Lag(term, 1) for term in terms), *flags
+
+
+@lru_cache(maxsize=16)
+def _reach_of(moves: bytes, n_states: int) -> NDArray[np.bool]:
+    return sojourns.reachable(np.frombuffer(moves, bool).reshape(n_states, n_states))
+
+
+class ContinuousTime(Transition, ABC):
+    """The state may move at any time, and the rows are visits. Its matrix for a row is exp(Q × interval)."""
+
+    allowed: NDArray[np.bool]
+    terms: Inputs = ()
+    changes: tuple[Any, ...] = ()
+    periods: tuple[Period, ...] = ()  # after the first
+    warns_of_unknowns = True
+
+    def _set_clock(self, time: Hashable, exact: Hashable | None, changes: Any = ()) -> None:
+        if self.n_states > MOST_STATES:
+            raise FwdbwdError(f"rates take up to {MOST_STATES} states; this has {self.n_states:,}")
+        self.time = time
+        self.exact = exact
+        self.covariates = inputs_for(time, self.terms, exact)
+        given = list(changes) if np.ndim(changes) else [changes]
+        starts = as_times("changes", given).tolist() if given else []
+        if (np.diff(starts) <= 0).any() or len(starts) > _MOST_CHANGES:
+            raise FwdbwdError(f"{argument('changes')} must rise, and have up to {_MOST_CHANGES} times")
+        self.changes = tuple(
+            start if isinstance(each, int | float | np.number) else str(each).removesuffix(" 00:00:00")
+            for each, start in zip(given, starts, strict=True)
+        )
+        self.periods = tuple(
+            Period(time, start, end, f"after {each if isinstance(each, str) else format(each, '.12g')}")
+            for each, start, end in zip(self.changes, starts, [*starts[1:], np.inf], strict=False)
+        )
+
+    @abstractmethod
+    def log_rates(self, terms: Floats, period: int) -> Floats:
+        """Of the moves, row by row, at (n, P) values of the terms: (n, moves), or (1, moves) for all."""
+
+    @abstractmethod
+    def gradient_of(self, terms: Floats, slopes: list[Floats]) -> Floats:
+        """For its one parameter, from the gradient for each period's log_rates."""
+
+    @abstractmethod
+    def with_rates(self, rates: Floats) -> Self:
+        """With these (K, K) rates, whatever the covariates and the time."""
+
+    @staticmethod
+    def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
+        """Every state can stay, whatever the diagonal says."""
+        return allowed_moves(allowed, n_states, may_stay=True)
+
+    @property
+    def is_move(self) -> NDArray[np.bool]:
+        return self.allowed & ~np.eye(self.n_states, dtype=bool)
+
+    @cached_property
+    def _moves(self) -> tuple[Indices, Indices]:
+        sources, targets = np.nonzero(self.is_move)
+        return np.array(sources), np.array(targets)
+
+    @cached_property
+    def _plain(self) -> Plain:
+        return Plain(self.n_states, *self._moves)
+
+    @cached_property
+    def _can_happen(self) -> NDArray[np.bool]:
+        """The moves, less any whose rate has been fixed at 0."""
+        return np.asarray(
+            self._in_matrices(self.log_rates(np.zeros((1, len(self.terms))), 0) > -np.inf)[0] > 0
+        )
+
+    @cached_property
+    def _reach(self) -> NDArray[np.bool]:
+        return _reach_of(self._can_happen.tobytes(), self.n_states)
+
+    @cached_property
+    def absorbing(self) -> NDArray[np.bool]:
+        """Which states cannot be left."""
+        return np.asarray(~self._can_happen.any(axis=1))
+
+    @property
+    def graph(self) -> Graph:
+        return Graph.complete(self.n_states)
+
+    @property
+    def between_rows(self) -> NDArray[np.bool]:
+        return sojourns.reachable(self.allowed)
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        if self.exact != ABSORBING:
+            return self.covariates
+        return *self.covariates, Among(tuple(np.flatnonzero(self.absorbing).tolist()))
+
+    @property
+    def inputs(self) -> Inputs:
+        return self._inputs
+
+    @property
+    def regressors(self) -> Inputs:
+        return self.covariates[_FIRST_TERM : _FIRST_TERM + len(self.terms)]
+
+    def inputs_of(self, name: str) -> Inputs:
+        return *self.regressors, *self.periods
+
+    def _terms_in(self, covariates: Floats) -> Floats:
+        return covariates[:, _FIRST_TERM : _FIRST_TERM + len(self.terms)]
+
+    def _periods_at(self, times: Floats, side: Any) -> Indices:
+        return np.searchsorted([period.start for period in self.periods], times, side)
+
+    def _intervals(
+        self, lengths: Floats, ends: Floats, terms: Floats, is_exact: NDArray[np.bool]
+    ) -> Intervals:
+        log_rates = [self.log_rates(terms, period) for period in range(1 + len(self.periods))]
+        fastest = np.max([each.max(initial=-np.inf) for each in log_rates])
+        if not fastest + np.log(lengths.max(initial=1.0)) < _LOG_MOST_EVENTS:
+            raise FwdbwdError("the rates overflow at these covariates and times")
+        if fastest > np.log(_LARGEST_DENSITY) and is_exact.any():
+            raise FwdbwdError(
+                f"with exact times, rates must be below {_LARGEST_DENSITY:g}; use a finer unit of time"
+            )
+        times = lengths[None]
+        if self.periods:
+            after = [np.clip(ends - period.start, 0, lengths) for period in self.periods]
+            times = -np.diff([lengths, *after, np.zeros_like(lengths)], axis=0)
+        exact_moves = self.absorbing[self._moves[1]] | (self.exact != ABSORBING)
+        return Intervals(log_rates, times, self._periods_at(ends, "left"), is_exact, exact_moves)
+
+    def _intervals_of(self, covariates: Floats) -> Intervals:
+        is_exact = np.zeros(len(covariates), bool) if self.exact is None else covariates[:, -1] > 0
+        return self._intervals(
+            covariates[:, _INTERVAL], covariates[:, _TIME], self._terms_in(covariates), is_exact
+        )
+
+    def _rows_in_doubt(self, intervals: Intervals, links: Floats) -> Indices:
+        """Those in which something that can happen has too small a weight for plain arithmetic."""
+        is_small = links < _SMALLEST
+        possible = self._reach.T.ravel()
+        in_doubt = is_small & possible
+        in_doubt[~intervals.times.any(axis=0)] = False
+        if len(exact := np.flatnonzero(intervals.is_exact)):
+            last = self._can_happen & (self._in_matrices(intervals.exact_moves[None])[0] > 0)
+            at_once = intervals.times[:, exact].sum(axis=0) == 0
+            expected = np.where(at_once[:, None], last.T.ravel(), (self._reach @ last).T.ravel())
+            in_doubt[exact] = is_small[exact] & expected
+        return np.flatnonzero(in_doubt.any(axis=1)) if in_doubt.any() else np.empty(0, np.intp)
+
+    def _as_links(self, matrices: Floats) -> Floats:
+        return matrices.mT.reshape(len(matrices), self.n_states**2)
+
+    def _as_matrices(self, links: Floats) -> Floats:
+        return links.reshape(len(links), self.n_states, self.n_states).mT
+
+    def _in_matrices(self, by_move: Any) -> Floats:
+        matrices = np.zeros((len(by_move), self.n_states, self.n_states))
+        matrices[:, *self._moves] = by_move
+        return matrices
+
+    def weights(self, covariates: Floats) -> Weights:
+        intervals = self._intervals_of(covariates)
+        links = self._as_links(intervals.matrices(self._plain))
+        doubtful = self._rows_in_doubt(intervals, links)
+        if self.exact == ABSORBING:  # a death that is recorded again is no new event
+            stays = np.flatnonzero(self.absorbing) * (self.n_states + 1)
+            links[:, stays] = 1
+        if not len(doubtful):
+            return Weights(links)
+        with np.errstate(divide="ignore"):
+            logs = np.log(links)
+        precise = self._as_links(intervals.taken(doubtful).matrices(InLogs(self.n_states, *self._moves)))
+        logs[doubtful] = np.where(links[doubtful] < _SMALLEST, precise, logs[doubtful])
+        return Weights(logs, are_logs=True)
+
+    def _gradient(self, covariates: Floats, counts: Floats, links: Floats | None) -> Floats:
+        """links: the weights, if they are at hand. Tiny ones need not be right."""
+        intervals, plain = self._intervals_of(covariates), self._plain
+        links = self._as_links(intervals.matrices(plain)) if links is None else links
+        pulls = plain.ratios(counts, links)
+        doubtful = self._rows_in_doubt(intervals, links)
+        pulls[doubtful] = 0
+        terms = self._terms_in(covariates)
+        gradient = self.gradient_of(terms, intervals.slopes(plain, self._as_matrices(pulls)))
+        if len(doubtful):
+            part, numbers = intervals.taken(doubtful), InLogs(self.n_states, *self._moves)
+            pulls = numbers.ratios(self._as_matrices(counts[doubtful]), part.matrices(numbers))
+            gradient += self.gradient_of(terms[doubtful], part.slopes(numbers, pulls))
+        return gradient
+
+    def _as_statistics(self, gradient: Floats) -> Tree:
+        return {self.declared_names()[0]: gradient}
+
+    def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
+        return self._as_statistics(self._gradient(covariates, moves, None))
+
+    def statistics_of(self, covariates: Floats, moves: Moves, stops: Floats) -> Tree:
+        assert moves.each
+        own = covariates[moves.each.low : moves.each.high]
+        links = moves.weights.rows() if moves.weights else None
+        return self._as_statistics(self._gradient(own, moves.each.rows(), links))
+
+    def obstacle(self, covariates: Floats) -> str:
+        return (
+            ""
+            if covariates[0, _INTERVAL]
+            else f", as {checks.show(self.time)} is the same as in the row before"
+        )
+
+    def guessed(self, shares: Floats, covariates: Floats) -> Self:
+        """As if each interval held one move at most."""
+        lengths = covariates[:, _INTERVAL]
+        usual = lengths[lengths > 0].mean() if (lengths > 0).any() else 1.0
+        shares = shares / shares.sum(axis=1, keepdims=True)
+        leaving = -np.log(shares.diagonal().clip(0.05, 1 - 1e-6)) / usual
+        moves = shares * self.is_move
+        moves = (moves + 0.02 * moves.sum(axis=1, keepdims=True) + 1e-12) * self.is_move
+        return self.with_rates(leaving[:, None] * moves / moves.sum(axis=1, keepdims=True).clip(1e-300))
+
+    @property
+    def stationary_inputs(self) -> Inputs:
+        """Those of the rates at one moment."""
+        return (*self.terms, self.time) if self.periods else self.terms
+
+    @property
+    def stationary_varies(self) -> bool:
+        return bool(self.stationary_inputs)
+
+    def _periods_of(self, inputs: Floats) -> Indices:
+        return self._periods_at(inputs[:, -1], "right") if self.periods else np.zeros(len(inputs), np.intp)
+
+    @np.errstate(under="ignore")
+    def _generators_in(self, terms: Floats, period: int) -> Floats:
+        rates = np.broadcast_to(np.exp(self.log_rates(terms, period)), (len(terms), len(self._moves[0])))
+        matrices = self._in_matrices(rates)
+        return np.asarray(matrices - np.eye(self.n_states) * matrices.sum(axis=2, keepdims=True))
+
+    def generators(self, inputs: Floats) -> Floats:
+        """Q, whose rows sum to 0, at (n, P) values of the stationary_inputs: (n, K, K)."""
+        periods = self._periods_of(inputs)
+        found = np.empty((len(inputs), self.n_states, self.n_states))
+        for period in np.unique(periods).tolist():
+            found[periods == period] = self._generators_in(
+                inputs[periods == period, : len(self.terms)], period
+            )
+        return found
+
+    def _uniformised(self, inputs: Floats) -> Floats:
+        """The links of a chain in steps that has the same stationary distribution."""
+        generators = self.generators(inputs)
+        pace = 2 * sojourns.leaving(generators).max(axis=1).clip(1e-300)
+        return self._as_links(np.eye(self.n_states) + generators / pace[:, None, None])
+
+    def log_stationary(self, covariates: Floats) -> Floats:
+        return log_stationary(self.graph, self._uniformised(covariates))
+
+    def stationary_statistics(self, covariates: Floats, counts: Floats) -> Tree:
+        links = self._uniformised(covariates)
+        probs = np.exp(log_stationary(self.graph, links))
+        pull = relative_values(self.graph, links, probs, counts / np.where(probs > 0, probs, 1))
+        sources, targets = self._moves
+        flows = probs[:, sources] * self._as_matrices(links)[:, sources, targets]
+        slopes = flows * (pull[:, targets] - pull[:, sources])
+        periods = np.broadcast_to(self._periods_of(covariates), len(slopes))
+        by_period = [slopes * (periods == period)[:, None] for period in range(1 + len(self.periods))]
+        return self._as_statistics(self.gradient_of(covariates[:, : len(self.terms)], by_period))
+
+    def dwell_times(self) -> Floats:
+        """The mean time that a stay in each state lasts."""
+        if self.stationary_varies:
+            raise FwdbwdError(
+                'the rates vary, and so does a mean stay; fit.predict("dwell", at=...) gives it'
+            )
+        return np.asarray(sojourns.mean_stays(self.generators(NO_COVARIATES))[0])
+
+    def _until(self, inputs: Floats, since: Any) -> Intervals:
+        """inputs: the terms, the time, and whether that is a date."""
+        if since is None and inputs[:, -1].any():
+            raise FwdbwdError(f"{checks.show(self.time)} holds dates, so give the first one as since=")
+        ends = inputs[:, -2]
+        lengths = ends - as_times("since", since or 0)[0]
+        if (lengths < 0).any():
+            raise FwdbwdError(f"{checks.show(self.time)} must not be before since=, which is {since or 0}")
+        return self._intervals(lengths, ends, inputs[:, :-2], np.zeros(len(inputs), bool))
+
+    def _chances(self, inputs: Floats, since: Any = None) -> Floats:
+        return self._until(inputs, since).matrices(self._plain)
+
+    def _spent_and_chances(self, terms: Floats, times: Floats) -> tuple[Floats, Floats]:
+        """times: (periods, n). The expected time in each state, and the chance of being in it at the end."""
+        chances = self._plain.identities(len(terms))
+        spent = np.zeros(chances.shape)
+        for period, own in enumerate(times):
+            spent += chances @ sojourns.spent_within(self._generators_in(terms, period), own)
+            chances = chances @ self._plain.exponentials(self.log_rates(terms, period), own)
+        return spent, chances
+
+    def _spent(self, inputs: Floats, since: Any = None) -> Floats:
+        return self._spent_and_chances(inputs[:, :-2], self._until(inputs, since).times)[0]
+
+    def _total(self, terms: Floats, since: Any = 0) -> Floats:
+        starts = np.maximum(
+            [-np.inf, *(period.start for period in self.periods)], as_times("since", since)[0]
+        )
+        spent, chances = self._spent_and_chances(terms, np.outer(np.diff(starts), np.ones(len(terms))))
+        reach = self._reach
+        spent += chances @ sojourns.spent_before_settling(
+            self._generators_in(terms, len(self.periods)), reach
+        )
+        return np.where(reach & ~(reach & ~reach.T).any(axis=1), np.inf, spent)
+
+    def predictions(self) -> dict[str, Predicted]:
+        now, until = self.stationary_inputs, (*self.terms, self.time, IsDated(self.time))
+        return {
+            "transition": Predicted(self._chances, until, Link.LOGIT),
+            "spent": Predicted(self._spent, until, Link.LOG),
+            "total": Predicted(self._total, self.terms, Link.LOG),
+            "stationary": Predicted(self._long_run_shares, now, Link.LOGIT),
+            "dwell": Predicted(lambda at: sojourns.mean_stays(self.generators(at)), now, Link.LOG),
+            "next": Predicted(lambda at: sojourns.next_states(self.generators(at)), now, Link.LOGIT),
+            "intensity": Predicted(
+                lambda at: np.where(self.is_move, self.generators(at), np.nan), now, Link.LOG
+            ),
+        }

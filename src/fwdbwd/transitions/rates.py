@@ -1,0 +1,206 @@
+"""Moves at any time, at rates that are constant or that depend on covariates and on the period."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fwdbwd.data.design import Inputs, learnt_terms, neutral_coefficients
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Effect, Parameter, Quantity, View, coefficient_rows, views_by_term
+from fwdbwd.parameters.domains import Coefficients, Link, Positive
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import Allowed
+from fwdbwd.transitions.continuous import ContinuousTime, inputs_for
+from fwdbwd.transitions.matrix import require_square
+
+_OPTIONS = "time", "formula", "covariates", "exact", "changes"
+
+
+def _terms_among(options: Mapping[str, Any]) -> Inputs:
+    if unknown := options.keys() - set(_OPTIONS):
+        raise FwdbwdError(
+            f"to fit, Rates takes time, formula, exact and changes; it has no use for {min(unknown)}"
+        )
+    if options.get("formula") and options.get("covariates"):
+        raise FwdbwdError("give the rates a formula or covariates, and not both")
+    return checks.column_names("formula", options.get("formula") or options.get("covariates") or ())
+
+
+class Rates(ContinuousTime, name="rates"):
+    """A chain in continuous time, seen at irregular visits: fb.Rates([[0, 0.2], [0.1, 0]], time="years").
+
+    rates: (K, K), of moving from i to j per unit of time. 0 rules a move out, and the diagonal is not used.
+    time: the column with each row's time, as numbers or dates. For dates, the unit is a day.
+    exact: "absorbing" if entry into an absorbing state is timed exactly, as a death is; or a column that
+    marks
+        the rows at whose time a move happened.
+
+    To fit, give Rates.using(time=..., formula=None, exact=None, changes=()). The formula is for the logarithm
+    of each rate, from the row at the start of an interval. changes: times at which all the rates change.
+    """
+
+    rates = Parameter(Positive(or_zero=True), state_axes=2)
+
+    def __init__(self, rates: ArrayLike, time: Hashable = "years", exact: Hashable | None = None) -> None:
+        matrix = checks.numbers("rates", rates, 2)
+        require_square(matrix.shape, "rates")
+        stays = np.eye(len(matrix), dtype=bool)
+        checks.require(
+            "rates", matrix, ~stays | (matrix <= 0), "0 or negative, as rates are no probabilities"
+        )
+        super().__init__(np.where(stays, 0, matrix), allowed=stays | (matrix > 0))
+        self._set_clock(time, exact)
+
+    @classmethod
+    def covariates_for(cls, options: Mapping[str, Any]) -> Inputs:
+        """Before a formula has seen the data, only the columns that it reads are known."""
+        return *inputs_for(options.get("time", "years"), (), options.get("exact")), *_terms_among(options)
+
+    @classmethod
+    def neutral(cls, n_states: int, /, **options: Any) -> Any:
+        clock = options.get("time", "years"), options.get("exact")
+        terms, changes = _terms_among(options), options.get("changes", ())
+        if not (terms or np.size(changes)):
+            return cls(1 - np.eye(n_states), *clock)
+        coefficients = np.append(neutral_coefficients(terms), np.zeros(np.size(changes)))
+        return LinkedRates(np.tile(coefficients, (n_states, n_states, 1)), *clock, terms, changes)
+
+    @cached_property
+    def _log_rates(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.rates[self.is_move])[None]
+
+    def log_rates(self, terms: Floats, period: int) -> Floats:
+        return self._log_rates
+
+    def gradient_of(self, terms: Floats, slopes: list[Floats]) -> Floats:
+        gradient = np.zeros(self.rates.shape)
+        gradient[self.is_move] = slopes[0].sum(axis=0)
+        return gradient
+
+    def with_rates(self, rates: Floats) -> Self:
+        return self._changed(rates=rates)
+
+    def restricted(self, allowed: NDArray[np.bool]) -> Self:
+        return super().restricted(allowed).with_rates(self.rates * allowed)
+
+    def _views(self) -> dict[str, View]:
+        return dict.fromkeys(
+            ["rates", "transition"], View.of(np.arange(self.rates.size).reshape(self.rates.shape), 2)
+        )
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {"rates": replace(Rates.rates, value=self.rates, exists=self.is_move, named_parts=self._views)}
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        rates = np.where(self.is_move, self.rates, np.nan)
+        rows = [
+            Quantity(f"rate to {name}", rates[:, target], Link.LOG)
+            for target, name in enumerate(names or range(self.n_states))
+            if self.is_move[:, target].any()
+        ]
+        return [*rows, Quantity("mean stay", np.where(self.absorbing, np.nan, self.dwell_times()), Link.LOG)]
+
+
+class LinkedRates(ContinuousTime, name="linked-rates"):
+    """What Rates with a formula or with changes become in a fit.
+
+    coefficients: (K, K, 1 + P + C), of the logarithm of each rate: an intercept, a slope for each of the P
+        covariates, and what is added in the period after each of the C changes.
+    allowed: a (K, K) mask of the possible moves. time and exact are as for Rates.
+    """
+
+    coefficients = Parameter(Coefficients(), state_axes=2)
+
+    def __init__(
+        self,
+        coefficients: ArrayLike,
+        time: Hashable = "years",
+        exact: Hashable | None = None,
+        covariates: Iterable[Hashable] = (),
+        changes: Iterable[Any] = (),
+        allowed: Allowed = None,
+    ) -> None:
+        values = checks.numbers("coefficients", coefficients, 3)
+        self.n_states = len(values)
+        self.terms = self._taken_as_covariates(checks.column_names("covariates", covariates))
+        self._set_clock(time, exact, changes)
+        shape = self.n_states, self.n_states, 1 + len(self.terms) + len(self.periods)
+        if values.shape != shape:
+            reason = "with an intercept, then a number for each covariate and each change"
+            checks.wrong_shape("coefficients", values.shape, shape, reason)
+        mask = self.moves_in(allowed, self.n_states)
+        self.allowed = np.ones(shape[:2], bool) if mask is None else mask
+        self.coefficients = values * self.is_move[..., None]
+
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"covariates": self.terms}
+
+    @property
+    def rates(self) -> Floats:
+        """(K, K), in the first period and with every term at 0."""
+        with np.errstate(over="ignore", under="ignore"):
+            return np.where(self.is_move, np.exp(self.coefficients[..., 0]), 0)
+
+    @cached_property
+    def _by_move(self) -> Floats:
+        return self.coefficients[self.is_move]
+
+    def log_rates(self, terms: Floats, period: int) -> Floats:
+        n_terms = len(self.terms)
+        logs = self._by_move[:, :1] + (self._by_move[:, n_terms + period, None] if period else 0)
+        for term in range(n_terms):  # in turn, so that a row's bits do not depend on the others
+            logs = logs + self._by_move[:, 1 + term, None] * terms[:, term]
+        return logs.T
+
+    def gradient_of(self, terms: Floats, slopes: list[Floats]) -> Floats:
+        totals = np.array([np.einsum("nm->m", each) for each in slopes])
+        by_term = np.einsum("nm,np->pm", sum(slopes), terms) if self.terms else totals[:0]
+        gradient = np.zeros(self.coefficients.shape)
+        gradient[self.is_move] = np.vstack([totals.sum(axis=0), by_term, totals[1:]]).T
+        return gradient
+
+    def with_rates(self, rates: Floats) -> Self:
+        coefficients = self.coefficients * np.append(
+            neutral_coefficients(self.terms), [0] * len(self.periods)
+        )
+        coefficients[self.is_move, 0] = np.log(rates[self.is_move]) * learnt_terms(self.terms)[0]
+        return self._changed(coefficients=coefficients)
+
+    def restricted(self, allowed: NDArray[np.bool]) -> Self:
+        return (
+            super().restricted(allowed).with_values({"coefficients": self.coefficients * allowed[..., None]})
+        )
+
+    def _views(self) -> dict[str, View]:
+        entries = np.arange(self.coefficients.size).reshape(self.coefficients.shape)
+        terms = ["Intercept", *self.terms, *self.periods]
+        return views_by_term("rates", entries, 2, terms) | views_by_term("transition", entries, 2, terms)
+
+    def parameters(self) -> dict[str, Parameter]:
+        exists = self.is_move[..., None] & learnt_terms((*self.terms, *self.periods))
+        declared = replace(
+            LinkedRates.coefficients, value=self.coefficients, exists=exists, named_parts=self._views
+        )
+        return {"coefficients": declared}
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        coefficients = np.where(self.is_move[..., None], self.coefficients, np.nan)
+        terms = *self.terms, *self.periods
+        return [
+            row
+            for target, name in enumerate(names or range(self.n_states))
+            if self.is_move[:, target].any()
+            for row in coefficient_rows(
+                f"log rate to {name}", coefficients[:, target], terms, Effect.HAZARD_RATIO
+            )
+        ]
+
+    def __repr__(self) -> str:
+        terms = checks.show([*map(str, self.terms), *map(str, self.periods)])
+        return f"<Rates: {self.n_states} states, per unit of {checks.show(self.time)}, on {terms}>"
