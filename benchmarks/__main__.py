@@ -14,6 +14,7 @@ ALL = (
     "fitting",
     "searches",
     "regressions",
+    "panels",
     "coverage",
 )
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, special, stats
+from scipy import linalg, sparse, special, stats
 
 import fwdbwd as fb
 from tests.support.fitting import assert_gradient_is_right
@@ -32,6 +32,9 @@ LEAVING = np.array([[-1.5, 0.5], [-1.5, -0.5], [-1, 0.2]])
 BY_LOGIT = special.softmax(LEVELS + SLOPES * Z[:, None, None], axis=2)
 BY_NEAR_LOGIT = BY_LOGIT * NEAR / (BY_LOGIT * NEAR).sum(axis=2, keepdims=True)
 LOGIT = fb.LogitTransition(LEVELS, SLOPES, "z")
+T = np.random.default_rng(1).uniform(0.5, 2, N).cumsum()
+RATES = MOVES * (1 - np.eye(3))
+GENERATOR = RATES - np.diag(RATES.sum(axis=1))
 
 
 def long_run(matrix):
@@ -90,6 +93,23 @@ TRANSITIONS = {
         {"transition": fb.StayOrJump(0.4, START), "final": STOPS, "initial_time": 0},
         (0.6 * np.eye(3) + 0.4 * START) * (1 - STOPS[:, None]),
         tied="target",
+    ),
+    "rates": Moves(
+        {"transition": fb.Rates(RATES, "t"), "initial": "stationary"},
+        linalg.expm(GENERATOR * np.diff(T)[:, None, None]),
+        long_run(linalg.expm(GENERATOR)),
+        {"transition": fb.Rates.using(time="t"), "initial": "stationary"},
+        tied="rates",
+    ),
+    "rates with a covariate": Moves(
+        {
+            "transition": fb.LinkedRates(
+                np.dstack([np.log(RATES + np.eye(3)), np.full((3, 3), 0.3)]), "t", None, "z"
+            )
+        },
+        linalg.expm(GENERATOR * (np.diff(T) * np.exp(0.3 * Z[:-1]))[:, None, None]),
+        for_fit={"transition": fb.Rates.using(time="t", formula="~ z")},
+        tied="transition.z",
     ),
     "a user's": Moves(
         {"transition": Restless(LEAVING, covariates="z")},
@@ -186,11 +206,11 @@ class Cell:
         self.hmm = fb.HMM(**{"initial": START} | moves.arguments, emission=emits.emission, columns=["y"])
         self.simulated = next(
             drawn
-            for drawn in (self.hmm.simulate(N, seed, covariates={"z": Z}) for seed in range(99))
+            for drawn in (self.hmm.simulate(N, seed, covariates={"z": Z, "t": T}) for seed in range(99))
             if len(drawn.states) == N and np.bincount(drawn.states, minlength=3).min() > 8
         )
         y = self.simulated.observations
-        self.x = {"y": y["y"] if isinstance(y, dict) else y, "z": Z}
+        self.x = {"y": y["y"] if isinstance(y, dict) else y, "z": Z, "t": T}
         self.evidence = emits.log_evidence(self.x["y"][:, None])
         self.truth = self.by_recursion(self.evidence)
 
@@ -243,13 +263,16 @@ def residuals(cell, tmp_path):
 
 def forecast(cell, tmp_path):
     past = cell.x if "forecast" in cell.moves.refusals else cell.rows(0, N - 1)
-    ahead, expected = cell.hmm.forecast(past, 1, future={"z": Z[-1:]}), cell.hmm.one_step_ahead(cell.x)
+    ahead, expected = (
+        cell.hmm.forecast(past, 1, future={"z": Z[-1:], "t": T[-1:]}),
+        cell.hmm.one_step_ahead(cell.x),
+    )
     assert_allclose([*ahead.probs[0], ahead.upper[0]], [*expected.probs[-1], expected.upper[-1]])
 
 
 def simulate(cell, tmp_path):
     """Each path's probability says whether the walk followed the right matrices."""
-    paths = [cell.hmm.simulate(N, seed, covariates={"z": Z}).states for seed in range(150)]
+    paths = [cell.hmm.simulate(N, seed, covariates={"z": Z, "t": T}).states for seed in range(150)]
     paths = np.array([path for path in paths if len(path) == N])
     truth = cell.by_recursion(np.zeros((N, 3)))
     surprises = [np.log(truth.pairwise[range(N - 1), path[:-1], path[1:]]).sum() for path in paths]

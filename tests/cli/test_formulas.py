@@ -73,3 +73,22 @@ def test_refusals(command, options, message):
             f"fit data.csv --states 2 --emission poisson --column n {options}", FRAME.to_csv(index=False)
         ).err
     )
+
+
+@pytest.mark.parametrize("levels", [["1", "2", "3+"], ["01", "02", "03"]])
+def test_levels_that_look_like_numbers(command, levels):
+    frame = FRAME.assign(kids=np.resize(levels, 200))
+    formula = "--emission poisson --column n --formula 'rates ~ C(kids)'"
+    assert command(f"fit data.csv --states 1 {formula} -o m.json", frame.to_csv(index=False)).code == 0
+    some = frame[frame.kids == levels[1]]
+    expected = fb.HMM([1], [[1]], fb.Poisson([some.n.mean()])).log_likelihood(some.n.to_numpy())
+    scored = command("score m.json data.csv", some.to_csv(index=False))
+    assert float(scored.out.split()[-1]) == pytest.approx(expected, abs=1e-3)
+    assert fb.load("m.json").log_likelihood(some.assign(kids=2)) == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_mean_form_with_nothing_tied(command):
+    result = command(
+        f"fit {shlex.quote(str(EXAMPLE_DATA / 'hamilton_gnp.csv'))} --states 2 --lags 1 --form mean"
+    )
+    assert result.code == 0, result.err

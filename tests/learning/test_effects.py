@@ -107,3 +107,31 @@ def test_the_picture_of_an_effect(fit):
     assert [line.get_label() for line in by_level.lines] == [" low → high", " high → low"]
     with pytest.raises(fb.FwdbwdError, match="name one as covariate="):
         fb.plot.effects(fit)
+
+
+def test_fits_to_other_values_or_of_another_kind_get_no_test():
+    counts = np.random.default_rng(0).poisson(8, 100)
+    normal = fb.fit(counts, 1)
+    with pytest.raises(fb.FwdbwdError, match="different values"):
+        fb.compare(fb.fit(2 * counts, 1, fixed={"variances": 30}), normal)
+    assert "densities" in fb.compare(fb.fit(counts, 1, fb.Poisson), normal).note
+
+
+def test_terms_that_are_collinear_where_they_count_are_refused():
+    frame = pd.DataFrame({"id": np.arange(120) // 3, "wave": np.arange(120) % 3, "y": np.sin(np.arange(120))})
+    x = fb.Sequences.from_frame(frame, by="id")
+    with pytest.raises(
+        fb.FwdbwdError, match=r"that the moves depend on, the term C\(wave\)\[2\] is collinear"
+    ):
+        fb.fit(x, 2, columns="y", transition="~ C(wave)")
+    with pytest.raises(fb.FwdbwdError, match="first rows of the sequences, the term wave never changes"):
+        fb.fit(x, 2, columns="y", initial="~ wave")
+
+
+def test_a_forecast_keeps_the_zone_of_a_column_of_times():
+    frame = pd.DataFrame(
+        {"when": pd.date_range("2021-01-01", periods=48, tz="Europe/Berlin"), "v": np.sin(range(48))}
+    )
+    assert fb.fit(frame, 1).model.forecast(frame, 1).times[0] == pd.Timestamp(
+        "2021-02-18", tz="Europe/Berlin"
+    )

@@ -40,6 +40,10 @@ SPELLINGS = {
     "seed": "--seed",
     "steps": "--steps",
     "order_by": "--order-by",
+    "initial": "--initial",
+    "states": "--states",
+    "censored": "--censored",
+    "changes": "--change",
     "window": "--window",
     "refit_every": "--refit-every",
 }
@@ -115,7 +119,7 @@ def _counts(text: str) -> list[int]:
 def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add = verb.add_argument_group("the model").add_argument
     families = (
-        "gaussian (the default), categorical (for FASTA and CoNLL), poisson, ...; or "
+        "gaussian (the default), categorical (for FASTA and CoNLL), observed, poisson, ...; or "
         "COLUMN=FAMILY, repeated; "
         "or one for each state: gaussian,gamma,exactly:999"
     )
@@ -125,7 +129,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add(
         "--initial",
         metavar="START",
-        help='free (the default), stationary, probabilities to hold (1,0,0), or "~ FORMULA"',
+        help='free (the default), stationary, given, probabilities to hold (1,0,0), or "~ FORMULA"',
     )
     add("--allowed", metavar="MOVES", help='left-to-right, or a mask of the possible moves: "1,1;0,1"')
     add(
@@ -150,6 +154,20 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         help='for a parameter, as in "rates ~ temp" or "step.scales ~ hour"; may be repeated',
+    )
+    add("--time", metavar="NAME", help="the column of times, for rates of moving between irregular visits")
+    add("--exact", metavar="NAME", help="with --time: absorbing, or a column that marks exactly timed moves")
+    add(
+        "--change",
+        metavar="TIME",
+        action="append",
+        help="with --time: when the rates change; may be repeated",
+    )
+    add(
+        "--censored",
+        metavar="VALUE=STATES",
+        action="append",
+        help="for observed: a value that stands for several states, as in 99=1,2; may be repeated",
     )
     add(
         "--regressor",
@@ -198,7 +216,7 @@ def _add_analysis(verbs: Any) -> None:
     for verb in forecast, check:
         verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
     plot = _add_verb(verbs, "plot", "a picture, as PNG, SVG or PDF", table=False)
-    kinds = ["states", "emissions", "residuals", "transitions", "trellis"]
+    kinds = ["states", "emissions", "residuals", "transitions", "trellis", "prevalence"]
     plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
     plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (the first)")
     _add_verb(verbs, "show", "a model's parameters", data=False, table=False)

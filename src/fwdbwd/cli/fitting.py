@@ -20,7 +20,7 @@ from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
-from fwdbwd.learning.arguments import wanted_by
+from fwdbwd.learning.arguments import kinds_of, wanted_by
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.supervised import fit_supervised
@@ -50,7 +50,10 @@ def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe
             )
         request.columns = request.remembered = [str(name) for name in recipes]
     recipe = recipes.get(None) or Independent.using(parts=recipes)
-    inputs_read = wanted_by(recipe, constraints(arguments) | models.moves(arguments)).sources
+    options = constraints(arguments) | models.moves(arguments)
+    inputs_read = wanted_by(recipe, options).sources
+    request.time = arguments.time
+    request.factors = kinds_of(recipe, options).factors()
     lagged_data = tuple(name for name in request.columns if name not in inputs_read)
     request.covariates = list(covariates_in(inputs_read, lagged_data))
     request.symbols = {name: () for name, recipe in recipes.items() if models.takes_symbols(recipe)}

@@ -4,11 +4,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from fwdbwd.data.design import Term
+from fwdbwd.data.lags import Lag
 from fwdbwd.data.values import Columns
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
+from fwdbwd.emissions.observed import Observed
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.unseen import covariates_ahead
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input
 from fwdbwd.io.readers.request import Request, Symbols
@@ -47,9 +51,22 @@ def _symbols(emission: Any) -> dict[str | None, Symbols]:
     if isinstance(emission, Independent):
         return {str(name): own for name, part in emission.parts.items() for own in _symbols(part).values()}
     parts = [part for _, _, part in parts_of(emission)]
-    symbols = [symbol for part in parts if isinstance(part, Categorical) for symbol in part.symbols]
+    symbols = [
+        symbol for part in parts if isinstance(part, Categorical | Observed) for symbol in part.symbols
+    ]
     exact = [part.value for part in parts if isinstance(part, Exactly)]
     return {None: tuple(dict.fromkeys(symbols + exact))} if symbols else {}
+
+
+def _factors(hmm: HMM) -> list[str]:
+    """The covariates whose levels are text."""
+    terms = (each.column if isinstance(each, Lag) else each for each in hmm.core.wanted.inputs)
+    codings = {term.coding for term in terms if isinstance(term, Term)}
+    return [
+        str(name)
+        for name in hmm.covariates
+        if any(isinstance(level, str) for coding in codings for level in coding.levels_of(name) or ())
+    ]
 
 
 def request_for(hmm: HMM, arguments: Namespace) -> Request:
@@ -57,6 +74,8 @@ def request_for(hmm: HMM, arguments: Namespace) -> Request:
     request = reading_options(arguments)
     request.remembered = [str(name) for name in hmm.data_columns or ()]
     request.covariates = [str(name) for name in hmm.covariates]
+    request.factors = _factors(hmm)
+    request.time = None if hmm.core.wanted.time is None else str(hmm.core.wanted.time)
     request.count = hmm.emission.n_columns
     request.symbols = _symbols(hmm.emission)
     return request
@@ -67,12 +86,13 @@ def own_columns(hmm: HMM) -> tuple[Any, ...] | None:
     return (*hmm.data_columns, *hmm.covariates) if hmm.data_columns else None
 
 
-def covariates_in(path: str | None, hmm: HMM) -> Columns | None:
-    if path is None or not hmm.covariates:
+def covariates_in(path: str | None, hmm: HMM, with_start: bool = True) -> Columns | None:
+    names = covariates_ahead(hmm.core, with_start)
+    if path is None or not names:
         return None
     with Input(path) as file:
-        request = Request(covariates=list(map(str, hmm.covariates)), count=0, keep_order=True)
-        values = Dataset(file, request, hmm.covariates).x.values
+        request = Request(covariates=list(map(str, names)), factors=_factors(hmm), count=0, keep_order=True)
+        values = Dataset(file, request, names).x.values
     assert isinstance(values, Columns)
     return values[:]
 

@@ -10,6 +10,7 @@ from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.mean_form import MeanForm
+from fwdbwd.emissions.observed import Observed
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.emissions.vector_regression import VectorRegression
@@ -19,8 +20,9 @@ from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.learning.guides import options_of
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
+from fwdbwd.transitions.rates import Rates
 
-_FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "form", "shared_variance"
+_FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "form", "shared_variance", "censored"
 _ZERO_INFLATED, _EXACTLY = "zero-inflated-", "exactly:"
 _COMPOSED = (
     Independent,
@@ -36,15 +38,26 @@ def given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(arguments, name, None)) is not None}
 
 
+def _value(text: str) -> Any:
+    with suppress(ValueError):
+        return int(text) if is_written_integer(text) else float(text)
+    return text
+
+
+def _sets(texts: list[str]) -> dict[str, list[str]]:
+    """As text. An Observed finds the values in the data that are written so."""
+    pairs = [text.partition("=") for text in texts]
+    if not all(states for _, _, states in pairs):
+        raise FwdbwdError("--censored takes a value and the states that it stands for, as in 99=1,2")
+    return {code.strip(): [state.strip() for state in states.split(",")] for code, _, states in pairs}
+
+
 def _recipe(name: str, options: dict[str, Any], used: set[str]) -> Recipe[Any]:
     """used: gains the options that apply."""
     if "," in name:
         return PerState.using(families=[_recipe(each.strip(), options, used) for each in name.split(",")])
     if name.lower().startswith(_EXACTLY):
-        value = name[len(_EXACTLY) :]
-        with suppress(ValueError):
-            return Exactly.using(value=int(value) if is_written_integer(value) else float(value))
-        return Exactly.using(value=value)
+        return Exactly.using(value=_value(name[len(_EXACTLY) :]))
     name = name.lower()
     if name.startswith(_ZERO_INFLATED):
         return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options, used))
@@ -55,7 +68,9 @@ def _recipe(name: str, options: dict[str, Any], used: set[str]) -> Recipe[Any]:
 
 
 def takes_symbols(recipe: Recipe[Any]) -> bool:
-    return recipe.family is Categorical or any(map(takes_symbols, recipe.options.get("families", ())))
+    return recipe.family in (Categorical, Observed) or any(
+        map(takes_symbols, recipe.options.get("families", ()))
+    )
 
 
 def recipes_of(arguments: Namespace) -> dict[str | None, Recipe[Any]]:
@@ -64,6 +79,8 @@ def recipes_of(arguments: Namespace) -> dict[str | None, Recipe[Any]]:
     used: set[str] = set()
     if "regressors" in options:
         options["covariates"] = options.pop("regressors")
+    if "censored" in options:
+        options["censored"] = _sets(options["censored"])
     for text in arguments.emission or [
         "regression" if options.keys() & {"covariates", "lags"} else "gaussian"
     ]:
@@ -108,7 +125,15 @@ def moves(arguments: Namespace) -> dict[str, Any]:
         raise FwdbwdError(
             f'--transition is {checks.show(arguments.transition)}; it must be a formula, as in "~ temp"'
         )
-    return {"covariates": arguments.covariate, "transition": arguments.transition}
+    transition = arguments.transition
+    if arguments.time is not None:
+        changes = list(map(_value, arguments.change or ()))
+        transition = Rates.using(
+            time=arguments.time, formula=transition, exact=arguments.exact, changes=changes
+        )
+    elif given(arguments, "exact", "change"):
+        raise FwdbwdError("--exact and --change are for a model with --time")
+    return {"covariates": arguments.covariate, "transition": transition}
 
 
 def describes_moves(arguments: Namespace) -> bool:

@@ -90,9 +90,14 @@ def _times_ahead(dataset: Dataset, n_steps: int) -> dict[str, Any]:
     return {} if times is None else {dataset.source.headings[column] or "index": times.astype(str).tolist()}
 
 
-def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction) -> pa.Table:
+def forecast(hmm: HMM, dataset: Dataset, ahead: Prediction, future: Columns | None) -> pa.Table:
     sequences, steps = np.divmod(np.arange(len(ahead.probs)), len(ahead.probs) // len(dataset.x))
-    table = by_sequence(dataset, sequences, {"ahead": steps + 1} | _times_ahead(dataset, steps[-1] + 1))
+    time = hmm.core.wanted.time
+    if future and time is not None:
+        times = {str(time): pa.array(as_array(future.columns[time]))}
+    else:
+        times = _times_ahead(dataset, steps[-1] + 1)
+    table = by_sequence(dataset, sequences, {"ahead": steps + 1} | times)
     return probabilities(hmm, table, ahead.probs, ahead.observation_columns())
 
 

@@ -56,7 +56,7 @@ def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
 
 
 def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    future = inputs.covariates_in(arguments.future, hmm)
+    future = inputs.covariates_in(arguments.future, hmm, with_start=False)
     if arguments.steps is not None:
         steps = arguments.steps
     elif future:
@@ -64,7 +64,7 @@ def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     else:
         steps = 10
     forecast = hmm.forecast(dataset.x, steps, arguments.level, future=future)
-    output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast)])
+    output.write_tables(arguments, [tables.forecast(hmm, dataset, forecast, future)])
 
 
 def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:

@@ -14,11 +14,9 @@ LOOKED_AT = 100  # of the last times
 
 
 def _as_index(times: Any) -> Any:
-    return (
-        times
-        if isinstance(times, pd.Index)
-        else pd.Index(times.to_numpy() if hasattr(times, "to_numpy") else times)
-    )
+    if isinstance(times, pd.Index):
+        return times
+    return pd.Index(times.to_pandas() if hasattr(times, "to_pandas") else times)
 
 
 def _frequency(latest: Any) -> Any:

@@ -97,7 +97,8 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
         found = _with_clock(found, x, wanted.time)
     if not wanted.columns and (block := _block_among(others, x.values, wanted.n_columns)):
         return _settled(x, wanted._replace(columns=block))
-    if not others and (wanted.columns or not is_table) and not origin.index_levels():
+    has_no_clock = wanted.time is not None or not (others or origin.index_levels())
+    if has_no_clock and (wanted.columns or not is_table):
         return x.replace(origin=found), wanted
 
     from fwdbwd.data.clocks import Timeline

@@ -6,9 +6,20 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.lags import Derived, Lag
-from fwdbwd.data.values import Columns, are_numbers, as_array, as_quantities, naming_column
-from fwdbwd.errors import StepError
+from fwdbwd.data.values import Columns, are_numbers, as_array, as_quantities, as_values, naming_column
+from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.support.checks import Floats, show
+
+
+def as_times(name: str, given: Any) -> Floats:
+    """Numbers or dates, of which one may stand alone."""
+    try:
+        times = as_quantities(as_values(list(given) if np.ndim(given) else [given]))
+    except (FwdbwdError, TypeError):
+        times = np.array([np.nan])
+    if not np.isfinite(times).all():
+        raise FwdbwdError(f"{argument(name)} is {show(given)}; it must hold numbers or dates")
+    return times
 
 
 def _numbers(x: Columns, name: Any) -> Floats:
@@ -94,8 +105,11 @@ class Period(_OfColumn):
 
 
 @dataclass(frozen=True)
-class Among(Derived):
-    """1 in the rows whose observation only these states can give. It takes an emission to tell; see holds."""
+class Entry(Derived):
+    """1 in a row whose observation only these states can give, unless that held of the row before too.
+
+    It takes an emission to tell, so Dynamics fills it in.
+    """
 
     states: tuple[int, ...]
     sources = ()
@@ -103,7 +117,7 @@ class Among(Derived):
     def column_in(self, x: Columns) -> Floats:
         return np.zeros(len(x))
 
-    def holds(self, log_evidence: Floats) -> Floats:
+    def is_told(self, log_evidence: Floats) -> Floats:
         found = np.ones(len(log_evidence))
         for state in set(range(log_evidence.shape[1])) - set(self.states):
             found *= log_evidence[:, state] == -np.inf

@@ -30,8 +30,13 @@ def suits_lanes(problem: Problem, span: Span) -> bool:
     n_rows = span.stop - span.start
     if n_rows < _FEWEST_ROWS or isinstance(problem.transitions, Jumps):
         return False
-    if n_rows > _SLOW_FORGETTING and not problem.transitions.can_forget:
-        return bool(np.diff(span.bounds).max() < n_rows // 4)  # only a new sequence lets lanes meet
+    if n_rows > _SLOW_FORGETTING:
+        if (
+            len(span.bounds) > 4 and np.diff(span.bounds).max() < n_rows // 4
+        ):  # a new sequence lets lanes meet
+            return True
+        if not problem.transitions.can_forget:
+            return False
     return n_rows * _max_rounds(problem, n_rows) >= _FEWEST_ROWS * LANES
 
 

@@ -133,8 +133,17 @@ class Weights:
     def picked(self, rows: Ints, links: Ints) -> "Weights":
         return Weights(self._values[np.ix_(rows, links)], are_logs=self._are_logs)
 
+    def of_rows(self, rows: Ints) -> "Weights":
+        return Weights(self._values.take(rows, axis=0), are_logs=self._are_logs)
+
     def of_links(self, links: Ints) -> "Weights":
         return Weights(self._values.take(links, axis=1), are_logs=self._are_logs)
+
+    @np.errstate(divide="ignore")
+    def logs_at(self, cells: Ints) -> Floats:
+        """Some of the logarithms, by their flat places."""
+        values = self._values.take(cells)
+        return values if self._are_logs else np.log(values)
 
     @cached_property
     def plain(self) -> Floats:

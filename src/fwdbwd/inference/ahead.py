@@ -33,7 +33,7 @@ class Ahead:
         self._has_past = past.lengths > 0
         self._seed = checks.generator(seed).integers(2**63)
         self._observed = tuple(steps.table.columns)
-        origin = _origin(past, self.n_steps)
+        origin = _origin(past, self.n_steps, core.wanted.time is None)
         if origin and (time := core.wanted.time) is not None:
             origin = replace(origin, times=as_array(steps.table.inputs[time]), clock=time, shows_times=True)
         self.layout = Layout(core.states, steps.data.offsets if past.several else None, origin)
@@ -144,13 +144,14 @@ class Ahead:
         )
 
 
-def _origin(past: Sequences, n_steps: int) -> Origin | None:
+def _origin(past: Sequences, n_steps: int, on_a_grid: bool) -> Origin | None:
     """With the times of the steps ahead, if the data's can be carried on."""
     if not past.origin:
         return None
     origin = Origin(past.origin.library, by=past.origin.by, names=past.origin.names)
     if (
         past.origin.times is None
+        or not on_a_grid
         or not past.lengths.all()
         or (past.origin.clock is None and past.origin.times is not past.origin.index)
     ):

@@ -166,7 +166,10 @@ class Streams:
                 states[:] = to_tile("streams", rows, len(states))
         if not transition.varies:
             return transition.constant.leaving(0, 1).plain_and_wide.reshape(-1)
-        inputs = design_matrix(dynamics.with_told(data.values), transition.inputs, len(data))
+        values = (
+            dynamics.with_entries(data.values, wide.log(self._wide(rows))) if dynamics.entry else data.values
+        )
+        inputs = design_matrix(values, transition.inputs, len(data))
         inputs[opening] = 0
         require_numbers(inputs, transition.inputs)
         forms = transition.weights(inputs).plain_and_wide

@@ -12,12 +12,12 @@ from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.inference import paths, unseen
+from fwdbwd.inference import between, paths, unseen
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.outputs import LastRows, Output, output_array
-from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed
+from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
 from fwdbwd.inference.stream import Stream
 from fwdbwd.inference.trellis import Trellis, build_trellis
 from fwdbwd.support import checks
@@ -248,6 +248,22 @@ class Inference(checks.Immutable):
         last = np.zeros((len(data), core.n_states))
         last[data.lengths > 0] = last_rows.probs
         return Ahead(core, data, last, unseen.after(core, data, future, steps), seed)
+
+    def probs_at(self, x: Data, times: Any) -> StateForecast:
+        """With Rates: each state's probability at any times, given all the data, as in probs_at(x, [1, 2,
+        5]).
+
+        Each sequence has a row for each time from its first visit on. Covariates keep their latest values.
+        """
+        return between.probs_at(self.core, self._read(x), times)
+
+    def prevalence(self, x: Data, times: Any = None) -> Any:
+        """With Rates: a frame of the observed and the expected number in each state, at each of some times.
+
+        Observed is the state at the latest visit, of those who are still followed or have been absorbed.
+        Expected is what the model says of as many, from the subjects' starts and covariates alone.
+        """
+        return between.prevalence(self.core, self._read(x), times)
 
     def stationary_distribution(self) -> Floats:
         """The share of time spent in each state in the long run, (K,). It must be unique."""

@@ -18,11 +18,12 @@ from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.joins import Solution, solve
 from fwdbwd.engine.jumps import Jumps
+from fwdbwd.engine.pieces import MIN_ROWS
 from fwdbwd.engine.problem import Evidence, Problem
 from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.errors import StepError
 from fwdbwd.inference import precision
-from fwdbwd.inference.evidence import Emitted, Known, Repeated
+from fwdbwd.inference.evidence import Emitted, Known, Remembered, Repeated
 from fwdbwd.inference.joint import on_histories
 from fwdbwd.kernels.short import solve_short
 from fwdbwd.parameters.declarations import Indices, Quantity
@@ -122,11 +123,14 @@ class Core(Part):
             compact = values
         elif isinstance(values, Columns) and plain is not values:
             compact = Columns(dict.fromkeys(values.columns, compact), values.inputs)
-        return self.dynamics.with_told(worked_out(compact, self.wanted.inputs), afresh=True)
+        return self.dynamics.with_entries(worked_out(compact, self.wanted.inputs))
 
     def emitted(self, data: Sequences, repeats: Repeats | None = None) -> Emitted:
         values = self.observations(data.values)
-        return Emitted(self.emission, values) if repeats is None else Repeated(self.emission, values, repeats)
+        if repeats is not None:
+            return Repeated(self.emission, values, repeats)
+        is_costly = self.emission.inputs and type(self.emission).fill_tile is Emission.fill_tile
+        return (Remembered if is_costly and len(values) <= MIN_ROWS else Emitted)(self.emission, values)
 
     def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
         evidence = emitted or self.emitted(data)

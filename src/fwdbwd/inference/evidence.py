@@ -1,5 +1,6 @@
 """An emission on some data, as the engine's evidence."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.kernels.tiles import look_up
+from fwdbwd.engine.scratch import flat
+from fwdbwd.errors import counting_from
+from fwdbwd.kernels.tiles import interleave, look_up
 from fwdbwd.support.checks import Floats
 
 
@@ -31,6 +34,21 @@ class Emitted(Evidence):
 
     def statistics(self, tally: Any) -> Any:
         return tally
+
+
+class Remembered(Emitted):
+    """For short data that is costly to work out. Where one kind of pass gives up, the next asks again."""
+
+    @cached_property
+    def _all_rows(self) -> Floats:
+        return self._emission.evidence(self._values[:])
+
+    def rows(self, start: int, stop: int) -> Floats:
+        with counting_from(-start):
+            return np.array(self._all_rows[start:stop])
+
+    def fill(self, start: int, stop: int, tile: Floats) -> None:
+        interleave(flat(self.rows(start, stop)), tile)
 
 
 class Repeated(Emitted):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Term, design_matrix, feeds_back, require_covariates
+from fwdbwd.data.design import Term, covariates_in, design_matrix, feeds_back, require_covariates
 from fwdbwd.data.lags import Lag, lagged_in, last_values, pushed, with_lags
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.times import Flag
@@ -53,10 +53,23 @@ class Unseen(NamedTuple):
         return with_lags(plain[np.full(len(before), row)], sources, np.arange(len(before) + 1), before)[:]
 
 
-def _blank(core: Core, names: tuple[Any, ...], name: str, table: OneSequence | None, n_rows: int) -> Columns:
+def covariates_ahead(core: Core, with_start: bool) -> tuple[Any, ...]:
+    """Those that a user must give for steps that are yet to be seen."""
+    inputs = (*core.start.inputs * with_start, *core.transition.covariates, *core.emission.inputs)
+    return covariates_in(tuple(each for each in inputs if not isinstance(each, Flag)), core.wanted.columns)
+
+
+def _blank(
+    core: Core,
+    names: tuple[Any, ...],
+    name: str,
+    table: OneSequence | None,
+    n_rows: int,
+    with_start: bool = True,
+) -> Columns:
     """Rows with nothing observed, and their covariates from the table."""
-    unmarked = {each.column: np.zeros(n_rows) for each in core.wanted.inputs if isinstance(each, Flag)}
-    wanted = tuple(name for name in core.wanted.covariates if name not in unmarked)
+    wanted = covariates_ahead(core, with_start)
+    unused = {name: np.full(n_rows, np.nan) for name in core.wanted.covariates if name not in wanted}
     covariates = {}
     if wanted:
         if table is None:
@@ -71,7 +84,7 @@ def _blank(core: Core, names: tuple[Any, ...], name: str, table: OneSequence | N
             )
     width = core.emission.n_columns
     shape = (n_rows, width) if names == (UNNAMED,) and width > 1 else (n_rows,)
-    return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates | unmarked)
+    return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates | unused)
 
 
 def _with_lags(core: Core, table: Columns, offsets: Indices, before: Floats) -> Unseen:
@@ -87,7 +100,7 @@ def after(core: Core, past: Sequences, future: OneSequence | None, n_steps: int)
     names = (
         tuple(past.values.columns) if isinstance(past.values, Columns) else core.wanted.columns or (UNNAMED,)
     )
-    table = _blank(core, names, "future", future, len(past) * n_steps)
+    table = _blank(core, names, "future", future, len(past) * n_steps, not past.lengths.all())
     sources = core.wanted.sources
     before = np.empty((len(past), 0, 0))
     if lagged_in(sources)[1]:

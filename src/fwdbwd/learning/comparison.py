@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fwdbwd.emissions.base import Emission
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.result import Fit
+from fwdbwd.parameters.part import parts_of
 from fwdbwd.support import checks, text
 
 _ROUNDING = 1e-3  # of a log-likelihood at its peak
@@ -34,7 +36,15 @@ class Comparison:
         return f"{text.table(rows)}\n\n{test}"
 
 
+def _families(fit: Fit) -> set[bool]:
+    """Whether each of its families has masses, and not densities."""
+    parts = (part for _, _, part in parts_of(fit.model.core.emission))
+    return {part.discrete for part in parts if isinstance(part, Emission) and not part.children()}
+
+
 def _obstacle(smaller: Fit, larger: Fit) -> str:
+    if not _families(smaller) & _families(larger):
+        return "No test: one model has densities and the other has masses, so neither holds the other."
     if smaller.model.n_states != larger.model.n_states:
         return "No test: for different numbers of states the ratio is not chi-squared. Go by AIC or BIC."
     if smaller.n_parameters == larger.n_parameters:
@@ -72,6 +82,9 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     columns = smaller.model.data_columns, larger.model.data_columns
     if all(columns) and set(columns[0] or ()) != set(columns[1] or ()):
         raise FwdbwdError(f"the fits are to different columns: {checks.show(columns)}")
+    ranges = smaller.data_ranges(), larger.data_ranges()
+    if all(ranges) and ranges[0] != ranges[1]:
+        raise FwdbwdError("the fits are to different values, so their likelihoods cannot be compared")
     statistic = 2 * (larger.log_likelihood - smaller.log_likelihood)
     df = larger.n_parameters - smaller.n_parameters
     note = _obstacle(smaller, larger)

@@ -20,6 +20,7 @@ from fwdbwd.engine.joins import Solution
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.evidence import Emitted
 from fwdbwd.learning import sampling
+from fwdbwd.learning.told import CountedMoves
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES
 
@@ -199,6 +200,9 @@ class LocalCorpus(Corpus):
             values = model.worked_out(self.data.values)
         data = self.data if values is self.data.values else self.data.replace(values=values)
         repeats = (self._repeats or repeats_in(values)) if emission.rows_repeat else None
+        with data.placing_errors():
+            if moves := CountedMoves.of(model, data):
+                return _ToldCorpus(data, moves)
         return self if data is self.data and repeats is self._repeats else LocalCorpus(data, repeats)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
@@ -207,3 +211,21 @@ class LocalCorpus(Corpus):
             scans = [sampling.scan(request, data, 0, len(data.values))]
         taken = self.take(sampling.stretches(self.n_rows, request.n_rows))
         return use(sampling.assemble(request, data, taken, scans))
+
+
+class _ToldCorpus(LocalCorpus):
+    """It needs no forward-backward pass, but for a model of another kind, or to say what is impossible."""
+
+    def __init__(self, data: Sequences, moves: CountedMoves) -> None:
+        super().__init__(data)
+        self._moves = moves
+
+    def expect(self, model: Core, with_emission: bool) -> Counts:
+        moves = self._moves
+        if model.start.reads_evidence:
+            log_likelihood, weights = moves.scored(model)
+            if log_likelihood > -np.inf:
+                transition = model.transition.statistics_given(moves.inputs, moves.counts, weights)
+                statistics = {"start": moves.first, "transition": transition, "emission": None}
+                return Counts(log_likelihood, moves.first, moves.links, moves.steps, statistics)
+        return super().expect(model, with_emission)

@@ -4,7 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from fwdbwd.data.design import Inputs, is_formula
+import numpy as np
+
+from fwdbwd.data.design import Inputs, coding_of, design_matrix, is_formula
+from fwdbwd.data.lags import Lag
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.parameters.part import Recipe
@@ -33,6 +39,10 @@ class Kinds(NamedTuple):
 
         self.converted(note)
         return list(dict.fromkeys(texts))
+
+    def factors(self) -> set[Any]:
+        """The columns that the formulas say are levels."""
+        return {column for text in self.formulas() for column in _factors(text)}
 
     def with_sources(self) -> "Kinds":
         """Each formula as the columns and lags that it reads, which is all that reading the data needs."""
@@ -73,6 +83,13 @@ def _sources(text: str) -> Inputs:
     return parsed(text).sources
 
 
+def _factors(text: str) -> list[Any]:
+    from fwdbwd.data.formulas.factors import Levels
+    from fwdbwd.data.formulas.parsing import parsed
+
+    return [each.expression.column for each in parsed(text).factors.values() if isinstance(each, Levels)]
+
+
 def _telling_rows(texts: list[str], values: Any) -> Any:
     from fwdbwd.data.formulas.coding import telling_rows
 
@@ -86,3 +103,26 @@ def _terms(texts: list[str], survey: sampling.Survey) -> dict[str, Inputs]:
     survey.require_observations()
     with survey.placing_errors():
         return {text: learnt(parsed(text), survey.sample.values) for text in texts}
+
+
+def require_distinct_terms(model: Core, data: Sequences) -> None:
+    """A start sees only first rows, and a transition only the others, in which terms may be collinear."""
+    is_first = np.zeros(len(data.values), bool)
+    is_first[data.first_rows] = True
+    for inputs, rows, where in (
+        (model.start.inputs, is_first, "the first rows of the sequences"),
+        (model.transition.regressors, ~is_first, "the rows that the moves depend on"),
+    ):
+        terms = tuple(each.column if isinstance(each, Lag) else each for each in inputs)
+        coding = coding_of(terms)
+        if coding is None or not rows.any():
+            continue
+        from fwdbwd.data.formulas.coding import refuse_collinear
+
+        columns = design_matrix(data.values, inputs, len(rows))[rows].T
+        try:
+            refuse_collinear(columns, terms, coding.has_intercept)
+        except FwdbwdError as error:
+            raise FwdbwdError(
+                f"in {where}, {error}, or merge a level that is not in them with another"
+            ) from None

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdbwd.emissions.linear import LinearModel
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective

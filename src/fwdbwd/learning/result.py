@@ -129,6 +129,10 @@ class Fit(Generic[E]):
         values = self._uncertainty.sample()
         return values.columns | values.inputs if isinstance(values, Columns) else {}
 
+    def data_ranges(self) -> list[tuple[float, float]] | None:
+        """The least and the largest value of each observed column, if they are numbers and are at hand."""
+        return self._uncertainty.extremes()
+
     def _estimates_table(self, level: float) -> str:
         estimates = self._uncertainty.estimates(checks.share("level", level))
         tests = ["z", "p"] if any(effect for _, effect in estimates) else []
@@ -168,7 +172,7 @@ class Fit(Generic[E]):
             ["Stopped", f"{self.stop_reason}, after {len(self.history) - 1} iterations"],
         ]
         if self.n_starts > 1:
-            measures.append(["Starts", f"{self.n_at_best} of {self.n_starts} reached this peak"])
+            measures.append(["Starts", f"at least {self.n_at_best} of {self.n_starts} reached this peak"])
         errors = self._estimates_table(level) if standard_errors else ""
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
         return "\n\n".join(filter(None, [str(self.model), errors, text.table(measures), warnings]))

@@ -10,10 +10,10 @@ from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.peak import Peak, interval
+from fwdbwd.learning.peak import Errors, Peak, interval
 from fwdbwd.parameters.declarations import Effect
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support.checks import Floats, show
@@ -72,6 +72,7 @@ class Uncertainty:
         self._log_likelihood = run.counts.log_likelihood
         self._converged = run.stop == Stop.CONVERGED
         self._peak: Peak | None = None
+        self._errors: Errors | None = None  # of the model's quantities
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_corpus": None}
@@ -112,6 +113,18 @@ class Uncertainty:
             raise FwdbwdError("a pickled Fit holds no data, so give the covariates' values as at=")
         return concatenate(self._corpus.take(sampling.stretches(self._corpus.n_rows, _SAMPLE_ROWS)))
 
+    def extremes(self) -> list[tuple[float, float]] | None:
+        """The least and the largest value of each column, if they are numbers and are at hand."""
+        model = self._model
+        if not (isinstance(self._corpus, LocalCorpus) and model.emission.takes_numbers) or is_opaque(
+            model.emission
+        ):
+            return None
+        columns = model.emission.observed(model.observations(self._corpus.data.values[:])).T
+        return sorted(
+            (np.fmin.reduce(each), np.fmax.reduce(each)) for each in columns if not np.isnan(each).all()
+        )
+
     def unknown_moves(self) -> list[str]:
         """A warning for each number of the transition that the data does not settle, if its kind asks for
         that.
@@ -141,8 +154,9 @@ class Uncertainty:
             by_label = {(row.label, row.link): row.values for row in model.quantities()}
             return np.ravel([by_label[row.label, row.link] for row in rows])
 
-        found = peak.errors(numbers, np.repeat([row.link is Link.ANGLE for row in rows], model.n_states))
-        notes = found.notes.reshape(values.shape)
+        are_angles = np.repeat([row.link is Link.ANGLE for row in rows], model.n_states)
+        found = self._errors = self._errors or peak.errors(numbers, are_angles)
+        notes = found.notes.reshape(values.shape).copy()
         errors = found.se.reshape(values.shape)
         if peak.flat.size:  # otherwise the transitions tell any like states apart
             n_rows = len(model.emission.quantities(model.columns))

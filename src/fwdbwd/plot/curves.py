@@ -1,4 +1,4 @@
-"""How a fitted model changes with a covariate."""
+"""How a fitted model changes with a covariate, or with time."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -7,10 +7,12 @@ import narwhals as nw
 import numpy as np
 
 from fwdbwd.data.design import coding_of, covariates_in
+from fwdbwd.data.sequences import Data
 from fwdbwd.data.values import are_numbers, as_array, as_quantities
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.effects import predictable
 from fwdbwd.learning.result import Fit
+from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label
 from fwdbwd.support import checks
 
@@ -20,6 +22,10 @@ _TITLES = {
     "stationary": "share of time",
     "dwell": "mean dwell time",
     "transition": "chance of the move",
+    "spent": "expected time in the state",
+    "total": "expected time in the state",
+    "next": "chance of being the next state",
+    "intensity": "rate of the move",
     "initial": "chance of starting",
 }
 
@@ -59,6 +65,8 @@ def effects(
         name: np.asarray(cells) if np.ndim(cells) else cells
         for name, cells in dict(at if at is not None else {}).items()
     }
+    for name in table:
+        checks.one_of("a name in at", name, *fit.model.covariates)
     if covariate is None:
         varied = [name for name in names if np.size(table.get(name, 0)) > 1] or list(names)
         if len(varied) != 1:
@@ -98,5 +106,24 @@ def effects(
             ax.plot(along, estimates[number], color=colour, label=name)
     ax.set(xlabel=label(covariate), ylabel=_TITLES.get(what, label(what)))
     if len(shown) <= _LEGEND_ENTRIES:
+        ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    return ax
+
+
+def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
+    """With Rates, the share in each state over time: observed as points, and expected as a line."""
+    table = nw.from_native(hmm.prevalence(x, times)).to_dict(as_series=False)
+    size = hmm.n_states
+    ax = axes(ax, (7, 4))
+    for number, (state, colour) in enumerate(zip(hmm.states, colours(size), strict=True)):
+        along, observed, expected = (
+            table[key][number::size] for key in ("time", "observed_share", "expected_share")
+        )
+        ax.plot(along, np.array(expected, float), color=colour, label=f" {label(state)}")
+        ax.plot(along, np.array(observed, float), "o", color=colour, markersize=4)
+    ax.plot([], [], "o", color="grey", markersize=4, label="observed")
+    ax.plot([], [], color="grey", label="expected")
+    ax.set(xlabel=label(hmm.core.wanted.time), ylabel="share of the subjects", ylim=(-0.02, 1.02))
+    if size <= _LEGEND_ENTRIES:
         ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
     return ax

@@ -10,6 +10,7 @@ from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label
+from fwdbwd.transitions.rates import Rates
 
 MAX_STATES, MAX_STEPS = 20, 50
 _BEND = 0.18
@@ -25,8 +26,13 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     """The transition graph. Moves rarer than `least` are left out: by default none, or 0.02 from 6 states."""
     size = hmm.n_states
     _refuse_over("states", size, MAX_STATES)
-    matrix = hmm.core.transition.graph.scatter(hmm.core.transition.constant_values("a transition graph"))
-    least = 0.02 * (size > 5) if least is None else least
+    moves = hmm.core.transition
+    if isinstance(moves, Rates):
+        matrix, least = moves.rates, least or 0
+    else:
+        matrix = moves.graph.scatter(moves.constant_values("a transition graph"))
+        least = 0.02 * (size > 5) if least is None else least
+    widths = 0.8 + 3 * matrix / (matrix.max(initial=1e-300) if isinstance(moves, Rates) else 1)
     ax, radius = axes(ax, (6, 6 if size > 2 else 3)), min(0.26, 1.6 / size)
     turns = np.pi - 2 * np.pi * np.arange(size) / size
     places = np.stack([np.cos(turns), np.sin(turns)], axis=1)
@@ -39,7 +45,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
         ax.add_patch(node)
         ax.text(*node.center, label(state), ha="center", va="center", zorder=4)
     for i, j in np.argwhere(matrix.round(8) > least):
-        style = {"color": palette[i], "linewidth": 0.8 + 3 * matrix[i, j]}
+        style = {"color": palette[i], "linewidth": widths[i, j]}
         if i == j:
             ax.add_patch(Arc(places[i] * (1 + 1.1 * radius), 1.2 * radius, 1.2 * radius, **style))
             spot = places[i] * (1 + 1.7 * radius + 0.2)

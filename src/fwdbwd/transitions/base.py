@@ -15,6 +15,7 @@ from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels.distinct import number_rows
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -203,6 +204,13 @@ class Transition(Part):
         logs -= np.log(np.exp(logs).sum(axis=1, keepdims=True))
         return Weights(self.graph.gather(np.moveaxis(logs, 2, 0)), are_logs=True)
 
+    def distinct(self, covariates: Floats) -> tuple[Indices, Indices]:
+        """The rows that are the first to have their matrices, and which of those each row has."""
+        cells = np.ascontiguousarray(covariates).view(np.int64)
+        firsts, codes = np.empty((2, len(cells)), np.intp)
+        slots = np.full(2 << len(cells).bit_length(), -1, np.int32)
+        return firsts[: number_rows(flat(cells), cells.shape[1], slots, firsts, codes)], codes
+
     def fill_tile(self, covariates: Floats, tile: Floats) -> None:
         """Write the same weights into one of the engine's tiles."""
         interleave(flat(self.weights(covariates).coarse), tile)
@@ -303,6 +311,10 @@ class Transition(Part):
             return np.asarray(transition.weights(covariates).logs)
 
         return gradient_by_differences(self, log_probs, moves)
+
+    def statistics_given(self, covariates: Floats, moves: Floats, weights: Floats) -> Any:
+        """The same for a chain that does not stop, with the weights of those rows at hand."""
+        return self.statistics(covariates, moves, np.zeros(self.n_states))
 
     @property
     def learns_from_each_move(self) -> bool:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs
 from fwdbwd.data.lags import Lag
-from fwdbwd.data.times import Among, Flag, Interval, IsDated, Period
-from fwdbwd.data.values import as_quantities, as_values
+from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Period, as_times
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.transitions import Graph, Weights
 from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.kernels.tiles import add_tile, look_up
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Tree
@@ -33,17 +33,6 @@ _INTERVAL, _TIME, _FIRST_TERM = range(3)  # among the inputs
 _SMALLEST = 1e-200  # a smaller chance may have lost digits to underflow
 _LOG_MOST_EVENTS = 200.0
 _LARGEST_DENSITY = 1e12  # the engine's guard against underflow has this much to spare
-
-
-def as_times(name: str, given: Any) -> Floats:
-    """Numbers or dates, of which one may stand alone."""
-    try:
-        times = as_quantities(as_values(list(given) if np.ndim(given) else [given]))
-    except (FwdbwdError, TypeError):
-        times = np.array([np.nan])
-    if not np.isfinite(times).all():
-        raise FwdbwdError(f"{argument(name)} is {checks.show(given)}; it must hold numbers or dates")
-    return times
 
 
 def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None) -> Inputs:
@@ -144,7 +133,7 @@ class ContinuousTime(Transition, ABC):
     def _inputs(self) -> Inputs:
         if self.exact != ABSORBING:
             return self.covariates
-        return *self.covariates, Among(tuple(np.flatnonzero(self.absorbing).tolist()))
+        return *self.covariates, Entry(tuple(np.flatnonzero(self.absorbing).tolist()))
 
     @property
     def inputs(self) -> Inputs:
@@ -190,13 +179,12 @@ class ContinuousTime(Transition, ABC):
     def _rows_in_doubt(self, intervals: Intervals, links: Floats) -> Indices:
         """Those in which something that can happen has too small a weight for plain arithmetic."""
         is_small = links < _SMALLEST
-        possible = self._reach.T.ravel()
-        in_doubt = is_small & possible
-        in_doubt[~intervals.times.any(axis=0)] = False
+        is_instant = intervals.times.sum(axis=0) == 0
+        in_doubt = is_small & self._reach.T.ravel()
+        in_doubt[is_instant] = False
         if len(exact := np.flatnonzero(intervals.is_exact)):
             last = self._can_happen & (self._in_matrices(intervals.exact_moves[None])[0] > 0)
-            at_once = intervals.times[:, exact].sum(axis=0) == 0
-            expected = np.where(at_once[:, None], last.T.ravel(), (self._reach @ last).T.ravel())
+            expected = np.where(is_instant[exact, None], last.T.ravel(), (self._reach @ last).T.ravel())
             in_doubt[exact] = is_small[exact] & expected
         return np.flatnonzero(in_doubt.any(axis=1)) if in_doubt.any() else np.empty(0, np.intp)
 
@@ -211,13 +199,22 @@ class ContinuousTime(Transition, ABC):
         matrices[:, *self._moves] = by_move
         return matrices
 
+    def distinct(self, covariates: Floats) -> tuple[Indices, Indices]:
+        """Visits are often whole days apart, and only with changes does it matter when."""
+        return super().distinct(covariates if self.periods else np.delete(covariates, _TIME, axis=1))
+
     def weights(self, covariates: Floats) -> Weights:
+        firsts, codes = self.distinct(covariates)
+        return self._each_weights(covariates[firsts]).of_rows(codes)
+
+    def fill_tile(self, covariates: Floats, tile: Floats) -> None:
+        firsts, codes = self.distinct(covariates)
+        look_up(self._each_weights(covariates[firsts]).coarse, codes, len(firsts), tile)
+
+    def _each_weights(self, covariates: Floats) -> Weights:
         intervals = self._intervals_of(covariates)
         links = self._as_links(intervals.matrices(self._plain))
         doubtful = self._rows_in_doubt(intervals, links)
-        if self.exact == ABSORBING:  # a death that is recorded again is no new event
-            stays = np.flatnonzero(self.absorbing) * (self.n_states + 1)
-            links[:, stays] = 1
         if not len(doubtful):
             return Weights(links)
         with np.errstate(divide="ignore"):
@@ -247,11 +244,16 @@ class ContinuousTime(Transition, ABC):
     def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
         return self._as_statistics(self._gradient(covariates, moves, None))
 
+    def statistics_given(self, covariates: Floats, moves: Floats, weights: Floats) -> Tree:
+        return self._as_statistics(self._gradient(covariates, moves, weights))
+
     def statistics_of(self, covariates: Floats, moves: Moves, stops: Floats) -> Tree:
         assert moves.each
-        own = covariates[moves.each.low : moves.each.high]
-        links = moves.weights.rows() if moves.weights else None
-        return self._as_statistics(self._gradient(own, moves.each.rows(), links))
+        firsts, codes = self.distinct(covariates)
+        counts = np.zeros((len(firsts), self.n_states**2))
+        add_tile(moves.each.tile(), codes, counts)
+        links = moves.weights.at(firsts + moves.weights.covered.start) if moves.weights else None
+        return self._as_statistics(self._gradient(covariates[firsts], counts, links))
 
     def obstacle(self, covariates: Floats) -> str:
         return (
@@ -317,6 +319,9 @@ class ContinuousTime(Transition, ABC):
         periods = np.broadcast_to(self._periods_of(covariates), len(slopes))
         by_period = [slopes * (periods == period)[:, None] for period in range(1 + len(self.periods))]
         return self._as_statistics(self.gradient_of(covariates[:, : len(self.terms)], by_period))
+
+    def require_constant(self, purpose: str) -> None:
+        raise FwdbwdError(f"{purpose} cannot be had of these rates; fit.predict gives them at any covariates")
 
     def dwell_times(self) -> Floats:
         """The mean time that a stay in each state lasts."""

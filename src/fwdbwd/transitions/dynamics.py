@@ -8,7 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Offsets, Sequences
-from fwdbwd.data.times import Among
+from fwdbwd.data.times import Entry
 from fwdbwd.data.values import Columns, Values
 from fwdbwd.engine import problem as engine
 from fwdbwd.engine import wide
@@ -88,20 +88,29 @@ class Dynamics:
         self._n_borrowed = len(borrowed) if self.reads_first_rows else 0
         self.first_names = (*borrowed[: self._n_borrowed], *start.inputs)
 
-    def with_told(self, rows: Values, afresh: bool = False) -> Values:
-        """The rows with the transition's inputs that only the emission can work out."""
-        told = [name for name in self.transition.inputs if isinstance(name, Among)]
-        if not (told and isinstance(rows, Columns)) or (told[0] in rows.inputs and not afresh):
+    @cached_property
+    def entry(self) -> Entry | None:
+        """The one input of a transition that depends on what the observations tell."""
+        return next((name for name in self.transition.inputs if isinstance(name, Entry)), None)
+
+    def with_entries(self, rows: Values, before: Floats | None = None) -> Values:
+        """before: the log-evidence of the row before the first, (1, K), or of the one before each, (n, K)."""
+        if not (self.entry and isinstance(rows, Columns)):
             return rows
-        evidence = self.evidence_of(rows)
-        return Columns(rows.columns, rows.inputs | {name: name.holds(evidence) for name in told})
+        told = self.entry.is_told(self.evidence_of(rows))
+        earlier = np.zeros(1) if before is None or not len(before) else self.entry.is_told(before)
+        earlier = np.append(earlier, told)[: len(told)]
+        return Columns(rows.columns, rows.inputs | {self.entry: told * (1 - earlier)})
 
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
         names = self.transition.inputs
         rows = data.values[start:stop]
+        if self.entry and isinstance(rows, Columns) and self.entry not in rows.inputs:
+            with counting_from(max(start - 1, 0)):
+                rows = self.with_entries(data.values[max(start - 1, 0) : stop])[min(start, 1) :]
         with counting_from(start):
-            inputs = design_matrix(self.with_told(rows), names, len(rows))
+            inputs = design_matrix(rows, names, len(rows))
             if len(rows) < stop - start:
                 inputs = np.concatenate([inputs, np.zeros((stop - start - len(rows), len(names)))])
             if not openings_count:

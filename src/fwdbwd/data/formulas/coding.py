@@ -191,7 +191,7 @@ def _products(
     return products + [{name: 0} for (name,) in offsets]
 
 
-def _refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bool) -> None:
+def refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bool) -> None:
     """Name the first term that those before it determine."""
     free = [number for number, term in enumerate(terms) if not term.is_offset]
     names = ["the intercept", *(terms[number].name for number in free)][not has_intercept :]
@@ -241,7 +241,7 @@ def learnt(formula: Formula, x: Values) -> tuple[Term, ...]:
     coding = Coding(*arguments, unlagged.mean(axis=1).filled(0).tolist())
     columns = coding.columns(x, len(x), filled=False)
     with naming(f"the formula {formula.text[:200]!r}"):
-        _refuse_collinear(columns, coding.terms(), coding.has_intercept)
+        refuse_collinear(columns, coding.terms(), coding.has_intercept)
     return coding.terms()
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections import Counter
 from typing import Any, ClassVar
 
 import numpy as np
@@ -246,6 +247,20 @@ def _as_level(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
 
 
+def _value_of(level: Any) -> Any:
+    try:
+        return float(level)
+    except (TypeError, ValueError, OverflowError):
+        return level
+
+
+def _by_value(levels: list[Any]) -> dict[Any, int]:
+    """A reader may make 2 of "02", or "2" of 2. That is the same level, unless two levels have that value."""
+    values = list(map(_value_of, levels))
+    counts = Counter(values)
+    return {value: number for number, value in enumerate(values) if counts[value] == 1}
+
+
 class Levels(Factor):
     """A column for each level. The first level is the reference."""
 
@@ -295,7 +310,11 @@ class Levels(Factor):
         levels = state["levels"]
         missing, unknown = len(levels), -1
         number_of = {level: number for number, level in enumerate(levels)}
-        own = [missing if is_missing(symbol) else number_of.get(symbol, unknown) for symbol in cells.symbols]
+        by_value = _by_value(levels)
+        own = [
+            missing if is_missing(symbol) else number_of.get(symbol, by_value.get(_value_of(symbol), unknown))
+            for symbol in cells.symbols
+        ]
         numbers = np.array([*own, missing])[cells.codes]
         if (numbers == unknown).any():
             step = int(numbers.argmin())
@@ -361,5 +380,5 @@ def suited_to(factor: Factor, read: Read) -> Factor:
     if isinstance(column, Lag):
         raise FwdbwdError("only numbers have lags; code the levels as numbers, and use C(lag(...))")
     if type(factor) is Factor and kind is dates.Kind.NUMBER and not isinstance(cells, Coded):
-        raise FwdbwdError("it holds numbers as text; convert them, or say C(...) if they are levels")
+        raise FwdbwdError("it is text, and mostly numbers; convert it, or say C(...) if it holds levels")
     return factor if type(factor) is Levels else Levels(factor.expression)

@@ -162,7 +162,8 @@ class Dataset:
             raise FwdbwdError(f"{self._file.label}: --sort {self._request.sort}: {error}") from None
         self._order = RowOrder(self.offsets, False, False, np.argsort(order))
         first = order[:SAMPLE_ROWS]
-        if clock := Roles({self._request.sort: cells.take(first)}, sequences[first]).clock:
+        clock = Roles({self._request.sort: cells.take(first)}, sequences[first]).clock
+        if clock and self._request.time is None:
             self._timeline = Timeline(clock)
             self._follow([cells.take(order)], sequences[order])
 
@@ -284,4 +285,6 @@ class Dataset:
             yield
         except StepError as error:
             place = self._place_of(error.sequence or 0, error.step)
+            if self._request.time is not None and self.source.by is not None:
+                place += f", in {self.source.by} {show(self.source.names[error.sequence or 0])}"
             raise FwdbwdError(f"{self._file.label}: {place}: {error.problem}") from None

@@ -140,7 +140,7 @@ class Plan:
         """Choose the data columns if nobody named them, and find the clock."""
         request = self._request
         unnamed = self._unnamed(sample, groups)
-        if not request.keep_order:
+        if not request.keep_order and request.time is None:
             unnamed.roles.refuse_a_panel()
         if self.by_rule:
             self._choose(unnamed, sample)
@@ -189,6 +189,9 @@ class Plan:
         if set(self.times) & set(self.observed):
             self.clock = None
             self.times = []
+        if self._request.time is not None:  # the model checks it
+            self.clock = None
+            self.times = [self.others[self._request.time]]
         if self.sort is not None:
             self.times = [self.sort]
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,6 +29,8 @@ class Request:
     remembered: Sequence[str] = ()  # the model's own names for them
     count: int | None = None  # how many the model takes
     covariates: Sequence[str] = ()  # further columns of numbers, levels or dates, which come after the data
+    factors: Collection[str] = ()  # those of them that hold levels, even if these look like numbers
+    time: str | None = None  # the one of them that is the clock, if the rows are not steps
     labels: str | None = None  # a further column of symbols, which comes last
     family_is_open: bool = False  # whether a format that holds symbols may give them unasked
     by: str | None = None  # the column that names each row's sequence
@@ -68,7 +70,7 @@ class Request:
 
     def symbols_of(self, column: str) -> Symbols | None:
         """The symbols that a column is known to hold, which may be none; None if it holds numbers."""
-        if column == self.labels:
+        if column == self.labels or column in self.factors:
             return ()
         return None if column in self.covariates else self.symbols.get(column, self.symbols.get(None))
 

@@ -119,6 +119,8 @@ def _with_formulas_apart(recipe: Recipe[Any]) -> Recipe[Any]:
     }
     formulas = {name: value for name, value in recipe.options.items() if name not in options}
     for name, text in formulas.items():
+        if "~" in text and not is_formula(text):
+            raise FwdbwdError(f'a formula has no left side; write {name}="~{text.partition("~")[2]}"')
         if not is_formula(text):
             raise FwdbwdError(
                 f"{recipe.family.__name__} has no option {name!r}; it has: {', '.join(known) or 'none'}. "

@@ -122,8 +122,15 @@ class _CategoricalGuide(_TableGuide, family=Categorical):
 
 
 def _states_in(symbols: list[Any], n_states: int, names: tuple[Any, ...] | None) -> list[Any]:
-    if names and set(symbols) <= set(names):
-        return list(names)
+    by_text = {str(symbol): symbol for symbol in symbols}
+    strangers = by_text.keys() - set(map(str, names or ()))
+    if names and not strangers:
+        return [by_text.get(str(name), name) for name in names]
+    if names and len(strangers) < len(symbols):
+        raise FwdbwdError(
+            f"the data has {checks.show(by_text[min(strangers)])}, which is not among {argument('states')}: "
+            f"{checks.show(list(names))}"
+        )
     if len(symbols) == n_states:
         return symbols
     counts = [list(own) for own in (range(n_states), range(1, n_states + 1)) if set(symbols) <= set(own)]
@@ -148,8 +155,13 @@ class _ObservedGuide(Guide, family=Observed):
     def template(
         cls, family: Any, x: Values, n_states: int, *, states: Any = None, censored: Any = None
     ) -> Any:
-        sets = checked_sets(censored)
-        symbols = [symbol for symbol in factorise(x).symbols if symbol not in sets]
+        found = factorise(x).symbols
+        written = {str(symbol): symbol for symbol in found}
+        sets = {
+            written.get(code, code): [written.get(state, state) for state in own]
+            for code, own in checked_sets(censored).items()
+        }
+        symbols = [symbol for symbol in found if symbol not in sets]
         if unseen := {state for own in sets.values() for state in own} - set(symbols):
             symbols = list(factorise(objects([*symbols, *unseen])).symbols)
         names = None if states is None else checks.names("states", states, n_states)

@@ -33,6 +33,7 @@ _PATIENCE_WITH_SPIKES = 3
 _NEARLY = 3.0  # in log-likelihood
 _NEXT_IN_LINE = 20.0  # likewise
 _COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or with joint states
+_FIRST_COSTLY = 3  # for two stages of many sequences; if these all reach one peak, they will do
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
@@ -171,14 +172,22 @@ class Search:
             n_starts = min(
                 n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY)
             )  # more follow if they disagree
-        runs = self._race([*map(self._carried, earlier or ()), *self._fresh(n_starts)])
+        runs = [*map(self._carried, earlier or ())]
+        if self._is_costly and n_starts > _FIRST_COSTLY and self._starts.has_two_stages:
+            runs += self._fresh(_FIRST_COSTLY)
+            advance_all(runs, _LAST_ROUND, _ROUND_TOL, self._on_step)
+            runs = _distinct(runs)
+            if len(runs) == 1 and not runs[0].degenerate:
+                return runs
+        runs = self._race(runs + self._fresh(max(n_starts - self.n_starts, 0)))
         cells = len(self._corpus.data.values) * self._size
         affordable = min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE)
         worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
         for number in range(_MOST_ROUNDS if n_starts else 0):
             best = runs[0]
-            if best.arrivals >= max(_CONSENSUS * self.n_starts, _FEWEST_AGREEING) and not best.degenerate:
+            fewest = _FEWEST_AGREEING * (2 if self.states_differ else 1)  # they may agree on a wrong order
+            if best.arrivals >= max(_CONSENSUS * self.n_starts, fewest) and not best.degenerate:
                 break
             disagree = self.support(runs) < _AGREEMENT
             if disagree and not patient:

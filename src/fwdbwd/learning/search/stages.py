@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.times import Among
+from fwdbwd.data.times import Entry
 from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.multinomial import Multinomial
@@ -19,6 +19,7 @@ from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
+from fwdbwd.learning.formulas import require_distinct_terms
 from fwdbwd.learning.lanes.choice import kind_of_lanes
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
@@ -207,7 +208,7 @@ def _search_a_part(
 
 def _require_entries_to_show(model: Core, sample: Sequences) -> None:
     for each in model.transition.inputs:
-        if not isinstance(each, Among):
+        if not isinstance(each, Entry):
             continue
         if not each.states:
             raise FwdbwdError(
@@ -239,6 +240,8 @@ def search(
     with survey.placing_errors():
         sample = LocalCorpus(survey.sample).suited_to(objective.constrained(template))
         _require_entries_to_show(objective.constrained(template), sample.data)
+        if survey.whole:
+            require_distinct_terms(template, sample.data)
         searcher = Search(sample, simple, rng, on_step)
         earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
         runs = searcher.best_runs(n_left, earlier)[:_RESERVES]

@@ -16,6 +16,7 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.sojourns import reachable
 
+_MANY_SEQUENCES = 30
 _MATCHED_ROWS = 1000
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
@@ -44,6 +45,9 @@ class Starts:
         by_reach = np.argsort(-reach.sum(axis=1), kind="stable")
         self._in_time = by_reach[np.isin(by_reach, self._open_states)]
         self._never_returns = not reach[np.ix_(self._open_states, self._open_states)].all()
+        self.has_two_stages = (
+            self._never_returns and len(self._open_states) == 2 and len(data) >= _MANY_SEQUENCES
+        )
         self._classes = self._tied_classes()
         self.states_differ = self._states_differ()
 
