@@ -15,6 +15,7 @@ ALL = (
     "searches",
     "regressions",
     "panels",
+    "structures",
     "coverage",
 )
 

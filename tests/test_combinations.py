@@ -365,7 +365,7 @@ def test_learning(cell, constraint):
         with cell.refusing(*([] if per_step and constraint == "fixed" else ["standard errors"])):
             assert all(each.note or each.lower < each.value < each.upper for each in fit.estimates())
         if moves.for_fit is not None and constraint != "fixed":
-            options = moves.for_fit | constraints | {"n_starts": 4, "tol": 1e-3, "max_iter": 50}
+            options = moves.for_fit | constraints | {"n_starts": 6, "tol": 1e-3, "max_iter": 50}
             found = fb.fit(cell.x, 3, cell.emits.recipe, columns="y", **options)
             assert found.n_parameters == fit.n_parameters
             assert found.log_likelihood > fit.history[0]

@@ -10,6 +10,8 @@ PRINTED = {
     "genome": "7 segments",
     "interest_rates": "of 226 quarters",
     "tagging": "they/PRON cook/VERB a/DET fish/NOUN\nthe/DET otter/NOUN sees/VERB the/DET cook/NOUN",
+    "profile_search": "TATAggAT",
+    "rain_spells": "lasted 48 days",
     "wear": "by 9 parameters",
     "custom_emission": "residuals: 1.0",
 }

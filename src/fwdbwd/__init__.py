@@ -69,6 +69,7 @@ if TYPE_CHECKING:
     from fwdbwd.parameters.part import Recipe as Recipe
     from fwdbwd.support.checks import Floats as Floats
     from fwdbwd.transitions.base import Transition as Transition
+    from fwdbwd.transitions.durations import Durations as Durations
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
     from fwdbwd.transitions.rates import LinkedRates as LinkedRates
     from fwdbwd.transitions.rates import Rates as Rates
@@ -123,6 +124,7 @@ _NAMES = {
     "parameters.part": "Recipe",
     "support.checks": "Floats",
     "transitions.base": "Transition",
+    "transitions.durations": "Durations",
     "transitions.logit": "LogitTransition",
     "transitions.rates": "Rates LinkedRates",
     "transitions.starts": "LogitStart",

@@ -17,7 +17,7 @@ from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import bank, prediction, stream
 from fwdbwd.inference.bank import Streams
-from fwdbwd.inference.calls import Inference
+from fwdbwd.inference.calls import Inference, final_of
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.lattice import Lattice
 from fwdbwd.inference.prediction import Prediction
@@ -31,7 +31,9 @@ from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.continuous import ContinuousTime
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.dynamics import as_start, as_transition
+from fwdbwd.transitions.silent import Silent, silent_among
 from fwdbwd.transitions.starts import Start
 
 if TYPE_CHECKING:
@@ -71,9 +73,14 @@ def _checked_chain(
         transition = transition.sized(lambda: _states_in(initial, emission))
     moves = as_transition(transition, final)
     start = as_start(initial, moves)
-    if initial_time == 0 and (start.reads_evidence or isinstance(moves, ContinuousTime)):
-        raise FwdbwdError('initial_time=0 is for a chain in steps, whose start is not "given"')
+    if initial_time == 0 and (start.reads_evidence or isinstance(moves, ContinuousTime | Durations)):
+        raise FwdbwdError('initial_time=0 is for a Markov chain in steps, whose start is not "given"')
     return start, moves
+
+
+def _renamed(silent: tuple[Any, ...], old: tuple[Any, ...], new: Names) -> list[Any]:
+    names = range(len(old)) if new is None else checks.names("states", new, len(old))
+    return [name for name, before in zip(names, old, strict=True) if before in silent]
 
 
 def _built(emission: Any, states: Iterable[Hashable]) -> Any:
@@ -131,6 +138,8 @@ class HMM(Inference, Generic[E]):
     states: K names; 0 to K - 1 if not given.
     final: (K,), the probability of stopping after each state. Each row of a matrix plus its final sums to 1.
     columns: the names of the data's columns, by which they are picked from a table.
+    silent: states that emit nothing, by name or index. The emission and the results cover the others, in
+    order.
     """
 
     @overload
@@ -144,6 +153,7 @@ class HMM(Inference, Generic[E]):
         initial_time: int = 1,
         *,
         columns: Names = None,
+        silent: Names = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -156,6 +166,7 @@ class HMM(Inference, Generic[E]):
         initial_time: int = 1,
         *,
         columns: Names = None,
+        silent: Names = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -168,6 +179,7 @@ class HMM(Inference, Generic[E]):
         initial_time: int = 1,
         *,
         columns: Names = None,
+        silent: Names = None,
     ) -> None: ...
     def __init__(
         self,
@@ -179,9 +191,17 @@ class HMM(Inference, Generic[E]):
         initial_time: int = 1,
         *,
         columns: Names = None,
+        silent: Names = None,
     ) -> None:
         start, moves = _checked_chain(initial, transition, final, initial_time, emission)
         labels = None if states is None else checks.names("states", states, moves.n_states)
+        everyone = labels or tuple(range(moves.n_states))
+        if silent is not None and len(hushed := silent_among(silent, everyone)):
+            if initial_time == 0:
+                raise FwdbwdError("with silent states, start in one of them in place of initial_time=0")
+            moves = Silent(moves, hushed, everyone)
+            start = as_start(initial, moves)
+            labels = tuple(everyone[state] for state in moves.emitting)
         family = as_emission(_built(emission, labels or range(moves.n_states)), moves.n_states)
         count = None if isinstance(family, Custom) else family.n_columns
         names = (
@@ -209,7 +229,10 @@ class HMM(Inference, Generic[E]):
 
     def replace(self, **changes: Any) -> "HMM[Any]":
         """A model with some arguments changed, as in hmm.replace(states=["low", "high"])."""
-        return HMM(**arguments_of(self.core) | changes)
+        arguments = arguments_of(self.core)
+        if "states" in changes and "silent" in arguments:
+            arguments["silent"] = _renamed(arguments["silent"], self.all_states, changes["states"])
+        return HMM(**arguments | changes)
 
     def forecast(
         self, x: Data, steps: int, level: float = 0.95, *, future: OneSequence | None = None, seed: Seed = 0
@@ -241,9 +264,8 @@ class HMM(Inference, Generic[E]):
         """
         checks.one_of("kind", kind, "ordinary", "forecast")
         data = self._read(x)
-        logs = prediction.log_predicted(self.core.joint, data)
-        if kind == "ordinary":
-            logs += prediction.log_following(self.core.joint, data)
+        weights_of = prediction.log_given_the_rest if kind == "ordinary" else prediction.log_predicted
+        logs = weights_of(self.core.joint, data)
         return prediction.pseudo_residuals(self.core.joint.emission, data.values[: len(logs)], logs, seed)
 
     def as_json(self) -> Any:
@@ -262,22 +284,24 @@ class HMM(Inference, Generic[E]):
 
     def _description(self) -> tuple[str, list[list[object]]]:
         """A title, and a table with a column for each state. A large model is cut short."""
-        shown = self.states[:_SHOWN_STATES]
-        rows = self.core.emission.quantities(self.columns)
+        shown = self.all_states[:_SHOWN_STATES]
+        rows = self.core.over_all(self.core.emission.quantities(self.columns))
         if len(rows) > _SHOWN_ROWS:
             rows[_SHOWN_ROWS:] = [
                 Quantity(f"... {len(rows) - _SHOWN_ROWS} more", np.full(len(shown), np.nan))
             ]
         probabilities, others = self.core.chain_quantities(shown)
         rows += [row._replace(values=row.values.round(10)) for row in probabilities] + others
-        more = ["..."] if self.n_states > len(shown) else []
+        more = ["..."] if len(self.all_states) > len(shown) else []
         table: list[list[object]] = [["state", *shown, *more]]
         for label, values, *_ in rows:
             table.append(
                 [label, *("" if np.isnan(value) else value for value in values[: len(shown)]), *more]
             )
         family = self.emission.base if isinstance(self.emission, Linked) else self.emission
-        return f"{type(family).__name__} HMM with {self.n_states} state(s)", table
+        n_silent = len(self.all_states) - self.n_states
+        title = f"{type(family).__name__} HMM with {self.n_states} state(s)"
+        return f"{title}, and {n_silent} silent" if n_silent else title, table
 
     def __repr__(self) -> str:
         title, rows = self._description()
@@ -289,12 +313,14 @@ class HMM(Inference, Generic[E]):
 
 def arguments_of(core: Core) -> dict[str, Any]:
     """The arguments that make an HMM of it, less those at their defaults."""
+    names, emitting = core.all_states, set(core.states)
     arguments = {
-        "states": None if core.states == tuple(range(core.n_states)) else core.states,
+        "states": None if names == tuple(range(len(names))) else names,
+        "silent": tuple(name for name in names if name not in emitting) or None,
         "initial": core.start.given,
         "initial_time": None if core.initial_time == 1 else 0,
         "transition": core.transition.given,
-        "final": core.transition.final,
+        "final": final_of(core),
         "columns": core.columns,
         "emission": core.emission.given,
     }
@@ -330,6 +356,6 @@ def load_stream(path: FilePath, model: Inference | None = None) -> Any:
             restored = Streams(_model_of(fields, model), 0)
         else:
             modelfile.check_version(fields, "stream_format", stream.FORMAT, "a saved stream")
-            restored = Stream(_model_of(fields, model), checks.whole_number("lag", fields.get("lag"), 0))
+            restored = _model_of(fields, model).stream(checks.whole_number("lag", fields.get("lag"), 0))
         restored.restore(fields)
         return restored

@@ -298,12 +298,18 @@ LONGEST = FRAME.id.value_counts().index[0]
         ),
         (changed(LONGEST, 1, state="Ill"), {}, "the data has 'Ill', which is not among states"),
         (changed(LONGEST, 1, state="?"), {"states": None}, "4 values.* for 3 states.* censored"),
+        (FRAME.assign(state=FRAME.state.str.title()), {}, "not among states"),
+        (
+            FRAME,
+            {"rates": {"formula": "~ sex"}, "fixed": {"rates": RATES}},
+            "name a term, as in 'rates.Intercept'",
+        ),
         (FRAME, {"allowed": None}, "needs a state that allowed leaves no way out of"),
         (FRAME, {"emission": fb.Categorical, "initial": "free"}, "tell an absorbing state from the others"),
         (FRAME, {"rates": {"changes": [3, 2]}}, "changes must rise"),
         (FRAME, {"rates": {"times": "t"}}, "no use for times"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_fit_is_refused(frame, options, message):
     with pytest.raises(fb.FwdbwdError, match=message):
@@ -316,7 +322,7 @@ def test_a_fit_is_refused(frame, options, message):
         (lambda: fb.Rates([[0.9, 0.1], [0.2, 0.8]]), "rates are no probabilities"),
         (lambda: fb.Rates([[0, -1], [1, 0]]), r"rates\[0, 1\] is -1"),
         (lambda: MODEL.replace(final=[0.1] * 3), "no stop probabilities"),
-        (lambda: MODEL.replace(initial=[1, 0, 0], initial_time=0), "for a chain in steps"),
+        (lambda: MODEL.replace(initial=[1, 0, 0], initial_time=0), "chain in steps"),
         (lambda: fb.Observed([1, 2], {9: [3]}), "must stand for some of"),
         (
             lambda: MODEL.replace(transition=np.eye(3)).prevalence(["well"]),
@@ -346,3 +352,66 @@ def test_the_command_fits_and_decodes_a_panel(command):
     assert found == expected.model.viterbi(by_id(frame)).labels.tolist()
     refused = command("score m.json data.csv --by id", changed(LONGEST, 2, t=0.1).to_csv(index=False))
     assert f"in id '{LONGEST}': 't' falls" in refused.err
+
+
+def whole_histories():
+    rng, parts = np.random.default_rng(0), []
+    for subject in range(60):
+        times = np.append(0, rng.exponential(np.resize([5, 3], 20)).cumsum())
+        times = times[times < 10]
+        states = np.arange(len(times)) % 2
+        parts.append(pd.DataFrame({"id": subject, "t": [*times, 10], "state": [*states, states[-1]]}))
+    frame = pd.concat(parts, ignore_index=True)
+    return frame.assign(moved=frame.groupby("id").state.diff().abs() > 0)
+
+
+def test_whole_histories_give_moves_over_time_at_risk():
+    frame = whole_histories()
+    options = {"columns": "state", "initial": "given"}
+    fit = fb.fit(by_id(frame), 2, fb.Observed, transition=fb.Rates.using(time="t", exact="all"), **options)
+    before = frame.groupby("id").state.shift()
+    expected = frame.moved.groupby(before).sum() / frame.t.diff().groupby(before).sum()
+    assert_allclose(fit.predict("intensity").estimate, expected, rtol=1e-6)
+    found = fit.model.probs_at({"t": [0, 4, 6], "state": [0, 1, 1]}, [3, 5, 8]).probs
+    assert_allclose(found, [[1, 0], [0, 1], linalg.expm(2 * generator(fit.model.transition.rates))[1]])
+    moves = fb.LinkedRates(np.full((2, 2, 3), -0.5), "t", "all", ["z"], [4])
+    gaps = frame.assign(z=np.sin(frame.index), state=frame.state.mask((frame.index % 7 == 3) & (frame.t > 0)))
+    assert_gradient_is_right(fit.model.replace(transition=moves), by_id(gaps))
+    with pytest.raises(fb.FwdbwdError, match=r'no peak.*exact="all"'):
+        fb.fit(by_id(frame), 2, fb.Observed, transition=fb.Rates.using(time="t", exact="moved"), **options)
+
+
+def test_dates_and_numbers_do_not_mix():
+    dated = FRAME.assign(t=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.ceil(FRAME.t * 365), unit="D"))
+    in_years, changing = fitted(FRAME), fitted(dated, rates={"changes": ["2022-01-01"]})
+    for call in (
+        lambda: in_years.model.log_likelihood(by_id(dated)),
+        lambda: in_years.predict("transition", {"t": "2022-01-01"}, since="2021-01-01"),
+        lambda: changing.predict("dwell", {"t": 1000}),
+        lambda: changing.predict("transition", {"t": "2022-01-01"}, since=0),
+        lambda: changing.predict("total"),
+        lambda: fitted(dated, rates={"changes": [730]}),
+    ):
+        with pytest.raises(fb.FwdbwdError, match=r"holds (dates|numbers)"):
+            call()
+    assert len(changing.model.prevalence(by_id(pl.from_pandas(dated)))) == 63
+    with pytest.raises(fb.FwdbwdError, match="different values"):
+        fb.compare(in_years, changing)
+
+
+def test_the_future_is_matched_by_subject(command):
+    past = pd.DataFrame({"id": [2, 3], "t": 0, "state": "well"})
+    future = pd.DataFrame({"id": [3, 2, 3, 2], "t": [1, 2, 3, 4]})
+    assert MODEL.forecast(by_id(past), 2, future=future).to_frame().t.tolist() == [2, 4, 1, 3]
+    with pytest.raises(fb.FwdbwdError, match="as many rows for each 'id'"):
+        MODEL.forecast(by_id(past), 2, future=future.assign(id=[3, 2, 3, 3]))
+    MODEL.save("m.json")
+    future.to_csv("future.csv", index=False)
+    result = command("forecast m.json data.csv --by id --future future.csv", past.to_csv(index=False))
+    assert result.code == 0, result.err
+    assert [float(line.split(",")[2]) for line in result.out.splitlines()[1:]] == [2, 4, 1, 3]
+    for kind in "states", "emissions", "transitions", "prevalence":
+        assert (
+            command(f"plot m.json data.csv --by id --kind {kind} -o p.png", FRAME.to_csv(index=False)).code
+            == 0
+        )

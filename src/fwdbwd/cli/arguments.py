@@ -155,8 +155,11 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
         default=[],
         help='for a parameter, as in "rates ~ temp" or "step.scales ~ hour"; may be repeated',
     )
+    add(
+        "--dwell", metavar="FAMILY", help="a law for the visits' lengths, or one for each state: poisson,none"
+    )
     add("--time", metavar="NAME", help="the column of times, for rates of moving between irregular visits")
-    add("--exact", metavar="NAME", help="with --time: absorbing, or a column that marks exactly timed moves")
+    add("--exact", metavar="NAME", help="which moves are timed exactly: absorbing, all, or a column's marks")
     add(
         "--change",
         metavar="TIME",
@@ -216,7 +219,7 @@ def _add_analysis(verbs: Any) -> None:
     for verb in forecast, check:
         verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
     plot = _add_verb(verbs, "plot", "a picture, as PNG, SVG or PDF", table=False)
-    kinds = ["states", "emissions", "residuals", "transitions", "trellis", "prevalence"]
+    kinds = ["states", "emissions", "residuals", "transitions", "trellis", "prevalence", "durations"]
     plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
     plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (the first)")
     _add_verb(verbs, "show", "a model's parameters", data=False, table=False)

@@ -1,8 +1,11 @@
 """From the command's arguments to a request for data."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fwdbwd.data.design import Term
 from fwdbwd.data.lags import Lag
@@ -12,7 +15,7 @@ from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.observed import Observed
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.unseen import covariates_ahead
+from fwdbwd.inference.unseen import covariates_ahead, in_order_of
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input
 from fwdbwd.io.readers.request import Request, Symbols
@@ -86,15 +89,22 @@ def own_columns(hmm: HMM) -> tuple[Any, ...] | None:
     return (*hmm.data_columns, *hmm.covariates) if hmm.data_columns else None
 
 
-def covariates_in(path: str | None, hmm: HMM, with_start: bool = True) -> Columns | None:
-    names = covariates_ahead(hmm.core, with_start)
+def covariates_in(path: str | None, hmm: HMM, past: Dataset | None = None) -> Columns | None:
+    """past: the data that they follow. If the file names its sequences as that does, they are matched."""
+    names = covariates_ahead(hmm.core, with_start=past is None)
     if path is None or not names:
         return None
+    request = Request(covariates=list(map(str, names)), factors=_factors(hmm), count=0, keep_order=True)
     with Input(path) as file:
-        request = Request(covariates=list(map(str, names)), factors=_factors(hmm), count=0, keep_order=True)
-        values = Dataset(file, request, names).x.values
+        future = Dataset(file, request, names)
+    rows: Any = slice(None)
+    if past and (by := past.source.by) and by.strip() in future.source.headings:
+        with Input(path) as file:
+            future = Dataset(file, replace(request, by=by), names)
+        rows = in_order_of(past.source.names, np.repeat(future.source.names, future.x.lengths).tolist(), by)
+    values = future.x.values
     assert isinstance(values, Columns)
-    return values[:]
+    return values[:][rows]
 
 
 def dataset_for(hmm: HMM, arguments: Namespace, file: Input) -> Dataset:

@@ -20,6 +20,7 @@ from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.learning.guides import options_of
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
 
 _FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "form", "shared_variance", "censored"
@@ -133,6 +134,14 @@ def moves(arguments: Namespace) -> dict[str, Any]:
         )
     elif given(arguments, "exact", "change"):
         raise FwdbwdError("--exact and --change are for a model with --time")
+    if arguments.dwell is not None:
+        if transition is not None:
+            raise FwdbwdError("--dwell takes neither --time nor --transition")
+        laws = [
+            None if name.strip().lower() == "none" else _recipe(name.strip(), {}, set())
+            for name in arguments.dwell.split(",")
+        ]
+        transition = Durations.using(dwell=laws if len(laws) > 1 else laws[0])
     return {"covariates": arguments.covariate, "transition": transition}
 
 

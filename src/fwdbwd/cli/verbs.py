@@ -56,7 +56,7 @@ def _decode(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
 
 
 def _forecast(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
-    future = inputs.covariates_in(arguments.future, hmm, with_start=False)
+    future = inputs.covariates_in(arguments.future, hmm, dataset)
     if arguments.steps is not None:
         steps = arguments.steps
     elif future:

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.lags import Derived, Lag
-from fwdbwd.data.values import Columns, are_numbers, as_array, as_quantities, as_values, naming_column
+from fwdbwd.data.values import (
+    Columns,
+    are_numbers,
+    as_array,
+    as_quantities,
+    as_values,
+    missing_rows,
+    naming_column,
+)
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.support.checks import Floats, show
 
@@ -20,6 +28,20 @@ def as_times(name: str, given: Any) -> Floats:
     if not np.isfinite(times).all():
         raise FwdbwdError(f"{argument(name)} is {show(given)}; it must hold numbers or dates")
     return times
+
+
+def are_dates(cells: Any) -> bool:
+    from fwdbwd.data import dates
+
+    array = as_array(as_values(cells if np.ndim(cells) or hasattr(cells, "symbols") else [cells]))
+    return not are_numbers(array) and dates.readings(array).kind is dates.Kind.DATE
+
+
+def require_kind(name: str, is_dated: bool, dated: bool | None) -> None:
+    """dated: whether the model's times are dates, if it knows."""
+    if dated is not None and is_dated != dated:
+        kinds = "numbers", "dates"
+        raise FwdbwdError(f"{name} holds {kinds[is_dated]}, but this model's times are {kinds[dated]}")
 
 
 def _numbers(x: Columns, name: Any) -> Floats:
@@ -40,6 +62,8 @@ class _OfColumn(Derived):
 class Interval(_OfColumn):
     """The time since the row before, which is NaN in a sequence's first row. Dates count in days."""
 
+    dated: bool | None = field(default=None, compare=False)
+
     @property
     def sources(self) -> tuple[Any, ...]:
         return self.column, Lag(self.column, 1)
@@ -48,6 +72,8 @@ class Interval(_OfColumn):
         times = _numbers(x, self.column)
         if not np.isfinite(times).all():
             raise StepError(f"{show(self.column)} has no time", int(np.isfinite(times).argmin()))
+        if len(times):
+            require_kind(show(self.column), are_dates(x.inputs[self.column][:]), self.dated)
         intervals = times - x.inputs[Lag(self.column, 1)][:]
         if (intervals < 0).any():
             row = int((intervals < 0).argmax())
@@ -79,12 +105,17 @@ class IsDated(_OfColumn):
     """1 if a column of times holds dates, and 0 if it holds numbers or durations."""
 
     def column_in(self, x: Columns) -> Floats:
-        from fwdbwd.data import dates
+        return np.full(len(x), float(are_dates(x.inputs[self.column][:])))
 
-        cells = as_array(x.inputs[self.column][:])
-        return np.full(
-            len(cells), float(not are_numbers(cells) and dates.readings(cells)[0] is dates.Kind.DATE)
-        )
+
+@dataclass(frozen=True)
+class Seen(Derived):
+    """1 in the rows in which something is observed."""
+
+    sources = ()
+
+    def column_in(self, x: Columns) -> Floats:
+        return np.where(missing_rows(x), 0.0, 1.0)
 
 
 @dataclass(frozen=True)

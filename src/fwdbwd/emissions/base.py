@@ -39,7 +39,7 @@ class Emission(Part, ABC):
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
-    _short_cuts = frozenset({"fill_tile", "statistics_of"})
+    _short_cuts = frozenset({"fill_tile", "statistics_of", "as_table"})
     _formulas = frozenset({"evidence", "log_pdf", "statistics"})
 
     n_columns: int = 1
@@ -91,6 +91,10 @@ class Emission(Part, ABC):
             look_up(repeats.evidence(self.evidence), repeats.codes, len(repeats.firsts), tile)
         else:
             interleave(flat(self.evidence(x)), tile)
+
+    def as_table(self, x: Values) -> tuple[Floats, Indices] | None:
+        """The evidence as a few distinct rows, and which each step has, if it is a table."""
+        return None
 
     def outside(self, x: Values) -> NDArray[np.bool]:
         """The rows that evidence would refuse, although another family might produce them."""

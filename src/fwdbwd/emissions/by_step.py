@@ -152,7 +152,7 @@ class _ColumnsByStep(ByStep, family=ColumnwiseFamily):
 class _PoissonByStep(_ColumnsByStep, family=Poisson):
     def log_density(self, x: Values) -> Floats:
         counts = self.emission.numbers(x, self.emission.n_columns)
-        if self.emission.n_columns > 1 or not counts.max(initial=0) < _SMALL_COUNT:
+        if not self.linked or self.emission.n_columns > 1 or not counts.max(initial=0) < _SMALL_COUNT:
             return super().log_density(x)
         logs = (
             self.linked["rates"].reshape(len(x), self.emission.n_states).clip(*self.domains["rates"].limits())

@@ -95,6 +95,9 @@ class Categorical(ProbabilityTable, name="categorical"):
         if not (self._alphabet.may_be_codes(x) and look_up(self._log_probs, x, len(self.symbols), tile)):
             look_up(self._log_probs, self._alphabet.encode(x), len(self._log_probs), tile)
 
+    def as_table(self, x: Values) -> tuple[Floats, Indices]:
+        return self._log_probs, self._alphabet.encode(x[:])
+
     def outside(self, x: Values) -> NDArray[np.bool]:
         return self._alphabet.unlisted(x)
 

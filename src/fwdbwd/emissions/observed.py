@@ -52,6 +52,8 @@ class Observed(Emission, name="observed"):
                 )
         self.symbols = *self.states, *self.censored
         self._recorded = Categorical(np.eye(self.n_states, len(self.symbols)), self.symbols)
+        self.probs = self._recorded.probs  # of what a visit records
+        self.unknown = None
 
     def arguments(self) -> dict[str, Any]:
         return {"states": self.states} | ({"censored": tuple(self.censored.items())} if self.censored else {})

@@ -1,6 +1,7 @@
 """What an E-step finds for a span, in whichever layout its pass had, so that statistics need no copy."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,3 +85,4 @@ class Moves(NamedTuple):
     totals: Floats  # (counts,)
     each: Block | None = None  # the same for each row, if that was asked for
     weights: Block | None = None  # of the links, if the pass had them in a tile
+    statistics: Callable[[], Any] | None = None  # of the transition, if it takes more than moves to learn it

@@ -27,6 +27,7 @@ class Jumps(Transitions):
     """
 
     can_forget = True
+    has_links = False
 
     def __init__(self, chances: ByRows, landing: Floats, origins: Floats | None = None) -> None:
         self.graph = Graph.complete(len(landing))

@@ -4,7 +4,6 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.lane_moves import count_moves, weights_tile
 from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
 from fwdbwd.engine.scratch import from_tile, scratch, tile_length
@@ -28,7 +27,7 @@ def _max_rounds(problem: Problem, n_rows: int) -> int:
 
 def suits_lanes(problem: Problem, span: Span) -> bool:
     n_rows = span.stop - span.start
-    if n_rows < _FEWEST_ROWS or isinstance(problem.transitions, Jumps):
+    if n_rows < _FEWEST_ROWS or not problem.transitions.has_links:
         return False
     if n_rows > _SLOW_FORGETTING:
         if (

@@ -9,6 +9,7 @@ from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.lane_moves import count_moves, weights_tile
 from fwdbwd.engine.problem import Problem, Span, UnprovenError
+from fwdbwd.engine.routes import Routes
 from fwdbwd.engine.scratch import aligned_copy, flat, padded, padded_width, scratch, tile_length, to_tile
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.kernels import ordered
@@ -40,7 +41,7 @@ class Sweeps:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.final = problem.transitions.graph.ones if problem.final is None else problem.final
-        if not self.final.any():
+        if not self.final.any() or isinstance(problem.transitions, Routes):
             raise UnprovenError
         self.floors = padded(np.ones(problem.n_states))
         self.fresh = {

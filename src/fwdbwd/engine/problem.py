@@ -38,6 +38,10 @@ class Evidence(ABC):
         """Write the same rows into a tile, with any finite padding."""
         interleave(flat(self.rows(start, stop)), tile)
 
+    def as_table(self) -> tuple[Floats, Ints] | None:
+        """A few distinct rows, and which of them each row is, if it has them so."""
+        return None
+
 
 class GivenEvidence(Evidence):
     def __init__(self, log_evidence: Floats) -> None:

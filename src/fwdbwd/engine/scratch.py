@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.kernels.distinct import number_rows
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.tiles import deinterleave, interleave, mark_rows
@@ -96,3 +97,11 @@ def padded(vector: Floats, padding: float = 0.0) -> Floats:
     copy = aligned_copy(np.full(padded_width(len(vector)), padding))
     copy[: len(vector)] = vector
     return copy
+
+
+def distinct_rows(values: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows that are the first with their bits, and which of those each row has."""
+    cells = np.ascontiguousarray(values).view(np.int64)
+    firsts, codes = np.empty((2, len(cells)), np.intp)
+    slots = np.full(2 << len(cells).bit_length(), -1, np.int32)
+    return firsts[: number_rows(flat(cells), cells.shape[1], slots, firsts, codes)], codes

@@ -8,8 +8,9 @@ from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
+from fwdbwd.engine.routes import Routes
 from fwdbwd.engine.scratch import flat, scratch
-from fwdbwd.kernels import jumps, logspace
+from fwdbwd.kernels import jumps, logspace, silent
 from fwdbwd.kernels.fixed_lag import smooth_by_lag
 from fwdbwd.kernels.jit import Floats, Ints
 
@@ -39,9 +40,13 @@ class SerialPass:
         if problem.final is not None:
             last_rows = span.ends - 1
             last_rows = last_rows[self.log_scales[last_rows] > -np.inf]
-            log_stops = wide.weighted(self.tables[0][:, last_rows], problem.final)[1]
+            log_stops = wide.weighted(self.tables[0][:, last_rows], self._wide_final()[:, None])[1]
             self.log_scales[last_rows] += log_stops
             self.possible &= bool((log_stops > -np.inf).all())
+
+    def _wide_final(self) -> Floats:
+        assert self._problem.final is not None
+        return wide.of(self._problem.final)
 
     def _forward(self, *arguments: Any) -> bool:
         transitions = self._problem.transitions
@@ -62,9 +67,10 @@ class SerialPass:
 
     def _last_rows(self) -> Floats:
         """The smoothed probabilities of each sequence's last row: filtered, and weighed by stopping."""
-        rows, weights = self._span.bounds[1:] - 1, np.ones((len(self._span.bounds) - 1, self._shape[1]))
+        rows = self._span.bounds[1:] - 1
+        weights = wide.of(np.ones((len(rows), self._shape[1])))
         if self._problem.final is not None:
-            weights[: len(self._span.ends)] = self._problem.final
+            weights[:, : len(self._span.ends)] = self._wide_final()[:, None]
         return wide.weighted(self.tables[0][:, rows], weights)[0]
 
     def _set_last_rows(self, probs: Floats, last: Floats | None) -> None:
@@ -168,5 +174,46 @@ class _JumpPass(SerialPass):
         jumps.sample(self._weights, self._landing, self._span.bounds, self.tables, uniforms, paths)
 
 
+class _SilentPass(SerialPass):
+    """Draws and fixed lags take the moves with the silent states multiplied out."""
+
+    def _wide_final(self) -> Floats:
+        return wide.exp(self._routes.folded.final)
+
+    def _forward(self, *arguments: Any) -> bool:
+        assert isinstance(self._problem.transitions, Routes)
+        self._routes = routes = self._problem.transitions
+        self._steps = (
+            routes.links,
+            routes.weights.plain_and_wide,
+            scratch("passing", (4, routes.whole.n_states)),
+        )
+        return silent.forward(*self._steps, *arguments)
+
+    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
+        span, weights = self._span, self._problem.pair_weights
+        self._set_last_rows(probs, last)
+        row_weights = np.zeros(len(probs))
+        row_weights[span.low : span.high] = 1 if weights is None else weights[span.wanted]
+        counts = pairs[0] if pairs.size else np.zeros(self._routes.n_counts)
+        silent.backward(*self._steps, span.bounds, self.tables, probs, row_weights, counts)
+
+    def _use_links(self) -> None:
+        self._links, self._weights = self._routes.graph.incoming, self._routes.leaving(0, 1).plain_and_wide
+
+    def _fill_by_lag(self, lag: int, out: Floats) -> None:
+        if lag:
+            self._use_links()
+            super()._fill_by_lag(lag, out)
+        else:
+            logspace.filtered(self.tables, 0, out)
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        self._use_links()
+        super()._draw(uniforms, paths)
+
+
 def serial_pass(problem: Problem, span: Span) -> SerialPass:
+    if isinstance(problem.transitions, Routes):
+        return _SilentPass(problem, span)
     return (_JumpPass if isinstance(problem.transitions, Jumps) else SerialPass)(problem, span)

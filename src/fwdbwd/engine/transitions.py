@@ -194,6 +194,8 @@ class Transitions:
     fill(start, stop, tile): a quicker way to write the same matrices into a tile.
     """
 
+    has_links = True  # whether a step is a plain sum over the links of its graph
+
     def __init__(
         self, graph: Graph, weights: ByRows, fill: Callable[[int, int, Floats], None] | None = None
     ) -> None:

@@ -34,9 +34,8 @@ def log(wide: Floats) -> Floats:
 
 
 @np.errstate(under="ignore", divide="ignore", invalid="ignore")
-def weighted(wide: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Each row times the weights and normalised, and the logarithm of what it summed to."""
-    factor = of(weights)
+def weighted(wide: Floats, factor: Floats) -> tuple[Floats, Floats]:
+    """Each row times a wide factor and normalised, and the logarithm of what it summed to."""
     exponents = wide[1] + factor[1]
     peak = np.nan_to_num(exponents.max(axis=-1, keepdims=True), neginf=0.0)
     terms = wide[0] * factor[0] * np.exp2(exponents - peak)

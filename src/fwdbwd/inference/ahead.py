@@ -9,7 +9,9 @@ from fwdbwd.data.design import Term, design_matrix, feeds_back
 from fwdbwd.data.frames import Origin
 from fwdbwd.data.lags import lagged_in, pushed
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import UNNAMED, Columns, as_array
+from fwdbwd.data.values import UNNAMED, Columns, as_array, concatenate
+from fwdbwd.emissions.given import LogEvidence
+from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import paths, unseen
 from fwdbwd.inference.core import Core
@@ -17,6 +19,7 @@ from fwdbwd.inference.results import Layout
 from fwdbwd.inference.unseen import Unseen
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
+from fwdbwd.transitions.durations import Durations
 
 _MOST_PATHS, _FEWEST_PATHS = 20_000, 1000
 _DRAWS = 1 << 24  # over all the steps, as far as those limits allow
@@ -30,6 +33,7 @@ class Ahead:
         self.steps = steps
         self.n_steps = int(steps.data.lengths.max(initial=1))
         self._last = last
+        self._past = past
         self._has_past = past.lengths > 0
         self._seed = checks.generator(seed).integers(2**63)
         self._observed = tuple(steps.table.columns)
@@ -52,13 +56,59 @@ class Ahead:
         return self.n_steps > 1 and feeds_back(self.core.wanted.inputs, self._observed)
 
     @cached_property
+    def _by_filtering(self) -> Floats:
+        """With Durations the last row's probabilities do not say how long a visit has lasted, so the data
+        goes on.
+        """
+        past, ahead = self._past, self.steps.data
+        if self.depends_on_itself:
+            raise FwdbwdError(
+                "with Durations, observations that depend on earlier ones are forecast one step ahead"
+            )
+        known = (
+            past.values[:]
+            if isinstance(past.values, Columns)
+            else Columns({self._observed[0]: past.values[:]})
+        )
+        assert isinstance(known, Columns)
+        inputs = (
+            concatenate([Columns(known.inputs), Columns(self.steps.table.inputs)])
+            if known.inputs
+            else Columns({})
+        )
+        owners = np.append(
+            np.arange(len(past)).repeat(past.lengths), np.arange(len(past)).repeat(self.n_steps)
+        )
+        order = np.argsort(owners, kind="stable")
+        is_ahead = order >= len(known)
+        with past.placing_errors():
+            evidence = np.vstack(
+                [
+                    self.core.evidence(past).rows(0, len(known)),
+                    np.zeros((len(ahead.values), self.core.n_states)),
+                ]
+            )
+        assert isinstance(inputs, Columns)
+        longer = Sequences.of(
+            Columns({UNNAMED: evidence}, inputs.columns)[order], past.offsets + ahead.offsets
+        )
+        probs = np.empty(evidence.shape)
+        chain = self.core.replace(emission=LogEvidence(self.core.n_states), columns=None)
+        chain.solve(longer, jobs.Filter(self.core.n_states, probs))
+        return probs[is_ahead]
+
+    @cached_property
     def first_probs(self) -> Floats:
+        if isinstance(self.core.transition, Durations):
+            return self._by_filtering[:: self.n_steps]
         firsts = Sequences.of(self.first_rows, np.arange(len(self._last) + 1))
         return paths.ahead(self.core.dynamics, self._last, self._has_past, firsts)[:, 0]
 
     @cached_property
     def probs(self) -> Floats:
         """Of the engine's states, (sequences × steps, K)."""
+        if isinstance(self.core.transition, Durations):
+            return self._by_filtering
         if self.depends_on_itself and feeds_back(self.core.transition.inputs, self._observed):
             probs = self._drawn[0].copy()
             probs[:: self.n_steps] = self.first_probs

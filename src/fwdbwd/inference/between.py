@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.frames import Origin, make_frame
 from fwdbwd.data.sequences import Sequences, offsets_of
-from fwdbwd.data.times import Entry, Flag, Interval, IsDated, as_times
+from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Seen, are_dates, as_times
 from fwdbwd.data.values import Columns, as_array, as_values, blanked, objects
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
@@ -17,7 +17,7 @@ from fwdbwd.inference.results import Layout, StateForecast
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.continuous import ContinuousTime
+from fwdbwd.transitions.continuous import ALL, STILL, UNSEEN, ContinuousTime
 
 _USUAL_TIMES = 21
 
@@ -51,12 +51,12 @@ def _asked(rates: ContinuousTime, data: Sequences, times: Any) -> tuple[Any, Flo
     if times is None:
         clock = _clock(rates, data)
         numbers = np.linspace(clock.min(), clock.max(), _USUAL_TIMES)
-        return (numbers * 86400).astype("datetime64[s]") if is_dated else numbers, numbers
+        return (numbers * 86400e3).astype("datetime64[ms]") if is_dated else numbers, numbers
     numbers = as_times("times", times)
     cells = as_array(as_values(list(times) if np.ndim(times) else [times]))
     if (np.diff(numbers) < 0).any():
         raise FwdbwdError("times must rise")
-    if len(cells) and len(data.values) and is_dated != IsDated(0).column_in(Columns({}, {0: cells})).any():
+    if len(cells) and len(data.values) and is_dated != are_dates(cells):
         raise FwdbwdError(
             f"times must be {'dates' if is_dated else 'numbers'}, as {checks.show(rates.time)} is"
         )
@@ -90,6 +90,9 @@ def _with_times(core: Core, rates: ContinuousTime, data: Sequences, times: Float
         columns[name][is_added] = own
     for flag in (name for name in rates.inputs if isinstance(name, Flag | Entry)):
         columns[flag][is_added] = 0
+    if rates.exact == ALL:
+        columns[Seen()][is_added] = np.where(following[visits] < np.inf, STILL, UNSEEN)
+    columns[IsDated(rates.time)] = design_matrix(data.values, (IsDated(rates.time),), len(clock))[rows, 0]
     values = blanked(data.values[rows], is_added)
     assert isinstance(values, Columns)
     longer = Sequences.of(Columns(values.columns, values.inputs | columns), offsets)
@@ -126,7 +129,7 @@ def _unobserved(core: Core, data: Sequences) -> Sequences:
     is_hidden[data.first_rows] = not core.start.reads_evidence
     values = blanked(data.values, is_hidden)
     assert isinstance(values, Columns)
-    flags = {name: np.zeros(len(values)) for name in values.inputs if isinstance(name, Flag | Entry)}
+    flags = {name: np.zeros(len(values)) for name in values.inputs if isinstance(name, Flag | Entry | Seen)}
     return data.replace(values=Columns(values.columns, values.inputs | flags))
 
 

@@ -12,7 +12,7 @@ from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.inference import between, paths, unseen
+from fwdbwd.inference import between, paths, ranking, unseen
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
@@ -20,9 +20,12 @@ from fwdbwd.inference.outputs import LastRows, Output, output_array
 from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
 from fwdbwd.inference.stream import Stream
 from fwdbwd.inference.trellis import Trellis, build_trellis
+from fwdbwd.inference.visit_stream import VisitStream
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import NO_COVARIATES
+from fwdbwd.transitions.durations import Durations
+from fwdbwd.transitions.silent import Silent
 
 States: TypeAlias = Iterable[Any] | Sequences
 """A state for each step, by name or index. Plain integers are always indices."""
@@ -60,6 +63,10 @@ def each_pair(core: Core, data: Sequences, probs: Floats) -> tuple[Solution, Flo
         graph.scatter(pairs, pairwise[start - before : stop - upto])
 
     return core.infer(data, jobs.EachLink(write, graph.n_links)), pairwise
+
+
+def final_of(core: Core) -> Floats | None:
+    return (core.transition.matrix if isinstance(core.transition, Silent) else core.transition).final
 
 
 class Inference(checks.Immutable):
@@ -102,7 +109,12 @@ class Inference(checks.Immutable):
     @property
     def final(self) -> Floats | None:
         """The probability of stopping after each state, (K,), if the model has one."""
-        return self.core.transition.final
+        return final_of(self.core)
+
+    @property
+    def all_states(self) -> tuple[Any, ...]:
+        """With the silent ones, as initial, transition and final have them. `states` are those that emit."""
+        return self.core.all_states
 
     @property
     def initial_time(self) -> int:
@@ -188,8 +200,23 @@ class Inference(checks.Immutable):
         """The likeliest whole path: .path (T,) of state indices, .labels, and .log_prob = log P(path, x)."""
         data = self._read(x, known)
         path = output_array(out, data, (), self.n_states)
+        if isinstance(self.core.transition, Silent):
+            return ranking.through_silent_states(self.core, data, self._layout(data), path)
         solution = self.core.infer(data, jobs.Viterbi(path))
         return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
+
+    @overload
+    def best_paths(self, x: Sequences, n: int, *, known: States | None = None) -> list[list[BestPath]]: ...
+    @overload
+    def best_paths(self, x: OneSequence, n: int, *, known: States | None = None) -> list[BestPath]: ...
+    def best_paths(self, x: Data, n: int, *, known: States | None = None) -> Any:
+        """The n likeliest paths, best first, each as viterbi gives one; fewer if fewer are possible.
+
+        For a Sequences, a list of such lists.
+        """
+        data = self._read(x, known)
+        each = ranking.of_each(self.core, data, checks.whole_number("n", n, 1), self._layout(data))
+        return each if data.several else each[0]
 
     @overload
     def path_log_prob(self, x: Sequences, path: States) -> Floats: ...
@@ -227,6 +254,10 @@ class Inference(checks.Immutable):
             raise FwdbwdError(
                 'with form="mean" an observation depends on earlier states, so there is no trellis'
             )
+        if isinstance(self.core.transition, Durations):
+            raise FwdbwdError(
+                "with Durations a step depends on how long its visit has lasted, so there is no trellis"
+            )
         data = self._read(x)
         n_bytes = 8 * len(data.values) * self.n_states * (3 * self.n_states + 16)
         checks.fits_in_memory(f"a trellis of {len(data.values):,} steps", n_bytes, "use smooth")
@@ -250,8 +281,7 @@ class Inference(checks.Immutable):
         return Ahead(core, data, last, unseen.after(core, data, future, steps), seed)
 
     def probs_at(self, x: Data, times: Any) -> StateForecast:
-        """With Rates: each state's probability at any times, given all the data, as in probs_at(x, [1, 2,
-        5]).
+        """With Rates: each state's probability at any times, given all the data: probs_at(x, [1, 2, 5]).
 
         Each sequence has a row for each time from its first visit on. Covariates keep their latest values.
         """
@@ -280,7 +310,7 @@ class Inference(checks.Immutable):
 
     def stream(self, lag: int = 0) -> Stream:
         """For a sequence that arrives in parts: filtering, or smoothing by `lag` later steps."""
-        return Stream(self, lag)
+        return (VisitStream if isinstance(self.core.transition, Durations) else Stream)(self, lag)
 
     def streams(self, n: int | Iterable[Hashable]) -> Streams:
         """For many live sequences, filtered a step at a time. n: how many, with ids from 0; or their ids."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import worked_out
 from fwdbwd.data.reading import Wanted, read
-from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
+from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
 from fwdbwd.data.values import Columns, Values, as_array
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom
@@ -17,11 +17,10 @@ from fwdbwd.emissions.histories import histories
 from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.joins import Solution, solve
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.pieces import MIN_ROWS
 from fwdbwd.engine.problem import Evidence, Problem
 from fwdbwd.engine.scratch import flat, scratch
-from fwdbwd.errors import StepError
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference import precision
 from fwdbwd.inference.evidence import Emitted, Known, Remembered, Repeated
 from fwdbwd.inference.joint import on_histories
@@ -32,9 +31,12 @@ from fwdbwd.parameters.part import Part
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.histories import HistoryDynamics, HistoryTransition
+from fwdbwd.transitions.silent import Silent
 from fwdbwd.transitions.starts import Start, Vector
+from fwdbwd.transitions.structured import dynamics_of
 
 _SHORT_ROWS = 64
 
@@ -69,6 +71,14 @@ class Core(Part):
         self.states = (emission.state_names or tuple(range(self.n_states))) if states is None else states
         self.columns = columns
 
+    @property
+    def all_states(self) -> tuple[Any, ...]:
+        """With the silent ones."""
+        return self.transition.names if isinstance(self.transition, Silent) else self.states
+
+    def over_all(self, rows: list[Quantity]) -> list[Quantity]:
+        return self.transition.over_all(rows) if isinstance(self.transition, Silent) else rows
+
     def children(self) -> Mapping[Any, Part]:
         return {"start": self.start, "transition": self.transition, "emission": self.emission}
 
@@ -77,7 +87,9 @@ class Core(Part):
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        return Dynamics(self.start, self.transition, self.initial_time, partial(_evidence_of, self.emission))
+        return dynamics_of(
+            self.start, self.transition, self.initial_time, partial(_evidence_of, self.emission)
+        )
 
     @cached_property
     def _joint(self) -> "Core":
@@ -199,15 +211,17 @@ class Core(Part):
         return solution
 
     @cached_property
+    def has_plain_links(self) -> bool:
+        """Whether one matrix and one start serve every row and every sequence, with no inputs."""
+        dynamics = self.dynamics
+        is_constant = not (self.transition.varies or self.wanted.inputs or dynamics.starts_differ)
+        return is_constant and dynamics.leaving(as_sequences([])).has_links
+
+    @cached_property
     def _solve_short(self) -> Any:
         """That kernel with its first arguments, if the model is plain enough."""
         transition = self.transition
-        if (
-            transition.varies
-            or transition.final is not None
-            or self.wanted.inputs
-            or isinstance(transition.constant, Jumps)
-        ):
+        if not self.has_plain_links or transition.final is not None:
             return None
         links, weights = transition.graph.incoming, transition.constant.leaving(0, 1).plain_and_wide
         return partial(solve_short, links.starts, links.sources, weights, self.dynamics.common_start.wide)
@@ -250,13 +264,13 @@ class Core(Part):
             label = "initial (stationary)" if self.start.follows_transition else "initial"
             probabilities.insert(0, Quantity(label, initial, Link.LOGIT))
         others = self.start.quantities(names) + self.transition.quantities(names)
-        if not self.transition.varies:
+        if not (self.transition.varies or isinstance(self.transition, Silent)):
             others.append(Quantity("mean dwell time", self.transition.dwell_times(), Link.LOG_ABOVE_ONE))
         return probabilities, others
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
-        probabilities, others = self.chain_quantities(self.states)
-        return [*self.emission.quantities(self.columns), *probabilities, *others]
+        probabilities, others = self.chain_quantities(self.all_states)
+        return [*self.over_all(self.emission.quantities(self.columns)), *probabilities, *others]
 
 
 class _JointCore(Core):
@@ -265,6 +279,8 @@ class _JointCore(Core):
     transition: HistoryTransition
 
     def __init__(self, plain: Core) -> None:
+        if isinstance(plain.transition, Durations | Silent):
+            raise FwdbwdError('form="mean" takes neither Durations nor silent states')
         self._paths = histories(plain.n_states, plain.emission.memory)
         transition = HistoryTransition(plain.transition, len(self._paths))
         emission = plain.emission.over_histories(self._paths)

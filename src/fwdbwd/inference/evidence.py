@@ -28,6 +28,9 @@ class Emitted(Evidence):
     def fill(self, start: int, stop: int, tile: Floats) -> None:
         self._emission.fill_tile(self._values[start:stop], tile)
 
+    def as_table(self) -> tuple[Floats, Any] | None:
+        return self._emission.as_table(self._values)
+
     def tally(self, weights: Block) -> Any:
         """What some rows add to the statistics."""
         return self._emission.statistics_of(self._values[weights.covered], weights)

@@ -9,11 +9,13 @@ from fwdbwd.data.values import as_array, is_hashable, missing_rows, objects
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.transitions import Transitions
+from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.inference.results import Path
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
+from fwdbwd.transitions.structured import SilentDynamics, VisitDynamics
 
 _BLOCK_LINKS = 1 << 20
 
@@ -59,10 +61,7 @@ def _block_rows(transitions: Transitions, n_rows: int) -> int:
     return max(_BLOCK_LINKS // (transitions.cells_per_row + 1) if transitions.vary else n_rows, 1)
 
 
-@np.errstate(divide="ignore")
-def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
-    """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
-    transitions = dynamics.leaving(data)
+def _log_moves(transitions: Transitions, path: Path) -> Floats:
     terms = np.empty(len(path))
     block = _block_rows(transitions, len(path))
     for start in range(0, len(path) - 1, block):
@@ -70,9 +69,21 @@ def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
             terms[start + 1 : start + 1 + block] = transitions.log_weights_along(
                 start, path[start : start + block + 1]
             )
+    return terms
+
+
+@np.errstate(divide="ignore")
+def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
+    """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
+    transitions = dynamics.leaving(data)
+    if isinstance(transitions, Visits):
+        terms = transitions.log_terms(path, np.unique(data.offsets))
+    else:
+        terms = _log_moves(transitions, path)
+        terms[data.first_rows] = 0
     firsts = path[data.first_rows]
     starts = np.broadcast_to(dynamics.log_starts_of(data), (len(firsts), dynamics.graph.n_states))
-    terms[data.first_rows] = starts[np.arange(len(firsts)), firsts]
+    terms[data.first_rows] += starts[np.arange(len(firsts)), firsts]
     if dynamics.transition.final is not None:
         terms[data.last_rows] += np.log(dynamics.transition.final)[path[data.last_rows]]
     return terms
@@ -85,7 +96,15 @@ def random_path(dynamics: Dynamics, steps: Sequences, rng: np.random.Generator) 
     path = np.empty(len(steps.values) + skipped, np.intp)
     if not len(steps.values):
         return path[:0]
-    path[0] = rng.choice(graph.n_states, p=np.exp(dynamics.log_origin_of(steps)))
+    starts = np.exp(dynamics.log_origin_of(steps))
+    if isinstance(dynamics, SilentDynamics):  # it may stop before it has emitted anything
+        if rng.random() > starts.sum():
+            return path[:0]
+        starts /= starts.sum()
+    path[0] = rng.choice(graph.n_states, p=starts)
+    if isinstance(dynamics, VisitDynamics):
+        inputs, under_way = dynamics.inputs_of_visits(steps), dynamics.start.follows_transition
+        return dynamics.transition.random_path(path[0], inputs, len(path), under_way, rng)
     uniforms = rng.random(len(path))
     stops = np.zeros(graph.n_states) if final is None else final.copy()
     transitions = dynamics.leaving(steps, from_origin=True)

@@ -16,15 +16,19 @@ from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import solve
+from fwdbwd.engine.visits import VisitPass, evidence_of, with_proven_cuts
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.outputs import output_array
 from fwdbwd.inference.results import Layout, Probabilities
+from fwdbwd.kernels.visits import SUMS
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, Seed
+from fwdbwd.transitions.durations import Durations
 
 _PRINTED_ROWS = 20
+_AS_IF_IMPOSSIBLE = 1e5
 
 
 def _by_column(laws: list[Law | None], n_rows: int, compute: Callable[[int, Law], Floats]) -> Floats:
@@ -202,6 +206,20 @@ def log_following(core: Core, data: Sequences) -> Floats:
     logs = output_array(None, data, (core.n_states,))
     solve(core.problem(data).reversed(), jobs.LogPredict(core.n_states, logs))
     return np.asarray(logs[::-1])
+
+
+def log_given_the_rest(core: Core, data: Sequences) -> Floats:
+    """log P(state, given all the other steps), up to a constant in each row."""
+    logs = log_predicted(core, data)
+    if not (isinstance(core.transition, Durations) and len(logs)):
+        return np.asarray(logs + log_following(core, data))
+    problem = core.problem(data)
+    evidence = evidence_of(problem)
+    evidence = np.where(evidence > -np.inf, evidence, evidence.max(axis=1, keepdims=True) - _AS_IF_IMPOSSIBLE)
+    logs = with_proven_cuts(problem, np.unique(data.offsets), evidence, SUMS, VisitPass.log_others)
+    if core.dynamics.starts_differ:  # they have been part of the evidence
+        logs[data.first_rows] += core.dynamics.log_starts_of(data)
+    return np.asarray(logs)
 
 
 def pseudo_residuals(emission: Emission, x: Values, log_weights: Floats, seed: Seed) -> Floats:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -181,6 +181,11 @@ class Smoothed(Filtered):
         return part
 
 
+class FullPaths(NamedTuple):
+    states: tuple[Any, ...]  # with the silent ones
+    paths: list[Path]  # for each sequence
+
+
 @dataclass(eq=False)
 class BestPath(_PerStep):
     """The likeliest path as state indices, (T,), and log P(path, data)."""
@@ -188,9 +193,20 @@ class BestPath(_PerStep):
     path: Path
     log_prob: Any
     layout: Layout = field(repr=False)
+    _full: FullPaths | None = field(default=None, repr=False)
+
+    @property
+    def full_path(self) -> Path:
+        """With the silent states that it passes through, as indices among all the states."""
+        return self.path if self._full is None else np.concatenate([np.empty(0, np.intp), *self._full.paths])
+
+    @property
+    def full_labels(self) -> NDArray[np.object_]:
+        return self.labels if self._full is None else objects(self._full.states)[self.full_path]
 
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:
-        return type(self)(self.path[rows], float(self.log_prob[index]), layout)
+        full = self._full and self._full._replace(paths=[self._full.paths[index]])
+        return type(self)(self.path[rows], float(self.log_prob[index]), layout, full)
 
 
 @dataclass(eq=False)

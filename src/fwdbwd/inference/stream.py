@@ -12,7 +12,6 @@ from fwdbwd.data.sequences import Data, Sequences, as_sequences
 from fwdbwd.data.values import UNNAMED, Columns
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.pieces import CACHE_CELLS, MAX_PRODUCTS
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span
 from fwdbwd.engine.serial_pass import SerialPass, serial_pass
@@ -168,12 +167,7 @@ class Stream:
     def _for_one_step(self) -> Any:
         """step_one with its first arguments, if the model can take that short cut."""
         core = self._core
-        if (
-            self.lag
-            or core.transition.varies
-            or self._wanted.inputs
-            or isinstance(core.transition.constant, Jumps)
-        ):
+        if self.lag or not core.has_plain_links:
             return None
         links, weights = core.transition.graph.incoming, core.transition.constant.leaving(0, 1).plain_and_wide
         tables, work = np.empty((2, 2, 2, core.n_states)), np.empty(3 * core.n_states + 2)
@@ -243,7 +237,7 @@ class Stream:
             "n_steps": state.n_steps,
             "finished": state.finished,
             "log_likelihood": state.total,
-            "entry": listed(state.entry),
+            **self._entry_fields(),
             "log_evidence": listed(state.log_evidence),
         }
         if self._core.transition.covariates and state.covariates.size:
@@ -253,14 +247,26 @@ class Stream:
         fields["model"] = self.model.as_json()
         write_text(path, json.dumps(fields) + "\n")
 
+    def _entry_fields(self) -> dict[str, Any]:
+        return {"entry": listed(self._state.entry)}
+
+    def _entry_in(self, fields: dict[str, Any], n_steps: int) -> Floats:
+        entry = unlisted(fields, "entry", (2, self._core.n_states))
+        if not wide.is_sound(entry):
+            raise FwdbwdError("its entry or its log_likelihood is damaged")
+        return entry
+
+    def _is_possible(self) -> bool:
+        return self._run(self._state).possible
+
     def restore(self, fields: dict[str, Any]) -> None:
         """The inverse of save, from the file's fields."""
         core, n_steps = self._core, checks.whole_number("n_steps", fields.get("n_steps"), 0)
 
         table = partial(unlisted, fields)
         window = min(max(self.lag, 1), n_steps)
-        entry, total = table("entry", (2, core.n_states)), table("log_likelihood", (2,))
-        if not (np.isfinite(total).all() and wide.is_sound(entry)):
+        entry, total = self._entry_in(fields, n_steps), table("log_likelihood", (2,))
+        if not np.isfinite(total).all():
             raise FwdbwdError("its entry or its log_likelihood is damaged")
         log_evidence = table("log_evidence", (window, core.n_states))
         if core.transition.covariates:
@@ -273,5 +279,5 @@ class Stream:
         self._state = StreamState(
             n_steps, (total[0], total[1]), entry, log_evidence, covariates, recent, finished
         )
-        if n_steps and not self._run(self._state).possible:
+        if n_steps and not self._is_possible():
             raise FwdbwdError("its steps are impossible under this model")

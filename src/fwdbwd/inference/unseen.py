@@ -1,6 +1,6 @@
 """Steps that have no observations yet, and drawing them a row at a time where each depends on the last."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,10 +96,26 @@ def _with_lags(core: Core, table: Columns, offsets: Indices, before: Floats) -> 
     )
 
 
+def in_order_of(names: Sequence[Any], owners: list[Any], by: Any) -> Indices:
+    """The order of the rows of `future` that puts the sequences as the data has them."""
+    number_of = {name: number for number, name in enumerate(names)}
+    numbers = np.array([number_of.get(owner, -1) for owner in owners], np.intp)
+    if (numbers < 0).any() or np.ptp(np.bincount(numbers, minlength=max(len(names), 1))):
+        raise FwdbwdError(
+            f"{argument('future')} must have as many rows for each {checks.show(by)} of the data, "
+            "and no others"
+        )
+    return np.argsort(numbers, kind="stable")
+
+
 def after(core: Core, past: Sequences, future: OneSequence | None, n_steps: int) -> Unseen:
     names = (
         tuple(past.values.columns) if isinstance(past.values, Columns) else core.wanted.columns or (UNNAMED,)
     )
+    given: Any = None if future is None else as_values(future)
+    origin = past.origin
+    if origin and origin.names is not None and isinstance(given, Columns) and origin.by in given.columns:
+        future = given[in_order_of(origin.names, as_array(given.columns[origin.by]).tolist(), origin.by)]
     table = _blank(core, names, "future", future, len(past) * n_steps, not past.lengths.all())
     sources = core.wanted.sources
     before = np.empty((len(past), 0, 0))

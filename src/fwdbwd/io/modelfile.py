@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fwdbwd.parameters.part import Part
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.rates import LinkedRates, Rates
 from fwdbwd.transitions.starts import LogitStart
@@ -34,19 +35,24 @@ _NAME_KEYS = (
     "covariates",
     "value",
     "distance",
+    "silent",
     "time",
     "exact",
     "censored",
 )
-_BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump, Rates, LinkedRates)}
+_BUILT_IN = {kind.kind: kind for kind in (LogitTransition, StayOrJump, Rates, LinkedRates, Durations)}
 
 
 class _Formula(dict[str, Any]):
     """The fields of a Coding."""
 
 
+def _lists_objects(value: Any) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict | None)
+
+
 def _has_formulas(value: Any) -> bool:
-    if isinstance(value, list) and value and isinstance(value[0], dict):
+    if _lists_objects(value):
         return any(map(_has_formulas, value))
     return isinstance(value, _Formula) or (
         isinstance(value, dict) and any(map(_has_formulas, value.values()))
@@ -106,7 +112,7 @@ def _render(value: Any, indent: str = "") -> str:
     if isinstance(value, dict) and value:
         lines = [f"{inner}{_render(key)}: {_render(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list) and value and isinstance(value[0], list | dict):
+    if isinstance(value, list) and value and isinstance(value[0], list | dict | None):
         return "[\n" + ",\n".join(inner + _render(item, inner) for item in value) + f"\n{indent}]"
     return json.dumps(value, ensure_ascii=False)
 
@@ -155,7 +161,7 @@ def _registered(what: str, name: Any, kinds: dict[str, Any]) -> Any:
 
 def _with_terms(value: Any) -> Any:
     """The fields of a model, with each formula as its terms."""
-    if isinstance(value, list) and value and isinstance(value[0], dict):
+    if _lists_objects(value):
         return list(map(_with_terms, value))
     if not isinstance(value, dict):
         return value
@@ -181,6 +187,11 @@ def _emission(fields: Any) -> Any:
 
 
 def _transition(fields: dict[str, Any]) -> Any:
+    if fields.get("kind") == Durations.kind and "dwell" in fields:
+        dwell = fields["dwell"]
+        fields["dwell"] = (
+            [each and _emission(each) for each in dwell] if isinstance(dwell, list) else _emission(dwell)
+        )
     if "kind" in fields:
         return _call(
             _registered("the transition's kind", fields.pop("kind"), _BUILT_IN | Transition.kinds()),

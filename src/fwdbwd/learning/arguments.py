@@ -11,7 +11,7 @@ from fwdbwd.data.reading import Wanted
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import guides, sampling
+from fwdbwd.learning import durations, guides, sampling
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.ordering import OrderBy, checked_order
@@ -23,6 +23,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, Transition
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.sojourns import reachable
 from fwdbwd.transitions.starts import LogitStart
@@ -105,7 +106,9 @@ def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     recipe, transition, start = kinds_of(emission, options).with_sources()
     wanted = guides.wanted(recipe)
     inputs = start.options["covariates"] if isinstance(start, Recipe) else ()
-    if transition:
+    if transition and transition.family is Durations:
+        inputs += durations.inputs_of(transition.options)
+    elif transition:
         inputs += transition.family.covariates_for(transition.options)
     wanted = wanted._replace(inputs=tuple(dict.fromkeys((*inputs, *wanted.inputs))))
     if options.get("columns") is None:
@@ -136,10 +139,13 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     has_values = isinstance(fixed, Mapping) and not any(value is True for value in fixed.values())
     if not (fixed is None or has_values or (isinstance(fixed, Sized) and not len(fixed))):
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
-    transition = None
+    transition: Transition | None = None
     recipe = kinds.transition
     allowed = (recipe.family if recipe else Transition).moves_in(options.get("allowed"), n_states)
-    if recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
+    if recipe and recipe.family is Durations:
+        transition = durations.template(recipe.options, n_states, allowed)
+        allowed = transition.allowed
+    elif recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
         transition = recipe.family.neutral(n_states, **recipe.options)
         transition = transition if allowed is None else transition.restricted(allowed)
         allowed = transition.between_rows

@@ -17,6 +17,7 @@ from fwdbwd.model import HMM, arguments_of
 from fwdbwd.parameters.part import is_built_in, parameters_of, parts_of
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.silent import Silent
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _FROM_NOTHING = "search"
@@ -48,6 +49,10 @@ def in_shape_of(saved: Core, wanted: Core) -> Core:
         return saved.replace(
             transition=wanted.transition.with_matrix(saved.transition.given, saved.transition.final)
         )
+    if isinstance(wanted.transition, Silent) and isinstance(saved.transition, Silent):
+        own = saved.transition.matrix
+        values = wanted.transition.matrix.with_matrix(own.given, own.final).transition
+        return saved.replace(transition=wanted.transition.with_values({"matrix": {"transition": values}}))
     return saved
 
 

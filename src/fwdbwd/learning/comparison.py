@@ -82,6 +82,8 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     columns = smaller.model.data_columns, larger.model.data_columns
     if all(columns) and set(columns[0] or ()) != set(columns[1] or ()):
         raise FwdbwdError(f"the fits are to different columns: {checks.show(columns)}")
+    if len({getattr(fit.model.core.transition, "exact", None) for fit in (smaller, larger)}) > 1:
+        raise FwdbwdError("the fits differ in which times are exact, so their likelihoods cannot be compared")
     ranges = smaller.data_ranges(), larger.data_ranges()
     if all(ranges) and ranges[0] != ranges[1]:
         raise FwdbwdError("the fits are to different values, so their likelihoods cannot be compared")

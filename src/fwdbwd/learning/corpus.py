@@ -132,6 +132,8 @@ class LocalCorpus(Corpus):
         start = moved = None
         if dynamics.starts_differ and len(first_rows):
             start, moved = dynamics.before_first_rows(dynamics.first_inputs(self.data, first_rows), firsts)
+        if moves.statistics:
+            moved = add(moves.statistics(), moved)
         if model.start.reads_evidence:
             states.clear(first_rows)
         if transition.learns_from_each_move:

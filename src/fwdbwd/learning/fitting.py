@@ -99,7 +99,7 @@ def baum_welch(
         raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
     limits = checked_limits(max_iter, tol)
     model = hmm.core
-    if (mask := model.transition.moves_in(allowed, model.n_states)) is not None:
+    if (mask := model.transition.moves_in(allowed, len(model.all_states))) is not None:
         model = model.replace(transition=model.transition.restricted(mask))
     start = start_to_hold(initial)
     if start is not None or (initial is not None and model.start.follows_transition):

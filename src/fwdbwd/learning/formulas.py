@@ -72,6 +72,13 @@ def _converted(recipe: Recipe[Any], convert: Convert) -> Recipe[Any]:
             options[name] = inner(value)
         elif name == "parts" and isinstance(value, Mapping):
             options[name] = {column: inner(each) for column, each in value.items()}
+        elif name == "dwell":
+            listed = isinstance(value, list | tuple)
+            options[name] = (
+                [None if each is None else inner(each) for each in value]
+                if listed
+                else value and inner(value)
+            )
         elif name == "families":
             options[name] = list(map(inner, value))
     return Recipe(recipe.family, options)

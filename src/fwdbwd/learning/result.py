@@ -15,6 +15,7 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.panels import require_a_peak
 from fwdbwd.learning.uncertainty import Estimate, Uncertainty
 from fwdbwd.model import HMM, E
 from fwdbwd.parameters.declarations import Effect
@@ -96,7 +97,6 @@ class Fit(Generic[E]):
         import pandas as pd
 
         entries = list(self._objective.constraints.free_entries())
-        states = self.model.states
 
         def values(model: Core) -> Floats:
             parameters = parameters_of(model)
@@ -108,7 +108,8 @@ class Fit(Generic[E]):
         errors = self._uncertainty.peak().errors(values, np.array(angles, bool))
         factors = np.where(errors.notes[:, None] == "", errors.factors, np.nan)
         names = []
-        for _, _, name, index, n_axes in entries:
+        for key, _, name, index, n_axes in entries:
+            states = self.model.states if key[0] == "emission" else self.model.all_states
             place = [" → ".join(str(states[at]) for at in index[:n_axes]), *map(str, index[n_axes:])]
             names.append(f"{name}[{', '.join(filter(None, place))}]" if index else name)
         return pd.DataFrame(factors @ factors.T, names, names)
@@ -203,6 +204,7 @@ def _warnings(run: Run) -> Iterator[str]:
 
 
 def report(run: Run, objective: Objective, n_observations: float, n_starts: int = 1) -> Fit:
+    require_a_peak(run.model, run.corpus)
     if run.model.start.reads_evidence:
         n_observations = max(round(n_observations - run.counts.first.sum(), 6), 1)
     return Fit(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fwdbwd.data.design import design_matrix
 from fwdbwd.data.values import Values, concatenate
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
@@ -114,16 +115,18 @@ class Uncertainty:
         return concatenate(self._corpus.take(sampling.stretches(self._corpus.n_rows, _SAMPLE_ROWS)))
 
     def extremes(self) -> list[tuple[float, float]] | None:
-        """The least and the largest value of each column, if they are numbers and are at hand."""
+        """Of each observed column of numbers, and of the intervals if a density depends on their unit."""
         model = self._model
-        if not (isinstance(self._corpus, LocalCorpus) and model.emission.takes_numbers) or is_opaque(
-            model.emission
-        ):
+        if not isinstance(self._corpus, LocalCorpus) or is_opaque(model.emission):
             return None
-        columns = model.emission.observed(model.observations(self._corpus.data.values[:])).T
-        return sorted(
-            (np.fmin.reduce(each), np.fmax.reduce(each)) for each in columns if not np.isnan(each).all()
+        values = self._corpus.data.values[:]
+        columns = (
+            [*model.emission.observed(model.observations(values)).T] if model.emission.takes_numbers else []
         )
+        if getattr(model.transition, "exact", None) is not None:
+            columns.append(design_matrix(values, model.transition.inputs[:1], len(values))[:, 0])
+        known = (each for each in columns if not np.isnan(each).all())
+        return sorted((np.nanmin(each), np.nanmax(each)) for each in known)
 
     def unknown_moves(self) -> list[str]:
         """A warning for each number of the transition that the data does not settle, if its kind asks for
@@ -154,7 +157,7 @@ class Uncertainty:
             by_label = {(row.label, row.link): row.values for row in model.quantities()}
             return np.ravel([by_label[row.label, row.link] for row in rows])
 
-        are_angles = np.repeat([row.link is Link.ANGLE for row in rows], model.n_states)
+        are_angles = np.repeat([row.link is Link.ANGLE for row in rows], len(model.all_states))
         found = self._errors = self._errors or peak.errors(numbers, are_angles)
         notes = found.notes.reshape(values.shape).copy()
         errors = found.se.reshape(values.shape)
@@ -167,7 +170,9 @@ class Uncertainty:
             table = np.array(
                 [row.values, own_errors, *interval(row.link, row.values, own_errors, level)]
             ).T.tolist()
-            for state, (value, se, lower, upper), note in zip(model.states, table, own_notes, strict=True):
+            for state, (value, se, lower, upper), note in zip(
+                model.all_states, table, own_notes, strict=True
+            ):
                 if not math.isnan(value):
                     estimates.append(
                         (Estimate(row.label, state, value, se, lower, upper, str(note)), row.effect)

@@ -23,6 +23,7 @@ class View(NamedTuple):
     state_axes: int
     places: tuple[Any, ...]  # where in that array each entry is; for a sparse matrix, not everywhere
     entries: Indices  # and where in the parameter's flattened value
+    mixes_terms: bool = False  # whether its last axis has an intercept, and slopes beside it
 
     @staticmethod
     def of(entries: Indices, state_axes: int) -> "View":
@@ -85,7 +86,8 @@ def views_by_term(name: str, entries: Indices, state_axes: int, terms: Sequence[
         f"{name}.{label}": View.of(entries[..., at if len(at) > 1 else at[0]], state_axes)
         for label, at in places.items()
     }
-    return {name: View.of(entries, state_axes), **by_term}
+    mixes_terms = len(terms) > 1 and terms[0] == "Intercept"
+    return {name: View.of(entries, state_axes)._replace(mixes_terms=mixes_terms), **by_term}
 
 
 def linear_predictor(name: str, parameter: Parameter, inputs: Inputs) -> Parameter:

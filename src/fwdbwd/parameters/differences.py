@@ -1,6 +1,7 @@
 """Gradients by central differences, for parts that declare their parameters and no derivatives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +17,22 @@ _LARGEST_BEND = 1e-8  # of the mean log-probability over a step; a step of _STEP
 _SHRINKINGS = 12
 
 
-def _changes(
-    part: Part, name: str, parameter: Parameter, log_probs: LogProbs, weights: Floats
-) -> Iterator[tuple[float, float, float]]:
-    """For each entry a step that suits it, and the first and second differences of the weighted sum."""
+def _slopes(
+    part: Part, name: str, parameter: Parameter, log_probs: LogProbs, weights: Floats, owners: Any
+) -> Floats:
+    """Each entry gets a step that suits it. With owners, the entries of all the states move together."""
     counted = weights != 0
     weights = weights[counted]
     here = log_probs(part)[counted]
-    for index in np.ndindex(parameter.value.shape):
+    together = owners is not None and parameter.state_axes == 1
+    slopes = np.empty(parameter.value.shape)
+    for own in np.ndindex(parameter.value.shape[together:]):
+        index = (slice(None), *own) if together else own
         step = _STEP
         if parameter.domain.link is Link.IDENTITY:
-            step *= max(abs(float(parameter.value[index])), 1.0)
-        for _ in range(_SHRINKINGS):
+            step *= max(float(abs(parameter.value[index]).max()), 1.0)
+        for shrinking in range(_SHRINKINGS):
+            step /= 10 if shrinking else 1
             steps = np.zeros(parameter.value.shape)
             steps[index] = step
             moved = (
@@ -37,18 +42,22 @@ def _changes(
             bend = float((abs(weights) * abs(up + down)).sum() / max(abs(weights).sum(), 1e-300))
             if bend <= _LARGEST_BEND * (1 + 1e-6 * abs(here).max(initial=0)):
                 break
-            step /= 10
-        yield step, float((weights * (up - down)).sum()), bend
+        rises = weights * (up - down) / (2 * step)
+        slopes[index] = np.bincount(owners[counted], rises, len(slopes)) if together else rises.sum()
+    return slopes
 
 
 @np.errstate(all="ignore")
-def gradient_by_differences(part: Part, log_probs: LogProbs, weights: Floats) -> Tree:
-    """Of the sum of weights * log_probs(part), for the part's own parameters."""
-    gradient = {}
-    for name, parameter in part.parameters().items():
-        slopes = [rise / (2 * step) for step, rise, _ in _changes(part, name, parameter, log_probs, weights)]
-        gradient[name] = np.reshape(slopes, parameter.value.shape)
-    return gradient
+def gradient_by_differences(part: Part, log_probs: LogProbs, weights: Floats, owners: Any = None) -> Tree:
+    """Of the sum of weights * log_probs(part), for the part's own parameters.
+
+    owners: shaped as weights, the one state on whose parameters each log-probability depends, if that is
+    known.
+    """
+    return {
+        name: _slopes(part, name, each, log_probs, weights, owners)
+        for name, each in part.parameters().items()
+    }
 
 
 @np.errstate(all="ignore")

@@ -191,6 +191,11 @@ class Constraints:
             parameter = self.parameters[target.key]
             if isinstance(parameter.domain, Opaque):
                 raise FwdbwdError(f"{what} has no values to set; to hold it as it is, give True")
+            if target.view.mixes_terms and array.ndim < len(target.view.shape):
+                raise FwdbwdError(
+                    f"{what} is for coefficients, as {name} has a formula; name a term, as in "
+                    f"'{name}.Intercept', and give its values on the scale of the link"
+                )
             values = _broadcast(what, array, target, self.model.n_states)
             known = ~np.isnan(values)
             if known.any() and not isinstance(parameter.domain, Definite):

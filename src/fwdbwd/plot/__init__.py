@@ -11,8 +11,8 @@ from fwdbwd.errors import FwdbwdError
 if find_spec("matplotlib") is None:
     raise FwdbwdError('plots need matplotlib; in a clone of fwdbwd, run: pip install ".[plot]"')
 
-from fwdbwd.plot.curves import effects, prevalence
+from fwdbwd.plot.curves import durations, effects, prevalence
 from fwdbwd.plot.data import emissions, residuals, states
 from fwdbwd.plot.graphs import transitions, trellis
 
-__all__ = ["effects", "emissions", "prevalence", "residuals", "states", "transitions", "trellis"]
+__all__ = ["durations", "effects", "emissions", "prevalence", "residuals", "states", "transitions", "trellis"]

@@ -7,9 +7,12 @@ import narwhals as nw
 import numpy as np
 
 from fwdbwd.data.design import coding_of, covariates_in
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import are_numbers, as_array, as_quantities
+from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.results import runs
+from fwdbwd.kernels.visits import ENDS
 from fwdbwd.learning.effects import predictable
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
@@ -17,6 +20,7 @@ from fwdbwd.plot.canvas import axes, colours, label
 from fwdbwd.support import checks
 
 _POINTS = 100
+_MOST_BARS = 50
 _LEGEND_ENTRIES = 12
 _TITLES = {
     "stationary": "share of time",
@@ -127,3 +131,46 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
     if size <= _LEGEND_ENTRIES:
         ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
     return ax
+
+
+def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
+    """A panel for each state: the lengths of its decoded visits as bars, under the model's law for them.
+
+    A sequence's first and last visit are left out, as they may be cut short. ax: an axes for each state.
+    """
+    data = hmm.core.read(x)
+    bounds, _, states = runs(hmm.viterbi(data).path, data.offsets)
+    is_whole = ~(np.isin(bounds[:-1], data.offsets) | np.isin(bounds[1:], data.offsets))
+    panels = np.ravel(axes(ax, (3.2 * hmm.n_states, 3), 1, hmm.n_states))
+    if len(panels) != hmm.n_states:
+        raise FwdbwdError(f"ax must have {hmm.n_states} axes, one for each state")
+    for state, (panel, colour) in enumerate(zip(panels, colours(hmm.n_states), strict=True)):
+        is_own = is_whole & (states == state)
+        lengths = np.diff(bounds)[is_own]
+        longest = int(max(lengths.max(initial=0) * 1.2, 10))
+        width = longest // _MOST_BARS + 1
+        panel.hist(
+            lengths,
+            np.arange(0.5, longest + width, width),
+            density=len(lengths) > 0,
+            color=colour,
+            alpha=0.5,
+            label="decoded",
+        )
+        law = _law_of_lengths(hmm, data, state, bounds[:-1][is_own], longest)
+        panel.plot(np.arange(1, longest + 1), law, color="black", label="model")
+        panel.set(title=label(hmm.states[state]), xlabel="length of a visit")
+    panels[0].set_ylabel("share of the visits")
+    panels[-1].legend(frameon=False)
+    return panels
+
+
+def _law_of_lengths(hmm: HMM, data: Sequences, state: int, rows: Any, longest: int) -> Any:
+    """With covariates, the mean of the laws at the rows where the visits open."""
+    visits = hmm.core.dynamics.leaving(data)
+    if not isinstance(visits, Visits):
+        stay = 1 - 1 / hmm.dwell_times()[state]
+    elif not (stay := visits.jumps[state, state]):
+        codes = [0] if visits.codes is None or not len(rows) else visits.codes[rows]
+        return np.exp(visits.tables_for(longest)[codes, ENDS, state, :longest]).mean(axis=0)
+    return (1 - stay) * stay ** np.arange(longest)

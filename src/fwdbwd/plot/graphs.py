@@ -10,7 +10,9 @@ from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
+from fwdbwd.transitions.silent import Silent
 
 MAX_STATES, MAX_STEPS = 20, 50
 _BEND = 0.18
@@ -24,12 +26,15 @@ def _refuse_over(what: str, count: int, limit: int) -> None:
 
 def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     """The transition graph. Moves rarer than `least` are left out: by default none, or 0.02 from 6 states."""
-    size = hmm.n_states
+    size = len(hmm.all_states)
     _refuse_over("states", size, MAX_STATES)
     moves = hmm.core.transition
     if isinstance(moves, Rates):
         matrix, least = moves.rates, least or 0
+    elif isinstance(moves, Durations):
+        matrix, least = moves.jumps, least or 0
     else:
+        moves = moves.matrix if isinstance(moves, Silent) else moves
         matrix = moves.graph.scatter(moves.constant_values("a transition graph"))
         least = 0.02 * (size > 5) if least is None else least
     widths = 0.8 + 3 * matrix / (matrix.max(initial=1e-300) if isinstance(moves, Rates) else 1)
@@ -41,7 +46,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
         Circle(place, radius, fc=0.6 + 0.4 * c, ec=c, zorder=3)
         for place, c in zip(places, palette, strict=True)
     ]
-    for node, state in zip(nodes, hmm.states, strict=True):
+    for node, state in zip(nodes, hmm.all_states, strict=True):
         ax.add_patch(node)
         ax.text(*node.center, label(state), ha="center", va="center", zorder=4)
     for i, j in np.argwhere(matrix.round(8) > least):

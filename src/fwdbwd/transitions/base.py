@@ -12,10 +12,9 @@ from fwdbwd.data.design import Inputs, design_matrix, filled, refusal_of_input, 
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.values import as_values
 from fwdbwd.engine.blocks import Moves
-from fwdbwd.engine.scratch import flat
+from fwdbwd.engine.scratch import distinct_rows, flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels.distinct import number_rows
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -206,10 +205,7 @@ class Transition(Part):
 
     def distinct(self, covariates: Floats) -> tuple[Indices, Indices]:
         """The rows that are the first to have their matrices, and which of those each row has."""
-        cells = np.ascontiguousarray(covariates).view(np.int64)
-        firsts, codes = np.empty((2, len(cells)), np.intp)
-        slots = np.full(2 << len(cells).bit_length(), -1, np.int32)
-        return firsts[: number_rows(flat(cells), cells.shape[1], slots, firsts, codes)], codes
+        return distinct_rows(covariates)
 
     def fill_tile(self, covariates: Floats, tile: Floats) -> None:
         """Write the same weights into one of the engine's tiles."""

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import Inputs
+from fwdbwd.data.design import Inputs, require_covariates
 from fwdbwd.data.lags import Lag
-from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Period, as_times
+from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Period, Seen, are_dates, as_times, require_kind
+from fwdbwd.data.values import Values
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.transitions import Graph, Weights
 from fwdbwd.errors import FwdbwdError, argument
@@ -26,7 +27,8 @@ from fwdbwd.transitions.exponentials import InLogs, Plain
 from fwdbwd.transitions.intervals import Intervals
 from fwdbwd.transitions.long_run import log_stationary, relative_values
 
-ABSORBING = "absorbing"
+ABSORBING, ALL = "absorbing", "all"
+UNSEEN, SEEN, STILL = range(3)  # with ALL, the last input: anything happened; one move or none; none
 MOST_STATES = 200
 _MOST_CHANGES = 100
 _INTERVAL, _TIME, _FIRST_TERM = range(3)  # among the inputs
@@ -35,11 +37,13 @@ _LOG_MOST_EVENTS = 200.0
 _LARGEST_DENSITY = 1e12  # the engine's guard against underflow has this much to spare
 
 
-def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None) -> Inputs:
+def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None, dated: bool | None = None) -> Inputs:
     """What is read of the data. The terms are those of the row at the start of each interval."""
-    flags = () if exact is None or exact == ABSORBING else (Flag(*checks.column_names("exact", [exact])),)
     checks.column_names("time", [time])
-    return Interval(time), time, *(Lag(term, 1) for term in terms), *flags
+    inputs = Interval(time, dated), time, *(Lag(term, 1) for term in terms)
+    if exact is None or exact == ABSORBING:
+        return inputs
+    return *inputs, Seen() if exact == ALL else Flag(*checks.column_names("exact", [exact]))
 
 
 @lru_cache(maxsize=16)
@@ -56,13 +60,19 @@ class ContinuousTime(Transition, ABC):
     periods: tuple[Period, ...] = ()  # after the first
     warns_of_unknowns = True
 
-    def _set_clock(self, time: Hashable, exact: Hashable | None, changes: Any = ()) -> None:
+    def _set_clock(
+        self, time: Hashable, exact: Hashable | None, dated: bool | None, changes: Any = ()
+    ) -> None:
         if self.n_states > MOST_STATES:
             raise FwdbwdError(f"rates take up to {MOST_STATES} states; this has {self.n_states:,}")
         self.time = time
         self.exact = exact
-        self.covariates = inputs_for(time, self.terms, exact)
+        checks.one_of("dated", dated, None, True, False)
         given = list(changes) if np.ndim(changes) else [changes]
+        if given:
+            require_kind(argument("changes"), are_dates(given), dated)
+        self.dated = are_dates(given) if given else dated
+        self.covariates = inputs_for(time, self.terms, exact, self.dated)
         starts = as_times("changes", given).tolist() if given else []
         if (np.diff(starts) <= 0).any() or len(starts) > _MOST_CHANGES:
             raise FwdbwdError(f"{argument('changes')} must rise, and have up to {_MOST_CHANGES} times")
@@ -74,6 +84,13 @@ class ContinuousTime(Transition, ABC):
             Period(time, start, end, f"after {each if isinstance(each, str) else format(each, '.12g')}")
             for each, start, end in zip(self.changes, starts, [*starts[1:], np.inf], strict=False)
         )
+
+    def with_times_as_in(self, x: Values) -> Self:
+        """A fitted model remembers whether its times are dates, as its rates are then for a day."""
+        dated = are_dates(require_covariates(x, (self.time,))[self.time][:])
+        if self.changes and dated != self.dated:
+            require_kind(argument("changes"), not dated, dated)
+        return self._changed(dated=dated, covariates=inputs_for(self.time, self.terms, self.exact, dated))
 
     @abstractmethod
     def log_rates(self, terms: Floats, period: int) -> Floats:
@@ -171,7 +188,7 @@ class ContinuousTime(Transition, ABC):
         return Intervals(log_rates, times, self._periods_at(ends, "left"), is_exact, exact_moves)
 
     def _intervals_of(self, covariates: Floats) -> Intervals:
-        is_exact = np.zeros(len(covariates), bool) if self.exact is None else covariates[:, -1] > 0
+        is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
         return self._intervals(
             covariates[:, _INTERVAL], covariates[:, _TIME], self._terms_in(covariates), is_exact
         )
@@ -212,7 +229,19 @@ class ContinuousTime(Transition, ABC):
         look_up(self._each_weights(covariates[firsts]).coarse, codes, len(firsts), tile)
 
     def _each_weights(self, covariates: Floats) -> Weights:
-        intervals = self._intervals_of(covariates)
+        weights = self._weights_of(self._intervals_of(covariates))
+        if self.exact != ALL or not len(rows := np.flatnonzero(covariates[:, -1])):
+            return weights
+        logs = np.array(weights.logs)
+        logs[rows] = self._as_links(
+            self._watched(covariates[rows]).log_watched(InLogs(self.n_states, *self._moves))
+        )
+        return Weights(logs, are_logs=True)
+
+    def _watched(self, covariates: Floats) -> Intervals:
+        return self._intervals_of(covariates)._replace(is_exact=covariates[:, -1] == SEEN)
+
+    def _weights_of(self, intervals: Intervals) -> Weights:
         links = self._as_links(intervals.matrices(self._plain))
         doubtful = self._rows_in_doubt(intervals, links)
         if not len(doubtful):
@@ -225,6 +254,11 @@ class ContinuousTime(Transition, ABC):
 
     def _gradient(self, covariates: Floats, counts: Floats, links: Floats | None) -> Floats:
         """links: the weights, if they are at hand. Tiny ones need not be right."""
+        if self.exact == ALL and (is_watched := covariates[:, -1] != UNSEEN).any():
+            own = covariates[is_watched]
+            slopes = self._watched(own).watched_slopes(self._plain, self._as_matrices(counts[is_watched]))
+            others = self._gradient(covariates[~is_watched], counts[~is_watched], None)
+            return self.gradient_of(self._terms_in(own), slopes) + others
         intervals, plain = self._intervals_of(covariates), self._plain
         links = self._as_links(intervals.matrices(plain)) if links is None else links
         pulls = plain.ratios(counts, links)
@@ -275,14 +309,17 @@ class ContinuousTime(Transition, ABC):
     @property
     def stationary_inputs(self) -> Inputs:
         """Those of the rates at one moment."""
-        return (*self.terms, self.time) if self.periods else self.terms
+        return (*self.terms, self.time, IsDated(self.time)) if self.periods else self.terms
 
     @property
     def stationary_varies(self) -> bool:
         return bool(self.stationary_inputs)
 
     def _periods_of(self, inputs: Floats) -> Indices:
-        return self._periods_at(inputs[:, -1], "right") if self.periods else np.zeros(len(inputs), np.intp)
+        if not (self.periods and len(inputs)):
+            return np.zeros(len(inputs), np.intp)
+        require_kind(checks.show(self.time), bool(inputs[0, -1]), self.dated)
+        return self._periods_at(inputs[:, -2], "right")
 
     @np.errstate(under="ignore")
     def _generators_in(self, terms: Floats, period: int) -> Floats:
@@ -331,12 +368,25 @@ class ContinuousTime(Transition, ABC):
             )
         return np.asarray(sojourns.mean_stays(self.generators(NO_COVARIATES))[0])
 
-    def _until(self, inputs: Floats, since: Any) -> Intervals:
-        """inputs: the terms, the time, and whether that is a date."""
-        if since is None and inputs[:, -1].any():
+    def _start_at(self, since: Any, is_dated: bool) -> float:
+        if since is None and is_dated:
             raise FwdbwdError(f"{checks.show(self.time)} holds dates, so give the first one as since=")
+        if np.ndim(since):
+            raise FwdbwdError("since must be one time")
+        if since is not None:
+            require_kind("since", are_dates(since), is_dated)
+        return float(as_times("since", 0 if since is None else since)[0])
+
+    def _until(self, inputs: Floats, since: Any) -> Intervals:
+        """inputs: the terms, the time, and whether that is a date.
+
+        Without changes, days will do for dates.
+        """
+        is_dated = bool(inputs[:, -1].any())
+        if is_dated or self.periods:
+            require_kind(checks.show(self.time), is_dated, self.dated)
         ends = inputs[:, -2]
-        lengths = ends - as_times("since", since or 0)[0]
+        lengths = ends - self._start_at(since, is_dated)
         if (lengths < 0).any():
             raise FwdbwdError(f"{checks.show(self.time)} must not be before since=, which is {since or 0}")
         return self._intervals(lengths, ends, inputs[:, :-2], np.zeros(len(inputs), bool))
@@ -356,10 +406,9 @@ class ContinuousTime(Transition, ABC):
     def _spent(self, inputs: Floats, since: Any = None) -> Floats:
         return self._spent_and_chances(inputs[:, :-2], self._until(inputs, since).times)[0]
 
-    def _total(self, terms: Floats, since: Any = 0) -> Floats:
-        starts = np.maximum(
-            [-np.inf, *(period.start for period in self.periods)], as_times("since", since)[0]
-        )
+    def _total(self, terms: Floats, since: Any = None) -> Floats:
+        first = self._start_at(since, bool(self.dated)) if self.periods else 0
+        starts = np.maximum([-np.inf, *(period.start for period in self.periods)], first)
         spent, chances = self._spent_and_chances(terms, np.outer(np.diff(starts), np.ones(len(terms))))
         reach = self._reach
         spent += chances @ sojourns.spent_before_settling(

@@ -107,3 +107,22 @@ class Intervals(NamedTuple):
                 else:
                     own[compound] += ending
         return slopes
+
+    def log_watched(self, numbers: Arithmetic) -> Floats:
+        """In place of matrices, if no move went unseen: a stay, and then in the exact rows perhaps a move."""
+        stays = sum(
+            np.exp(numbers.moves(log_rates)).sum(axis=2) * times[:, None]
+            for log_rates, times in zip(self.log_rates, self.times, strict=True)
+        )
+        lasts = np.maximum(numbers.moves(self.last_log_rates()), numbers.identities(1))
+        return np.asarray(lasts - np.asarray(stays)[..., None])
+
+    def watched_slopes(self, numbers: Arithmetic, counts: Floats) -> list[Floats]:
+        """The gradient of sum(counts * log_watched), for each row: its moves, less the expected."""
+        moves = counts[:, numbers.sources, numbers.targets]
+        stays = counts.sum(axis=2)[:, numbers.sources]
+        return [
+            moves * (self.last_periods == period)[:, None]
+            - stays * np.exp(log_rates) * self.times[period, :, None]
+            for period, log_rates in enumerate(self.log_rates)
+        ]

@@ -36,9 +36,9 @@ class Rates(ContinuousTime, name="rates"):
 
     rates: (K, K), of moving from i to j per unit of time. 0 rules a move out, and the diagonal is not used.
     time: the column with each row's time, as numbers or dates. For dates, the unit is a day.
-    exact: "absorbing" if entry into an absorbing state is timed exactly, as a death is; or a column that
-    marks
-        the rows at whose time a move happened.
+    exact: "absorbing" if entry into an absorbing state is timed exactly, as a death is; "all" if every move
+        has a row at its time; or a column that marks the rows at whose time a move happened.
+    dated: whether the times must be dates, or numbers. By default they may be either.
 
     To fit, give Rates.using(time=..., formula=None, exact=None, changes=()). The formula is for the logarithm
     of each rate, from the row at the start of an interval. changes: times at which all the rates change.
@@ -46,7 +46,13 @@ class Rates(ContinuousTime, name="rates"):
 
     rates = Parameter(Positive(or_zero=True), state_axes=2)
 
-    def __init__(self, rates: ArrayLike, time: Hashable = "years", exact: Hashable | None = None) -> None:
+    def __init__(
+        self,
+        rates: ArrayLike,
+        time: Hashable = "years",
+        exact: Hashable | None = None,
+        dated: bool | None = None,
+    ) -> None:
         matrix = checks.numbers("rates", rates, 2)
         require_square(matrix.shape, "rates")
         stays = np.eye(len(matrix), dtype=bool)
@@ -54,7 +60,7 @@ class Rates(ContinuousTime, name="rates"):
             "rates", matrix, ~stays | (matrix <= 0), "0 or negative, as rates are no probabilities"
         )
         super().__init__(np.where(stays, 0, matrix), allowed=stays | (matrix > 0))
-        self._set_clock(time, exact)
+        self._set_clock(time, exact, dated)
 
     @classmethod
     def covariates_for(cls, options: Mapping[str, Any]) -> Inputs:
@@ -112,7 +118,7 @@ class LinkedRates(ContinuousTime, name="linked-rates"):
 
     coefficients: (K, K, 1 + P + C), of the logarithm of each rate: an intercept, a slope for each of the P
         covariates, and what is added in the period after each of the C changes.
-    allowed: a (K, K) mask of the possible moves. time and exact are as for Rates.
+    allowed: a (K, K) mask of the possible moves. time, exact and dated are as for Rates.
     """
 
     coefficients = Parameter(Coefficients(), state_axes=2)
@@ -125,11 +131,12 @@ class LinkedRates(ContinuousTime, name="linked-rates"):
         covariates: Iterable[Hashable] = (),
         changes: Iterable[Any] = (),
         allowed: Allowed = None,
+        dated: bool | None = None,
     ) -> None:
         values = checks.numbers("coefficients", coefficients, 3)
         self.n_states = len(values)
         self.terms = self._taken_as_covariates(checks.column_names("covariates", covariates))
-        self._set_clock(time, exact, changes)
+        self._set_clock(time, exact, dated, changes)
         shape = self.n_states, self.n_states, 1 + len(self.terms) + len(self.periods)
         if values.shape != shape:
             reason = "with an intercept, then a number for each covariate and each change"

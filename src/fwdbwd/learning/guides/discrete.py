@@ -126,7 +126,7 @@ def _states_in(symbols: list[Any], n_states: int, names: tuple[Any, ...] | None)
     strangers = by_text.keys() - set(map(str, names or ()))
     if names and not strangers:
         return [by_text.get(str(name), name) for name in names]
-    if names and len(strangers) < len(symbols):
+    if names and (len(strangers) < len(symbols) or all(isinstance(symbol, str) for symbol in symbols)):
         raise FwdbwdError(
             f"the data has {checks.show(by_text[min(strangers)])}, which is not among {argument('states')}: "
             f"{checks.show(list(names))}"
@@ -163,6 +163,12 @@ class _ObservedGuide(Guide, family=Observed):
         }
         symbols = [symbol for symbol in found if symbol not in sets]
         if unseen := {state for own in sets.values() for state in own} - set(symbols):
+            if symbols and {isinstance(each, str) for each in unseen} - {
+                isinstance(each, str) for each in symbols
+            }:
+                raise FwdbwdError(
+                    f"{argument('censored')} must list states as the data has them: {checks.show(symbols)}"
+                )
             symbols = list(factorise(objects([*symbols, *unseen])).symbols)
         names = None if states is None else checks.names("states", states, n_states)
         return family(_states_in(symbols, n_states, names), sets)

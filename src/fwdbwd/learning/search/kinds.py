@@ -7,14 +7,17 @@ import numpy as np
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.inference.core import Core
+from fwdbwd.learning import durations
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.ordering import in_order
 from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.learning.search.matching import generating_orders, improved_by_swaps
 from fwdbwd.parameters.coordinates import Scales, without_outliers
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.matrix import Matrix
 
 _MATCHED_ROWS = 200
@@ -26,6 +29,8 @@ _NO_GAIN = 1e-6  # of a score that is about the number of states
 def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
     template: Any = objective.constraints.model
+    if isinstance(template.transition, Durations):
+        return durations.like_matrix(template.transition, shares)
     transition: Transition = template.transition.in_scale_with(covariates)
     if guessed := transition.guessed(shares, covariates):
         return guessed
@@ -85,6 +90,8 @@ def _typical_inputs(transition: Transition, sample: Sequences) -> Floats:
 
 
 def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
+    if isinstance(transition, Durations):
+        return transition.as_markov(_typical_inputs(transition, sample))
     return transition.graph.scatter(
         transition.weights(_typical_inputs(transition, sample)).plain.mean(axis=0)
     )
@@ -108,7 +115,10 @@ def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: 
         return model.replace(transition=template.transition)
     visits = run.occupancy + 1
     shares = (visits / visits.mean())[:, None] * model.transition.given
-    if model.emission.state_names:
+    if isinstance(template.transition, Durations) and run.objective.can_reorder:
+        ordered = in_order(model, run.objective)  # a list of laws is for the states in their usual order
+        return ordered.replace(transition=_like_matrix(objective, ordered.transition.given, covariates))
+    if model.emission.state_names or isinstance(template.transition, Durations):
         return model.replace(transition=_like_matrix(objective, shares, covariates))
     if not np.array_equal(template.transition.allowed, template.transition.between_rows):
         best = _order_of_direct_moves(model, run.objective, template.transition.allowed, shares)

@@ -186,8 +186,7 @@ class Search:
         idle = 0  # rounds since the last gain
         for number in range(_MOST_ROUNDS if n_starts else 0):
             best = runs[0]
-            fewest = _FEWEST_AGREEING * (2 if self.states_differ else 1)  # they may agree on a wrong order
-            if best.arrivals >= max(_CONSENSUS * self.n_starts, fewest) and not best.degenerate:
+            if best.arrivals >= max(_CONSENSUS * self.n_starts, _FEWEST_AGREEING) and not best.degenerate:
                 break
             disagree = self.support(runs) < _AGREEMENT
             if disagree and not patient:

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.times import Entry
 from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.multinomial import Multinomial
@@ -23,6 +22,7 @@ from fwdbwd.learning.formulas import require_distinct_terms
 from fwdbwd.learning.lanes.choice import kind_of_lanes
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
+from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import with_wanted_transition
 from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
@@ -31,6 +31,7 @@ from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.sojourns import reachable
@@ -93,6 +94,8 @@ def template_for(plan: Plan, survey: Survey) -> Core:
     if isinstance(values, Columns) and not emission.column_names and UNNAMED not in values.columns:
         columns = tuple(values.columns)
     transition = plan.transition or _even_matrix(plan)
+    if isinstance(transition, ContinuousTime):
+        transition = transition.with_times_as_in(values)
     start = as_start(
         np.full(plan.n_states, 1 / plan.n_states) if plan.initial is None else plan.initial, transition
     )
@@ -206,24 +209,6 @@ def _search_a_part(
     )
 
 
-def _require_entries_to_show(model: Core, sample: Sequences) -> None:
-    for each in model.transition.inputs:
-        if not isinstance(each, Entry):
-            continue
-        if not each.states:
-            raise FwdbwdError(
-                f'exact="absorbing" needs a state that {argument("allowed")} leaves no way out of'
-            )
-        possible = model.dynamics.evidence_of(sample.values) > -np.inf
-        entered = possible[:, each.states].any(axis=1)
-        if (entered & np.delete(possible, each.states, axis=1).any(axis=1)).all():
-            raise FwdbwdError(
-                'exact="absorbing" needs observations that tell an absorbing state from the others: give it '
-                f"Exactly(code), or zeros in {argument('fixed')}; or give exact= a column that "
-                "marks the entries"
-            )
-
-
 def search(
     plan: Plan, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None], survey: Survey
 ) -> Leaders:
@@ -239,7 +224,7 @@ def search(
     simple = _simplified(plan, objective, survey.whole)
     with survey.placing_errors():
         sample = LocalCorpus(survey.sample).suited_to(objective.constrained(template))
-        _require_entries_to_show(objective.constrained(template), sample.data)
+        require_exact_rows_to_show(objective.constrained(template), sample.data)
         if survey.whole:
             require_distinct_terms(template, sample.data)
         searcher = Search(sample, simple, rng, on_step)

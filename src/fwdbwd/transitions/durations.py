@@ -1,0 +1,313 @@
+"""Visits whose lengths have laws of their own: semi-Markov chains."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fwdbwd.emissions.per_state import PerState
+from fwdbwd.engine.transitions import Graph
+from fwdbwd.engine.visits import Visits
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, View
+from fwdbwd.parameters.differences import gradient_by_differences
+from fwdbwd.parameters.domains import Link, Simplex
+from fwdbwd.parameters.part import Part, Tree, is_built_in
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions import lengths
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transition, allowed_moves
+from fwdbwd.transitions.long_run import log_stationary, relative_values
+from fwdbwd.transitions.matrix import require_square
+
+
+def _grouped(dwell: Any) -> tuple[dict[int, Any], dict[int, Indices], int]:
+    """The families, with those of one kind joined so that they can share parameters; and their states."""
+    listed = list(dwell) if isinstance(dwell, list | tuple) else [dwell]
+    families = [each for each in listed if each is not None]
+    for family in families:
+        if not hasattr(family, "laws") or isinstance(family, type):
+            raise FwdbwdError(
+                f"dwell takes families with their parameters, or None; got {checks.show(family)}. "
+                "To fit, give "
+                "Durations.using(dwell=...)"
+            )
+        lengths.require_lengths(family)
+    has_law = np.repeat(
+        [each is not None for each in listed], [getattr(each, "n_states", 1) for each in listed]
+    )
+    if not families:
+        return {}, {}, len(has_law)
+    joined = PerState(families)
+    states_of = {number: np.flatnonzero(has_law)[own] for number, own in joined.states_of.items()}
+    return dict(joined.children()), states_of, len(has_law)
+
+
+class Durations(Transition, name="durations"):
+    """Each visit lasts as its state's law says, and is followed by a jump to another state.
+
+        fb.Durations([[0, 1], [1, 0]], fb.Poisson([4, 9]))
+
+    jumps: (K, K), where a visit leads when it ends. Each row sums to 1, and the diagonal is 0.
+    dwell: a family with K states, or a list with one for each. A visit lasts 1 + a count, or a positive
+    number
+        rounded up. None in the list is a Markov state, whose diagonal is its chance of staying; with 1, it
+        absorbs.
+
+    To fit, give Durations.using(dwell=fb.NegativeBinomial), or a list. A formula on a parameter of the family
+    takes the covariates of each visit's first row.
+    """
+
+    jumps = Parameter(Simplex(), state_axes=2, ndims=(2,))
+    allowed: NDArray[np.bool]
+
+    def __init__(self, jumps: ArrayLike, dwell: Any) -> None:
+        matrix = checks.non_negative("jumps", jumps, 2)
+        require_square(matrix.shape, "jumps")
+        self._laws, self.states_of, size = _grouped(dwell)
+        if size != len(matrix):
+            raise FwdbwdError(f"dwell has {size} state(s), and jumps has {len(matrix)}")
+        self.n_states = size
+        matrix = matrix + np.diag(self.is_markov & ~matrix.any(axis=1))
+        for state in np.flatnonzero(~self.is_markov & ((matrix.diagonal() > 0) | ~matrix.any(axis=1))):
+            raise FwdbwdError(
+                f"state {state} has a law for its visits, so its row of jumps must lead to other "
+                "states only; for "
+                "a state that stays by chance, or absorbs, put None in dwell"
+            )
+        inputs = tuple(dict.fromkeys(name for law in self._laws.values() for name in law.inputs))
+        super().__init__(matrix, allowed=(matrix > 0) | np.eye(size, dtype=bool))
+        self.covariates = inputs
+
+    @property
+    def is_markov(self) -> NDArray[np.bool]:
+        return ~np.isin(np.arange(self.n_states), np.concatenate([[], *self.states_of.values()]))
+
+    @property
+    def dwell(self) -> Any:
+        """One family if it covers all the states, and otherwise a list with each state's, or None."""
+        if len(self._laws) == 1 and not self.is_markov.any():
+            return next(iter(self._laws.values()))
+        each: list[Any] = [None] * self.n_states
+        for number, states in self.states_of.items():
+            for place, state in enumerate(states):
+                each[state] = self._laws[number].taken(np.array([place]))
+        return each
+
+    def arguments(self) -> dict[str, Any]:
+        dwell = self.dwell
+        return {"jumps": self.jumps, "dwell": tuple(dwell) if isinstance(dwell, list) else dwell}
+
+    @property
+    def regressors(self) -> tuple[Any, ...]:
+        """They belong to its families."""
+        return ()
+
+    def children(self) -> Mapping[Any, Part]:
+        return self._laws
+
+    def prefix(self, child: Any) -> str:
+        return "dwell."
+
+    def _views(self) -> dict[str, View]:
+        return dict.fromkeys(
+            ["jumps", "transition"], View.of(np.arange(self.jumps.size).reshape(self.jumps.shape), 2)
+        )
+
+    def parameters(self) -> dict[str, Parameter]:
+        exists = self.allowed & ~np.diag(~self.is_markov)
+        return {"jumps": replace(Durations.jumps, value=self.jumps, exists=exists, named_parts=self._views)}
+
+    def with_values(self, values: Tree) -> Self:
+        laws = {
+            number: law.with_values(values[number]) if number in values else law
+            for number, law in self._laws.items()
+        }
+        return self._changed(jumps=values.get("jumps", self.jumps), _laws=laws)
+
+    def with_laws(self, jumps: Floats, laws: dict[int, Any]) -> Self:
+        return self._changed(jumps=jumps, _laws=laws)
+
+    def taken(self, states: Indices) -> Self:
+        laws, states_of = {}, {}
+        for number, own in self.states_of.items():
+            states_of[number] = np.flatnonzero(np.isin(states, own))
+            laws[number] = self._laws[number].taken(own.searchsorted(states[states_of[number]]))
+        square = np.ix_(states, states)
+        return self._changed(
+            jumps=self.jumps[square], allowed=self.allowed[square], _laws=laws, states_of=states_of
+        )
+
+    @staticmethod
+    def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
+        return allowed_moves(allowed, n_states, may_stay=True)
+
+    def restricted(self, allowed: NDArray[np.bool]) -> Self:
+        jumps = self.jumps * allowed
+        return type(self)(jumps / jumps.sum(axis=1, keepdims=True).clip(1e-300), self.dwell)
+
+    @property
+    def graph(self) -> Graph:
+        return Graph.complete(self.n_states)
+
+    def weights(self, covariates: Floats) -> NoReturn:
+        raise FwdbwdError(
+            "this needs a matrix for each step, and with Durations the next step depends on the past"
+        )
+
+    def _own(self, law: Any, inputs: Floats) -> Floats:
+        return inputs[:, [self.covariates.index(name) for name in law.inputs]]
+
+    def _tables_of(self, law: Any, inputs: Floats, size: int, under_way: bool) -> Floats:
+        own = self._own(law, inputs)
+        return (
+            lengths.with_visits_under_way(law, own, size)[0]
+            if under_way
+            else lengths.log_tables(law, own, size)
+        )
+
+    def tables(self, inputs: Floats, size: int, under_way: bool = False) -> Floats:
+        """As kernels.visits.Laws has them, for (codes, P) inputs. under_way: whether a first visit is."""
+        tables = np.full((len(inputs), 4 if under_way else 2, self.n_states, size), -np.inf)
+        tables[..., 0] = 0
+        for number, law in self._laws.items():
+            tables[:, :, self.states_of[number]] = self._tables_of(law, inputs, size, under_way)
+        return tables
+
+    def visits(self, covariates: Floats, under_way: bool) -> Visits:
+        """In the engine's form, given the inputs of every row."""
+        inputs, codes = NO_COVARIATES, None
+        if self.covariates:
+            firsts, codes = self.distinct(covariates)
+            inputs = covariates[firsts] if len(firsts) else np.zeros((1, len(self.covariates)))
+        largest = [np.empty(0)]
+
+        def tables_for(size: int) -> Floats:
+            if largest[0].shape[-1] < size:
+                largest[0] = self.tables(inputs, size + size // 8, under_way)
+            return largest[0]
+
+        return Visits(self.jumps, tables_for, codes, partial(self._statistics_of_visits, inputs))
+
+    @property
+    def constant(self) -> Visits:
+        return self.visits(NO_COVARIATES, False)
+
+    def _law_gradients(self, logs_of: Callable[[Any], Floats], weights: Floats) -> Tree:
+        """weights: shaped as what logs_of gives a family, with all the states on the last axis but one."""
+        gradient: Tree = {}
+        for number, law in self._laws.items():
+            own = weights[..., self.states_of[number], :]
+            own = own if law.inputs else own.sum(axis=0, keepdims=True)
+            owners = np.broadcast_to(np.arange(law.n_states)[:, None], own.shape)
+            gradient[number] = gradient_by_differences(
+                law, logs_of, own, owners if is_built_in(law) else None
+            )
+        return gradient
+
+    def _statistics_of_visits(self, inputs: Floats, counts: Floats, jumps: Floats) -> Tree:
+        size = int(np.flatnonzero((counts > 1e-18).any(axis=(0, 1, 2))).max(initial=0)) + 1
+        tables_of = partial(self._tables_of, inputs=inputs, size=size, under_way=counts.shape[1] > 2)
+        return {"jumps": jumps} | self._law_gradients(
+            tables_of, counts[..., :size] * (counts[..., :size] > 1e-18)
+        )
+
+    def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> None:
+        """They come with the moves, which alone do not tell the lengths."""
+
+    @property
+    def learns_from_each_move(self) -> bool:
+        return False
+
+    def _log_means_of(self, law: Any, inputs: Floats) -> Floats:
+        return lengths.with_visits_under_way(law, self._own(law, inputs), 1)[1][..., None]
+
+    def _log_means(self, inputs: Floats) -> Floats:
+        """Of the engine's visits, of which a Markov state has one for each step."""
+        logs = np.zeros((len(inputs), self.n_states))
+        for number, law in self._laws.items():
+            logs[:, self.states_of[number]] = self._log_means_of(law, inputs)[..., 0]
+        return logs
+
+    @cached_property
+    def _log_visit_shares(self) -> Floats:
+        return log_stationary(self.graph, self.graph.gather(self.jumps)[None])
+
+    def log_stationary(self, covariates: Floats) -> Floats:
+        logs = self._log_visit_shares + self._log_means(covariates)
+        return np.asarray(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+
+    def stationary_statistics(self, covariates: Floats, counts: Floats) -> Tree:
+        excess = counts - counts.sum(axis=1, keepdims=True) * np.exp(self.log_stationary(covariates))
+        shares = np.exp(self._log_visit_shares)
+        rewards = excess.sum(axis=0) / np.where(shares > 0, shares, 1)
+        pull = relative_values(self.graph, self.graph.gather(self.jumps)[None], shares, rewards)
+        by_law = self._law_gradients(partial(self._log_means_of, inputs=covariates), excess[..., None])
+        return {"jumps": shares.T * self.jumps * pull} | by_law
+
+    @np.errstate(divide="ignore")
+    def _mean_visits(self, covariates: Floats) -> Floats:
+        return np.asarray(
+            np.exp(self._log_means(covariates)) / (self.jumps * (1 - np.eye(self.n_states))).sum(axis=1)
+        )
+
+    def dwell_times(self) -> Floats:
+        self.require_constant("a dwell time")
+        return np.asarray(self._mean_visits(NO_COVARIATES)[0])
+
+    def require_constant(self, purpose: str) -> None:
+        if self.covariates:
+            raise FwdbwdError(
+                f"{purpose} depends on the covariates of the visits; fit.predict gives it at any"
+            )
+
+    def as_markov(self, covariates: Floats) -> Floats:
+        """The matrix whose visits are as long on average, at these inputs."""
+        leaving = np.exp(-self._log_means(covariates).mean(axis=0))
+        return np.asarray(np.diag(1 - leaving) + leaving[:, None] * self.jumps)
+
+    def predictions(self) -> dict[str, Predicted]:
+        return super().predictions() | {
+            "transition": Predicted(lambda inputs: self.jumps[None], (), Link.LOGIT)
+        }
+
+    def random_path(
+        self, first: int, inputs: Floats, n_steps: int, under_way: bool, rng: np.random.Generator
+    ) -> Indices:
+        """inputs: of every step."""
+        visits = self.visits(inputs, under_way)
+        next_states = self.jumps.cumsum(axis=1)
+        path = np.empty(n_steps, np.intp)
+        state, step, size = first, 0, 64
+        while step < n_steps:
+            kind = 3 if under_way and not step else 1
+            log_uniform = np.log1p(-rng.random())
+            while True:
+                lasts = visits.tables_for(size)[
+                    0 if visits.codes is None else visits.codes[step], kind, state, :size
+                ]
+                length = max(int(np.count_nonzero(lasts >= log_uniform)), 1)
+                if length < size or step + length >= n_steps:
+                    break
+                size *= 4
+            path[step : step + length] = state
+            step += length
+            state = int(next_states[state].searchsorted(rng.random() * next_states[state, -1], "right"))
+        return path
+
+    def move_probabilities(self, names: tuple[Any, ...]) -> list[Quantity]:
+        return [
+            Quantity(f"jump to {name}", self.jumps[:, target], Link.LOGIT)
+            for target, name in enumerate(names)
+        ]
+
+    def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
+        rows: dict[tuple[str, Link], Quantity] = {}
+        for number, law in self._laws.items():
+            for row in law.quantities():
+                blank = row._replace(label=f"dwell {row.label}", values=np.full(self.n_states, np.nan))
+                rows.setdefault((row.label, row.link), blank).values[self.states_of[number]] = row.values
+        return list(rows.values())

@@ -1,0 +1,184 @@
+"""A family as the law of a visit's length: 1 + a count, or a positive number rounded up.
+
+Tables are logarithms, (codes, states, lengths), for (codes, P) inputs. They keep their digits far into the
+tail.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fwdbwd.data.values import UNNAMED, Columns, Values, blanked
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
+
+_SPARE = 64
+_LOG_NEGLIGIBLE = -45.0
+_LOG_UNDERFLOW = -600.0
+_LOG_BULK = -10.0  # beyond this chance of lasting, the rest of a law is smooth
+_MOST_CELLS = 1 << 22
+_NODES = np.arange(-60, 61) / 16  # of the tanh-sinh rule
+
+
+def _rows(family: Any, inputs: Floats, values: Floats, codes: Any = None) -> Values:
+    """Each value at each row of inputs, or at those of the codes."""
+    if not family.inputs:
+        return values
+    if codes is None:
+        codes, values = np.arange(len(inputs)).repeat(len(values)), np.tile(values, len(inputs))
+    return Columns({UNNAMED: values}, dict(zip(family.inputs, inputs[codes].T, strict=True)))
+
+
+def _as_table(family: Any, by_row: Floats, n_values: int) -> Floats:
+    return by_row.reshape(-1, n_values, family.n_states).swapaxes(1, 2)
+
+
+def _log_tails(family: Any, inputs: Floats, values: Floats) -> list[Floats]:
+    """log P(X <= value) and log P(X > value)."""
+    x = _rows(family, inputs, values)
+    tails = family.laws(x)[0].log_tails(family.observed(x) if family.inputs else values[:, None], 1.0)
+    return [_as_table(family, each, len(values)) for each in tails]
+
+
+def _log_sum(logs: Floats) -> Floats:
+    return np.asarray(np.logaddexp.reduce(logs, axis=-1))
+
+
+def _log_difference(larger: Floats, smaller: Floats) -> Floats:
+    return np.asarray(larger + np.log(-np.expm1(np.minimum(smaller - larger, 0))))
+
+
+def _from_each_on(logs: Floats, beyond: Floats) -> Floats:
+    """The sums of each entry with all that follow it."""
+    sums = np.logaddexp.accumulate(np.concatenate([beyond[..., None], logs[..., ::-1]], axis=-1), axis=-1)
+    return np.asarray(sums[..., :0:-1])
+
+
+def _by_quadrature(family: Any, inputs: Floats, codes: Any, ends: Any) -> Floats:
+    """log P(end - 1 < X <= end), (n, states), from the density."""
+    inner = np.pi * np.sinh(_NODES)
+    log_weights = np.log(np.pi * np.cosh(_NODES) / 16) - np.logaddexp(0, inner) - np.logaddexp(0, -inner)
+    values = (ends[:, None] - 1) + 1 / (1 + np.exp(inner))
+    x = _rows(family, inputs, values.ravel(), codes.repeat(len(_NODES)))
+    return _log_sum(_as_table(family, family.evidence(x), len(_NODES)) + log_weights)
+
+
+def _log_masses(family: Any, inputs: Floats, size: int) -> Floats:
+    if family.discrete:
+        x = _rows(family, inputs, np.arange(size, dtype=float))
+        outside = family.outside(x)
+        return _as_table(
+            family, np.where(outside[:, None], -np.inf, family.evidence(blanked(x, outside))), size
+        )
+    below, above = _log_tails(family, inputs, np.arange(size + 1.0))
+    masses = np.where(
+        below[..., 1:] < above[..., :-1],
+        _log_difference(below[..., 1:], below[..., :-1]),
+        _log_difference(above[..., :-1], above[..., 1:]),
+    )
+    is_lost = ~(masses > _LOG_UNDERFLOW)
+    codes, places = np.nonzero(is_lost.any(axis=1))
+    for start in range(0, len(codes), _MOST_CELLS // len(_NODES)):
+        some = (
+            codes[start : start + _MOST_CELLS // len(_NODES)],
+            slice(None),
+            places[start : start + _MOST_CELLS // len(_NODES)],
+        )
+        masses[some] = np.where(
+            is_lost[some], _by_quadrature(family, inputs, some[0], some[2] + 1.0), masses[some]
+        )
+    return masses
+
+
+def _geometric_rest(logs: Floats) -> Floats:
+    """The sum of what follows, if the terms go on falling as the last two do."""
+    log_ratio = np.minimum(logs[..., -1] - logs[..., -2], -1e-9)
+    return np.where(
+        logs[..., -1] > -np.inf, logs[..., -1] + log_ratio - np.log(-np.expm1(log_ratio)), -np.inf
+    )
+
+
+def _masses_and_lasts(family: Any, inputs: Floats, size: int) -> tuple[Floats, Floats]:
+    """For more lengths than the size: the chance of each, and of that or more."""
+    symbols = getattr(getattr(family, "base", family), "symbols", None)
+    extent = max(size + _SPARE, int(max(symbols or [0])) + 3)
+    checks.fits_in_memory(
+        f"a table of visits of up to {size:,} steps, at {len(inputs):,} value(s) of the covariates",
+        200.0 * extent * family.n_states * (len(inputs) if family.inputs else 1),
+        "round the covariates, so that fewer of them differ",
+    )
+    masses = _log_masses(family, inputs, extent)
+    beyond = _geometric_rest(masses)
+    if not symbols and (beyond > masses[..., size - 1] + _LOG_NEGLIGIBLE).any():
+        exact = _log_tails(family, inputs, np.array([extent - float(family.discrete)]))[1][..., 0]
+        beyond = np.where(exact > _LOG_UNDERFLOW, exact, beyond)
+    return masses, _from_each_on(masses, beyond)
+
+
+def _lasts_beyond(family: Any, inputs: Floats, lasts: Floats, size: int) -> Floats:
+    """The sum of the chances of lasting that follow the table."""
+    rest = _geometric_rest(lasts)
+    if not (rest > lasts[..., size - 1] + _LOG_NEGLIGIBLE).any():
+        return rest
+    extent = lasts.shape[-1]
+    if family.discrete:
+        x = _rows(family, inputs, np.zeros(1))
+        means = 1 + np.atleast_2d(family.laws(x)[0].mean())
+        left = means - np.exp(_log_sum(lasts))
+        return np.where(left > 1e-7 * means, np.log(left), rest)
+    # The sum of P(X > j) from j = extent on, by the Euler-Maclaurin formula.
+    inner = np.pi / 2 * np.sinh(_NODES)
+    above = _log_tails(family, inputs, extent + np.append(0, extent * np.exp(inner)))[1]
+    integral = _log_sum(above[..., 1:] + inner + np.log(extent * np.pi / 32 * np.cosh(_NODES)))
+    density = _as_table(family, family.evidence(_rows(family, inputs, np.array([float(extent)]))), 1)[..., 0]
+    exact = _log_sum(np.stack([integral, above[..., 0] - np.log(2), density - np.log(12)], axis=-1))
+    return np.where(above[..., 0] > _LOG_UNDERFLOW, exact, rest)
+
+
+@np.errstate(all="ignore")
+def log_tables(family: Any, inputs: Floats, size: int) -> Floats:
+    """(codes, 2, states, size): the chance of each length, and of that or more."""
+    return np.stack([table[..., :size] for table in _masses_and_lasts(family, inputs, size)], axis=1)
+
+
+@np.errstate(all="ignore")
+def with_visits_under_way(family: Any, inputs: Floats, size: int) -> tuple[Floats, Floats]:
+    """Those two tables and the same for what is left of a visit that is met at random; and the log-means."""
+    extent = max(size, 2 * _SPARE)
+    masses, lasts = _masses_and_lasts(family, inputs, extent)
+    while lasts[..., -1].max() > _LOG_BULK or (
+        not family.discrete and extent < 1024 and lasts[..., -1].max() > _LOG_NEGLIGIBLE
+    ):
+        extent *= 4
+        if extent * lasts[..., 0].size > _MOST_CELLS:
+            raise FwdbwdError(f"the mean of a visit is worked out for laws of up to {extent // 4:,} steps")
+        masses, lasts = _masses_and_lasts(family, inputs, extent)
+    remaining = _from_each_on(lasts, _lasts_beyond(family, inputs, lasts, size))
+    log_means = remaining[..., :1]
+    tables = masses, lasts, lasts - log_means, remaining - log_means
+    return np.stack([table[..., :size] for table in tables], axis=1), log_means[..., 0]
+
+
+def require_lengths(family: Any) -> None:
+    """Refuse a family that can give anything but a count or a positive number."""
+    inputs = np.zeros((1, len(family.inputs)))
+    laws = (
+        family.laws(_rows(family, inputs, np.zeros(1)))
+        if family.n_columns == 1 and not family.memory
+        else [None]
+    )
+    symbols = getattr(getattr(family, "base", family), "symbols", ())
+    fits = laws[0] is not None and all(isinstance(each, int) and 0 <= each < _MOST_CELLS for each in symbols)
+    with np.errstate(all="ignore"):
+        if (
+            not fits
+            or (_log_tails(family, inputs, np.array([-float(family.discrete)]))[0] > -np.inf).any()
+            or family.children()
+        ):
+            raise FwdbwdError(
+                "dwell must be a family of counts or of positive numbers, such as Poisson, "
+                "NegativeBinomial, "
+                "Gamma, LogNormal, or Categorical over 0, 1, 2, ...; got "
+                f"{type(getattr(family, 'base', family)).__name__}"
+            )
