@@ -138,8 +138,7 @@ class HMM(Inference, Generic[E]):
     states: K names; 0 to K - 1 if not given.
     final: (K,), the probability of stopping after each state. Each row of a matrix plus its final sums to 1.
     columns: the names of the data's columns, by which they are picked from a table.
-    silent: states that emit nothing, by name or index. The emission and the results cover the others, in
-    order.
+    silent: states that emit nothing, by name or index. The emission and the results cover the others.
     """
 
     @overload

@@ -223,6 +223,22 @@ def test_select_with_ties_and_the_command(command):
     assert mixed.model.dwell_times()[1] == pytest.approx(9, abs=1)
 
 
+@pytest.mark.parametrize("outlier", [4, 10, 1000])
+def test_a_residual_joins_the_visits_around_its_row(outlier):
+    x = np.r_[np.zeros(100), outlier, np.zeros(100)]
+    plain = fb.HMM([0.5, 0.5], [[0.8, 0.2], [0.2, 0.8]], fb.Gaussian([0, outlier], [1, 1]))
+    hmm = plain.replace(transition=fb.Durations(FLIP, fb.NegativeBinomial([4, 4], [1, 1])))
+    assert_allclose(hmm.pseudo_residuals(x), plain.pseudo_residuals(x), atol=1e-8)
+
+
+def test_a_free_form_law_that_is_too_short_is_named():
+    hmm = fb.HMM(
+        [1, 0], fb.Durations(FLIP, fb.Categorical(np.full((2, 3), 1 / 3))), fb.Gaussian([0, 3], [1, 1])
+    )
+    fit = fb.baum_welch(hmm, 3.0 * (np.arange(90) // 9 % 2) + np.sin(range(90)), 10)
+    assert any("as long as its law allows, 3 steps" in warning for warning in fit.warnings)
+
+
 def test_the_muskox():
     steps = pd.read_csv(shared_file("data/muskox.csv")).step.to_numpy()
     fit = fb.fit(
@@ -254,6 +270,7 @@ def test_the_cows():
         (lambda: fb.Durations([[0.5, 0.5], [1, 0]], fb.Poisson([1, 1])), "state 0 has a law"),
         (lambda: fb.Durations(FLIP, fb.Poisson([1, 1, 1])), r"dwell has 3 state\(s\)"),
         (lambda: fb.Durations(FLIP, fb.Gaussian([5, 5], [1, 1])), "counts or of positive numbers"),
+        (lambda: fb.Durations(FLIP, fb.Categorical(np.eye(2), [0, 1], unknown=1)), "with no unknown"),
         (lambda: fb.Durations(FLIP, fb.Poisson), "families with their parameters"),
         (
             lambda: fb.fit([1, 2, 3], 2, transition=fb.Durations.using(dwell=fb.Categorical)),

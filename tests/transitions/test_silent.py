@@ -152,3 +152,31 @@ def test_refusals():
         fb.HMM([1, 0, 0], cycle, emission, "abc", silent=["d"])
     with pytest.raises(fb.FwdbwdError, match="need one transition matrix"):
         fb.HMM([1, 0], fb.StayOrJump(0.1), emission, silent=[1])
+
+
+def test_a_stop_that_is_too_unlikely_for_a_float_counts_in_every_call():
+    hmm, x = ladder(400, 0.1), np.zeros(1, int)
+    each = np.log(0.9 / 2) + 399 * np.log(0.1)
+    live = hmm.stream()
+    live.update(x)
+    live.finish()
+    totals = hmm.smooth(x, "sum").log_likelihood, hmm.trellis(x).log_likelihood, live.log_likelihood
+    assert_allclose(totals, each + np.log(400), rtol=1e-13)
+    assert hmm.path_log_prob(x, [0]) == pytest.approx(each)
+
+
+def test_empty_sequences_and_the_command(command):
+    moves = [[0, 0.5, 0.5], [0, 0.5, 0.5], [0, 0, 0]]
+    hmm = fb.HMM([1, 0, 0], moves, fb.Poisson([1]), "bMe", final=[0, 0, 1], silent=["b", "e"])
+    assert (hmm.log_likelihood([]), hmm.silent) == (pytest.approx(np.log(0.5)), ("b", "e"))
+    assert [each.full_labels.tolist() for each in hmm.best_paths([], 2)] == [["b", "e"]]
+    x = fb.Sequences([[], [1, 2], [], []], [1, 1, 1, 2])
+    assert_allclose(fb.baum_welch(hmm, x).model.transition[0], [0, 0.2, 0.8])
+    assert_gradient_is_right(hmm, x)
+    hmm.save("m.json")
+    assert command("decode m.json data.csv", "n\n1\n0\n").out.split()[1:] == ["1,M", "0,M"]
+
+
+def test_known_integers_are_indices_with_or_without_gaps():
+    hmm = fb.HMM([1, 0, 0], [[0, 0.5, 0.5]] * 3, fb.Gaussian([0, 5], [1, 1]), silent=[0])
+    assert hmm.viterbi([0.0, 0.0, 0.0], known=[1, 1, None]).path.tolist() == [1, 1, 0]

@@ -137,10 +137,10 @@ def moves(arguments: Namespace) -> dict[str, Any]:
     if arguments.dwell is not None:
         if transition is not None:
             raise FwdbwdError("--dwell takes neither --time nor --transition")
-        laws = [
-            None if name.strip().lower() == "none" else _recipe(name.strip(), {}, set())
-            for name in arguments.dwell.split(",")
-        ]
+        names = [name.strip().lower() for name in arguments.dwell.split(",")]
+        for name in names:
+            checks.one_of("--dwell", name, "poisson", "negative-binomial", "gamma", "log-normal", "none")
+        laws = [FAMILIES.get(name) for name in names]
         transition = Durations.using(dwell=laws if len(laws) > 1 else laws[0])
     return {"covariates": arguments.covariate, "transition": transition}
 

@@ -183,6 +183,10 @@ class Spread(Corpus):
         transition = model.transition
         if transition.varies and not transition.covariates:
             raise FwdbwdError("fwdbwd.dask takes one transition matrix, not one for each step")
+        if model.dynamics.log_empty and not self.whole.lengths.all():
+            raise FwdbwdError(
+                "fwdbwd.dask takes no empty sequence for a model that can start and end in silence"
+            )
         joiner = _SlabJoiner(self, model, work, job)
         if transition.varies or transition.constant.can_forget:
             joiner.run(list(map(Task, joiner.pieces)), joiner.keep)

@@ -1,6 +1,4 @@
-"""The base of the families of counts that have one parameter, the mean, and any number of independent
-columns.
-"""
+"""The base of the families of counts whose one parameter is the mean, in any number of columns."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar

@@ -125,7 +125,7 @@ def as_emission(emission: Any, n_states: int) -> Emission:
     if not isinstance(emission, Emission) or type(emission).log_density is not Emission.log_density:
         return Custom(emission, n_states)
     if emission.n_states != n_states:
-        raise FwdbwdError(f"emission has {emission.n_states} states, but transition has {n_states}")
+        raise FwdbwdError(f"emission has {emission.n_states} states, but transition has {n_states} that emit")
     return emission
 
 

@@ -43,9 +43,7 @@ def concentrations_for(lengths: Floats) -> Floats:
 
 @np.errstate(all="ignore")
 def poisson_log_mass(counts: Floats, rates: Floats) -> Floats:
-    """(n, 1) counts under (K,) or (n, K) rates, measured from rate = count so that large counts lose no
-    digits.
-    """
+    """(n, 1) counts under (K,) or (n, K) rates. It is measured from rate = count, to keep its digits."""
     stirling = (
         -0.5 * np.log(2 * np.pi * counts) - (1 / 12 - (1 / 360 - 1 / 1260 / counts**2) / counts**2) / counts
     )

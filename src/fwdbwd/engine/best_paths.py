@@ -32,7 +32,7 @@ def _by_lists(problem: Problem, n: int) -> Ranked:
         )
         links, weights = transitions.graph.incoming, transitions.leaving(0, problem.n_rows).logs
         initial = wide.log(problem.initial.wide)
-        final = np.zeros(problem.n_states) if problem.final is None else wide.log(wide.of(problem.final))
+        final = wide.log(problem.wide_final)
     shape = problem.n_rows + 1, len(initial), n
     checks.fits_in_memory(
         f"keeping {n:,} path(s) into each state", 8.0 * np.prod(shape, dtype=float), "ask for fewer"
@@ -128,7 +128,7 @@ class _VisitRanker:
 
 
 def best_paths(problem: Problem, n: int) -> Ranked:
-    """Fewer, if fewer are possible. The problem has one sequence, which is not empty."""
+    """Fewer, if fewer are possible. The problem has one sequence."""
     if not isinstance(problem.transitions, Visits):
         return _by_lists(problem, n)
     checks.fits_in_memory(f"keeping {n:,} paths", 16.0 * n * problem.n_rows, "ask for fewer")

@@ -83,6 +83,7 @@ class Problem:
     window: Window | None = None
     pair_weights: Floats | None = None  # what the links out of each row count for, if not 1
     allows_shadows: bool = False  # see kernels/scaled.py
+    exact_final: Floats | None = None  # wide, if final may be too small for a float
 
     @property
     def n_states(self) -> int:
@@ -92,11 +93,17 @@ class Problem:
     def n_rows(self) -> int:
         return int(self.offsets[-1])
 
+    @property
+    def wide_final(self) -> Floats:
+        if self.final is None:
+            return wide.of(np.ones(self.n_states))
+        return wide.of(self.final) if self.exact_final is None else self.exact_final
+
     def reversed(self) -> "Problem":
         """The rows from last to first, under the transposed matrices. What it predicts is β, up to scale."""
-        n_rows, final = self.n_rows, np.ones(self.n_states) if self.final is None else self.final
+        n_rows = self.n_rows
         transitions, evidence = self.transitions.reversed(n_rows), _ReversedEvidence(self.evidence, n_rows)
-        return Problem(Start.of(final), transitions, None, evidence, n_rows - self.offsets[::-1])
+        return Problem(Start(self.wide_final), transitions, None, evidence, n_rows - self.offsets[::-1])
 
 
 class Span(NamedTuple):

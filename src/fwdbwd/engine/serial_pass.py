@@ -40,13 +40,9 @@ class SerialPass:
         if problem.final is not None:
             last_rows = span.ends - 1
             last_rows = last_rows[self.log_scales[last_rows] > -np.inf]
-            log_stops = wide.weighted(self.tables[0][:, last_rows], self._wide_final()[:, None])[1]
+            log_stops = wide.weighted(self.tables[0][:, last_rows], problem.wide_final[:, None])[1]
             self.log_scales[last_rows] += log_stops
             self.possible &= bool((log_stops > -np.inf).all())
-
-    def _wide_final(self) -> Floats:
-        assert self._problem.final is not None
-        return wide.of(self._problem.final)
 
     def _forward(self, *arguments: Any) -> bool:
         transitions = self._problem.transitions
@@ -70,7 +66,7 @@ class SerialPass:
         rows = self._span.bounds[1:] - 1
         weights = wide.of(np.ones((len(rows), self._shape[1])))
         if self._problem.final is not None:
-            weights[:, : len(self._span.ends)] = self._wide_final()[:, None]
+            weights[:, : len(self._span.ends)] = self._problem.wide_final[:, None]
         return wide.weighted(self.tables[0][:, rows], weights)[0]
 
     def _set_last_rows(self, probs: Floats, last: Floats | None) -> None:
@@ -176,9 +172,6 @@ class _JumpPass(SerialPass):
 
 class _SilentPass(SerialPass):
     """Draws and fixed lags take the moves with the silent states multiplied out."""
-
-    def _wide_final(self) -> Floats:
-        return wide.exp(self._routes.folded.final)
 
     def _forward(self, *arguments: Any) -> bool:
         assert isinstance(self._problem.transitions, Routes)

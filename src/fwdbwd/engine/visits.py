@@ -1,6 +1,4 @@
-"""Chains whose visits have lengths of their own: choosing where to cut their laws, and proving that it will
-do.
-"""
+"""Chains whose visits have lengths of their own: where to cut their laws, and the proof that it will do."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -24,6 +22,7 @@ _TOLERANCE = 2e-11  # the share of a sequence's likelihood that the tails may ho
 _FIRST_SIZE = 64
 _LOG_RARE, _LOG_NEVER = -7.0, -40.0  # the first cut is at the second of these, or at _REACH times the first
 _REACH = 4
+_LOG_MOST_STRICTNESS = 25.0
 _EVIDENCE_ROWS = 1 << 15
 _NOTHING = np.empty((0, 0))
 
@@ -85,9 +84,7 @@ class Visits(Transitions):
 
     @np.errstate(divide="ignore")
     def log_terms(self, path: Ints, bounds: Ints) -> Floats:
-        """For each row, the log-probability of the jump into it and of the length of the visit that opens
-        there.
-        """
+        """For each row that opens a visit, the log-probability of the jump into it and of its length."""
         is_first = np.zeros(len(path), bool)
         is_first[bounds[:-1]] = True
         opens = is_first | (np.diff(path, prepend=-1) != 0) | (self.jumps.diagonal() > 0)[path]
@@ -170,14 +167,16 @@ class VisitPass:
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self._weights()) - self._totals)
 
-    def look_back(self, probs: Floats = _NOTHING, counts: Floats | None = None) -> None:
+    def look_back(
+        self, probs: Floats = _NOTHING, counts: Floats | None = None, strictness: float = 1
+    ) -> None:
         """It proves the cuts, too."""
         lattice, bounds = self.lattice, self._bounds
         counts = np.empty((0, 0, 0, 0)) if counts is None else counts
         visits.backward(self.laws, lattice, self._windows, bounds, self._shifts, counts, self._work)
         shares = np.zeros(self._problem.n_states)
         visits.smooth(lattice, bounds, self.closed, self._totals, probs, shares)
-        if (too_large := shares > _TOLERANCE / len(shares)).any():
+        if (too_large := shares * strictness > _TOLERANCE / len(shares)).any():
             raise CutTooShortError(too_large)
 
     def _prove_each_row(self) -> None:
@@ -210,7 +209,13 @@ class VisitPass:
 
     def log_others(self) -> Floats:
         """log P(state, given every other row), up to a constant in each row."""
-        self.look_back()
+        self.look_back(strictness=np.exp(min(np.ptp(self._evidence, axis=1).max(), _LOG_MOST_STRICTNESS)))
+        # A row that is even more telling than that may be all that parts two visits.
+        cuts = np.minimum(2 * self.laws.cuts + 1, np.diff(self._bounds).max())
+        return VisitPass(self._problem, self._bounds, self._evidence, cuts, SUMS).log_others_at_these_cuts()
+
+    def log_others_at_these_cuts(self) -> Floats:
+        self.look_back(strictness=0)
         logs = np.full(self._evidence.shape, -np.inf)
         visits.log_smooth(self.laws, self.lattice, self._bounds, self._spare, logs)
         return np.asarray(logs - self.lattice.evidence)

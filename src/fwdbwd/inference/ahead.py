@@ -57,9 +57,7 @@ class Ahead:
 
     @cached_property
     def _by_filtering(self) -> Floats:
-        """With Durations the last row's probabilities do not say how long a visit has lasted, so the data
-        goes on.
-        """
+        """With Durations, the last row does not say how long its visit has lasted, so the data goes on."""
         past, ahead = self._past, self.steps.data
         if self.depends_on_itself:
             raise FwdbwdError(

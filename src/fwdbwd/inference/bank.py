@@ -201,8 +201,7 @@ class Streams:
         return probs
 
     def update(self, x: OneSequence, ids: Ids | None = None) -> Floats:
-        """Take one step of each stream, or of those with these ids, and return their probabilities: (len(x),
-        K).
+        """Take one step of each stream, or of those with these ids. Returns probabilities, (len(x), K).
 
         x: an observation for each, where NaN or None is a missing one; or a table with a row for each.
         """

@@ -117,6 +117,10 @@ class Inference(checks.Immutable):
         return self.core.all_states
 
     @property
+    def silent(self) -> tuple[Any, ...]:
+        return tuple(state for state in self.all_states if state not in self.states)
+
+    @property
     def initial_time(self) -> int:
         return self.core.initial_time
 
@@ -231,7 +235,7 @@ class Inference(checks.Immutable):
         with data.placing_errors():
             terms = paths.log_probs(core.dynamics, data, indices)
             paths.add_evidence(terms, core.evidence(data), indices, core.n_states)
-        sums = np.zeros(len(data))
+        sums = np.full(len(data), core.dynamics.log_empty)
         sums[data.lengths > 0] = np.add.reduceat(terms, data.first_rows)
         return data.per_sequence(sums)
 

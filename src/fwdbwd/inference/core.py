@@ -198,6 +198,8 @@ class Core(Part):
             if not stopping:
                 problem.final = None
             solution = solve(problem, job)
+            if stopping and problem.final is not None:
+                solution.log_likelihoods[data.lengths == 0] = self.dynamics.log_empty
             if solution.first_impossible is not None and not impossible_ok:
                 raise self.refusal_of(data, solution.first_impossible, problem.final is not None)
         except StepError as error:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
 from fwdbwd.data.values import as_array, is_hashable, missing_rows, objects
+from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.engine.transitions import Transitions
@@ -24,6 +25,8 @@ def state_indices(
     name: str, given: Any, states: tuple[Any, ...], data: Sequences, gaps: bool = False
 ) -> Path:
     """A user's state for each step, by name or index, as indices. gaps: whether some may be missing."""
+    if gaps and isinstance(given, list) and all(each is None or type(each) is int for each in given):
+        given = np.array(given, float)  # plain integers are indices, with or without gaps among them
     steps = as_array(data.matching(name, given))
     numbers = range(len(states))
     if steps.ndim == 1 and steps.dtype.kind in "biuf":
@@ -84,8 +87,8 @@ def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
     firsts = path[data.first_rows]
     starts = np.broadcast_to(dynamics.log_starts_of(data), (len(firsts), dynamics.graph.n_states))
     terms[data.first_rows] += starts[np.arange(len(firsts)), firsts]
-    if dynamics.transition.final is not None:
-        terms[data.last_rows] += np.log(dynamics.transition.final)[path[data.last_rows]]
+    if (final := dynamics.transition.wide_final) is not None:
+        terms[data.last_rows] += wide.log(final)[path[data.last_rows]]
     return terms
 
 

@@ -12,7 +12,8 @@ from fwdbwd.transitions.silent import Silent
 
 def _of_one(core: Core, one: Sequences, n: int, layout: Layout) -> list[BestPath]:
     joint = core.joint
-    ranked = best_paths(joint.problem(one), n) if len(one.values) else [(0.0, np.empty(0, np.intp))]
+    has_paths = len(one.values) or core.dynamics.log_empty
+    ranked = best_paths(joint.problem(one), n) if has_paths else [(0.0, np.empty(0, np.intp))]
     moves = core.transition
     if isinstance(moves, Silent):
         return [
@@ -36,6 +37,6 @@ def of_each(core: Core, data: Sequences, n: int, layout: Layout) -> list[list[Be
 
 def through_silent_states(core: Core, data: Sequences, layout: Layout, out: np.ndarray) -> BestPath:
     each = [best for (best,) in of_each(core, data, 1, layout)]
-    out[:] = np.concatenate([np.empty(0, np.intp), *(best.path for best in each)])
+    out[0 : len(data.values)] = np.concatenate([np.empty(0, np.intp), *(best.path for best in each)])
     full = FullPaths(core.all_states, [best.full_path for best in each])
     return BestPath(out, data.per_sequence(np.array([best.log_prob for best in each])), layout, full)

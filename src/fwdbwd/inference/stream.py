@@ -106,6 +106,7 @@ class Stream:
         problem = Problem(
             dynamics.common_start, transitions, final, GivenEvidence(state.log_evidence), span.bounds
         )
+        problem.exact_final = self._core.transition.wide_final
         return serial_pass(problem, span)
 
     def _widened(self, state: StreamState, steps: Sequences) -> StreamState:

@@ -141,6 +141,7 @@ def build_trellis(core: Core, one: Sequences) -> Trellis:
     transitions, evidence = dynamics.leaving(one, from_origin=True).by_links, GivenEvidence(log_evidence)
     problem = Problem(Start(wide.exp(log_origin)), transitions, core.transition.final, evidence, span.bounds)
 
+    problem.exact_final = core.transition.wide_final
     forward = SerialPass(problem, span)
     log_likelihood = float(forward.log_scales.sum())
     pairs = forward.expect(None, each_move=True).each

@@ -139,9 +139,7 @@ def backward(
     row_weights: Floats,
     counts: Floats,
 ) -> None:
-    """Smooth each sequence back from its last row of probs, and count the links out of each row by its
-    weight.
-    """
+    """Smooth each sequence back from its last row of probs, and count the links by the rows' weights."""
     n = tables.shape[3]
     matrix = matrix_at(weights, 0)
     own = pointer(values, _M, 0), pointer(values, _E, 0)

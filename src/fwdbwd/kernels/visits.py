@@ -194,9 +194,7 @@ def forward(
 
 @kernel
 def scores_back(laws: Laws, lattice: Lattice, start: int, t: int, k: int, is_last: bool, out: Floats) -> int:
-    """For a visit that ends with row t, the past's score by length - 1; then the tail's, whose place is
-    returned.
-    """
+    """For a visit that ends with row t, the past's score by length - 1. Returns the place of the tail's."""
     count = min(laws.cuts[k], t - start + 1)
     evidence = 0.0
     for age in range(count):

@@ -57,8 +57,7 @@ def _obstacle(smaller: Fit, larger: Fit) -> str:
 
 
 def compare(smaller: Fit, larger: Fit) -> Comparison:
-    """The likelihood-ratio test of two fits to the same data, with their AIC and BIC: fb.compare(plain,
-    seasonal).
+    """The likelihood-ratio test of two fits to the same data, with AIC and BIC: fb.compare(plain, seasonal).
 
     The test holds if the smaller model is the larger with some parameters fixed inside their range, or tied.
     """

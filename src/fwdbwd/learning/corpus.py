@@ -165,6 +165,9 @@ class LocalCorpus(Corpus):
         if not model.dynamics.starts_differ:
             start, implied = model.dynamics.before_first_rows(NO_COVARIATES, first[None])
             moved = add(moved, implied)
+        if transition.final is not None and (is_empty := self.data.lengths == 0).any():
+            count = is_empty.sum() if self.data.weights is None else self.data.weights[is_empty].sum()
+            start, moved = add((start, moved), model.dynamics.of_empty_sequences(float(count)))
         emission = emitted.statistics(tally) if with_emission else None
         statistics = {"start": start, "transition": moved, "emission": emission}
         steps = model.reported(transitions.arrivals(links) + first)

@@ -1,5 +1,6 @@
 """Durations for a fit from nothing: their template, and their starting values from a matrix."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.negative_binomial import NegativeBinomial
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.part import Recipe, parameters_of
-from fwdbwd.support.checks import Floats
+from fwdbwd.support.checks import Floats, show
 from fwdbwd.transitions.durations import Durations
 
 _QUANTILES = (np.arange(200) + 0.5) / 200
 _SHORTEST_MEAN = 1.3
+_CROWDED = 0.05
 
 
 def _recipes(options: dict[str, Any]) -> list[Recipe[Any] | None]:
@@ -27,6 +30,10 @@ def _recipes(options: dict[str, Any]) -> list[Recipe[Any] | None]:
             f"{min(unknown)}"
         )
     dwell = options.get("dwell", NegativeBinomial)
+    if isinstance(dwell, str):
+        raise FwdbwdError(
+            f"dwell is {dwell!r}; it must be a family such as fwdbwd.Poisson, or a list of them"
+        )
     return [
         None if each is None else guides.as_recipe(each)
         for each in (dwell if isinstance(dwell, list | tuple) else [dwell])
@@ -38,9 +45,7 @@ def inputs_of(options: dict[str, Any]) -> Inputs:
 
 
 def _geometric(family: Any, means: Floats) -> tuple[Floats, Floats]:
-    """Lengths such as a Markov state with each mean has, in the family's terms, and weights for whose they
-    are.
-    """
+    """The lengths of Markov states with these means, in the family's terms, and whose each is."""
     lengths = (np.log1p(-_QUANTILES) / np.log1p(-1 / means.clip(_SHORTEST_MEAN))[:, None]).ravel()
     values = np.floor(lengths) if family.discrete else lengths
     if symbols := getattr(family, "symbols", None):
@@ -109,3 +114,16 @@ def like_matrix(durations: Durations, shares: Floats) -> Durations:
             guide.started(values, weights, np.random.default_rng(0)), getattr(law, "terms", {})
         )
     return durations.with_laws(jumps / jumps.sum(axis=1, keepdims=True), laws)
+
+
+def crowded_laws(model: Core) -> Iterator[str]:
+    """A warning for each free-form law that has much of its weight on its longest length."""
+    moves = model.transition
+    for number, law in moves.children().items() if isinstance(moves, Durations) else ():
+        if isinstance(law, Categorical):
+            crowded = moves.states_of[number][law.probs[:, np.argmax(law.symbols)] > _CROWDED]
+            for state in crowded:
+                yield (
+                    f"many visits to state {show(model.states[state])} are as long as its law allows, "
+                    f"{max(law.symbols) + 1} steps; give the law more symbols"
+                )

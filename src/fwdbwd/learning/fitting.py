@@ -201,11 +201,12 @@ def fit(
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
-    """The best model that many starts can find: fb.fit(x, 3, allowed="left-to-right", tied={"variances":
-    True}).
+    """The best model that many starts can find.
 
-    States come in order of their means, or of what separates them if those do not, as far as the arguments do
-    not tell them apart.
+        fb.fit(x, 3, allowed="left-to-right", tied={"variances": True})
+
+    States come in order of their means, or of what separates them if those do not, as far as the arguments
+    do not tell them apart.
 
     emission: a family such as Gaussian or Poisson.using(rates="~ temp"), a list with one for each
         state, a dict with one for each column, or an instance of your own.
@@ -275,8 +276,7 @@ def select(
     """A fit for each number of states, and .best by the criterion: fb.select(x, range(1, 5)).best.
 
     The options go to fit. Those that hold for any number of states are allowed="left-to-right", initial=[1],
-    and in
-    fixed and tied a single value or True.
+    and in fixed and tied a single value or True.
     """
     checks.one_of("criterion", criterion, "bic", "aic")
     if options.get("checkpoint") is not None:

@@ -64,9 +64,7 @@ def profiles(model: Core) -> Floats | None:
 
 
 def places_in(earlier: Core, model: Core, survey: Survey) -> Floats:
-    """Keys for in_order: the places in the earlier model whose profiles are nearest, or else
-    that let most steps keep their state.
-    """
+    """Keys for in_order: the earlier model's places, by profiles or else by the steps that they share."""
     from scipy.optimize import linear_sum_assignment
 
     now, then = profiles(model), profiles(earlier)

@@ -1,6 +1,4 @@
-"""Following a fit: a progress bar in a terminal or a notebook, lines to `logging` elsewhere, and the
-checkpoint if there is one.
-"""
+"""Following a fit: a progress bar or lines to `logging`, and the checkpoint if there is one."""
 
 import logging
 import sys

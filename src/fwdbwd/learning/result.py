@@ -13,6 +13,7 @@ from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Columns
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
+from fwdbwd.learning.durations import crowded_laws
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
@@ -115,11 +116,12 @@ class Fit(Generic[E]):
         return pd.DataFrame(factors @ factors.T, names, names)
 
     def predict(self, what: str, at: OneSequence | None = None, level: float = 0.95, **options: Any) -> Any:
-        """A frame of estimates and intervals for each row of `at` and each state: fit.predict("dwell",
-        {"hour": [6, 12]}).
+        """A frame of estimates and intervals for each row of `at` and each state.
 
-        what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or a parameter's
-        name.
+            fit.predict("dwell", {"hour": [6, 12]})
+
+        what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or the name of a
+            parameter. Rates have more, and take since= as an option.
         at: a table of the covariates that it depends on. A lag takes its row's own value.
         """
         level = checks.share("level", level)
@@ -194,6 +196,7 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"the fit stopped at its limit of iterations; the last one gained {gain:.3g}"
     if run.stop == Stop.FELL:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
+    yield from crowded_laws(run.model)
     for state in run.unvisited:
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
     spikes = sorted(run.spikes, key=lambda spike: spike.spurious)

@@ -129,9 +129,7 @@ class Uncertainty:
         return sorted((np.nanmin(each), np.nanmax(each)) for each in known)
 
     def unknown_moves(self) -> list[str]:
-        """A warning for each number of the transition that the data does not settle, if its kind asks for
-        that.
-        """
+        """A warning for each rate or effect that the data does not settle, if the transition asks for it."""
         model = self._model
         is_quick = self._objective.n_parameters <= _FEW_PARAMETERS
         if not (model.transition.warns_of_unknowns and self._converged and is_quick):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fwdbwd.data.design import Inputs, design_matrix, filled, refusal_of_input, steady
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.values import as_values
+from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import distinct_rows, flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
@@ -150,6 +151,10 @@ class Transition(Part):
             if self.allowed is None
             else Graph.of(self.allowed.astype(np.float64))
         )
+
+    @property
+    def wide_final(self) -> Floats | None:
+        return None if self.final is None else wide.of(self.final)
 
     def sized(self, n_states: Callable[[], int]) -> "Transition":
         """With the number of states of the rest of the model, if it has none of its own."""

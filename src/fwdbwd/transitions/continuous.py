@@ -26,6 +26,7 @@ from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transitio
 from fwdbwd.transitions.exponentials import InLogs, Plain
 from fwdbwd.transitions.intervals import Intervals
 from fwdbwd.transitions.long_run import log_stationary, relative_values
+from fwdbwd.transitions.reports import Reports
 
 ABSORBING, ALL = "absorbing", "all"
 UNSEEN, SEEN, STILL = range(3)  # with ALL, the last input: anything happened; one move or none; none
@@ -119,7 +120,7 @@ class ContinuousTime(Transition, ABC):
         return np.array(sources), np.array(targets)
 
     @cached_property
-    def _plain(self) -> Plain:
+    def plain(self) -> Plain:
         return Plain(self.n_states, *self._moves)
 
     @cached_property
@@ -130,7 +131,7 @@ class ContinuousTime(Transition, ABC):
         )
 
     @cached_property
-    def _reach(self) -> NDArray[np.bool]:
+    def reach(self) -> NDArray[np.bool]:
         return _reach_of(self._can_happen.tobytes(), self.n_states)
 
     @cached_property
@@ -169,7 +170,7 @@ class ContinuousTime(Transition, ABC):
     def _periods_at(self, times: Floats, side: Any) -> Indices:
         return np.searchsorted([period.start for period in self.periods], times, side)
 
-    def _intervals(
+    def intervals(
         self, lengths: Floats, ends: Floats, terms: Floats, is_exact: NDArray[np.bool]
     ) -> Intervals:
         log_rates = [self.log_rates(terms, period) for period in range(1 + len(self.periods))]
@@ -189,7 +190,7 @@ class ContinuousTime(Transition, ABC):
 
     def _intervals_of(self, covariates: Floats) -> Intervals:
         is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
-        return self._intervals(
+        return self.intervals(
             covariates[:, _INTERVAL], covariates[:, _TIME], self._terms_in(covariates), is_exact
         )
 
@@ -197,11 +198,11 @@ class ContinuousTime(Transition, ABC):
         """Those in which something that can happen has too small a weight for plain arithmetic."""
         is_small = links < _SMALLEST
         is_instant = intervals.times.sum(axis=0) == 0
-        in_doubt = is_small & self._reach.T.ravel()
+        in_doubt = is_small & self.reach.T.ravel()
         in_doubt[is_instant] = False
         if len(exact := np.flatnonzero(intervals.is_exact)):
             last = self._can_happen & (self._in_matrices(intervals.exact_moves[None])[0] > 0)
-            expected = np.where(is_instant[exact, None], last.T.ravel(), (self._reach @ last).T.ravel())
+            expected = np.where(is_instant[exact, None], last.T.ravel(), (self.reach @ last).T.ravel())
             in_doubt[exact] = is_small[exact] & expected
         return np.flatnonzero(in_doubt.any(axis=1)) if in_doubt.any() else np.empty(0, np.intp)
 
@@ -242,7 +243,7 @@ class ContinuousTime(Transition, ABC):
         return self._intervals_of(covariates)._replace(is_exact=covariates[:, -1] == SEEN)
 
     def _weights_of(self, intervals: Intervals) -> Weights:
-        links = self._as_links(intervals.matrices(self._plain))
+        links = self._as_links(intervals.matrices(self.plain))
         doubtful = self._rows_in_doubt(intervals, links)
         if not len(doubtful):
             return Weights(links)
@@ -256,10 +257,10 @@ class ContinuousTime(Transition, ABC):
         """links: the weights, if they are at hand. Tiny ones need not be right."""
         if self.exact == ALL and (is_watched := covariates[:, -1] != UNSEEN).any():
             own = covariates[is_watched]
-            slopes = self._watched(own).watched_slopes(self._plain, self._as_matrices(counts[is_watched]))
+            slopes = self._watched(own).watched_slopes(self.plain, self._as_matrices(counts[is_watched]))
             others = self._gradient(covariates[~is_watched], counts[~is_watched], None)
             return self.gradient_of(self._terms_in(own), slopes) + others
-        intervals, plain = self._intervals_of(covariates), self._plain
+        intervals, plain = self._intervals_of(covariates), self.plain
         links = self._as_links(intervals.matrices(plain)) if links is None else links
         pulls = plain.ratios(counts, links)
         doubtful = self._rows_in_doubt(intervals, links)
@@ -322,7 +323,7 @@ class ContinuousTime(Transition, ABC):
         return self._periods_at(inputs[:, -2], "right")
 
     @np.errstate(under="ignore")
-    def _generators_in(self, terms: Floats, period: int) -> Floats:
+    def generators_in(self, terms: Floats, period: int) -> Floats:
         rates = np.broadcast_to(np.exp(self.log_rates(terms, period)), (len(terms), len(self._moves[0])))
         matrices = self._in_matrices(rates)
         return np.asarray(matrices - np.eye(self.n_states) * matrices.sum(axis=2, keepdims=True))
@@ -332,7 +333,7 @@ class ContinuousTime(Transition, ABC):
         periods = self._periods_of(inputs)
         found = np.empty((len(inputs), self.n_states, self.n_states))
         for period in np.unique(periods).tolist():
-            found[periods == period] = self._generators_in(
+            found[periods == period] = self.generators_in(
                 inputs[periods == period, : len(self.terms)], period
             )
         return found
@@ -368,64 +369,6 @@ class ContinuousTime(Transition, ABC):
             )
         return np.asarray(sojourns.mean_stays(self.generators(NO_COVARIATES))[0])
 
-    def _start_at(self, since: Any, is_dated: bool) -> float:
-        if since is None and is_dated:
-            raise FwdbwdError(f"{checks.show(self.time)} holds dates, so give the first one as since=")
-        if np.ndim(since):
-            raise FwdbwdError("since must be one time")
-        if since is not None:
-            require_kind("since", are_dates(since), is_dated)
-        return float(as_times("since", 0 if since is None else since)[0])
-
-    def _until(self, inputs: Floats, since: Any) -> Intervals:
-        """inputs: the terms, the time, and whether that is a date.
-
-        Without changes, days will do for dates.
-        """
-        is_dated = bool(inputs[:, -1].any())
-        if is_dated or self.periods:
-            require_kind(checks.show(self.time), is_dated, self.dated)
-        ends = inputs[:, -2]
-        lengths = ends - self._start_at(since, is_dated)
-        if (lengths < 0).any():
-            raise FwdbwdError(f"{checks.show(self.time)} must not be before since=, which is {since or 0}")
-        return self._intervals(lengths, ends, inputs[:, :-2], np.zeros(len(inputs), bool))
-
-    def _chances(self, inputs: Floats, since: Any = None) -> Floats:
-        return self._until(inputs, since).matrices(self._plain)
-
-    def _spent_and_chances(self, terms: Floats, times: Floats) -> tuple[Floats, Floats]:
-        """times: (periods, n). The expected time in each state, and the chance of being in it at the end."""
-        chances = self._plain.identities(len(terms))
-        spent = np.zeros(chances.shape)
-        for period, own in enumerate(times):
-            spent += chances @ sojourns.spent_within(self._generators_in(terms, period), own)
-            chances = chances @ self._plain.exponentials(self.log_rates(terms, period), own)
-        return spent, chances
-
-    def _spent(self, inputs: Floats, since: Any = None) -> Floats:
-        return self._spent_and_chances(inputs[:, :-2], self._until(inputs, since).times)[0]
-
-    def _total(self, terms: Floats, since: Any = None) -> Floats:
-        first = self._start_at(since, bool(self.dated)) if self.periods else 0
-        starts = np.maximum([-np.inf, *(period.start for period in self.periods)], first)
-        spent, chances = self._spent_and_chances(terms, np.outer(np.diff(starts), np.ones(len(terms))))
-        reach = self._reach
-        spent += chances @ sojourns.spent_before_settling(
-            self._generators_in(terms, len(self.periods)), reach
-        )
-        return np.where(reach & ~(reach & ~reach.T).any(axis=1), np.inf, spent)
-
     def predictions(self) -> dict[str, Predicted]:
-        now, until = self.stationary_inputs, (*self.terms, self.time, IsDated(self.time))
-        return {
-            "transition": Predicted(self._chances, until, Link.LOGIT),
-            "spent": Predicted(self._spent, until, Link.LOG),
-            "total": Predicted(self._total, self.terms, Link.LOG),
-            "stationary": Predicted(self._long_run_shares, now, Link.LOGIT),
-            "dwell": Predicted(lambda at: sojourns.mean_stays(self.generators(at)), now, Link.LOG),
-            "next": Predicted(lambda at: sojourns.next_states(self.generators(at)), now, Link.LOGIT),
-            "intensity": Predicted(
-                lambda at: np.where(self.is_move, self.generators(at), np.nan), now, Link.LOG
-            ),
-        }
+        stationary = Predicted(self._long_run_shares, self.stationary_inputs, Link.LOGIT)
+        return Reports(self).by_name() | {"stationary": stationary}

@@ -53,9 +53,7 @@ class Durations(Transition, name="durations"):
 
     jumps: (K, K), where a visit leads when it ends. Each row sums to 1, and the diagonal is 0.
     dwell: a family with K states, or a list with one for each. A visit lasts 1 + a count, or a positive
-    number
-        rounded up. None in the list is a Markov state, whose diagonal is its chance of staying; with 1, it
-        absorbs.
+        number rounded up. None in the list is a Markov state, whose diagonal is its chance of staying.
 
     To fit, give Durations.using(dwell=fb.NegativeBinomial), or a list. A formula on a parameter of the family
     takes the covariates of each visit's first row.

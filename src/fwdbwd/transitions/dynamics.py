@@ -201,10 +201,19 @@ class Dynamics:
             # A margin's first row does not open its sequence.
             first_rows = data.first_rows[1 if data.window and data.window.low else 0 :]
             evidence = _WithStarts(evidence, first_rows, self.log_starts(self.first_inputs(data, first_rows)))
-        final = self.transition.final
-        return Problem(
-            self.common_start, self.leaving(data), final, evidence, np.array(data.offsets), data.window
-        )
+        final, offsets = self.transition.final, np.array(data.offsets)
+        problem = Problem(self.common_start, self.leaving(data), final, evidence, offsets, data.window)
+        problem.exact_final = self.transition.wide_final
+        return problem
+
+    @property
+    def log_empty(self) -> float:
+        """What an empty sequence scores."""
+        return 0.0
+
+    def of_empty_sequences(self, count: float) -> tuple[Any, Any]:
+        """What they add to the statistics of the start and of the transition."""
+        return None, None
 
     @np.errstate(under="ignore")
     def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:

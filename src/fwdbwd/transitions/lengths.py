@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.values import UNNAMED, Columns, Values, blanked
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -160,25 +161,24 @@ def with_visits_under_way(family: Any, inputs: Floats, size: int) -> tuple[Float
     return np.stack([table[..., :size] for table in tables], axis=1), log_means[..., 0]
 
 
-def require_lengths(family: Any) -> None:
-    """Refuse a family that can give anything but a count or a positive number."""
+def _gives_lengths(family: Any) -> bool:
+    plain = family.base if isinstance(family, Linked) else family
+    if family.n_columns != 1 or plain.children() or getattr(plain, "unknown", None) is not None:
+        return False
+    if not all(isinstance(each, int) and 0 <= each < _MOST_CELLS for each in getattr(plain, "symbols", ())):
+        return False
     inputs = np.zeros((1, len(family.inputs)))
-    laws = (
-        family.laws(_rows(family, inputs, np.zeros(1)))
-        if family.n_columns == 1 and not family.memory
-        else [None]
-    )
-    symbols = getattr(getattr(family, "base", family), "symbols", ())
-    fits = laws[0] is not None and all(isinstance(each, int) and 0 <= each < _MOST_CELLS for each in symbols)
+    if family.laws(_rows(family, inputs, np.zeros(1)))[0] is None:
+        return False
     with np.errstate(all="ignore"):
-        if (
-            not fits
-            or (_log_tails(family, inputs, np.array([-float(family.discrete)]))[0] > -np.inf).any()
-            or family.children()
-        ):
-            raise FwdbwdError(
-                "dwell must be a family of counts or of positive numbers, such as Poisson, "
-                "NegativeBinomial, "
-                "Gamma, LogNormal, or Categorical over 0, 1, 2, ...; got "
-                f"{type(getattr(family, 'base', family)).__name__}"
-            )
+        return bool((_log_tails(family, inputs, np.array([-float(family.discrete)]))[0] == -np.inf).all())
+
+
+def require_lengths(family: Any) -> None:
+    if not _gives_lengths(family):
+        raise FwdbwdError(
+            "dwell must be a plain family of counts or of positive numbers: Poisson, "
+            "NegativeBinomial, Gamma, "
+            "LogNormal, Categorical over 0, 1, 2, ... with no unknown, or your own; got "
+            f"{checks.show(family)}"
+        )

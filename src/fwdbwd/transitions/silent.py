@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.engine import wide
 from fwdbwd.engine.routes import Ends, Routes
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
@@ -52,7 +53,7 @@ class _Passage:
         for state, links in reversed(self._links.items()):
             targets = self._targets[links]
             flows[links] = counts[targets] * np.exp(arrived[state] + self._logs[links] - divisors[targets])
-            counts[state] = flows[links].sum()
+            counts[state] += flows[links].sum()
         return flows, counts * np.exp(own - divisors)
 
 
@@ -80,6 +81,8 @@ def _in_order(matrix: Matrix, silent: Indices, names: tuple[Any, ...]) -> list[i
 def silent_among(silent: Any, names: tuple[Any, ...]) -> Indices:
     """States by name or index, as sorted indices."""
     index_of = {label: index for labels in (range(len(names)), names) for index, label in enumerate(labels)}
+    if isinstance(silent, list | np.ndarray) and any(isinstance(state, bool | np.bool) for state in silent):
+        raise FwdbwdError("silent lists states by name or index; for a mask, give np.flatnonzero(mask)")
     given = checks.names("silent", [silent] if isinstance(silent, str | int) else silent, None)
     for state in given:
         if state not in index_of or isinstance(state, bool):
@@ -150,8 +153,17 @@ class Silent(Transition):
 
     @cached_property
     def final(self) -> Floats | None:  # type: ignore[override]
-        with np.errstate(under="ignore"):
-            return None if self.matrix.final is None else np.exp(self._log_final)
+        return None if self.wide_final is None else wide.plain(self.wide_final)
+
+    @cached_property
+    def wide_final(self) -> Floats | None:
+        return None if self.matrix.final is None else wide.exp(self._log_final)
+
+    def log_silent_ends(self, initial: Floats) -> Floats:
+        """Of stopping in each state before anything has been emitted, in the engine's order."""
+        logs = self._passages[0].spread(Weights(initial[self.order, None]).logs)[:, 0] + self._log_stops
+        logs[: self.n_states] = -np.inf
+        return np.asarray(logs)
 
     def log_starts(self, initial: Floats) -> Floats:
         """Of the state that emits first, from the start over all the states."""
@@ -203,8 +215,13 @@ class Silent(Transition):
         return self._of_matrix(moves[0] + flows, ended)
 
     def before_first_rows(self, initial: Floats, counts: Floats) -> tuple[Floats, Tree]:
+        """counts: of the first states that emit, and perhaps then of the silent ones that end empty
+        sequences.
+        """
         flows, began = self._passages[0].traced(Weights(initial[self.order]).logs, counts)
-        return began[self.order.argsort()], self._of_matrix(flows, 0 * began)
+        stops = np.zeros(len(began))
+        stops[self.n_states : len(counts)] = counts[self.n_states :]
+        return began[self.order.argsort()], self._of_matrix(flows, stops)
 
     def gradient(self, statistics: Tree) -> Tree:
         return {"matrix": self.matrix.gradient(statistics["matrix"])}

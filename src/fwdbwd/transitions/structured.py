@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Values
 from fwdbwd.engine import problem as engine
@@ -50,6 +52,15 @@ class SilentDynamics(Dynamics):
     @cached_property
     def common_start(self) -> engine.Start:
         return engine.Start(wide.exp(self._routes.folded.initial))
+
+    @cached_property
+    def log_empty(self) -> float:
+        total = float(np.logaddexp.reduce(self.transition.log_silent_ends(self.start.given)))
+        return total if total > -np.inf else 0.0
+
+    def of_empty_sequences(self, count: float) -> tuple[Any, Any]:
+        shares = np.exp(self.transition.log_silent_ends(self.start.given) - self.log_empty)
+        return self.transition.before_first_rows(self.start.given, count * shares)
 
     def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:
         return self.transition.before_first_rows(self.start.given, counts.sum(axis=0))

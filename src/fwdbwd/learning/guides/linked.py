@@ -118,9 +118,7 @@ class _LinkedGuide(Guide, family=Linked):
         )
 
     def features(self, x: Values) -> Floats:
-        """How each step would move the template's first linear predictor, that times its terms, and the
-        values.
-        """
+        """How each step would move the first linear predictor, that times its terms, and the values."""
         emission = self.emission
         name = next(iter(emission.terms))
         values, design, rows = emission.scored(x)

@@ -191,8 +191,9 @@ class Starts:
         return np.hstack([np.full((number, size), 1 / size), moves.mT.reshape(number, -1)]), means, variances
 
     def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Core:
-        """Merge a state into one that is like it, and use it to split another; or let two states trade
-        places. narrow: use it for a small cluster of values instead.
+        """Merge a state into one that is like it, and use it to split another; or let two trade places.
+
+        narrow: use it for a small cluster of values instead.
         """
         rng, weights = self._rng, probs.copy()
         freed, kept = divmod(
