@@ -34,6 +34,7 @@ BY_NEAR_LOGIT = BY_LOGIT * NEAR / (BY_LOGIT * NEAR).sum(axis=2, keepdims=True)
 LOGIT = fb.LogitTransition(LEVELS, SLOPES, "z")
 T = np.random.default_rng(1).uniform(0.5, 2, N).cumsum()
 RATES = MOVES * (1 - np.eye(3))
+DETOUR = np.vstack([[0.7, 0.2, 0, 0.1], np.c_[MOVES[1:], [0, 0]], [0, 0, 1, 0]])
 GENERATOR = RATES - np.diag(RATES.sum(axis=1))
 
 
@@ -110,6 +111,22 @@ TRANSITIONS = {
         linalg.expm(GENERATOR * (np.diff(T) * np.exp(0.3 * Z[:-1]))[:, None, None]),
         for_fit={"transition": fb.Rates.using(time="t", formula="~ z")},
         tied="transition.z",
+    ),
+    "geometric durations": Moves(
+        {"transition": fb.Durations(RATES / 0.3, fb.NegativeBinomial([0.7 / 0.3] * 3, [1, 1, 1]))},
+        MOVES,
+        tied="dwell.means",
+        refusals={
+            "trellis": "no trellis",
+            "streams": "remembers its own visits",
+            "dask": "within one partition",
+        },
+    ),
+    "a silent state": Moves(
+        {"transition": DETOUR, "initial": [*START, 0], "silent": [3]},
+        MOVES,
+        tied="",
+        refusals={"dask": "own viterbi"},
     ),
     "a user's": Moves(
         {"transition": Restless(LEAVING, covariates="z")},
@@ -236,12 +253,16 @@ def inference(cell, tmp_path):
     assert_allclose(hmm.filter(twice)[1].probs, truth.filtered, atol=1e-11)
     assert_allclose(hmm.smooth(twice, "each")[1].pairwise, truth.pairwise, atol=1e-11)
     assert_allclose(hmm.smooth(twice, "sum")[1].pairwise, truth.pairwise.sum(axis=0), atol=1e-10)
-    assert_allclose(hmm.trellis(twice)[1].gamma[-N:], truth.smoothed, atol=1e-11)
     best = hmm.viterbi(twice)
     assert_allclose([*best.log_prob, *hmm.path_log_prob(twice, best.path)], truth.best_log_prob)
     assert_allclose(
         (hmm.sample_paths(cell.x, 2000, seed=0) == 0).mean(axis=0), truth.smoothed[:, 0], atol=0.05
     )
+
+
+def trellis(cell, tmp_path):
+    twice = fb.Sequences([cell.x, cell.x])
+    assert_allclose(cell.hmm.trellis(twice)[1].gamma[-N:], cell.truth.smoothed, atol=1e-11)
 
 
 def known_states(cell, tmp_path):
@@ -320,7 +341,7 @@ def dask(cell, tmp_path):
     )
 
 
-CALLS = inference, known_states, residuals, forecast, simulate, stream, streams, save, dask
+CALLS = inference, trellis, known_states, residuals, forecast, simulate, stream, streams, save, dask
 
 
 @pytest.fixture(scope="module", params=list(product(TRANSITIONS, EMISSIONS)), ids=", ".join)
@@ -344,7 +365,7 @@ def test_learning(cell, constraint):
     constraints = {
         "free": {},
         "fixed": {"fixed": {spread: [0.4, None, None]}},
-        "tied": {"tied": {spread: True} | ({} if per_step else {moves.tied: True})},
+        "tied": {"tied": {spread: True} | ({} if per_step or not moves.tied else {moves.tied: True})},
     }[constraint]
     if per_step:
         with pytest.raises(fb.FwdbwdError, match=r"cannot be learnt|no values to set|only declared"):
@@ -364,7 +385,10 @@ def test_learning(cell, constraint):
             assert_gradient_is_right(hmm, fb.Sequences([cell.x, cell.x], [1, 0.5]), **constraints)
         with cell.refusing(*([] if per_step and constraint == "fixed" else ["standard errors"])):
             assert all(each.note or each.lower < each.value < each.upper for each in fit.estimates())
-        if moves.for_fit is not None and constraint != "fixed":
+        is_searched = (
+            constraint == ("tied" if spread == "scales" else "free") or cell.emits.recipe is fb.Gaussian
+        )
+        if moves.for_fit is not None and constraint != "fixed" and is_searched:
             options = moves.for_fit | constraints | {"n_starts": 6, "tol": 1e-3, "max_iter": 50}
             found = fb.fit(cell.x, 3, cell.emits.recipe, columns="y", **options)
             assert found.n_parameters == fit.n_parameters

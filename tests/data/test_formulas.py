@@ -93,7 +93,8 @@ def test_a_saved_model_codes_new_rows_as_it_did_the_old_ones(tmp_path):
         "transition": "~ sex + center(b)",
         "initial": "~ site",
     }
-    hmm = fb.fit(FRAME, 2, fb.Poisson.using(rates=formula), **options).model
+    panel = fb.Sequences.from_frame(FRAME.assign(id=np.arange(len(FRAME)) // 5), by="id")
+    hmm = fb.fit(panel, 2, fb.Poisson.using(rates=formula), **options).model
     hmm.save(tmp_path / "m.json")
     assert json.loads((tmp_path / "m.json").read_text())["format"] == 2
     some = ((FRAME.site == "west") & (FRAME.sex == "m") & (FRAME.dose == 5)).to_numpy()
@@ -167,7 +168,7 @@ def test_covariates_need_no_scaling():
         ("~ a", {"a": FRAME.a.mask(FRAME.index == 7)}, "step 7 .*'a' is missing"),
         ("~ sex", {"sex": FRAME.sex.mask(FRAME.index == 7)}, "step 7 .*'sex' is missing"),
         ("~ log(a)", {}, r"log\(a\) has no value"),
-        ("~ a", {"a": FRAME.a.astype(str)}, "numbers as text"),
+        ("~ a", {"a": FRAME.a.astype(str)}, "mostly numbers"),
         ("~ I(site == 'West')", {}, "no row has the level 'West'"),
         ("~ C(site, reference='x')", {}, "reference is 'x'"),
         ("~ lag(sex)", {}, "only numbers have lags"),

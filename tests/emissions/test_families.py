@@ -15,6 +15,7 @@ def test_every_family_has_a_case():
         fb.Exactly,
         fb.Linked,
         fb.MeanForm,
+        fb.Observed,
         fb.VectorRegression,
     } == {family for family in FAMILIES.values() if family.__module__.startswith("fwdbwd")}
 

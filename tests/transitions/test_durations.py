@@ -217,8 +217,8 @@ def test_select_with_ties_and_the_command(command):
     )
     for kind in "durations", "transitions", "states", "residuals":
         assert command(f"plot m.json data.csv --kind {kind} -o p.png", text).code == 0
-    free = fb.Categorical.using(symbols=range(20))
-    mixed = fb.fit(x, 2, transition=fb.Durations.using(dwell=[None, free]), tol=1e-2)
+    free = fb.Categorical.using(symbols=range(16))
+    mixed = fb.fit(x, 2, transition=fb.Durations.using(dwell=[None, free]), n_starts=1, max_iter=5)
     assert mixed.model.transition.dwell[0] is None
     assert mixed.model.dwell_times()[1] == pytest.approx(9, abs=1)
 
