@@ -18,6 +18,8 @@ from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.visits import LASTS, MAXIMA, NO_TAIL, PREDICTIONS, SUMS
 from fwdbwd.support import checks
 
+NO_MATRIX = "this needs a matrix for each step, and with Durations the next step depends on the past"
+
 _TOLERANCE = 2e-11  # the share of a sequence's likelihood that the tails may hold
 _FIRST_SIZE = 64
 _LOG_RARE, _LOG_NEVER = -7.0, -40.0  # the first cut is at the second of these, or at _REACH times the first
@@ -53,9 +55,7 @@ class Visits(Transitions):
         self.statistics_of = statistics_of
 
     def leaving(self, start: int, stop: int) -> NoReturn:
-        raise FwdbwdError(
-            "this needs a matrix for each step, and with Durations the next step depends on the past"
-        )
+        raise FwdbwdError(NO_MATRIX)
 
     def of_rows(self, rows: slice) -> "Visits":
         return Visits(

@@ -11,9 +11,8 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import counting_from
-from fwdbwd.kernels.tiles import interleave, look_up
+from fwdbwd.kernels.tiles import look_up
 from fwdbwd.support.checks import Floats
 
 
@@ -50,8 +49,7 @@ class Remembered(Emitted):
         with counting_from(-start):
             return np.array(self._all_rows[start:stop])
 
-    def fill(self, start: int, stop: int, tile: Floats) -> None:
-        interleave(flat(self.rows(start, stop)), tile)
+    fill = Evidence.fill  # from the rows, not from the emission
 
 
 class Repeated(Emitted):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.engine.transitions import Graph
-from fwdbwd.engine.visits import Visits
+from fwdbwd.engine.visits import NO_MATRIX, Visits
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, View
 from fwdbwd.parameters.differences import gradient_by_differences
@@ -152,9 +152,7 @@ class Durations(Transition, name="durations"):
         return Graph.complete(self.n_states)
 
     def weights(self, covariates: Floats) -> NoReturn:
-        raise FwdbwdError(
-            "this needs a matrix for each step, and with Durations the next step depends on the past"
-        )
+        raise FwdbwdError(NO_MATRIX)
 
     def _own(self, law: Any, inputs: Floats) -> Floats:
         return inputs[:, [self.covariates.index(name) for name in law.inputs]]
