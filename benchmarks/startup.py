@@ -23,9 +23,9 @@ model.predict_proba(np.sin(np.arange(1000))[:, None])
 
 
 def python(*arguments: str, **environment: str) -> None:
-    subprocess.run(
-        [sys.executable, *arguments], env=os.environ | environment, stdout=subprocess.DEVNULL, check=True
-    )
+    # An installed package has its bytecode, so a checkout may keep it too.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    subprocess.run([sys.executable, *arguments], env=environment, stdout=subprocess.DEVNULL, check=True)
 
 
 def main() -> None:

@@ -117,6 +117,33 @@ def test_categories_keep_their_reference_and_dates_count_days():
         assert_allclose(coded(hmm, table).T[:3], np.array(expected, float), atol=1e-10)
 
 
+def test_dates_with_a_zone_and_without_are_not_mixed_up(tmp_path):
+    local = FRAME.assign(at=pd.date_range("2020-01-01", periods=N, freq="h", tz="Europe/Berlin"))
+    naive = local.assign(at=local["at"].dt.tz_localize(None))
+    fitted("~ cosinor(at, 1)", local).model.save(tmp_path / "zoned.json")
+    hmm = fb.load(tmp_path / "zoned.json")
+    expected = hmm.log_likelihood(local)
+    same_instants = (
+        local.assign(at=local["at"].dt.tz_convert("Asia/Tokyo")),
+        local.assign(at=local["at"].astype(str)),
+        pl.DataFrame({"at": local["at"], "y": local.y}),
+    )
+    for table in same_instants:
+        assert hmm.log_likelihood(table) == pytest.approx(expected, rel=1e-9)
+    assert_allclose(hmm.log_likelihood(fb.Sequences([local, local])), expected, rtol=1e-9)
+    assert hmm.forecast(local[:-2], 2, future=local[-2:][["at"]]).mean.shape == (2,)
+    stream = hmm.stream()
+    stream.update(local)
+    assert stream.log_likelihood == pytest.approx(expected, rel=1e-9)
+    for table in naive, naive.assign(at=naive["at"].astype(str)):
+        with pytest.raises(
+            fb.FwdbwdError, match="without a time zone, but the model was fitted to dates with"
+        ):
+            hmm.log_likelihood(table)
+    with pytest.raises(fb.FwdbwdError, match="with a time zone, but"):
+        fitted("~ cosinor(at, 1)", naive).model.log_likelihood(local)
+
+
 def test_no_lag_crosses_sequences_and_a_move_takes_the_mean_before_the_start():
     panel = fb.Sequences.from_frame(FRAME.assign(id=np.arange(N) // 4), by="id")
     fit = fb.fit(

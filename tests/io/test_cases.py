@@ -48,6 +48,14 @@ def spelt(form):
     return lambda text: re.sub(r"\d{4}-\d\d-\d\d", lambda day: f"{date.fromisoformat(day[0]):{form}}", text)
 
 
+def padded_title(text):
+    """As a spreadsheet saves it: as wide as the rows."""
+    last = text.splitlines()[-1]
+    delimiter = "\t" if "\t" in last else ","
+    padding = delimiter * last.count(delimiter)
+    return f"Readings of the mast{padding}\n{padding}\n{text}"
+
+
 CHANGES = {
     "as it is": str,
     "crlf": lambda text: text.replace("\n", "\r\n"),
@@ -58,6 +66,7 @@ CHANGES = {
     "bars": separated("|"),
     "title": lambda text: "Readings of the mast\n\n" + text,
     "title with a date": lambda text: "Readings\nExported 2024-03-01\n\n" + text,
+    "padded title": padded_title,
     "comment": lambda text: "# made in 2024, by hand\n" + text,
     "day first": spelt("%d/%m/%Y"),
     "month first": spelt("%m/%d/%y"),

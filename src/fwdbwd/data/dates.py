@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from fwdbwd.data.frames import IN_UTC
 from fwdbwd.errors import StepError
 from fwdbwd.support.checks import Floats
 
@@ -313,6 +315,16 @@ def as_days(cells: Any) -> Floats | None:
                 "the date could have its day or its month first; write it as 2024-01-31", int(differ.argmax())
             )
     return best
+
+
+def have_zone(cells: NDArray[Any]) -> bool | None:
+    """Whether dates are instants, and not times on some wall clock. None if the cells hold no dates."""
+    if cells.dtype.kind == "M":
+        return cells.dtype.metadata == IN_UTC
+    if cells.dtype.kind not in "OU" or readings(cells).kind is not Kind.DATE:
+        return None
+    found = pc.extract_regex(_text(_arrow(cells).drop_null()[:_TRIED_CELLS]), _CLOCK_FACE).drop_null()
+    return any(face["zone"] or face["ahead"] for face in found.to_pylist())
 
 
 def as_text(cells: Any) -> list[str]:

@@ -13,6 +13,7 @@ from fwdbwd.errors import FwdbwdError
 _LIBRARIES = "pandas", "polars", "pyarrow"
 
 Rows = NDArray[np.intp]
+IN_UTC = {"zone": "UTC"}  # the metadata of times that had a zone, for which NumPy has no type
 FILLED = -1  # in place of a frame's row, for a step that fills a hole
 
 
@@ -44,7 +45,9 @@ def to_array(series: Any) -> NDArray[Any]:
         whole = (kind.is_integer() or kind == nw.Boolean) and not series.null_count()
         return np.asarray((series if whole else series.cast(nw.Float64)).to_numpy())
     if kind.is_temporal():
-        return np.asarray(series.to_numpy())
+        times = np.asarray(series.to_numpy())
+        has_zone = getattr(kind, "time_zone", None) and times.dtype.kind == "M"
+        return times.view(np.dtype(times.dtype, metadata=IN_UTC)) if has_zone else times
     return np.fromiter(series.to_list(), object, len(series))
 
 

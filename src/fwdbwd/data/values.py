@@ -359,4 +359,9 @@ def concatenate(parts: list[Values]) -> Values:
                 f"sequence {number} has shape {array.shape}, but sequence {numbers[0]} has "
                 f"{arrays[0].shape}; only their lengths may differ"
             )
-    return np.concatenate(arrays, dtype=object if len(kinds) > 1 else None)
+    if len(kinds) > 1:
+        return np.concatenate(arrays, dtype=object)
+    whole = np.concatenate(arrays)
+    if all(array.dtype.metadata == frames.IN_UTC for array in arrays):
+        return whole.view(np.dtype(whole.dtype, metadata=frames.IN_UTC))
+    return whole

@@ -31,7 +31,8 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)
+            # Numba would first import all that it can compile, which takes a third of a second.
+            return self._load_overload(sig, target_context)
         except Exception:  # unpickling a damaged file can raise anything
             self._forget()
             return None

@@ -113,6 +113,7 @@ class Coding:
         made = {}
         for name in dict.fromkeys(name for each in self._products for name in each):
             with naming(name):
+                self._factors[name].require_zones(read, self._states[name])
                 made[name] = self._factors[name].columns(read, self._states[name])
         return np.array(
             [
@@ -231,6 +232,8 @@ def learnt(formula: Formula, x: Values) -> tuple[Term, ...]:
             with naming(name):
                 factors[name] = suited_to(factor, read)
                 states[name] = factors[name].learn(read)
+                if zones := factors[name].zones(read):
+                    states[name]["zones"] = zones
         products = _products(terms, factors, states)
         if not (products or () in terms):
             raise FwdbwdError("there is no term and no intercept")

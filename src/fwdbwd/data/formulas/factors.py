@@ -19,7 +19,7 @@ MAX_COLUMNS = 1000
 _MAX_DF = 100
 _MAX_DEGREE = 10
 State = dict[str, Any]
-"""What a factor has learnt, as a model file holds it: centres, levels or knots."""
+"""What a factor has learnt, as a model file holds it: centres, zones, levels or knots."""
 
 
 def _at_most(name: str, value: Any, least: int, most: int) -> int:
@@ -39,6 +39,26 @@ class Factor:
     def _numbers(self, read: Read, state: State) -> Floats:
         return self.expression.numbers(read, state.get("centres", {}))
 
+    def zones(self, read: Read) -> dict[str, bool]:
+        """For each of its columns that holds dates, whether they have a zone."""
+        from fwdbwd.data.dates import have_zone
+
+        names = [source for source in self.expression.sources if not isinstance(source, Lag)]
+        found = {name: have_zone(as_array(read(name))) for name in names}
+        return {name: has_zone for name, has_zone in found.items() if has_zone is not None}
+
+    def require_zones(self, read: Read, state: State) -> None:
+        """Dates with a zone count in UTC, and others by their wall clock, which may be hours apart."""
+        if "zones" not in state:
+            return
+        for name, has_zone in self.zones(read).items():
+            if has_zone != state["zones"].get(name, has_zone):
+                kinds = "without a time zone", "with a time zone"
+                raise FwdbwdError(
+                    f"{show(name)} holds dates {kinds[has_zone]}, but the model was fitted to dates "
+                    f"{kinds[not has_zone]}; give them as they were in the fit"
+                )
+
     def learn(self, read: Read) -> State:
         centres: expressions.Centres = {}
         numbers = self.expression.numbers(read, centres, learn=True)
@@ -52,6 +72,8 @@ class Factor:
         for pair in dict(state.get("centres", {})).values():
             _, spread = checks.numbers("centres", pair, 1)
             checks.positive("a spread", spread, 0)
+        for has_zone in state.get("zones", {}).values():
+            checks.one_of("zones", has_zone, True, False)
 
     def spans_intercept(self) -> bool:
         """Whether its columns sum to 1, so that the first is left out beside an intercept."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from statistics import mode
 
 from fwdbwd.data.dates import DATE
@@ -123,7 +124,9 @@ def _mend_short_header(rows: Rows, lines: list[str], starts: list[int], delimite
     """A header is one field short above R's row names, or above rows that end in a delimiter."""
     used = [line for line, row in enumerate(rows) if any(row)]
     width = mode(len(rows[line]) for line in reversed(used)) if used else 0
-    body = [line for line in used if len(rows[line]) == width]
+    # A spreadsheet pads a title to the width of the rows.
+    below_title = dropwhile(lambda line: not any(rows[line][1:]), used)
+    body = [line for line in below_title if len(rows[line]) == width]
     above = body[0] - 1 if body else -1
     if above not in used or len(rows[above]) != width - 1 or any(map(header.is_number_or_date, rows[above])):
         return
