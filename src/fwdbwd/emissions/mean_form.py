@@ -71,13 +71,23 @@ class MeanForm(Emission, name="mean-form"):
         return np.concatenate([now, -earlier[..., 1:].reshape(*now.shape[:-1], -1)], axis=-1)
 
     def over_histories(self, paths: Indices) -> LinearModel:
+        if paths.shape[1] not in self._joints:
+            self._joints[paths.shape[1]] = self._over(paths)
+        return self._joints[paths.shape[1]]
+
+    @cached_property
+    def _joints(self) -> dict[int, LinearModel]:
+        """By the length of the histories, as an E-step and its gradient both ask."""
+        return {}
+
+    def _over(self, paths: Indices) -> LinearModel:
         return self.base.taken(paths[:, 0]).with_inputs(
             self._inputs, self._multiplied_out(self.base.matrices, paths)
         )
 
     @cached_property
     def _lasting(self) -> LinearModel:
-        return self.over_histories(np.arange(self.n_states)[:, None].repeat(1 + self.memory, axis=1))
+        return self._over(np.arange(self.n_states)[:, None].repeat(1 + self.memory, axis=1))
 
     def evidence(self, x: Values) -> Floats:
         return self._lasting.evidence(x)
@@ -104,6 +114,26 @@ class MeanForm(Emission, name="mean-form"):
         up, down = self._multiplied_out(np.stack([matrices + steps, matrices - steps]), paths)
         return np.asarray((up - down) / 2)
 
+    def _pulled_back(self, pull: Floats, paths: Indices) -> Floats:
+        """A gradient for what _multiplied_out makes, as one for the matrices."""
+        matrices = self.base.matrices
+        lags = self._lag_slopes
+        n_terms = matrices.shape[-1]
+        is_level = np.ones(n_terms, bool)
+        is_level[lags] = False
+        past = paths[:, 1 : 1 + self.memory]
+        slopes = matrices[paths[:, 0], :, lags].reshape(len(paths), self.n_columns, self.memory, -1)
+        levels = matrices[..., is_level][past]
+        by_earlier = np.empty((*slopes.shape[:3], levels.shape[-1]))
+        by_earlier[..., 0] = -pull[..., :1]
+        by_earlier[..., 1:] = -pull[..., n_terms:].reshape(by_earlier[..., 1:].shape)
+        now = pull[..., :n_terms].copy()
+        now[..., lags] += np.einsum("jdlp,jlep->jdle", by_earlier, levels).reshape(now[..., lags].shape)
+        gradient = self._by_state(now)
+        was_in = past[..., None] == np.arange(self.n_states)
+        gradient[..., is_level] += np.einsum("jlk,jdlp,jdle->kep", was_in, by_earlier, slopes)
+        return gradient
+
     def _by_state(self, by_history: Floats) -> Floats:
         return np.asarray(by_history.reshape(self.n_states, -1, *by_history.shape[1:]).sum(axis=1))
 
@@ -112,7 +142,7 @@ class MeanForm(Emission, name="mean-form"):
         paths = self._paths_of(statistics)
         joint = self.over_histories(paths)
         squares = joint.squares(statistics)
-        pull = np.einsum("mjdq,jdq->m", self._jacobian(base.matrices, paths), squares.pull(joint.whiteners))
+        pull = self._pulled_back(squares.pull(joint.whiteners), paths)
         spread = base.spread_gradient(self._by_state(squares.scatter), self._by_state(squares.steps))
         return {"base": {"coefficients": pull.reshape(base.coefficients.shape)} | spread}
 

@@ -79,12 +79,14 @@ def _is_plain(logs: Floats, least: float) -> bool:
 
 
 @np.errstate(all="ignore")
-def _closed(lanes: Floats, log_final: Floats | int) -> Floats:
+def _closed(lanes: Floats, log_final: Floats) -> Floats:
     """The scores, from what score_lanes found."""
-    logs = np.log(lanes[:, :-2]) + log_final
-    top = logs.max(axis=1)
-    totals = top + np.log(np.exp(logs - top[:, None]).sum(axis=1)) - np.log(silent.TOP) + lanes[:, -2]
-    return np.where(lanes[:, -1] > silent.LEAST_VALUE, totals, np.nan)
+    if _is_plain(log_final, silent.LEAST_VALUE):
+        totals = np.log(np.einsum("nk,k->n", lanes[:, :-2], np.exp(log_final)))
+    else:
+        totals = np.logaddexp.reduce(np.log(lanes[:, :-2]) + log_final, axis=1)
+    scores = totals - np.log(silent.TOP) + lanes[:, -2]
+    return np.where((lanes[:, -1] > silent.LEAST_VALUE) & (totals > -np.inf), scores, np.nan)
 
 
 @np.errstate(under="ignore")
@@ -106,14 +108,15 @@ def scores_on_lanes(problem: Problem, bounds: Ints) -> Floats:
     table = np.exp(tabled[0].take(firsts, axis=1))
     codes, initial = tabled[1], np.exp(log_initial)
     size, weights = problem.n_states, np.array(routes.weights.plain[0])
-    log_final = 0 if problem.final is None else routes.folded.final
+    order = np.argsort(-lengths, kind="stable")
+    found = np.empty((-(-len(order) // LANES), LANES, size + 2))
+    groups = np.append(order, order[-1:].repeat(-len(order) % LANES)).reshape(-1, LANES)
 
-    def filtered(group: Ints) -> Floats:
-        own = np.resize(group, LANES)
-        steps = np.minimum(np.arange(lengths[group[0]])[:, None], lengths[own] - 1)
+    def filter_group(number: int) -> None:
+        own = groups[number]
         values = scratch("predicted", (2, routes.whole.n_states + 2, LANES))
-        out = np.empty((LANES, size + 2))
         evidence = scratch("evidence", (1, len(firsts), LANES))
+        steps = np.minimum(np.arange(lengths[own[0]])[:, None], lengths[own] - 1)
         silent.score_lanes(
             routes.links,
             weights,
@@ -124,10 +127,10 @@ def scores_on_lanes(problem: Problem, bounds: Ints) -> Floats:
             lengths[own],
             values,
             evidence,
-            out,
+            found[number],
         )
-        return _closed(out[: len(group)], log_final)
 
-    groups = np.split(np.argsort(-lengths, kind="stable"), range(LANES, len(lengths), LANES))
-    in_order(filtered, groups, scores.__setitem__)
+    in_order(filter_group, range(len(groups)), lambda number, result: None)
+    log_final = np.zeros(size) if problem.final is None else routes.folded.final
+    scores[order] = _closed(found.reshape(-1, size + 2)[: len(order)], log_final)
     return scores

@@ -1,6 +1,9 @@
 """Direct maximisation, for models whose M-step has no closed form."""
 
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.inference.core import Core
@@ -11,9 +14,29 @@ from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.quasi_newton import maximise
 from fwdbwd.learning.side_by_side import LaneRun
-from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.part import Key, Tree, parameters_of
 
+_LEAST_SUPPORT = 0.002  # as a share of the steps, so that no first step is wild
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
+
+
+def _steps_behind(model: Core, counts: Counts) -> dict[Key, Any]:
+    """For each entry of each parameter, about how many steps tell of it. Rare moves have far fewer."""
+    graph = model.transition.graph
+    size = model.n_states
+    has_links = len(counts.links) == graph.n_links and graph.n_states == size
+    behind: dict[Key, Any] = {}
+    for key, parameter in parameters_of(model).items():
+        shape = parameter.value.shape
+        steps = counts.steps.mean()
+        if key[0] == "start":
+            steps = counts.first.sum()
+        elif key[0] == "transition" and has_links and parameter.state_axes == 2 and shape[:2] == (size, size):
+            steps = graph.scatter(counts.links)
+        elif parameter.state_axes == 1 and shape[0] == size:
+            steps = counts.steps
+        behind[key] = np.reshape(steps, np.shape(steps) + (1,) * (len(shape) - np.ndim(steps)))
+    return behind
 
 
 class DirectRun(Run):
@@ -42,14 +65,10 @@ class DirectRun(Run):
         def accept() -> None:
             self._accept(*latest, on_step)
 
-        maximise(
-            self.rule.coordinates(self.model),
-            evaluate,
-            self.occupancy.sum(),
-            iterations,
-            tol * _FINER,
-            accept,
-        )
+        coordinates = self.rule.coordinates(self.model)
+        support = coordinates.support(_steps_behind(self.model, self.counts))
+        least = _LEAST_SUPPORT * self.occupancy.sum()
+        maximise(coordinates, evaluate, np.maximum(support, least), iterations, tol * _FINER, accept)
 
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[[Run], None], last: bool = False

@@ -20,20 +20,20 @@ _ROUGH_ITERATIONS, _ROUGH_GAIN = 60, 1e-6
 def maximise(
     coordinates: Coordinates[P],
     evaluate: Callable[[P], tuple[float, Tree]],
-    n_steps: float,
+    support: Any,
     iterations: int,
     least_gain: float,
     on_step: Callable[[], None] = lambda: None,
 ) -> Floats:
     """Climb from the coordinates' model, and return the free numbers that are reached.
 
-    evaluate: a model's gain over that one, and its gradient. n_steps: of data, which the curvature grows
-    with.
+    evaluate: a model's gain over that one, and its gradient.
+    support: the steps of data behind each free number, or behind all. The curvature grows with them.
     on_step: called when the model that was last evaluated has been accepted.
     """
     from scipy import optimize
 
-    scale = np.sqrt(n_steps)
+    scale = np.sqrt(support)
 
     def loss(scaled: Floats) -> tuple[float, Floats]:
         try:
@@ -44,7 +44,7 @@ def maximise(
                 return -gain, -gradient / scale
         except (FwdbwdError, np.linalg.LinAlgError):
             pass
-        return n_steps, 0 * scaled  # the step left the valid models, and will be shortened
+        return float(np.max(support)), 0 * scaled  # the step left the valid models, and will be shortened
 
     if not len(coordinates):
         return np.empty(0)

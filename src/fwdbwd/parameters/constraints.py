@@ -60,8 +60,19 @@ class Constraint:
 
     def sums(self, values: Any) -> Floats:
         """Over each group, of values for all the entries."""
-        flat = np.broadcast_to(values, self.shape).ravel()
-        return group_sums(self.groups, flat[self.moves], self.n_groups)
+        if np.shape(values) != self.shape:
+            values = np.broadcast_to(values, self.shape)
+        return group_sums(self.groups, np.ravel(values)[self.moves], self.n_groups)
+
+    @cached_property
+    def _sizes(self) -> Floats:
+        return self.sums(1.0)
+
+    def projected(self, steps: Floats) -> Floats:
+        """The nearest steps that move no held entry, and tied ones alike."""
+        if not self.has_ties:
+            return np.where(self.moves.reshape(self.shape), steps, 0.0)
+        return self.spread(self.sums(steps) / self._sizes)
 
     def means(self, values: Any, weights: Any = 1.0) -> Floats:
         weights = np.where(
@@ -73,7 +84,8 @@ class Constraint:
 
     def spread(self, by_group: Floats, elsewhere: Any = 0.0) -> Floats:
         """Each group's value in all its entries."""
-        flat = np.array(np.broadcast_to(elsewhere, self.moves.shape), np.float64)
+        flat = np.empty(self.moves.shape)
+        flat[:] = elsewhere
         flat[self.moves] = by_group[self.groups]
         return flat.reshape(self.shape)
 

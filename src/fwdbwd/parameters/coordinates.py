@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -42,6 +43,10 @@ class Chart(ABC):
     def pull(self, free: Floats, gradient: Floats) -> Floats:
         """The gradient for the free numbers, from the one for the parameter."""
 
+    @abstractmethod
+    def support(self, counts: Any) -> Floats:
+        """How many steps of data are behind each free number, from those behind each entry."""
+
 
 class _AlongLink(Chart):
     def __init__(
@@ -63,7 +68,7 @@ class _AlongLink(Chart):
         self.log_odds = present if link is Link.LOGIT else None
 
     def _projected(self, steps: Floats) -> Floats:
-        return self._constraint.spread(self._constraint.means(steps))
+        return self._constraint.projected(steps)
 
     def value(self, free: Floats) -> Floats:
         steps = self._constraint.spread(free * self._units)
@@ -77,6 +82,9 @@ class _AlongLink(Chart):
         if self._basis is not None:
             gradient = self._projected(gradient) @ self._basis.T
         return self._constraint.sums(gradient) * self._units
+
+    def support(self, counts: Any) -> Floats:
+        return self._constraint.sums(counts)
 
 
 class _LogOdds(Chart):
@@ -106,6 +114,9 @@ class _LogOdds(Chart):
     def pull(self, free: Floats, gradient: Floats) -> Floats:
         return self._shares.pull(self._normalised(free), self._shares.sums(gradient))[self._moves]
 
+    def support(self, counts: Any) -> Floats:
+        return (self._shares.sums(counts) * self._probs)[self._moves]
+
 
 class _Factors(Chart):
     """Positive definite matrices, by a triangular factor that multiplies their present one."""
@@ -134,6 +145,9 @@ class _Factors(Chart):
         by_change = (2 * self._factors.mT @ gradient @ self._factor(free))[self._moves]
         return np.asarray(by_change * np.exp(free * self._diagonal))
 
+    def support(self, counts: Any) -> Floats:
+        return np.asarray(self._constraint.sums(counts).reshape(self._factors.shape)[self._moves])
+
 
 class Coordinates(Generic[P]):
     """Free numbers around a model, which are all 0 at that model. What is held still has none."""
@@ -156,7 +170,8 @@ class Coordinates(Generic[P]):
                         self._products.append((key, other, parameter.value))
         charts = self._charts.values()
         self.keys = [key for key, chart in self._charts.items() for _ in chart.lower]
-        self._cuts = np.cumsum([len(chart.lower) for chart in charts])[:-1].astype(int)
+        ends = accumulate((len(chart.lower) for chart in charts), initial=0)
+        self._places = [slice(*pair) for pair in pairwise(ends)]
         self.lower = np.concatenate([[], *(chart.lower for chart in charts)])
         self.upper = np.concatenate([[], *(chart.upper for chart in charts)])
         odds = (np.full(len(c.lower), np.nan) if c.log_odds is None else c.log_odds for c in charts)
@@ -166,7 +181,9 @@ class Coordinates(Generic[P]):
         return len(self.lower)
 
     def _split(self, free: Floats) -> list[tuple[Key, Chart, Floats]]:
-        return list(zip(self._charts, self._charts.values(), np.split(free, self._cuts), strict=False))
+        return list(
+            zip(self._charts, self._charts.values(), (free[own] for own in self._places), strict=True)
+        )
 
     def model(self, free: Floats) -> P:
         values = {key: chart.value(part) for key, chart, part in self._split(free)}
@@ -175,6 +192,10 @@ class Coordinates(Generic[P]):
         if not all(np.isfinite(value).all() for value in values.values()):
             raise FwdbwdError("a parameter has left the range of floats")
         return self._model.with_values(as_tree(values))
+
+    def support(self, counts: Mapping[Key, Any]) -> Floats:
+        """About the curvature along each free number, from the steps of data behind each entry."""
+        return np.concatenate([[], *(chart.support(counts[key]) for key, chart in self._charts.items())])
 
     def gradient(self, free: Floats, by_parameter: Tree) -> Floats:
         """by_parameter: the gradient that model(free) gives."""

@@ -44,6 +44,8 @@ def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
 
 def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
     """States near their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
+    if deviations.min() >= THIN_SHARE * deviations.max() and (deviations > _NEAR_FLOOR * floors).all():
+        return []  # as for nearly every model of a search
     visited = (occupancy > UNVISITED)[:, None]
     usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
     few = (occupancy < FEW_STEPS + means.shape[1])[:, None]

@@ -190,7 +190,7 @@ def _search_a_part(
         if kind_of_lanes(objective) is GaussianLanes
         else 0
     )
-    if n_rows < _ROWS_PER_PARAMETER * objective.n_parameters or len(data.values) <= 2 * n_rows:
+    if len(data.values) <= 2 * n_rows or n_rows < _ROWS_PER_PARAMETER * objective.n_parameters:
         return [], n_starts, 0
     part = LocalCorpus(data).inspect(sampling.Request(n_rows), lambda survey: survey.sample)
     searcher = Search(LocalCorpus(part), objective, rng, on_step)
