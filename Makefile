@@ -24,7 +24,7 @@ lint: $(VENV)/.has-lint
 bench: $(VENV)/.has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
 
-# For a machine with a card, and a PYTHON that already has the cuda extra, pytest and mpmath.
+# For a machine with a card, and a PYTHON that already has PyTorch's CUDA build, pytest and mpmath.
 gpu-check:
 	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "no GPU"'
 	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m pytest -q tests/torch/cuda_checks.py

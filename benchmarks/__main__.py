@@ -11,6 +11,7 @@ ALL = (
     "large",
     "switching",
     "gradients",
+    "layers",
     "fitting",
     "searches",
     "regressions",

@@ -3,7 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fwdbwd as fb
-from tests.support.potentials import plain_answers, random_batch
+from fwdbwd.inference.potentials import Batch
+from tests.support.potentials import SHAPES, plain_answers, random_batch, shaped_batch
 from tests.support.processes import optional
 
 jax = optional("jax")
@@ -32,9 +33,55 @@ def test_single_precision_and_an_impossible_sequence():
     assert_allclose(gradient.sum(axis=(1, 2)), [2, 0])
 
 
-def test_second_derivatives_are_refused():
-    with pytest.raises(fb.FwdbwdError, match="no second derivative"):
-        jax.hessian(lambda x: fb.jax.log_likelihood(np.zeros(2), np.zeros((2, 2)), x))(np.zeros((3, 2)))
+def loop(initial, transition, evidence, lengths, log_final):
+    """Autodiff goes through this one."""
+    n_items, n_steps, size = evidence.shape
+    matrices = transition.reshape(n_items if transition.ndim > 2 else 1, -1, size, size)
+    logs = initial + evidence[:, 0]
+    for step in range(1, n_steps):
+        moved = jax.nn.logsumexp(logs[:, :, None] + matrices[:, min(step, matrices.shape[1]) - 1], axis=1)
+        logs = jax.numpy.where((step < lengths)[:, None], moved + evidence[:, step], logs)
+    return jax.nn.logsumexp(logs + log_final, axis=1) * (lengths > 0)
+
+
+def loop_marginals(initial, transition, evidence, lengths, log_final):
+    return jax.grad(lambda own: loop(initial, transition, own, lengths, log_final).sum())(evidence)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_and_derivative_against_a_loop(shape):
+    lengths = np.array([3, 0, 2])
+    arrays = shaped_batch(0, shape, 2, lengths)
+
+    def all_of(likelihood, marginals):
+        def scores(own):
+            return likelihood(*own[:3], lengths, log_final=own[3])
+
+        def probs(own):
+            return marginals(*own[:3], lengths, log_final=own[3])
+
+        def loss(own):
+            return jax.numpy.sin(scores(own)).sum()
+
+        twice = jax.hessian(loss), jax.jacrev(jax.grad(loss))
+        functions = scores, probs, jax.jacfwd(scores), jax.jacrev(probs), jax.jacfwd(probs), *twice
+        return jax.tree.leaves(jax.jit(lambda own: [function(own) for function in functions])(arrays))
+
+    pairs = zip(all_of(fb.jax.log_likelihood, fb.jax.marginals), all_of(loop, loop_marginals), strict=True)
+    for found, expected in pairs:
+        assert_allclose(found, expected, atol=1e-12)
+
+
+def test_vmap_is_one_call_and_a_third_derivative_is_refused(monkeypatch):
+    calls = []
+    expectations = Batch.expectations
+    monkeypatch.setattr(Batch, "expectations", lambda *own: calls.append(1) or expectations(*own))
+    initial, transition, evidence, _ = shaped_batch(0, "by step", 3, [5] * 4)
+    mapped = jax.vmap(fb.jax.marginals)(initial, transition, evidence).block_until_ready()
+    assert len(calls) == 1
+    assert_allclose(mapped, fb.jax.marginals(initial, transition, evidence))
+    with pytest.raises(fb.FwdbwdError, match="two derivatives"):
+        jax.hessian(lambda x: fb.jax.marginals(np.zeros(2), np.zeros((2, 2)), x))(np.zeros((3, 2)))
 
 
 def test_an_empty_sequence_spoils_no_gradient():

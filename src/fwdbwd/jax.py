@@ -1,91 +1,190 @@
-"""The log-likelihood as a JAX function, which works under jit, grad and vmap. It runs on the CPU engine."""
+"""Sums over paths as JAX functions, which work under jit, grad and vmap. The CPU kernels do the work.
 
+The arguments are those of fwdbwd.torch. log_evidence may also be (T, K), for one sequence; the other
+potentials then have no axis for the batch either.
+"""
+
+import math
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.potentials import Batch, alike, check_shapes
+from fwdbwd.inference.potentials import Batch, Wanted, full_shapes
 
 if find_spec("jax") is None:
     raise FwdbwdError('this needs JAX; in a clone of fwdbwd, run: pip install ".[jax]"')
 
 import jax
 import jax.numpy as jnp
-from jax.experimental.buffer_callback import buffer_callback
+
+Array = Any
+_SHARED = 0, 1, 3  # the places of the potentials that may have one item for all
 
 
-def _on_host(function: Any, shapes: Any, *arguments: Any) -> Any:
-    """function(the arguments as NumPy arrays), which has no derivative."""
+def _on_host(function: Callable[..., Any], shapes: list[tuple[int, ...]], *arrays: Array) -> Any:
+    """function(the potentials, the lengths, ...), with any axes of vmap folded into the items."""
+    dtype = arrays[2].dtype
 
-    def host(*arrays: Any) -> Any:
-        results = function(*map(np.asarray, arrays))
-        return jax.tree.map(lambda like, result: np.asarray(result, like.dtype), shapes, results)
+    def host(*given: Array) -> list[Any]:
+        n_leading = given[2].ndim - 2
+        leading = np.broadcast_shapes(*(each.shape[:n_leading] for each in given))
+        folded = []
+        for place, each in enumerate(map(np.asarray, given)):
+            own = each.shape[n_leading:]
+            if place in _SHARED and math.prod(each.shape[:n_leading]) == 1:
+                folded.append(each.reshape(1, *own))
+            else:
+                folded.append(np.broadcast_to(each, leading + own).reshape(math.prod(leading), *own))
+        return [np.asarray(each, dtype).reshape(leading + each.shape[1:]) for each in function(*folded)]
 
-    def in_place(_context: Any, outputs: Any, *arrays: Any) -> None:
-        jax.tree.map(lambda output, result: np.copyto(np.asarray(output), result), outputs, host(*arrays))
-
-    @jax.custom_jvp
-    def call(*arrays: Any) -> Any:
-        return jax.lax.platform_dependent(
-            *arrays,
-            cpu=buffer_callback(in_place, shapes, vmap_method="sequential"),  # which copies no input
-            default=partial(jax.pure_callback, host, shapes, vmap_method="sequential"),
-        )
-
-    def refuse(*_: Any) -> Any:
-        raise FwdbwdError("fwdbwd.jax.log_likelihood has no second derivative")
-
-    call.defjvp(refuse)
-    return call(*arguments)
+    results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+    return jax.pure_callback(host, results, *arrays, vmap_method="expand_dims")
 
 
-def _like(array: Any, ndim: int | None = None) -> Any:
-    return jax.ShapeDtypeStruct(array.shape[:ndim], array.dtype)
+def _shapes(batch: tuple[Array, ...], wanted: Wanted) -> list[tuple[int, ...]]:
+    """Of the scores, the marginals and the moves."""
+    n_items, n_steps, size = batch[2].shape
+    n_matrices = batch[1].shape[1] if wanted >= Wanted.MOVES else 0
+    return [(n_items,), (n_items, n_steps if wanted else 0, size), (n_items, n_matrices, size, size)]
 
 
-@jax.custom_vjp
-def _log_likelihood(*batch: Any) -> Any:
-    return _on_host(lambda *arrays: Batch(*arrays).log_likelihood(), _like(batch[2], 1), *batch)
-
-
-def _forward(*batch: Any) -> tuple[Any, Any]:
-    shapes = _like(batch[2], 1), _like(batch[1]), _like(batch[2])
-    scores, moves, marginals = _on_host(lambda *arrays: Batch(*arrays).expectations(), shapes, *batch)
-    return scores, (batch, scores, moves, marginals)
-
-
-def _backward(saved: Any, weights: Any) -> tuple[Any, ...]:
-    batch, scores, moves, marginals = saved
-
-    def weighed_moves(moves: Any, weights: Any, *arrays: Any) -> Any:
-        return moves * weights[0] if alike(weights) else Batch(*arrays).expectations(weights)[1]
-
-    by_step = marginals * jnp.where((scores > -jnp.inf) & (batch[3] > 0), weights, 0)[:, None, None]
-    moves = _on_host(weighed_moves, _like(moves), moves, weights, *batch)
-    return by_step[:, :1].sum(axis=(0, 1)).astype(batch[0].dtype), moves, by_step, None
-
-
-_log_likelihood.defvjp(_forward, _backward)
-_compiled = jax.jit(_log_likelihood)  # or each eager call would compile its callback again
-
-
-def log_likelihood(log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any = None) -> Any:
-    """The log of the sum over paths of exp(their potentials): (B,), or a scalar for (T, K) evidence.
-
-    log_initial: (K,). log_transition: (K, K), from row to column. log_evidence: (B, T, K), padded.
-    lengths: (B,). An impossible sequence scores -inf, and its gradient is zero.
-    """
-    arrays = [jnp.asarray(array) for array in (log_initial, log_transition, log_evidence)]
-    initial, transition, evidence = (
-        array.astype(jnp.promote_types(array.dtype, jnp.float32)) for array in arrays
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _expectations(wanted: Wanted, strict: bool, *batch: Array) -> Any:
+    return _on_host(
+        lambda *arrays: Batch(*arrays).expectations(wanted, strict), _shapes(batch, wanted), *batch
     )
-    if lengths is None and evidence.ndim > 1:
-        lengths = jnp.full(evidence.shape[:-2], evidence.shape[-2])
-    lengths = jnp.asarray(0 if lengths is None else lengths)
+
+
+@jax.custom_jvp
+def _constant(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+    return arrays
+
+
+@_constant.defjvp
+def _refuse(*_: Any) -> NoReturn:
+    raise FwdbwdError("fwdbwd.jax has two derivatives of log_likelihood, and one of marginals")
+
+
+def _covariances(batch: tuple[Array, ...], by_step: Array, by_move: Array) -> Any:
+    """The map from a direction is linear and symmetric. As a solve, JAX knows that and can transpose it."""
+    shapes = _shapes(batch, Wanted.MOVES)[1:]
+    held = _constant(batch)
+
+    def covariances(*arrays: Any) -> Any:
+        *potentials, steps, moves = arrays
+        own = Batch(*potentials)
+        if not (np.isfinite(steps.sum()) and np.isfinite(moves.sum())):  # as log(0) leaves them
+            _, probs, counts = own.expectations(Wanted.MOVES)
+            steps = np.where(probs > 0, steps, 0)
+            moves = np.where(counts > 0, moves, 0)
+        return own.covariances(steps, moves, Wanted.MOVES)
+
+    def solve(_: Any, direction: list[Array]) -> Any:
+        return _on_host(covariances, shapes, *held, *direction)
+
+    direction = [by_step, jnp.broadcast_to(by_move, shapes[1])]
+    return jax.lax.custom_linear_solve(lambda same: same, direction, solve, symmetric=True)
+
+
+def _direction(batch: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The initial and the final scores count as the evidence of a first and a last step does."""
+    initial, transition, evidence, final, _ = tangents
+    steps = jnp.arange(evidence.shape[1])[:, None]
+    is_last = steps == batch[4][:, None, None] - 1
+    return evidence + jnp.where(steps == 0, initial[:, None], 0) + jnp.where(
+        is_last, final[:, None], 0
+    ), transition
+
+
+def _score_changes(batch: tuple[Array, ...], found: list[Array], by_step: Array, by_move: Array) -> Array:
+    scores, probs, moves = found
+    changes = (probs * by_step).sum(axis=(1, 2)) + (moves * by_move).sum(axis=(1, 2, 3))
+    return jnp.where((scores > -jnp.inf) & (batch[4] > 0), changes, 0)
+
+
+@_expectations.defjvp
+def _(wanted: Wanted, strict: bool, batch: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    direction = _direction(batch, tangents)
+    if wanted == Wanted.SCORES:
+        found = _expectations(Wanted.MOVES, strict, *batch)
+        nothing = [each[:, :0] for each in found[1:]]
+        return [found[0], *nothing], [_score_changes(batch, found, *direction), *map(jnp.zeros_like, nothing)]
+    found = _expectations(wanted, strict, *batch)
+    probs, moves = _covariances(batch, *direction)
+    if wanted == Wanted.MARGINALS:  # whose scores no caller takes
+        return found, [jnp.zeros_like(found[0]), probs, jnp.zeros_like(found[2])]
+    return found, [_score_changes(batch, found, *direction), probs, moves]
+
+
+@partial(jax.jit, static_argnums=0)  # or each eager call would compile its callback again
+def _solved(
+    wanted: Wanted, initial: Array, transition: Array, evidence: Array, lengths: Array, final: Array
+) -> Array:
+    """The scores or the marginals."""
     if evidence.ndim == 2:
-        return log_likelihood(initial, transition, evidence[None], lengths.ravel())[0]
-    check_shapes(initial.shape, transition.shape, evidence.shape, lengths.shape)
-    return _compiled(initial, transition, evidence, lengths)
+        own = None if lengths is None else lengths.ravel()
+        return _solved(wanted, initial, transition[None], evidence[None], own, final)[0]
+    if final is None:
+        final = jnp.zeros(evidence.shape[-1:], evidence.dtype)
+    if lengths is None:
+        lengths = jnp.full(evidence.shape[:1], evidence.shape[1] if evidence.ndim > 1 else 0)
+    if lengths.size and not jnp.issubdtype(lengths.dtype, jnp.integer):
+        raise FwdbwdError(f"lengths must be integers; got {lengths.dtype}")
+    shapes = full_shapes(initial.shape, transition.shape, evidence.shape, final.shape, lengths.shape)
+    dtype = jnp.result_type(initial, transition, evidence, final, jnp.float32)
+    initial, transition, final = (
+        array.astype(dtype).reshape(shape)
+        for array, shape in zip((initial, transition, final), shapes, strict=True)
+    )
+    found = _expectations(
+        wanted, wanted == Wanted.MARGINALS, initial, transition, evidence.astype(dtype), final, lengths
+    )
+    return found[wanted].astype(jnp.promote_types(evidence.dtype, jnp.float32))
+
+
+def _arrays(*given: Any) -> list[Array]:
+    return [None if each is None else jnp.asarray(each) for each in given]
+
+
+def log_likelihood(
+    log_initial: Array,
+    log_transition: Array,
+    log_evidence: Array,
+    lengths: Array = None,
+    *,
+    log_final: Array = None,
+) -> Array:
+    """The logarithm of the sum over all paths of exp(their potentials). It has two derivatives.
+
+    Returns:
+        (B,), or a scalar for (T, K) evidence. An impossible sequence scores -inf, and its gradient is zero.
+
+    Examples:
+        >>> round(float(jnp.exp(log_likelihood(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((3, 2))))))
+        8
+    """
+    return _solved(Wanted.SCORES, *_arrays(log_initial, log_transition, log_evidence, lengths, log_final))
+
+
+def marginals(
+    log_initial: Array,
+    log_transition: Array,
+    log_evidence: Array,
+    lengths: Array = None,
+    *,
+    log_final: Array = None,
+) -> Array:
+    """Each state's probability at each step. It is differentiable.
+
+    Returns:
+        The shape of log_evidence, with 0 in the padding. An impossible sequence is refused.
+
+    Examples:
+        >>> marginals(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((1, 2))).tolist()
+        [[0.5, 0.5]]
+    """
+    return _solved(Wanted.MARGINALS, *_arrays(log_initial, log_transition, log_evidence, lengths, log_final))

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fwdbwd as fb
-from fwdbwd.inference.potentials import Batch
+from fwdbwd.inference.potentials import Batch, Wanted
 from tests.support.hard_cases import exact_answers
 
 START, APART = [0.3, 0.7], np.eye(2)
@@ -36,12 +36,13 @@ def test_masks_on_every_path_are_refused(mask, padding):
 
 def test_masked_potentials():
     moves, evidence = np.array([[0, -1e30], [-1e30, 0]]), np.array([[[0, -np.inf], [-1, -2], [-np.inf, 0]]])
-    batch = Batch(np.zeros(2), moves, evidence, np.array([3]))
-    for call in batch.marginals, batch.expectations, batch.viterbi:
+    ends, matrices = np.zeros((1, 2)), moves[None, None]
+    batch = Batch(ends, matrices, evidence, ends, np.array([3]))
+    for call in lambda: batch.expectations(Wanted.MARGINALS), lambda: batch.viterbi(1):
         with pytest.raises(fb.StepError, match="step 2"):
             call()
-    harmless = Batch(np.zeros(2), moves, evidence[:, :2], np.array([2]))
-    assert_allclose(harmless.marginals(), [[[1, 0], [1, 0]]])
+    harmless = Batch(ends, matrices, evidence[:, :2], ends, np.array([2]))
+    assert_allclose(harmless.expectations(Wanted.MARGINALS)[1], [[[1, 0], [1, 0]]])
 
 
 def test_a_fill_value_among_the_observations():

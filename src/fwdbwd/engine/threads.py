@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import machine
@@ -15,6 +18,7 @@ from fwdbwd.support import machine
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_CHEAP, _DEAR = 2e5, 1e8  # less work is not worth a thread, and more would delay Ctrl-C
 _SHARED_CAPS = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"  # joblib sets both in its workers
 
 _pool: ThreadPoolExecutor
@@ -118,3 +122,17 @@ def in_order(
             helper.result()
     if failures:
         raise failures[0]
+
+
+def in_groups(work: Callable[[int, int], None], costs: NDArray[Any]) -> None:
+    """work(first, last) for runs of independent items, in parallel if they cost enough.
+
+    costs: in products.
+    """
+    total = float(costs.sum())
+    if total < _CHEAP or len(costs) == 1:
+        work(0, len(costs))
+        return
+    count = min(max(thread_count(), int(total / _DEAR)), len(costs))
+    cuts = np.searchsorted(costs.cumsum() - costs / 2, np.arange(1, count) * total / count).tolist()
+    in_order(lambda pair: work(*pair), list(itertools.pairwise([0, *cuts, len(costs)])), lambda *_: None)

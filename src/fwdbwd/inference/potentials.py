@@ -1,133 +1,271 @@
 """Padded batches under log-potentials that need not be normalised, for PyTorch and JAX."""
 
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import Sequences
-from fwdbwd.emissions.given import LogEvidence
-from fwdbwd.engine import jobs, wide
-from fwdbwd.engine.joins import Solution, solve
-from fwdbwd.engine.problem import Problem, Start
-from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.engine import jobs
+from fwdbwd.engine.scratch import padded_width, scratch
+from fwdbwd.engine.threads import in_groups
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference import precision
-from fwdbwd.inference.evidence import Emitted
+from fwdbwd.inference.lattice import Lattice
 from fwdbwd.inference.results import Path
+from fwdbwd.kernels import covariances, lattices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.potentials import RULE
+
+Shape = Sequence[int]
+IMPOSSIBLE = "the evidence is impossible: every path to it has -inf"
+_LONG = 1 << 13  # steps, from which one sequence is better off cut into lanes and pieces
 
 
-def check_shapes(
-    initial: tuple[int, ...], transition: tuple[int, ...], evidence: tuple[int, ...], lengths: tuple[int, ...]
-) -> None:
+class Wanted(IntEnum):
+    """How much of a pass. Each includes those before it."""
+
+    SCORES = 0
+    MARGINALS = 1
+    MOVES = 2
+
+
+def full_shapes(
+    initial: Shape, transition: Shape, evidence: Shape, final: Shape, lengths: Shape
+) -> tuple[tuple[int, ...], ...]:
+    """Check the shapes, and give those of the initial, the transition and the final with all their axes."""
     if len(evidence) != 3 or evidence[2] == 0:
-        checks.wrong_shape(
-            "log_evidence", tuple(evidence), "(B, T, K)", "with sequences, then steps, then states"
-        )
-    size = evidence[2]
-    for name, shape, wanted in (
-        ("log_initial", initial, (size,)),
-        ("log_transition", transition, (size, size)),
-        ("lengths", lengths, evidence[:1]),
-    ):
-        if shape != wanted:
-            checks.wrong_shape(name, tuple(shape), tuple(wanted), "to match log_evidence")
+        reason = "with sequences, then steps, then states"
+        checks.wrong_shape("log_evidence", tuple(evidence), "(B, T, K)", reason)
+    n_items, n_steps, size = evidence
+    n_moves = max(n_steps - 1, 0)
+    if tuple(lengths) != (n_items,):
+        checks.wrong_shape("lengths", tuple(lengths), (n_items,), "to match log_evidence")
+
+    def vector(name: str, given: Shape) -> tuple[int, ...]:
+        shape = (1, *given) if len(given) == 1 else tuple(given)
+        if shape not in ((1, size), (n_items, size)):
+            checks.wrong_shape(name, tuple(given), f"({size},) or {n_items, size}", "to match log_evidence")
+        return shape
+
+    items = tuple(transition[:-2]) + (1,) * (4 - len(transition))
+    fits = len(items) == 2 and items[0] in (1, n_items) and items[1] in (1, n_moves)
+    if not fits or tuple(transition[-2:]) != (size, size):
+        wanted = f"{size, size}, {n_items, size, size} or {n_items, n_moves, size, size}"
+        checks.wrong_shape("log_transition", tuple(transition), wanted, "to match log_evidence")
+    return vector("log_initial", initial), (*items, size, size), vector("log_final", final)
 
 
-def alike(weights: Any) -> bool:
-    """Whether all sequences count the same, as in a sum or a mean. Then their moves need no second pass."""
-    return len(weights) > 0 and bool(((weights == weights[0]) & (abs(weights) < np.inf)).all())
-
-
-def _shifted(name: str, potentials: Any) -> tuple[Floats, float]:
-    """The potentials less their largest, as the engine needs weights of at most 1; and that largest."""
-    logs = np.array(potentials, np.float64)
-    checks.require(name, logs, logs < np.inf, "a number or -inf")
-    largest = float(logs.max()) if np.isfinite(logs).any() else 0.0
-    return logs - largest, largest
-
-
-def _checked_lengths(lengths: Any, n_steps: int) -> Path:
+def checked_lengths(name: str, lengths: Any, most: int) -> Path:
     if lengths.size and lengths.dtype.kind not in "iu":
-        raise FwdbwdError(f"lengths must be integers; got {lengths.dtype}")
-    checks.require("lengths", lengths, (lengths >= 0) & (lengths <= n_steps), f"from 0 to {n_steps}")
+        raise FwdbwdError(f"{name} must be integers; got {lengths.dtype}")
+    checks.require(name, lengths, (lengths >= 0) & (lengths <= most), f"from 0 to {most}")
     return np.array(lengths, np.intp)
 
 
+def for_kernel(array: Any, dtype: Any) -> Any:
+    """Contiguous and read-only, so that each float type is compiled once."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+@contextmanager
+def _in_sequence(number: int) -> Iterator[None]:
+    try:
+        yield
+    except StepError as error:
+        raise StepError(error.problem, error.step, number) from None
+
+
 class Batch:
-    """log_evidence: (B, T, K). The steps of sequence b from lengths[b] on are never read."""
+    """The arrays have the shapes of lattices.Items. A sequence's steps beyond its length are never read."""
 
-    def __init__(self, log_initial: Any, log_transition: Any, log_evidence: Any, lengths: Any) -> None:
-        check_shapes(log_initial.shape, log_transition.shape, log_evidence.shape, lengths.shape)
-        self._potentials, self._evidence = (log_initial, log_transition), log_evidence
-        _, n_steps, n_states = log_evidence.shape
-        self._lengths = lengths = _checked_lengths(lengths, n_steps)
-        self._used = np.arange(n_steps) < lengths[:, None] if (lengths < n_steps).any() else None
-        rows = log_evidence.reshape(-1, n_states) if self._used is None else log_evidence[self._used]
-        self._data = Sequences.from_lengths(rows, lengths)
+    def __init__(self, initial: Any, transition: Any, evidence: Any, final: Any, lengths: Any) -> None:
+        self._n_items, self._n_steps, self._size = evidence.shape
+        self._dtype = np.result_type(initial, transition, evidence, final)
+        arrays = (for_kernel(array, self._dtype) for array in (initial, transition, evidence, final))
+        self._items = lattices.Items(*arrays, checked_lengths("lengths", lengths, self._n_steps))  # type: ignore[call-arg]
+        self._is_constant = transition.shape[1] == 1
 
-        initial, start_shift = _shifted("log_initial", log_initial)
-        moves, move_shift = _shifted("log_transition", log_transition)
-        self._shifts = np.where(lengths > 0, start_shift + (lengths - 1) * move_shift, 0)
-        self._graph = Graph.of(np.isfinite(moves) * 1.0)
-        transitions = Transitions(self._graph, Weights(self._graph.gather(moves)[None], are_logs=True))
-        evidence = Emitted(LogEvidence(n_states), rows)
-        self._problem = Problem(
-            Start(wide.exp(initial)), transitions, None, evidence, np.array(self._data.offsets)
+    def _work(self, n_steps: int, looks_back: bool) -> lattices.Work:
+        size = self._size
+        width = padded_width(size)
+        n_own = max(n_steps, 1) if looks_back and not self._is_constant else 1
+        rows = scratch("lattice rows", (lattices.N_ROWS + 3 * n_steps, width))
+        steps = rows[lattices.N_ROWS :].reshape(3, n_steps, width)
+        matrices = scratch("lattice matrices", (3 + n_own, size, width))
+        return lattices.Work(
+            rows=rows[: lattices.N_ROWS],
+            logs=steps[0],
+            sources=steps[1],
+            totals=steps[2],
+            is_common=scratch("lattice marks", (n_steps,), np.int32),
+            matrix=matrices[0],
+            counts=matrices[1],
+            weights=matrices[2:],
         )
 
-    def _solve(self, job: jobs.Job, impossible_ok: bool = False) -> Solution:
-        with self._data.placing_errors():
-            solution = solve(self._problem, job)
-            if (
-                job.looks_back
-                and solution.first_impossible is None
-                and precision.is_in_doubt(solution.log_likelihoods)
-            ):
-                precision.require_digits(self._problem, given_exactly=True)
-        if solution.first_impossible is not None and not impossible_ok:
-            problem = "the evidence is impossible: every path to it has -inf"
-            raise self._data.error_at(solution.first_impossible, problem)
-        return solution._replace(log_likelihoods=solution.log_likelihoods + self._shifts)
+    def _run(self, kernel: Callable[..., None], lengths: Any, looks_back: bool, *outputs: Any) -> None:
+        items = self._items._replace(lengths=lengths)
+        longest = int(lengths.max(initial=0))
 
-    def _padded(self, rows: Any, padding: int) -> Any:
-        shape = (*self._evidence.shape[:2], *rows.shape[1:])
-        if self._used is None:
-            return rows.reshape(shape)
-        padded = np.full(shape, padding, rows.dtype)
-        padded[self._used] = rows
-        return padded
+        def work(first: int, last: int) -> None:
+            kernel(items, first, last, self._work(longest, looks_back), *outputs)
 
-    def _empty_probs(self) -> Any:
-        return np.empty((len(self._data.values), self._graph.n_states), self._evidence.dtype)
+        in_groups(work, lengths * (self._size + 8) ** 2)
 
-    def log_likelihood(self) -> Floats:
-        return self._solve(jobs.Job(), impossible_ok=True).log_likelihoods
+    def _zeros(self, wanted: Wanted) -> tuple[Any, Any]:
+        """For the marginals and the moves. What is not wanted has no steps."""
+        n_steps = self._n_steps if wanted >= Wanted.MARGINALS else 0
+        n_matrices = self._items.transition.shape[1] if wanted >= Wanted.MOVES else 0
+        shape = self._n_items, n_matrices, self._size, self._size
+        checks.fits_in_memory(
+            "the expected moves of each sequence",
+            self._dtype.itemsize * self._n_items * n_matrices * self._size**2,
+            "use smaller batches",
+        )
+        return np.zeros((self._n_items, n_steps, self._size), self._dtype), np.zeros(shape, self._dtype)
 
-    def marginals(self) -> Any:
-        probs = self._empty_probs()
-        self._solve(jobs.Smooth(self._graph.n_states, probs))
-        return self._padded(probs, 0)
+    def _alone(self, b: int) -> tuple[Lattice, Any]:
+        """One sequence that is not empty, as a model of the library and its data."""
+        items = self._items
+        length = items.lengths[b]
+        initial, matrices, final = (
+            array[min(b, len(array) - 1)] for array in (items.initial, items.transition, items.final)
+        )
+        matrices = matrices[0] if self._is_constant else matrices[: length - 1]
+        if length == 1:
+            matrices = np.zeros((self._size, self._size))
+        return Lattice(initial, matrices, final), items.evidence[b, :length]
 
-    def expectations(self, weights: Any = None) -> tuple[Floats, Floats, Any]:
-        """The log-likelihoods (B,), the expected moves (K, K), and the marginals (B, T, K).
+    def _refuse_unsound(self, b: int, step: int) -> None:
+        items = self._items
+        for name, array in ("log_initial", items.initial), ("log_final", items.final):
+            own = array[0] if len(array) == 1 else array
+            checks.require(name, own, own < np.inf, RULE)
+        matrices = items.transition
+        if self._is_constant:
+            own = matrices[0, 0] if len(matrices) == 1 else matrices[:, 0]
+            checks.require("log_transition", own, own < np.inf, RULE)
+        with _in_sequence(b):
+            row = items.evidence[b, step]
+            if not (row < np.inf).all():
+                raise StepError(f"log_evidence holds {row[(row < np.inf).argmin()]}; it must be {RULE}", step)
+            if not self._is_constant and step < items.lengths[b] - 1:
+                own = matrices[min(b, len(matrices) - 1), step].ravel()
+                if not (own < np.inf).all():
+                    raise StepError(
+                        f"log_transition holds {own[(own < np.inf).argmin()]}; it must be {RULE}", step
+                    )
+            raise StepError("the potentials add up to more than a float can hold", step)
 
-        Each sequence's moves count for its weight, or for 1. An impossible one has no moves or marginals.
-        """
-        probs, size = self._empty_probs(), self._graph.n_states
-        if weights is not None:
-            self._problem.pair_weights = np.repeat(np.asarray(weights, np.float64), self._lengths)
-        found = self._solve(jobs.CountLinks(probs), impossible_ok=True)
+    def _check(self, scores: Floats, failures: Path, looks_back: bool, strict: bool) -> None:
+        """strict: whether a sequence that is impossible is refused too."""
+        is_usual = abs(scores) < precision.HUGE
+        if is_usual.all():
+            return
+        for b in np.flatnonzero(~is_usual).tolist():
+            if not scores[b] < np.inf:
+                self._refuse_unsound(b, failures[b])
+            if scores[b] == -np.inf and strict:
+                raise StepError(IMPOSSIBLE, failures[b], b)
+            if scores[b] > -np.inf and looks_back:
+                lattice, evidence = self._alone(b)
+                with _in_sequence(b):
+                    precision.require_digits(lattice.core.problem(lattice.core.read(evidence)), True)
+
+    def _on_the_engine(self, b: int, probs: Any, moves: Any) -> tuple[float, int]:
+        """A long sequence's score, and the step at which it fails."""
+        lattice, evidence = self._alone(b)
+        core = lattice.core
+        out = probs[: len(evidence)]
+        job = jobs.CountLinks(out) if len(moves) else jobs.Smooth(self._size, out) if len(out) else jobs.Job()
+        with _in_sequence(b):
+            found = core.solve(core.read(evidence), job, impossible_ok=True)
         if found.first_impossible is not None:
-            scores = self.log_likelihood()
-            possible = Batch(*self._potentials, self._evidence, self._lengths * (scores > -np.inf))
-            return scores, *possible.expectations(weights)[1:]
-        moves = np.zeros((size, size)) if found.total is None else self._graph.scatter(found.total)
-        return found.log_likelihoods, moves, self._padded(probs, 0)
+            out[:] = 0
+            return -np.inf, found.first_impossible
+        if len(moves):
+            moves[0] = core.transition.graph.scatter(found.total)
+        return found.log_likelihoods[0], 0
 
-    def viterbi(self) -> tuple[Path, Floats]:
-        """The best paths, (B, T) with -1 in the padding, and their scores."""
-        path = np.empty(len(self._data.values), np.int64)
-        scores = self._solve(jobs.Viterbi(path)).log_likelihoods
-        return self._padded(path, -1), scores
+    def expectations(self, wanted: Wanted, strict: bool = False) -> tuple[Floats, Any, Any]:
+        """The log-likelihoods (B,), the marginals (B, T, K), and the expected moves (B, 1 or T - 1, K, K).
+
+        An impossible sequence has no marginals and no moves. If strict, it is refused.
+        """
+        lengths = self._items.lengths
+        scores = np.empty(self._n_items)
+        failures = np.empty(self._n_items, np.intp)
+        probs, moves = self._zeros(wanted)
+        long = (
+            np.flatnonzero(lengths >= _LONG).tolist() if self._is_constant and self._n_steps >= _LONG else []
+        )
+        if long:
+            lengths = np.where(lengths >= _LONG, 0, lengths)
+        looks_back = wanted > Wanted.SCORES
+        self._run(lattices.expectations, lengths, looks_back, scores, failures, probs, moves)
+        for b in long:
+            if scores[b] == 0:  # or else the kernel has met potentials that are not sound
+                scores[b], failures[b] = self._on_the_engine(b, probs[b], moves[b])
+        self._check(scores, failures, looks_back, strict)
+        return scores, probs, moves
+
+    def covariances(self, by_step: Any, by_move: Any, wanted: Wanted) -> tuple[Any, Any]:
+        """How the marginals and the moves change, if the evidence and the transition change by these.
+
+        by_move may have no steps, and then counts as 0.
+        """
+        direction = covariances.Direction(for_kernel(by_step, self._dtype), for_kernel(by_move, self._dtype))
+        probs, moves = self._zeros(wanted)
+
+        def kernel(items: lattices.Items, first: int, last: int, work: lattices.Work) -> None:
+            n_steps, width = work.logs.shape
+            rows = scratch("tangents", (covariances.N_ROWS + n_steps + self._size, width))
+            tangents = covariances.Tangents(*np.split(rows, [covariances.N_ROWS, -self._size]))
+            covariances.covariances(items, first, last, work, direction, tangents, probs, moves)
+
+        self._run(kernel, self._items.lengths, True)
+        return probs, moves
+
+    def _no_paths(self, n: int) -> Path:
+        shape = self._n_items, n, self._n_steps
+        checks.fits_in_memory(f"keeping {n:,} paths", 8.0 * np.prod(shape, dtype=float), "ask for fewer")
+        return np.full(shape, -1, np.int64)
+
+    def viterbi(self, n: int) -> tuple[Path, Floats]:
+        """The n best paths, (B, n, T) with -1 in the padding, and their scores.
+
+        Those that lack score -inf.
+        """
+        paths = self._no_paths(n)
+        scores = np.full((self._n_items, n), -np.inf)
+        best = np.full((self._n_items, self._n_steps), -1, np.int64)
+        best_scores = np.empty(self._n_items)
+        failures = np.empty(self._n_items, np.intp)
+        self._run(lattices.viterbi, self._items.lengths, False, best_scores, failures, best)
+        self._check(best_scores, failures, looks_back=True, strict=True)
+        paths[:, 0] = best
+        scores[:, 0] = best_scores
+        if n > 1:
+            for b in np.flatnonzero(self._items.lengths).tolist():
+                lattice, evidence = self._alone(b)
+                for rank, found in enumerate(lattice.best_paths(evidence, n)):
+                    paths[b, rank, : len(evidence)] = found.path
+                    scores[b, rank] = found.log_prob
+        return paths, scores
+
+    def sample_paths(self, seeds: Any, n: int) -> Path:
+        """(B, n, T), with a seed for each sequence."""
+        paths = self._no_paths(n)
+        self.expectations(Wanted.SCORES, strict=True)
+        for b in np.flatnonzero(self._items.lengths).tolist():
+            lattice, evidence = self._alone(b)
+            with _in_sequence(b):
+                paths[b, :, : len(evidence)] = lattice.sample_paths(
+                    evidence, n, int(seeds[min(b, len(seeds) - 1)])
+                )
+        return paths

@@ -1,7 +1,15 @@
-"""Forward-backward as PyTorch operators, with the exact gradient and no tape.
+"""Structured prediction in PyTorch: exact sums over paths, their derivatives, a CRF layer and CTC.
 
-log_initial: (K,). log_transition: (K, K), from row to column. log_evidence: (B, T, K), padded.
-lengths: (B,). Potentials need not be normalised and may be -inf. The padding is never read.
+The functions on potentials take a batch of B sequences, padded to T steps, over K states.
+
+| argument | shape |
+|---|---|
+| `log_initial`, `log_final` | (K,), or (B, K) |
+| `log_transition` | (K, K), (B, K, K) or (B, T - 1, K, K), from row to column |
+| `log_evidence` | (B, T, K) |
+| `lengths` | (B,), whole numbers from 0 to T |
+
+Potentials need not be normalised, and may be -inf. The padding is never read.
 """
 
 from importlib.util import find_spec
@@ -11,6 +19,19 @@ from fwdbwd.errors import FwdbwdError
 if find_spec("torch") is None:
     raise FwdbwdError('this needs PyTorch; in a clone of fwdbwd, run: pip install ".[torch]"')
 
-from fwdbwd.torch.calls import BestPaths, log_likelihood, marginals, viterbi
+from fwdbwd.torch.calls import BestPaths, log_likelihood, marginals, sample_paths, viterbi
+from fwdbwd.torch.crf import CRF, AllowedTags, bio_moves
+from fwdbwd.torch.ctc import ctc_loss, forced_align
 
-__all__ = ["BestPaths", "log_likelihood", "marginals", "viterbi"]
+__all__ = [
+    "CRF",
+    "AllowedTags",
+    "BestPaths",
+    "bio_moves",
+    "ctc_loss",
+    "forced_align",
+    "log_likelihood",
+    "marginals",
+    "sample_paths",
+    "viterbi",
+]

@@ -1,4 +1,7 @@
-"""The operators with their derivatives, or with a refusal where they have none."""
+"""The operators with their derivatives.
+
+The gradient of a score is the marginals and the moves, and their gradient is a covariance.
+"""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, cast
@@ -7,11 +10,19 @@ import torch
 from torch import Tensor
 
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.torch import operators
+from fwdbwd.inference.potentials import Wanted
+from fwdbwd.torch import operators, taped
+from fwdbwd.torch.arguments import Potentials
+
+Gradients = tuple[Tensor | None, ...]
+_TRANSITION = 1  # its place among the arguments
 
 
 def _refuse_forward_mode(*_: Any) -> NoReturn:
-    raise FwdbwdError("fwdbwd.torch has no forward-mode derivatives; use backward or torch.func.grad")
+    raise FwdbwdError(
+        "fwdbwd.torch has no forward-mode derivatives; use backward, or grad and jacrev of torch.func. "
+        "A Hessian is jacrev(jacrev(f))"
+    )
 
 
 def _differentiable(operator: Any, save: Callable[..., None], back: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,31 +42,91 @@ def _differentiable(operator: Any, save: Callable[..., None], back: Callable[...
     return cast(Callable[..., Any], call)
 
 
-def _save_expectations(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    scores, *expectations = output
-    ctx.mark_non_differentiable(*expectations)
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.set_materialize_grads(False)
-    # An impossible sequence is saved as an empty one, whose gradient is zero.
-    ctx.save_for_backward(*inputs[:3], inputs[3] * (scores != -torch.inf), *expectations)
+    ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)), *output)
+    ctx.options = [each for each in inputs if not isinstance(each, Tensor)]
 
 
-def _backward(ctx: Any, weights: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
-    *batch, moves, probs = ctx.saved_tensors
-    gradients = [None] * 3 if weights is None else _gradients(*batch, weights, moves, probs)
-    return *gradients, None, None
+def _weights(by_score: Tensor, scores: Tensor, lengths: Tensor) -> Tensor:
+    """An empty or impossible sequence has a gradient of 0, whatever a loss has made of its score."""
+    return by_score.where((scores > -torch.inf) & (lengths > 0), 0)[:, None, None]
 
 
-def _save_inputs(ctx: Any, inputs: tuple[Tensor, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs)
+def _direction(gradient: Tensor | None, output: Tensor) -> Tensor | None:
+    """What has probability 0 cannot change, even if a logarithm has made its gradient infinite."""
+    return None if gradient is None or not output.shape[1] else gradient.where(output != 0, 0)
 
 
-def _refuse(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-    gradient, inputs = gradients[-1].detach(), zip(ctx.saved_tensors, ctx.needs_input_grad, strict=True)
-    return tuple(
-        operators.second_derivative(gradient, like.detach()) if needed else None for like, needed in inputs
+def _for_potentials(ctx: Any, batch: Potentials, by_step: Tensor, by_move: Tensor) -> Gradients:
+    """The initial and the final scores count as the evidence of a first and a last step does."""
+    gradients: list[Tensor | None] = [None, None, by_step, None]
+    if ctx.needs_input_grad[0]:
+        gradients[0] = by_step[:, :1].sum(dim=1).sum_to_size(batch.initial.shape)
+    if ctx.needs_input_grad[_TRANSITION]:
+        gradients[_TRANSITION] = by_move.sum_to_size(batch.transition.shape)
+    if ctx.needs_input_grad[3] and by_step.shape[1]:
+        last = (batch.lengths - 1).clamp(min=0)[:, None, None].expand(-1, 1, by_step.shape[2])
+        gradients[3] = by_step.gather(1, last)[:, 0].sum_to_size(batch.final.shape)
+    return tuple(gradients)
+
+
+def _through_expectations(
+    ctx: Any, by_score: Tensor | None, by_step: Tensor | None, by_move: Tensor | None
+) -> Gradients:
+    *tensors, scores, probs, moves = ctx.saved_tensors
+    batch = Potentials(*tensors)
+    wanted = int(Wanted.MOVES if ctx.needs_input_grad[_TRANSITION] else Wanted.MARGINALS)
+    by_step = _direction(by_step, probs)
+    by_move = _direction(by_move, moves)
+    terms = []
+    if by_step is not None or by_move is not None:
+        by_step = torch.zeros_like(probs) if by_step is None else by_step
+        by_move = moves.detach()[:, :0] if by_move is None else by_move
+        terms.append(_covariances(*batch, by_step, by_move, wanted))
+    if by_score is not None:
+        if ctx.options[0] < wanted:  # vmap can hide that a gradient will be wanted
+            _, probs, moves = expectations(*batch, wanted, False)
+        weights = _weights(by_score, scores, batch.lengths)
+        terms.append(
+            (probs * weights, moves[:, : moves.shape[1] * (wanted == Wanted.MOVES)] * weights[..., None])
+        )
+    if not terms:
+        return (None,) * 7
+    totals = terms[0] if len(terms) == 1 else map(torch.add, *terms)
+    return *_for_potentials(ctx, batch, *totals), None, None, None
+
+
+def _through_covariances(ctx: Any, by_step: Tensor | None, by_move: Tensor | None) -> Gradients:
+    *tensors, own_by_step, own_by_move, probs, moves = ctx.saved_tensors
+    by_step = torch.zeros_like(probs) if by_step is None else by_step
+    by_move = torch.zeros_like(moves) if by_move is None else by_move
+    *gradients, for_step, for_move = taped.third_derivatives(
+        Potentials(*tensors), (own_by_step, own_by_move), (by_step, by_move)
     )
+    return *gradients, None, for_step, for_move, None
 
 
-_gradients = _differentiable(operators.gradients, _save_inputs, _refuse)
-log_likelihood = _differentiable(operators.log_likelihood, _save_expectations, _backward)
-marginals = _differentiable(operators.marginals, _save_inputs, _refuse)
+def _through_ctc(ctx: Any, by_score: Tensor | None, by_prob: Tensor | None) -> Gradients:
+    *batch, scores, probs = ctx.saved_tensors
+    blank, with_probs = ctx.options
+    if by_prob is not None and with_probs:
+        raise FwdbwdError("ctc_loss has no second derivative")
+    if by_score is None:
+        return (None,) * 6
+    if not with_probs:
+        _, probs = ctc(*batch, blank, True)
+    return probs * _weights(by_score, scores, batch[2]), None, None, None, None, None
+
+
+expectations = _differentiable(operators.expectations, _save, _through_expectations)
+_covariances = _differentiable(operators.covariances, _save, _through_covariances)
+ctc = _differentiable(operators.ctc, _save, _through_ctc)
+
+
+def scores(batch: Potentials, strict: bool) -> Tensor:
+    """The log-likelihoods. What their gradient will need is found in the same pass."""
+    wanted = Wanted.SCORES
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in batch):
+        wanted = Wanted.MOVES if batch.transition.requires_grad else Wanted.MARGINALS
+    return expectations(*batch, int(wanted), strict)[0]

@@ -1,111 +1,183 @@
-"""The registered operators."""
+"""The registered operators. Each tensor has the items of the batch on its first axis."""
 
-import os
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.potentials import Batch, alike
+from fwdbwd.inference.ctc import CtcBatch
+from fwdbwd.inference.potentials import Batch, Wanted
+from fwdbwd.torch import gpu
 
-# They wait for the host, which a captured CUDA graph may not do.
-_operator = partial(torch.library.custom_op, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
-
-
-def _on_host(*batch: Tensor) -> Batch:
-    return Batch(*(tensor.numpy(force=True) for tensor in batch))
+_SHARED_POTENTIALS = 0, 1, 3  # the places of the arguments that may have one item for all
 
 
-def _solved(job: str, batch: tuple[Tensor, ...], *arguments: Tensor) -> Any:
-    """What Batch.job returns, from the CUDA kernel if that is switched on and can answer."""
-    if os.environ.get("FWDBWD_CUDA") == "1":
-        from fwdbwd.torch.gpu import DeclinedError, DeviceBatch
+def _operator(name: str, shared: tuple[int, ...] = ()) -> Callable[[Callable[..., Any]], Any]:
+    """Under vmap, the mapped axis is folded into the items."""
 
-        with suppress(DeclinedError):
-            return getattr(DeviceBatch(*batch), job)(*arguments)
-    return getattr(_on_host(*batch), job)(*(tensor.numpy(force=True) for tensor in arguments))
+    def register(function: Callable[..., Any]) -> Any:
+        # They wait for the host, which a captured CUDA graph may not do.
+        operator = torch.library.custom_op(
+            f"fwdbwd::{name}", function, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
+        )
+
+        @operator.register_vmap
+        def _(info: Any, axes: tuple[int | None, ...], *arguments: Any) -> Any:
+            leading = {
+                place: each.unsqueeze(0) if axes[place] is None else each.movedim(axes[place], 0)
+                for place, each in enumerate(arguments)
+                if isinstance(each, Tensor)
+            }
+            shape = info.batch_size, leading[2].shape[1]
+            folded = list(arguments)
+            for place, tensor in leading.items():
+                if place not in shared or tensor.shape[:2] != (1, 1):
+                    folded[place] = tensor.expand(*shape, *tensor.shape[2:]).flatten(0, 1)
+                else:
+                    folded[place] = tensor[0]
+            results = operator(*folded)
+            if isinstance(results, Tensor):
+                return results.unflatten(0, shape), 0
+            return tuple(each.unflatten(0, shape) for each in results), (0,) * len(results)
+
+        return operator
+
+    return register
+
+
+def _arrays(*tensors: Tensor) -> list[Any]:
+    return [tensor.numpy(force=True) for tensor in tensors]
 
 
 def _like(array: Any, tensor: Tensor) -> Tensor:
-    return torch.as_tensor(array, dtype=tensor.dtype, device=tensor.device).contiguous()
+    return torch.from_numpy(array).to(tensor.device, tensor.dtype)
 
 
-@_operator("fwdbwd::log_likelihood")
-def log_likelihood(
-    initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor, for_gradient: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-likelihoods, then the expected moves and the marginals, which are empty unless for_gradient."""
-    batch = initial, transition, evidence, lengths
-    found: Any = (
-        _solved("expectations", batch) if for_gradient else (_solved("log_likelihood", batch), [], [])
+def _marginals_and_moves(transition: Tensor, evidence: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
+    n_items, n_steps, size = evidence.shape
+    probs = evidence.new_empty(n_items, n_steps if wanted >= Wanted.MARGINALS else 0, size)
+    return probs, evidence.new_empty(
+        n_items, transition.shape[1] if wanted >= Wanted.MOVES else 0, size, size
     )
-    return _like(found[0], evidence), _like(found[1], transition), _like(found[2], evidence)
 
 
-@log_likelihood.register_fake
-def _(
-    initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor, for_gradient: bool
-) -> tuple[Tensor, ...]:
-    kept = (tensor.new_empty(tensor.shape if for_gradient else 0) for tensor in (transition, evidence))
-    return evidence.new_empty(evidence.shape[:1]), *kept
-
-
-@_operator("fwdbwd::gradients")
-def gradients(
+@_operator("expectations", _SHARED_POTENTIALS)
+def expectations(
     initial: Tensor,
     transition: Tensor,
     evidence: Tensor,
+    final: Tensor,
     lengths: Tensor,
-    weights: Tensor,
-    moves: Tensor,
-    probs: Tensor,
+    wanted: int,
+    strict: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Of weights @ log-likelihoods."""
-    if alike(weights) and probs.shape == evidence.shape:  # vmap can hide that a gradient will be wanted
-        moves = moves * weights[0]
-    else:
-        _, moves, probs = _solved("expectations", (initial, transition, evidence, lengths), weights)
-    by_step = _like(probs, evidence) * weights.where(lengths > 0, 0)[:, None, None]
-    return _like(by_step[:, :1].sum(dim=(0, 1)), initial), _like(moves, transition), by_step
+    """As Batch.expectations."""
+    batch = initial, transition, evidence, final, lengths
+    if found := gpu.attempt("expectations", *batch, Wanted(wanted), strict):
+        return tuple(found)
+    scores, probs, moves = Batch(*_arrays(*batch)).expectations(Wanted(wanted), strict)
+    return _like(scores, evidence), _like(probs, evidence), _like(moves, evidence)
 
 
-@gradients.register_fake
-def _(*tensors: Tensor) -> tuple[Tensor, ...]:
-    return tuple(tensor.new_empty(tensor.shape) for tensor in tensors[:3])
+@expectations.register_fake
+def _(*arguments: Any) -> tuple[Tensor, ...]:
+    _, transition, evidence, _, lengths, wanted, _ = arguments
+    return evidence.new_empty(lengths.shape), *_marginals_and_moves(transition, evidence, wanted)
 
 
-@_operator("fwdbwd::marginals")
-def marginals(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> Tensor:
-    return _like(_solved("marginals", (initial, transition, evidence, lengths)), evidence)
+@_operator("covariances", _SHARED_POTENTIALS)
+def covariances(
+    initial: Tensor,
+    transition: Tensor,
+    evidence: Tensor,
+    final: Tensor,
+    lengths: Tensor,
+    by_step: Tensor,
+    by_move: Tensor,
+    wanted: int,
+) -> tuple[Tensor, Tensor]:
+    """As Batch.covariances."""
+    batch = Batch(*_arrays(initial, transition, evidence, final, lengths))
+    probs, moves = batch.covariances(by_step.numpy(force=True), by_move.numpy(force=True), Wanted(wanted))
+    return _like(probs, evidence), _like(moves, evidence)
 
 
-@marginals.register_fake
-def _(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> Tensor:
-    return evidence.new_empty(evidence.shape)
+@covariances.register_fake
+def _(*arguments: Any) -> tuple[Tensor, Tensor]:
+    _, transition, evidence, *_, wanted = arguments
+    return _marginals_and_moves(transition, evidence, wanted)
 
 
-@_operator("fwdbwd::viterbi")
-def viterbi(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    paths, scores = _on_host(initial, transition, evidence, lengths).viterbi()
-    return torch.as_tensor(paths, device=evidence.device), _like(scores, evidence)
+@_operator("viterbi", _SHARED_POTENTIALS)
+def viterbi(
+    initial: Tensor, transition: Tensor, evidence: Tensor, final: Tensor, lengths: Tensor, n: int
+) -> tuple[Tensor, Tensor]:
+    batch = initial, transition, evidence, final, lengths
+    if n == 1 and (found := gpu.attempt("viterbi", *batch)):
+        return tuple(found)
+    paths, scores = Batch(*_arrays(*batch)).viterbi(n)
+    return _like(paths, lengths), _like(scores, evidence)
 
 
 @viterbi.register_fake
-def _(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    return evidence.new_empty(evidence.shape[:2], dtype=torch.int64), evidence.new_empty(evidence.shape[:1])
-
-
-@_operator("fwdbwd::second_derivative")
-def second_derivative(gradient: Tensor, like: Tensor) -> Tensor:
-    """Refuses when it runs, and not when torch.compile merely traces it."""
-    raise FwdbwdError(
-        "fwdbwd.torch has no second derivatives, so its gradients and marginals cannot be differentiated"
+def _(*arguments: Any) -> tuple[Tensor, Tensor]:
+    _, _, evidence, _, lengths, n = arguments
+    return lengths.new_empty(evidence.shape[0], n, evidence.shape[1]), evidence.new_empty(
+        evidence.shape[0], n
     )
 
 
-@second_derivative.register_fake
-def _(gradient: Tensor, like: Tensor) -> Tensor:
-    return like.new_empty(like.shape)
+@_operator("sample_paths", _SHARED_POTENTIALS)
+def sample_paths(
+    initial: Tensor,
+    transition: Tensor,
+    evidence: Tensor,
+    final: Tensor,
+    lengths: Tensor,
+    seeds: Tensor,
+    n: int,
+) -> Tensor:
+    batch = Batch(*_arrays(initial, transition, evidence, final, lengths))
+    return _like(batch.sample_paths(seeds.tolist(), n), lengths)
+
+
+@sample_paths.register_fake
+def _(*arguments: Any) -> Tensor:
+    _, _, evidence, _, lengths, _, n = arguments
+    return lengths.new_empty(evidence.shape[0], n, evidence.shape[1])
+
+
+@_operator("ctc")
+def ctc(
+    log_probs: Tensor, targets: Tensor, lengths: Tensor, target_lengths: Tensor, blank: int, with_probs: bool
+) -> tuple[Tensor, Tensor]:
+    """As CtcBatch.expectations."""
+    batch = log_probs, targets, lengths, target_lengths
+    if found := gpu.attempt("ctc", *batch, blank, with_probs):
+        return tuple(found)
+    scores, probs = CtcBatch(blank, *_arrays(*batch)).expectations(with_probs)
+    return _like(scores, log_probs), _like(probs, log_probs)
+
+
+@ctc.register_fake
+def _(*arguments: Any) -> tuple[Tensor, Tensor]:
+    log_probs, *_, with_probs = arguments
+    n_items, n_steps, n_classes = log_probs.shape
+    return log_probs.new_empty(n_items), log_probs.new_empty(n_items, n_steps if with_probs else 0, n_classes)
+
+
+@_operator("forced_align")
+def forced_align(
+    log_probs: Tensor, targets: Tensor, lengths: Tensor, target_lengths: Tensor, blank: int
+) -> tuple[Tensor, Tensor]:
+    batch = log_probs, targets, lengths, target_lengths
+    if found := gpu.attempt("forced_align", *batch, blank):
+        return tuple(found)
+    paths, scores = CtcBatch(blank, *_arrays(*batch)).align()
+    return _like(paths, lengths), _like(scores, log_probs)
+
+
+@forced_align.register_fake
+def _(log_probs: Tensor, targets: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return targets.new_empty(log_probs.shape[:2]), log_probs.new_empty(log_probs.shape[0])

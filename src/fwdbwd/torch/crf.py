@@ -1,0 +1,228 @@
+"""A linear-chain conditional random field, with the calls and the parameters of pytorch-crf."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.support import checks
+from fwdbwd.torch import calls, derivatives
+from fwdbwd.torch.arguments import integers, potentials, result_type
+
+_INSIDE, _LAST, _FIRST, _ALONE = "IM", "EL", "B", "SU"  # the prefixes of tags in BIO, BIOES and BILOU
+
+
+class AllowedTags(NamedTuple):
+    """Boolean masks of what a CRF may do.
+
+    Attributes:
+        moves: (K, K), from row to column.
+        starts: (K,), the tags that a sequence may start with.
+        ends: (K,), the tags that it may end with.
+    """
+
+    moves: Tensor
+    starts: Tensor
+    ends: Tensor
+
+
+def bio_moves(tags: Sequence[str]) -> AllowedTags:
+    """What tags such as O, B-PER and I-PER allow: only an entity that has begun can go on.
+
+    If any tag starts with E- or L-, as in BIOES and BILOU, every entity must also be closed. Names in angle
+    or square brackets, such as `<pad>`, count as O does.
+
+    Args:
+        tags: The names of the tags, in the order of their numbers.
+
+    Examples:
+        >>> bio_moves(["O", "B-PER", "I-PER"]).moves.int().tolist()
+        [[1, 1, 0], [1, 1, 1], [1, 1, 1]]
+    """
+    parts = []
+    for tag in [tags] if isinstance(tags, str | dict) else tags:
+        is_text = isinstance(tag, str) and tag != ""
+        if is_text and (tag == "O" or tag[0] + tag[-1] in ("<>", "[]")):
+            parts.append(("O", ""))
+        elif is_text and tag[0] in _FIRST + _INSIDE + _LAST + _ALONE and tag[1:2] in ("", "-", "_"):
+            parts.append((tag[0], tag[2:]))
+        else:
+            raise FwdbwdError(
+                f"tags must be a list of names such as O, B-PER and I-PER; got {checks.show(tag)}"
+            )
+    must_close = any(prefix in _LAST for prefix, _ in parts)
+    goes_on = torch.tensor([prefix in _INSIDE + _LAST for prefix, _ in parts])
+    is_open = torch.tensor([prefix in _FIRST + _INSIDE for prefix, _ in parts])
+    same_kind = torch.tensor([[kind == other for _, other in parts] for _, kind in parts])
+    may_end = ~(is_open & must_close)
+    return AllowedTags(
+        torch.where(goes_on, is_open[:, None] & same_kind, may_end[:, None]), ~goes_on, may_end
+    )
+
+
+def _as_allowed(allowed: Any, n_tags: int) -> AllowedTags:
+    anything = torch.ones(n_tags, dtype=torch.bool)
+    given = allowed if isinstance(allowed, AllowedTags) else (allowed, anything, anything)
+    masks = AllowedTags(*map(torch.as_tensor, given))
+    for mask, shape in zip(masks, ((n_tags, n_tags), (n_tags,), (n_tags,)), strict=True):
+        if mask.shape != shape:
+            checks.wrong_shape("allowed", tuple(mask.shape), shape, "with an entry for each tag")
+        if not ((mask == 0) | (mask == 1)).all():
+            raise FwdbwdError("allowed must hold True and False")
+    return AllowedTags(*(mask != 0 for mask in masks))
+
+
+class _Steps(NamedTuple):
+    """The batch with its items first, and with each one's unmasked steps moved to the front."""
+
+    emissions: Tensor
+    lengths: Tensor | None
+    order: Tensor | None  # (B, T): where each step came from
+
+    def taken(self, values: Tensor) -> Tensor:
+        """(B, T, K) values, in that order."""
+        return values if self.order is None else values.take_along_dim(self.order[..., None], dim=1)
+
+
+class CRF(nn.Module):
+    """A conditional random field over tags. It loads the state dict of pytorch-crf's, and takes its calls.
+
+    A mask may have holes: the steps that it leaves out are skipped, and their neighbours are joined.
+
+    Args:
+        num_tags: K.
+        batch_first: Whether tensors are (B, T, ...). By default they are (T, B, ...).
+        allowed: A (K, K) mask of the possible moves, or what `bio_moves` returns. It holds in training and
+            in decoding, and is not part of the state dict.
+
+    Examples:
+        >>> crf = CRF(3, batch_first=True, allowed=bio_moves(["O", "B", "I"]))
+        >>> emissions = torch.tensor([[[0.0, 1, 9], [0, 0, 9]]])
+        >>> loss = -crf(emissions, torch.tensor([[1, -1]]))  # the second tag is not known
+        >>> crf.decode(emissions)
+        [[1, 2]]
+    """
+
+    def __init__(self, num_tags: int, batch_first: bool = False, *, allowed: Any = None) -> None:
+        super().__init__()
+        self.num_tags = checks.whole_number("num_tags", num_tags, 1)
+        self.batch_first = batch_first
+        self.start_transitions = nn.Parameter(torch.empty(num_tags))
+        self.end_transitions = nn.Parameter(torch.empty(num_tags))
+        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
+        masks = (None,) * 3 if allowed is None else _as_allowed(allowed, num_tags)
+        for name, mask in zip(AllowedTags._fields, masks, strict=True):
+            self.register_buffer(f"allowed_{name}", mask, persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter uniformly from -0.1 to 0.1."""
+        for parameter in self.start_transitions, self.end_transitions, self.transitions:
+            nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def extra_repr(self) -> str:
+        return f"num_tags={self.num_tags}"
+
+    def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Of the starts, the moves and the ends."""
+        scores = self.start_transitions, self.transitions, self.end_transitions
+        if self.allowed_moves is None:
+            return scores
+        masks = self.allowed_starts, self.allowed_moves, self.allowed_ends
+        starts, moves, ends = (own.where(mask, -torch.inf) for own, mask in zip(scores, masks, strict=True))
+        return starts, moves, ends
+
+    def _items_first(self, values: Tensor) -> Tensor:
+        return values if self.batch_first else values.transpose(0, 1)
+
+    def _steps(self, emissions: Tensor, mask: Tensor | None) -> _Steps:
+        result_type("emissions", emissions)
+        if emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
+            wanted = f"({'B, T' if self.batch_first else 'T, B'}, {self.num_tags})"
+            checks.wrong_shape("emissions", tuple(emissions.shape), wanted, "with a score for each tag")
+        steps = _Steps(self._items_first(emissions), None, None)
+        if mask is None:
+            return steps
+        if mask.shape != emissions.shape[:2]:
+            checks.wrong_shape("mask", tuple(mask.shape), tuple(emissions.shape[:2]), "to match emissions")
+        is_kept = self._items_first(mask).to(emissions.device) != 0
+        steps = steps._replace(
+            lengths=is_kept.sum(dim=1), order=is_kept.argsort(dim=1, descending=True, stable=True)
+        )
+        return steps._replace(emissions=steps.taken(steps.emissions))
+
+    def _possible(self, tags: Tensor, emissions: Tensor) -> Tensor:
+        """Which tags each step may have, (B, T, K)."""
+        if tags.shape == emissions.shape and tags.dtype == torch.bool:
+            return self._items_first(tags.to(emissions.device))
+        if tags.shape != emissions.shape[:2]:
+            reason = "to match emissions; or booleans with the shape of emissions"
+            checks.wrong_shape("tags", tuple(tags.shape), tuple(emissions.shape[:2]), reason)
+        numbers = self._items_first(integers("tags", tags, emissions.device))[..., None]
+        return (numbers == torch.arange(self.num_tags, device=emissions.device)) | (numbers < 0)
+
+    @contextmanager
+    def _placing_errors(self, steps: _Steps) -> Iterator[None]:
+        """The sequences after the first B are the same again, held to their tags."""
+        try:
+            yield
+        except StepError as error:
+            with_tags, item = divmod(error.sequence or 0, len(steps.emissions))
+            step = (
+                error.step if steps.order is None else int(steps.order[item % len(steps.order), error.step])
+            )
+            problem = (
+                f"the tag is impossible: it is above {self.num_tags - 1}, or allowed or a score of -inf "
+                "rules it out"
+                if with_tags % 2
+                else error.problem.replace("log_evidence", "emissions")
+            )
+            raise StepError(problem, step, item) from None
+
+    def forward(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
+    ) -> Tensor:
+        """The log-likelihood of the tags, given the emissions. A loss is its negative.
+
+        Args:
+            emissions: (T, B, K) scores.
+            tags: (T, B) numbers, of which a negative one is not known; or (T, B, K) booleans, for the tags
+                that each step may have.
+            mask: (T, B), true for the steps that count.
+            reduction: "none" for (B,) values, "sum", "mean" over sequences, or "token_mean" over steps.
+        """
+        checks.one_of("reduction", reduction, "none", "sum", "mean", "token_mean")
+        steps = self._steps(emissions, mask)
+        tagged = steps.emissions.where(steps.taken(self._possible(tags, emissions)), -torch.inf)
+        starts, moves, ends = self._scores()
+        lengths = None if steps.lengths is None else steps.lengths.repeat(2)
+        batch = potentials(starts, moves, torch.cat([steps.emissions, tagged]), lengths, ends)
+        with self._placing_errors(steps):
+            of_all, of_tagged = derivatives.scores(batch, strict=True).view(2, -1)
+        values = of_tagged - of_all
+        if reduction == "none":
+            return values
+        if reduction == "token_mean":
+            return values.sum() / (batch.lengths.sum() // 2).clamp(min=1)
+        return values.sum() if reduction == "sum" else values.mean()
+
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
+        """The best tags of each sequence: a list, with a tag for each step that the mask keeps."""
+        steps = self._steps(emissions, mask)
+        starts, moves, ends = self._scores()
+        with self._placing_errors(steps):
+            paths = calls.viterbi(starts, moves, steps.emissions, steps.lengths, log_final=ends).path
+        return [[tag for tag in path if tag >= 0] for path in paths.tolist()]
+
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Each tag's probability at each step, shaped as the emissions, with 0 where they are masked."""
+        steps = self._steps(emissions, mask)
+        starts, moves, ends = self._scores()
+        with self._placing_errors(steps):
+            probs = calls.marginals(starts, moves, steps.emissions, steps.lengths, log_final=ends)
+        if steps.order is not None:
+            probs = probs.take_along_dim(steps.order.argsort(dim=1)[..., None], dim=1)
+        return self._items_first(probs)
