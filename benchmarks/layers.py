@@ -54,10 +54,11 @@ def crf(n_items: int, n_steps: int, size: int) -> Calls:
     layers["ours"].load_state_dict(layers["theirs"].state_dict())
     emissions = torch.randn(n_steps, n_items, size, requires_grad=True)
     tags = torch.randint(size, (n_steps, n_items))
+    mask = torch.ones(n_steps, n_items, dtype=torch.bool)
     return {
         name: partial(
             gradients,
-            lambda layer=layer: -layer(emissions, tags, reduction="mean"),
+            lambda layer=layer: -layer(emissions, tags, mask, "mean"),
             emissions,
             *layer.parameters(),
         )

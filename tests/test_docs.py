@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support.places import ROOT
+from tests.support.processes import optional
 
 PAGES = [
     page
@@ -16,6 +17,8 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
+    if "import torch" in page.read_text("utf-8"):
+        optional("torch")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     names, runner = {"__name__": "docs"}, doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -5,7 +7,7 @@ from numpy.testing import assert_allclose
 import fwdbwd as fb
 from fwdbwd.inference.potentials import Batch
 from tests.support.potentials import SHAPES, plain_answers, random_batch, shaped_batch
-from tests.support.processes import optional
+from tests.support.processes import optional, run_python
 
 jax = optional("jax")
 jax.config.update("jax_enable_x64", True)
@@ -72,6 +74,16 @@ def test_every_shape_and_derivative_against_a_loop(shape):
         assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("place", range(4))
+def test_a_gradient_of_marginals_for_one_argument_alone(place):
+    arrays, lengths = shaped_batch(0, "shared", 2, [3, 2]), np.array([3, 2])
+    found, expected = (
+        jax.grad(lambda *own, f=f: (f(*own[:3], lengths, log_final=own[3]) ** 2).sum(), place)(*arrays)
+        for f in (fb.jax.marginals, loop_marginals)
+    )
+    assert_allclose(found, expected, atol=1e-12)
+
+
 def test_vmap_is_one_call_and_a_third_derivative_is_refused(monkeypatch):
     calls = []
     expectations = Batch.expectations
@@ -92,3 +104,15 @@ def test_an_empty_sequence_spoils_no_gradient():
 
     gradients = jax.grad(per_step, (0, 1, 2))(np.zeros(2), np.zeros((2, 2)), np.zeros((2, 3, 2), np.float32))
     assert_allclose([gradient.sum() for gradient in gradients], [1 / 3, 2 / 3, 1], rtol=1e-6)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cores cannot be chosen here")
+def test_large_arrays_on_one_core_do_not_hang():
+    code = """
+        import os
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import jax, numpy as np, fwdbwd as fb
+        total = jax.jit(lambda x: fb.jax.marginals(np.zeros(32), np.zeros((32, 32)), jax.numpy.tanh(x)).sum())
+        print(*(round(float(each)) for each in [total(np.ones((64, 500, 32)) * n) for n in range(3)]))
+    """
+    assert run_python(code) == "32000 32000 32000"

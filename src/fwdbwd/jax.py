@@ -20,6 +20,7 @@ if find_spec("jax") is None:
 
 import jax
 import jax.numpy as jnp
+from jax.experimental.buffer_callback import buffer_callback
 
 Array = Any
 _SHARED = 0, 1, 3  # the places of the potentials that may have one item for all
@@ -29,11 +30,12 @@ def _on_host(function: Callable[..., Any], shapes: list[tuple[int, ...]], *array
     """function(the potentials, the lengths, ...), with any axes of vmap folded into the items."""
     dtype = arrays[2].dtype
 
-    def host(*given: Array) -> list[Any]:
+    def host(*buffers: Array) -> list[Any]:
+        given = list(map(np.asarray, buffers))
         n_leading = given[2].ndim - 2
         leading = np.broadcast_shapes(*(each.shape[:n_leading] for each in given))
         folded = []
-        for place, each in enumerate(map(np.asarray, given)):
+        for place, each in enumerate(given):
             own = each.shape[n_leading:]
             if place in _SHARED and math.prod(each.shape[:n_leading]) == 1:
                 folded.append(each.reshape(1, *own))
@@ -41,8 +43,17 @@ def _on_host(function: Callable[..., Any], shapes: list[tuple[int, ...]], *array
                 folded.append(np.broadcast_to(each, leading + own).reshape(math.prod(leading), *own))
         return [np.asarray(each, dtype).reshape(leading + each.shape[1:]) for each in function(*folded)]
 
+    def in_place(_context: Any, outputs: list[Array], *given: Array) -> None:
+        for output, result in zip(outputs, host(*given), strict=True):
+            np.copyto(np.asarray(output), result)
+
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
-    return jax.pure_callback(host, results, *arrays, vmap_method="expand_dims")
+    return jax.lax.platform_dependent(
+        *arrays,
+        # pure_callback copies its arguments on the threads that wait for it, and so hangs on one core.
+        cpu=buffer_callback(in_place, results, vmap_method="expand_dims"),
+        default=partial(jax.pure_callback, host, results, vmap_method="expand_dims"),
+    )
 
 
 def _shapes(batch: tuple[Array, ...], wanted: Wanted) -> list[tuple[int, ...]]:
@@ -86,7 +97,9 @@ def _covariances(batch: tuple[Array, ...], by_step: Array, by_move: Array) -> An
     def solve(_: Any, direction: list[Array]) -> Any:
         return _on_host(covariances, shapes, *held, *direction)
 
-    direction = [by_step, jnp.broadcast_to(by_move, shapes[1])]
+    # A solve can be transposed only if every part depends on the tangents, so each gets a 0 that does.
+    zero = by_step[:0].sum() + by_move[:0].sum()
+    direction = [by_step + zero, jnp.broadcast_to(by_move, shapes[1]) + zero]
     return jax.lax.custom_linear_solve(lambda same: same, direction, solve, symmetric=True)
 
 
@@ -100,24 +113,27 @@ def _direction(batch: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
     ), transition
 
 
-def _score_changes(batch: tuple[Array, ...], found: list[Array], by_step: Array, by_move: Array) -> Array:
+def _score_changes(batch: tuple[Array, ...], found: list[Array], tangents: tuple[Array, ...]) -> Array:
     scores, probs, moves = found
-    changes = (probs * by_step).sum(axis=(1, 2)) + (moves * by_move).sum(axis=(1, 2, 3))
+    initial, transition, evidence, final, _ = tangents
+    changes = (probs * evidence).sum(axis=(1, 2)) + (moves * transition).sum(axis=(1, 2, 3))
+    if probs.shape[1]:
+        last = probs[jnp.arange(len(probs)), batch[4] - 1]
+        changes += (probs[:, 0] * initial + last * final).sum(axis=1)
     return jnp.where((scores > -jnp.inf) & (batch[4] > 0), changes, 0)
 
 
 @_expectations.defjvp
 def _(wanted: Wanted, strict: bool, batch: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
-    direction = _direction(batch, tangents)
     if wanted == Wanted.SCORES:
         found = _expectations(Wanted.MOVES, strict, *batch)
         nothing = [each[:, :0] for each in found[1:]]
-        return [found[0], *nothing], [_score_changes(batch, found, *direction), *map(jnp.zeros_like, nothing)]
+        return [found[0], *nothing], [_score_changes(batch, found, tangents), *map(jnp.zeros_like, nothing)]
     found = _expectations(wanted, strict, *batch)
-    probs, moves = _covariances(batch, *direction)
+    probs, moves = _covariances(batch, *_direction(batch, tangents))
     if wanted == Wanted.MARGINALS:  # whose scores no caller takes
         return found, [jnp.zeros_like(found[0]), probs, jnp.zeros_like(found[2])]
-    return found, [_score_changes(batch, found, *direction), probs, moves]
+    return found, [_score_changes(batch, found, tangents), probs, moves]
 
 
 @partial(jax.jit, static_argnums=0)  # or each eager call would compile its callback again

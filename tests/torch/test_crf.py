@@ -101,6 +101,18 @@ def test_under_compile_and_vmap():
     torch.testing.assert_close(each, crf(emissions, tags, mask, "none"))
 
 
+def test_second_and_batched_derivatives():
+    crf = fb.torch.CRF(2).double()
+    tags, mask = torch.tensor([[0], [1], [-1], [1]]), torch.tensor([[1], [0], [1], [1]])
+
+    def values(emissions, transitions):
+        return torch.func.functional_call(crf, {"transitions": transitions}, (emissions, tags, mask, "none"))
+
+    arguments = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((4, 1, 2), (2, 2))]
+    assert torch.autograd.gradcheck(values, arguments, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(values, arguments)
+
+
 def test_refusals():
     crf = fb.torch.CRF(3)
     emissions, tags = torch.zeros(4, 2, 3), torch.zeros(4, 2, dtype=torch.long)

@@ -1,16 +1,19 @@
 """A linear-chain conditional random field, with the calls and the parameters of pytorch-crf."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.potentials import Wanted
 from fwdbwd.support import checks
 from fwdbwd.torch import calls, derivatives
 from fwdbwd.torch.arguments import integers, potentials, result_type
+from fwdbwd.torch.tagging import Tagging, is_eager_on_the_cpu
 
 _INSIDE, _LAST, _FIRST, _ALONE = "IM", "EL", "B", "SU"  # the prefixes of tags in BIO, BIOES and BILOU
 
@@ -75,16 +78,23 @@ def _as_allowed(allowed: Any, n_tags: int) -> AllowedTags:
     return AllowedTags(*(mask != 0 for mask in masks))
 
 
-class _Steps(NamedTuple):
-    """The batch with its items first, and with each one's unmasked steps moved to the front."""
+def _in_front(is_kept: Tensor, values: Tensor) -> Tensor:
+    """(B, T, K) values, with each sequence's unmasked steps moved to its front."""
+    return values.take_along_dim(_order(is_kept)[..., None], dim=1)
 
-    emissions: Tensor
-    lengths: Tensor | None
-    order: Tensor | None  # (B, T): where each step came from
 
-    def taken(self, values: Tensor) -> Tensor:
-        """(B, T, K) values, in that order."""
-        return values if self.order is None else values.take_along_dim(self.order[..., None], dim=1)
+def _order(is_kept: Tensor) -> Tensor:
+    return is_kept.argsort(dim=1, descending=True, stable=True)
+
+
+def _log_likelihoods(
+    possible: Tensor, is_kept: Tensor, starts: Tensor, moves: Tensor, ends: Tensor, emissions: Tensor
+) -> Tensor:
+    """One batch holds the sequences twice: free, and held to their tags."""
+    both = [_in_front(is_kept, own) for own in (emissions, emissions.where(possible, -torch.inf))]
+    batch = potentials(starts, moves, torch.cat(both), is_kept.sum(dim=1).repeat(2), ends)
+    of_all, of_tagged = derivatives.scores(batch, strict=True).view(2, -1)
+    return of_tagged - of_all
 
 
 class CRF(nn.Module):
@@ -138,21 +148,17 @@ class CRF(nn.Module):
     def _items_first(self, values: Tensor) -> Tensor:
         return values if self.batch_first else values.transpose(0, 1)
 
-    def _steps(self, emissions: Tensor, mask: Tensor | None) -> _Steps:
+    def _kept(self, emissions: Tensor, mask: Tensor | None) -> Tensor:
+        """Which steps count, (B, T)."""
         result_type("emissions", emissions)
         if emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
             wanted = f"({'B, T' if self.batch_first else 'T, B'}, {self.num_tags})"
             checks.wrong_shape("emissions", tuple(emissions.shape), wanted, "with a score for each tag")
-        steps = _Steps(self._items_first(emissions), None, None)
         if mask is None:
-            return steps
+            mask = torch.ones(emissions.shape[:2], dtype=torch.bool, device=emissions.device)
         if mask.shape != emissions.shape[:2]:
             checks.wrong_shape("mask", tuple(mask.shape), tuple(emissions.shape[:2]), "to match emissions")
-        is_kept = self._items_first(mask).to(emissions.device) != 0
-        steps = steps._replace(
-            lengths=is_kept.sum(dim=1), order=is_kept.argsort(dim=1, descending=True, stable=True)
-        )
-        return steps._replace(emissions=steps.taken(steps.emissions))
+        return self._items_first(mask.to(emissions.device, torch.bool))
 
     def _possible(self, tags: Tensor, emissions: Tensor) -> Tensor:
         """Which tags each step may have, (B, T, K)."""
@@ -165,22 +171,15 @@ class CRF(nn.Module):
         return (numbers == torch.arange(self.num_tags, device=emissions.device)) | (numbers < 0)
 
     @contextmanager
-    def _placing_errors(self, steps: _Steps) -> Iterator[None]:
-        """The sequences after the first B are the same again, held to their tags."""
+    def _placing_errors(self, is_kept: Tensor) -> Iterator[None]:
         try:
             yield
         except StepError as error:
-            with_tags, item = divmod(error.sequence or 0, len(steps.emissions))
-            step = (
-                error.step if steps.order is None else int(steps.order[item % len(steps.order), error.step])
-            )
-            problem = (
-                f"the tag is impossible: it is above {self.num_tags - 1}, or allowed or a score of -inf "
-                "rules it out"
-                if with_tags % 2
-                else error.problem.replace("log_evidence", "emissions")
-            )
-            raise StepError(problem, step, item) from None
+            half, item = divmod(error.sequence or 0, len(is_kept))
+            problem = error.problem.replace("log_evidence", "emissions")
+            if half % 2:
+                problem = f"the tag is impossible: it is above {self.num_tags - 1}, or it is ruled out here"
+            raise StepError(problem, int(_order(is_kept)[item, error.step]), item) from None
 
     def forward(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
@@ -195,34 +194,36 @@ class CRF(nn.Module):
             reduction: "none" for (B,) values, "sum", "mean" over sequences, or "token_mean" over steps.
         """
         checks.one_of("reduction", reduction, "none", "sum", "mean", "token_mean")
-        steps = self._steps(emissions, mask)
-        tagged = steps.emissions.where(steps.taken(self._possible(tags, emissions)), -torch.inf)
+        is_kept = self._kept(emissions, mask)
+        possible = self._possible(tags, emissions)
         starts, moves, ends = self._scores()
-        lengths = None if steps.lengths is None else steps.lengths.repeat(2)
-        batch = potentials(starts, moves, torch.cat([steps.emissions, tagged]), lengths, ends)
-        with self._placing_errors(steps):
-            of_all, of_tagged = derivatives.scores(batch, strict=True).view(2, -1)
-        values = of_tagged - of_all
+        tensors = starts, moves, ends, self._items_first(emissions)
+        general = partial(_log_likelihoods, possible, is_kept)
+        with self._placing_errors(is_kept):
+            if is_eager_on_the_cpu(emissions, moves):
+                wanted = Wanted.MOVES if torch.is_grad_enabled() else Wanted.SCORES
+                values = Tagging.apply(general, wanted, possible.numpy(), is_kept.numpy(), *tensors)
+            else:
+                values = general(*tensors)
         if reduction == "none":
             return values
         if reduction == "token_mean":
-            return values.sum() / (batch.lengths.sum() // 2).clamp(min=1)
+            return values.sum() / is_kept.sum().clamp(min=1)
         return values.sum() if reduction == "sum" else values.mean()
+
+    def _solved(self, function: Callable[..., Any], emissions: Tensor, is_kept: Tensor) -> Any:
+        starts, moves, ends = self._scores()
+        steps = _in_front(is_kept, self._items_first(emissions))
+        with self._placing_errors(is_kept):
+            return function(starts, moves, steps, is_kept.sum(dim=1), log_final=ends)
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """The best tags of each sequence: a list, with a tag for each step that the mask keeps."""
-        steps = self._steps(emissions, mask)
-        starts, moves, ends = self._scores()
-        with self._placing_errors(steps):
-            paths = calls.viterbi(starts, moves, steps.emissions, steps.lengths, log_final=ends).path
+        paths = self._solved(calls.viterbi, emissions, self._kept(emissions, mask)).path
         return [[tag for tag in path if tag >= 0] for path in paths.tolist()]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each tag's probability at each step, shaped as the emissions, with 0 where they are masked."""
-        steps = self._steps(emissions, mask)
-        starts, moves, ends = self._scores()
-        with self._placing_errors(steps):
-            probs = calls.marginals(starts, moves, steps.emissions, steps.lengths, log_final=ends)
-        if steps.order is not None:
-            probs = probs.take_along_dim(steps.order.argsort(dim=1)[..., None], dim=1)
-        return self._items_first(probs)
+        is_kept = self._kept(emissions, mask)
+        probs = self._solved(calls.marginals, emissions, is_kept)
+        return self._items_first(probs.take_along_dim(_order(is_kept).argsort(dim=1)[..., None], dim=1))
