@@ -116,3 +116,10 @@ def test_large_arrays_on_one_core_do_not_hang():
         print(*(round(float(each)) for each in [total(np.ones((64, 500, 32)) * n) for n in range(3)]))
     """
     assert run_python(code) == "32000 32000 32000"
+
+
+def test_tangents_of_what_is_ruled_out_are_not_read():
+    def score(scale):
+        return fb.jax.log_likelihood(np.zeros(2), jax.numpy.log(scale * np.eye(2)), np.zeros((4, 2)))
+
+    assert jax.jvp(score, (1.0,), (1.0,))[1] == pytest.approx(3)

@@ -116,10 +116,15 @@ def _direction(batch: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[A
 def _score_changes(batch: tuple[Array, ...], found: list[Array], tangents: tuple[Array, ...]) -> Array:
     scores, probs, moves = found
     initial, transition, evidence, final, _ = tangents
-    changes = (probs * evidence).sum(axis=(1, 2)) + (moves * transition).sum(axis=(1, 2, 3))
+
+    def along(chances: Array, tangent: Array) -> Array:
+        """The padding, and what is ruled out, may have any tangent."""
+        return (chances * jnp.where(chances > 0, tangent, 0)).sum(axis=tuple(range(1, chances.ndim)))
+
+    changes = along(probs, evidence) + along(moves, transition)
     if probs.shape[1]:
         last = probs[jnp.arange(len(probs)), batch[4] - 1]
-        changes += (probs[:, 0] * initial + last * final).sum(axis=1)
+        changes += along(probs[:, 0], initial) + along(last, final)
     return jnp.where((scores > -jnp.inf) & (batch[4] > 0), changes, 0)
 
 

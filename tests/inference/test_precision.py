@@ -50,3 +50,9 @@ def test_a_fill_value_among_the_observations():
     with pytest.raises(fb.StepError, match=r"step 2 .* fill value"):
         fb.HMM(START, sticky, fb.Gaussian([0, 5], [1, 1])).smooth(x)
     assert_allclose(fb.HMM(START, sticky, fb.Gaussian([0, 5], [4, 1])).smooth(x).probs[2], [1, 0])
+
+
+def test_a_lattice_whose_every_move_is_huge_is_refused():
+    lattice = fb.Chain.from_log_potentials([0, 0], np.full((2, 2), -1e30))
+    with pytest.raises(fb.StepError, match="step 1"):
+        lattice.smooth(np.array([[0.0, 3], [0, 3]]))

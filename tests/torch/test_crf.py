@@ -1,3 +1,4 @@
+import copy
 import importlib
 import itertools
 import re
@@ -99,6 +100,35 @@ def test_under_compile_and_vmap():
     torch.testing.assert_close(found, expected)
     each = torch.func.vmap(lambda *own: crf(*(one[None] for one in own)))(emissions, tags, mask)
     torch.testing.assert_close(each, crf(emissions, tags, mask, "none"))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_small_losses_keep_their_digits(dtype):
+    torch.manual_seed(0)
+    crf = fb.torch.CRF(3, batch_first=True)
+    tags = torch.randint(3, (1, 2000))
+    emissions = 14 * torch.eye(3)[tags]
+    emissions[0, 7] = 0
+    expected = copy.deepcopy(crf).double()(emissions.double(), tags).item()
+    emissions[0, 7] = torch.finfo(dtype).min
+    assert crf(emissions.to(dtype), tags).item() == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_mask_may_be_reused_before_backward():
+    crf = fb.torch.CRF(3)
+    emissions, tags = torch.randn(4, 2, 3, requires_grad=True), torch.randint(3, (4, 2))
+    mask = torch.arange(4)[:, None] < torch.tensor([4, 2])
+    expected = torch.autograd.grad(crf(emissions, tags, mask), emissions)
+    value = crf(emissions, tags, mask)
+    mask.copy_(mask.flip(1))
+    torch.testing.assert_close(torch.autograd.grad(value, emissions), expected)
+
+
+def test_allowed_moves_survive_the_meta_device_and_casts():
+    with torch.device("meta"):
+        crf = fb.torch.CRF(3, allowed=tuple(fb.torch.bio_moves(["O", "B", "I"])))
+    crf.to_empty(device="cpu").load_state_dict(fb.torch.CRF(3).state_dict())
+    assert crf.type(torch.float64).decode(torch.tensor([[[0, 5, 9.0]]]).double()) == [[1]]
 
 
 def test_second_and_batched_derivatives():

@@ -117,6 +117,8 @@ def test_refusals():
         for function in fb.torch.ctc_loss, fb.torch.forced_align:
             with pytest.raises(fb.FwdbwdError, match=message):
                 function(*arguments)
+    with pytest.raises(fb.FwdbwdError, match="rule classes out with -inf"):
+        fb.torch.ctc_loss(logits.index_fill(2, targets[0, 0], -1e30), targets, lengths, sizes)
     with pytest.raises(
         fb.FwdbwdError, match=r"sequence 4 cannot be aligned: its target needs . steps, and it has 3"
     ):

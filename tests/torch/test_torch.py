@@ -145,6 +145,38 @@ def test_the_best_paths_and_draws_against_every_path(shape):
         assert_allclose([counts[path] / 4000 for path in scores], chances / chances.sum(), atol=0.025)
 
 
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("long", [1 << 13, 3])
+def test_a_huge_term_that_all_paths_share_does_no_harm(place, shape, long, monkeypatch):
+    monkeypatch.setattr(potentials, "_LONG", long)
+    plain = [each.detach() for each in loops.tensors(0, shape, 3, [4, 3])]
+    huge = [each.clone() for each in plain]
+    part = (slice(None), 1) if place == 2 or (place == 1 and shape == "by step") else ...
+    plain[place][part] = 0
+    huge[place][part] = -3e38
+    for function in (
+        fb.torch.marginals,
+        *(lambda *own, n=n, **named: fb.torch.viterbi(*own, n=n, **named).path for n in (1, 3)),
+    ):
+        torch.testing.assert_close(*(loops.called(function, [4, 3])(*own) for own in (huge, plain)))
+
+
+def test_a_huge_term_that_final_scores_force_is_refused():
+    initial, final = torch.tensor([0.0, 3, 0]), torch.tensor([0, 0, -np.inf])
+    arguments = initial, torch.zeros(3, 3), torch.tensor([[[-1e30, -1e30, 0]]])
+    assert fb.torch.log_likelihood(*arguments, log_final=final).item() == pytest.approx(-1e30)
+    with pytest.raises(fb.StepError, match=r"step 0 .*rule things out with -inf"):
+        fb.torch.marginals(*arguments, log_final=final)
+
+
+def test_a_loss_may_change_the_scores_in_place():
+    arguments = small()
+    scores = fb.torch.log_likelihood(*arguments)
+    scores /= 3
+    assert torch.autograd.grad(scores.sum(), arguments[2])[0].sum().item() == pytest.approx(2)
+
+
 def test_an_entropy_of_marginals_with_zeros_has_a_gradient():
     arguments = loops.tensors(0, "shared", 4, [6, 3], forbidden=0.4)
 

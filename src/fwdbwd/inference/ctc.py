@@ -8,6 +8,7 @@ from fwdbwd.engine.scratch import padded_width, scratch
 from fwdbwd.engine.threads import in_groups
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.potentials import checked_lengths
+from fwdbwd.inference.precision import HUGE
 from fwdbwd.inference.results import Path
 from fwdbwd.kernels import ctc
 from fwdbwd.kernels.simd import LANES
@@ -42,7 +43,14 @@ class CtcBatch:
             what, bytes_per_label * self._n_steps * self._n_labels, "cut the input into parts"
         )
 
-    def _refuse_unsound(self, scores: Floats) -> None:
+    def _refuse_unsound(self, scores: Floats, looks_back: bool) -> None:
+        if looks_back and (is_huge := np.isfinite(scores) & (abs(scores) > HUGE)).any():
+            b = int(is_huge.argmax())
+            raise FwdbwdError(
+                f"sequence {b}: every alignment scores about {scores[b]:.0e}, beside which a float "
+                "cannot tell "
+                "them apart; rule classes out with -inf, and leave padding out with input_lengths"
+            )
         if not (scores < np.inf).all():
             b = int((scores < np.inf).argmin())
             rows = self._items.log_probs[b, : self._items.lengths[b]]
@@ -65,7 +73,7 @@ class CtcBatch:
             ctc.expectations(self._items, first, last, ctc.Work(rows, shares), scores, probs)
 
         in_groups(work, self._costs)
-        self._refuse_unsound(scores)
+        self._refuse_unsound(scores, with_probs)
         return scores, probs
 
     def align(self) -> tuple[Path, Floats]:
@@ -81,7 +89,7 @@ class CtcBatch:
             ctc.align(items, first, last, scratch("ctc best", (n_states + 2,)), jumps, scores, paths)
 
         in_groups(work, self._costs)
-        self._refuse_unsound(scores)
+        self._refuse_unsound(scores, True)
         if (scores == -np.inf).any():
             b = int(scores.argmin())
             target = items.targets[b, : items.target_lengths[b]]

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import jobs
+from fwdbwd.engine.joins import Solution
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference import precision
 from fwdbwd.inference.calls import Inference, States
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.evidence import Emitted
@@ -65,6 +67,16 @@ class _LatticeCore(Core):
 
     def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
         return _WithScores(super().evidence(data, emitted), self, data)
+
+    def require_digits(self, data: Sequences, solution: Solution) -> None:
+        """What a whole row or matrix has in common is added to the evidence, and may have drowned it."""
+        if precision.is_in_doubt(solution.log_likelihoods):
+            shifts = self.transition.shifts(self.dynamics.inputs_into(data, 0, len(data.values)))
+            shifts[data.first_rows] = self.log_initial.max()
+            shifts[data.last_rows] += self.log_final.max()
+            if (is_huge := abs(shifts) > precision.HUGE).any():
+                raise data.error_at(int(is_huge.argmax()), precision.LOST)
+        super().require_digits(data, solution)
 
 
 def _refuse(*arguments: Any, **named: Any) -> NoReturn:

@@ -1,7 +1,7 @@
 """Padded batches under log-potentials that need not be normalised, for PyTorch and JAX."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import Any
 
@@ -72,6 +72,13 @@ def for_kernel(array: Any, dtype: Any) -> Any:
     return view
 
 
+def _less_largest(potentials: Any) -> tuple[Floats, float]:
+    """Each entry of the first axis less its largest, and the sum of those."""
+    largest = potentials.max(axis=tuple(range(1, potentials.ndim)), keepdims=True).astype(np.float64)
+    largest[~np.isfinite(largest)] = 0
+    return potentials - largest, float(largest.sum())
+
+
 @contextmanager
 def _in_sequence(number: int) -> Iterator[None]:
     try:
@@ -129,17 +136,21 @@ class Batch:
         )
         return np.zeros((self._n_items, n_steps, self._size), self._dtype), np.zeros(shape, self._dtype)
 
-    def _alone(self, b: int) -> tuple[Lattice, Any]:
-        """One sequence that is not empty, as a model of the library and its data."""
+    def _alone(self, b: int, shifts_evidence: bool = True) -> tuple[Lattice, Any, float]:
+        """One sequence that has steps, as a model and its data; and what their scores leave out."""
         items = self._items
         length = items.lengths[b]
         initial, matrices, final = (
             array[min(b, len(array) - 1)] for array in (items.initial, items.transition, items.final)
         )
-        matrices = matrices[0] if self._is_constant else matrices[: length - 1]
-        if length == 1:
-            matrices = np.zeros((self._size, self._size))
-        return Lattice(initial, matrices, final), items.evidence[b, :length]
+        matrices = matrices[: length - 1] if length > 1 else np.zeros((1, self._size, self._size))
+        initial, start_shift = _less_largest(initial[None])
+        matrices, move_shift = _less_largest(matrices)
+        final, end_shift = _less_largest(final[None])
+        evidence = items.evidence[b, :length]
+        evidence, shift = _less_largest(evidence) if shifts_evidence else (evidence, 0.0)
+        shift += start_shift + move_shift * (length - 1 if self._is_constant else 1) + end_shift
+        return Lattice(initial[0], matrices[0] if len(matrices) == 1 else matrices, final[0]), evidence, shift
 
     def _refuse_unsound(self, b: int, step: int) -> None:
         items = self._items
@@ -164,33 +175,27 @@ class Batch:
 
     def _check(self, scores: Floats, failures: Path, looks_back: bool, strict: bool) -> None:
         """strict: whether a sequence that is impossible is refused too."""
-        is_usual = abs(scores) < precision.HUGE
-        if is_usual.all():
-            return
-        for b in np.flatnonzero(~is_usual).tolist():
+        for b in np.flatnonzero(failures != lattices.NO_STEP).tolist():
             if not scores[b] < np.inf:
                 self._refuse_unsound(b, failures[b])
             if scores[b] == -np.inf and strict:
                 raise StepError(IMPOSSIBLE, failures[b], b)
             if scores[b] > -np.inf and looks_back:
-                lattice, evidence = self._alone(b)
-                with _in_sequence(b):
-                    precision.require_digits(lattice.core.problem(lattice.core.read(evidence)), True)
+                raise StepError(precision.LOST, failures[b], b)
 
-    def _on_the_engine(self, b: int, probs: Any, moves: Any) -> tuple[float, int]:
-        """A long sequence's score, and the step at which it fails."""
-        lattice, evidence = self._alone(b)
-        core = lattice.core
-        out = probs[: len(evidence)]
+    def _on_the_engine(self, b: int, probs: Any, moves: Any) -> float | None:
+        """A long sequence's score. None, with nothing written, leaves anything unusual to the kernel."""
+        out = probs[: self._items.lengths[b]]
         job = jobs.CountLinks(out) if len(moves) else jobs.Smooth(self._size, out) if len(out) else jobs.Job()
-        with _in_sequence(b):
-            found = core.solve(core.read(evidence), job, impossible_ok=True)
-        if found.first_impossible is not None:
-            out[:] = 0
-            return -np.inf, found.first_impossible
-        if len(moves):
-            moves[0] = core.transition.graph.scatter(found.total)
-        return found.log_likelihoods[0], 0
+        with suppress(FwdbwdError):
+            lattice, evidence, shift = self._alone(b, shifts_evidence=False)
+            found = lattice.core.solve(lattice.core.read(evidence), job)
+            if abs(found.log_likelihoods[0]) < precision.HUGE:
+                if len(moves):
+                    moves[0] = lattice.core.transition.graph.scatter(found.total)
+                return float(found.log_likelihoods[0] + shift)
+        out[:] = 0
+        return None
 
     def expectations(self, wanted: Wanted, strict: bool = False) -> tuple[Floats, Any, Any]:
         """The log-likelihoods (B,), the marginals (B, T, K), and the expected moves (B, 1 or T - 1, K, K).
@@ -201,16 +206,17 @@ class Batch:
         scores = np.empty(self._n_items)
         failures = np.empty(self._n_items, np.intp)
         probs, moves = self._zeros(wanted)
-        long = (
-            np.flatnonzero(lengths >= _LONG).tolist() if self._is_constant and self._n_steps >= _LONG else []
-        )
-        if long:
-            lengths = np.where(lengths >= _LONG, 0, lengths)
+        of_long = {}
+        if self._is_constant and self._n_steps >= _LONG:
+            lengths = lengths.copy()
+            for b in np.flatnonzero(lengths >= _LONG).tolist():
+                if (score := self._on_the_engine(b, probs[b], moves[b])) is not None:
+                    of_long[b] = score
+                    lengths[b] = 0
         looks_back = wanted > Wanted.SCORES
         self._run(lattices.expectations, lengths, looks_back, scores, failures, probs, moves)
-        for b in long:
-            if scores[b] == 0:  # or else the kernel has met potentials that are not sound
-                scores[b], failures[b] = self._on_the_engine(b, probs[b], moves[b])
+        for b, score in of_long.items():
+            scores[b] = score
         self._check(scores, failures, looks_back, strict)
         return scores, probs, moves
 
@@ -252,18 +258,18 @@ class Batch:
         scores[:, 0] = best_scores
         if n > 1:
             for b in np.flatnonzero(self._items.lengths).tolist():
-                lattice, evidence = self._alone(b)
+                lattice, evidence, shift = self._alone(b)
                 for rank, found in enumerate(lattice.best_paths(evidence, n)):
                     paths[b, rank, : len(evidence)] = found.path
-                    scores[b, rank] = found.log_prob
+                    scores[b, rank] = found.log_prob + shift
         return paths, scores
 
     def sample_paths(self, seeds: Any, n: int) -> Path:
         """(B, n, T), with a seed for each sequence."""
         paths = self._no_paths(n)
-        self.expectations(Wanted.SCORES, strict=True)
+        self.viterbi(1)  # which refuses what cannot be drawn from
         for b in np.flatnonzero(self._items.lengths).tolist():
-            lattice, evidence = self._alone(b)
+            lattice, evidence, _ = self._alone(b)
             with _in_sequence(b):
                 paths[b, :, : len(evidence)] = lattice.sample_paths(
                     evidence, n, int(seeds[min(b, len(seeds) - 1)])

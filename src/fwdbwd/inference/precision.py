@@ -13,11 +13,17 @@ from fwdbwd.engine.jobs import LogPredict
 from fwdbwd.engine.joins import solve
 from fwdbwd.engine.problem import Problem
 from fwdbwd.errors import StepError
+from fwdbwd.kernels.wide import HUGE as HUGE
 from fwdbwd.support.checks import Floats
 
-HUGE = 1e12
 _ROUNDING = 1e-13
 _NEGLIGIBLE = 40.0  # log-odds
+
+
+LOST = (
+    "every path to here has a term of about -1e12 or less, beside which a float loses all others; "
+    "rule things out with -inf"
+)
 
 
 def is_in_doubt(log_likelihoods: Floats) -> bool:

@@ -29,11 +29,14 @@ from fwdbwd.kernels.simd import (
     store,
     where,
 )
+from fwdbwd.kernels.wide import HUGE
 from fwdbwd.kernels.windows import FLUSHED, flushed_exp
 
+_LARGE = 1e3  # a part of this size that all of a matrix has in common is taken out
+NO_STEP = -1
 _TRUSTED = 1e-128  # a sum above this lost nothing to flushing
-READ, PRIOR, PEAKS, COMMON_PEAKS, PROBS = range(5)  # the rows of Work.rows
-N_ROWS = 5
+READ, PRIOR, PEAKS, COMMON_PEAKS, PROBS, SHIFT = range(6)  # the rows of Work.rows
+N_ROWS = 6
 COMMON = 0
 
 
@@ -89,12 +92,27 @@ def fill(row: Pointer, count: int, value: float) -> None:
         store(row, at, splat(value))
 
 
+@helper
+def _take_out_largest(values: Pointer, count: int, least: float) -> float:
+    """Subtract it and return it, unless its size is below `least`, or infinite."""
+    largest = splat(-math.inf)
+    for at in range(0, count, LANES):
+        largest = maximum(load(values, at), largest)
+    top = lane_max(largest)
+    if not least <= abs(top) < math.inf:
+        return 0.0
+    for at in range(0, count, LANES):
+        store(values, at, load(values, at) - top)
+    return float(top)
+
+
 @routine
-def _read_matrix(potentials: Floats, matrix: Floats) -> bool:
+def _read_matrix(potentials: Floats, matrix: Floats) -> float:
+    """Returns what has been taken out of it, or NaN if it is not sound."""
     is_sound = True
     for i in range(len(matrix)):
         is_sound &= read(potentials[i], pointer(matrix, i, 0))
-    return is_sound
+    return _take_out_largest(pointer(matrix, 0, 0), matrix.size, _LARGE) if is_sound else math.nan
 
 
 @routine
@@ -175,78 +193,83 @@ def _move(work: Work, t: int, is_constant: bool) -> None:
 
 
 @routine
-def _weigh(prior: Pointer, scores: Floats, work: Work, logs: Pointer) -> float:
-    """logs = prior + scores, less its largest, which is returned. NaN if the scores are not sound."""
+def _weigh(prior: Pointer, scores: Floats, work: Work, logs: Pointer) -> tuple[float, bool]:
+    """logs = prior + scores, less its largest, which is returned. That is NaN if the scores are not sound.
+
+    Also whether digits are lost, as a state leads that has come from HUGE behind.
+    """
     width = work.logs.shape[1]
     row = pointer(work.rows, READ, 0)
     if not read(scores, row):
-        return math.nan
-    largest = splat(-math.inf)
+        return math.nan, False
+    largest = behind = splat(-math.inf)
     for at in range(0, width, LANES):
-        largest = maximum(load(prior, at) + load(row, at), largest)
-    top = lane_max(largest)
+        sums = load(prior, at) + load(row, at)
+        largest = maximum(sums, largest)
+        behind = maximum(where(load(prior, at) < -HUGE, sums, behind), behind)
+    top = float(lane_max(largest))
     if not abs(top) < math.inf:
-        return float(top)
-    largest = splat(-math.inf)
+        return top, False
     for at in range(0, width, LANES):  # what the scores have in common goes first, or it drowns the prior
         store(logs, at, load(prior, at) + (load(row, at) - top))
-        largest = maximum(load(logs, at), largest)
-    rest = lane_max(largest)
-    for at in range(0, width, LANES):
-        store(logs, at, load(logs, at) - rest)
-    return float(top + rest)
+    return top + _take_out_largest(logs, width, 0.0), lane_max(behind) >= top - 1e-13 * abs(top) - 40
 
 
 @routine
-def _prepare(items: Items, b: int, is_first: bool, work: Work) -> bool:
-    """Pad the rows that are read into, and exponentiate a constant matrix. False if that is not sound."""
+def _prepare(items: Items, b: int, is_first: bool, work: Work) -> None:
+    """Pad the rows that are read into, and exponentiate a constant matrix."""
     width = work.logs.shape[1]
     if is_first:
         fill(pointer(work.matrix, 0, 0), work.matrix.size, -math.inf)
         fill(pointer(work.rows, READ, 0), width, -math.inf)
-    if items.transition.shape[1] != 1 or not (is_first or len(items.transition) > 1):
-        return True
-    is_sound = _read_matrix(of_item(items.transition, b)[0], work.matrix)
-    zeros = pointer(work.rows, PRIOR, 0)
-    fill(zeros, width, 0.0)
-    _exponentiate(zeros, work.matrix, pointer(work.rows, COMMON_PEAKS, 0), work.weights[COMMON])
-    return is_sound
+    if items.transition.shape[1] == 1 and (is_first or len(items.transition) > 1):
+        work.rows[SHIFT, 0] = _read_matrix(of_item(items.transition, b)[0], work.matrix)
+        zeros = pointer(work.rows, PRIOR, 0)
+        fill(zeros, width, 0.0)
+        _exponentiate(zeros, work.matrix, pointer(work.rows, COMMON_PEAKS, 0), work.weights[COMMON])
 
 
 @routine
 def forward(items: Items, b: int, is_first: bool, best: bool, work: Work) -> tuple[float, int]:
-    """A sequence's score, and the step at which that became -inf or NaN. best: of its best path alone.
+    """A sequence's score, and the step at which that became -inf or NaN, or else first lost digits.
 
+    best: of its best path alone. is_first: whether the work is new.
     The last step's probabilities are left in rows[PROBS], as logarithms if best.
-    is_first: whether the work is new.
     """
     width = work.logs.shape[1]
     length = as_int(items.lengths[b])
     matrices = of_item(items.transition, b)
     prior = pointer(work.rows, PRIOR, 0)
-    is_sound = _prepare(items, b, is_first, work)
+    _prepare(items, b, is_first, work)
     fill(prior, width, -math.inf)
-    if not (is_sound and read(of_item(items.initial, b), prior)):
+    if not read(of_item(items.initial, b), prior):
         return math.nan, 0
     if not length:
-        return 0.0, 0
-    score = 0.0
+        return 0.0, NO_STEP
+    score = _take_out_largest(prior, width, 0.0)
+    blurred = NO_STEP
+    probs = pointer(work.rows, PROBS, 0)
     for t in range(length):
-        score += _weigh(prior, items.evidence[b, t], work, pointer(work.logs, t, 0))
+        gain, is_blurred = _weigh(prior, items.evidence[b, t], work, pointer(work.logs, t, 0))
+        score += gain
+        if t + 1 == length and abs(score) < math.inf:
+            gain, ends_blurred = _weigh(pointer(work.logs, t, 0), of_item(items.final, b), work, probs)
+            is_blurred |= ends_blurred
+            score += gain
+        elif t + 1 < length:
+            gain = _read_matrix(matrices[t], work.matrix) if len(matrices) > 1 else work.rows[SHIFT, 0]
+            score += gain
         if not abs(score) < math.inf:
             return score, t
-        if t + 1 == length:
-            break
-        if len(matrices) > 1 and not _read_matrix(matrices[t], work.matrix):
-            return math.nan, t
-        if best:
+        if is_blurred and blurred == NO_STEP:
+            blurred = t
+        if t + 1 < length and best:
             _find_peaks(pointer(work.logs, t, 0), work.matrix, prior)
-        else:
+            work.totals[t, 0] = gain  # for tracing back
+        elif t + 1 < length:
             _move(work, t, len(matrices) == 1)
-    probs = pointer(work.rows, PROBS, 0)
-    score += _weigh(pointer(work.logs, length - 1, 0), of_item(items.final, b), work, probs)
-    if best or not abs(score) < math.inf:
-        return score, length - 1
+    if best:
+        return score, blurred
     sums = splat(0.0)
     for at in range(0, width, LANES):
         store(probs, at, flushed_exp(load(probs, at)))
@@ -254,7 +277,7 @@ def forward(items: Items, b: int, is_first: bool, best: bool, work: Work) -> tup
     total = lane_sum(sums)
     for at in range(0, width, LANES):
         store(probs, at, load(probs, at) / total)
-    return score + math.log(total), length - 1
+    return score + math.log(total), blurred
 
 
 @routine
@@ -360,7 +383,7 @@ def expectations(
     probs: Floats,
     moves: Floats,
 ) -> None:
-    """For the sequences first..last. failures: the step at which a score became -inf or NaN.
+    """For the sequences first..last. failures: the steps that `forward` gives.
 
     probs: (B, T or 0, K) and moves: (B, 1 or T - 1 or 0, K, K) are zeros, to be filled where they have steps.
     """
@@ -388,7 +411,7 @@ def viterbi(
                 if t == length - 1:
                     score = work.rows[PROBS, i]
                 else:
-                    score = work.logs[t, i] + of_item(matrices, t)[i, later]
+                    score = work.logs[t, i] + (of_item(matrices, t)[i, later] - work.totals[t, 0])
                 if score > best:
                     best = score
                     state = i

@@ -22,6 +22,7 @@ from fwdbwd.kernels.simd import (
 )
 
 SMALLEST = 5e-324
+HUGE = 1e12  # a logarithm of this size has too few digits after the point
 
 
 @helper

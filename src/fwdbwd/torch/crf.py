@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -32,6 +33,10 @@ class AllowedTags(NamedTuple):
     ends: Tensor
 
 
+def _on_the_host(flags: list[Any]) -> Tensor:
+    return torch.tensor(flags, device="cpu")
+
+
 def bio_moves(tags: Sequence[str]) -> AllowedTags:
     """What tags such as O, B-PER and I-PER allow: only an entity that has begun can go on.
 
@@ -56,10 +61,14 @@ def bio_moves(tags: Sequence[str]) -> AllowedTags:
             raise FwdbwdError(
                 f"tags must be a list of names such as O, B-PER and I-PER; got {checks.show(tag)}"
             )
+    if not any(prefix in _FIRST + _ALONE for prefix, _ in parts):
+        raise FwdbwdError(
+            "no tag starts with B-, so no entity could begin; tags of I and O alone need no limits"
+        )
     must_close = any(prefix in _LAST for prefix, _ in parts)
-    goes_on = torch.tensor([prefix in _INSIDE + _LAST for prefix, _ in parts])
-    is_open = torch.tensor([prefix in _FIRST + _INSIDE for prefix, _ in parts])
-    same_kind = torch.tensor([[kind == other for _, other in parts] for _, kind in parts])
+    goes_on = _on_the_host([prefix in _INSIDE + _LAST for prefix, _ in parts])
+    is_open = _on_the_host([prefix in _FIRST + _INSIDE for prefix, _ in parts])
+    same_kind = _on_the_host([[kind == other for _, other in parts] for _, kind in parts])
     may_end = ~(is_open & must_close)
     return AllowedTags(
         torch.where(goes_on, is_open[:, None] & same_kind, may_end[:, None]), ~goes_on, may_end
@@ -67,9 +76,12 @@ def bio_moves(tags: Sequence[str]) -> AllowedTags:
 
 
 def _as_allowed(allowed: Any, n_tags: int) -> AllowedTags:
-    anything = torch.ones(n_tags, dtype=torch.bool)
-    given = allowed if isinstance(allowed, AllowedTags) else (allowed, anything, anything)
-    masks = AllowedTags(*map(torch.as_tensor, given))
+    anything = [True] * n_tags
+    is_whole = isinstance(allowed, tuple) and len(allowed) == 3 and np.ndim(allowed[0]) == 2
+    masks = [
+        torch.as_tensor(each, device="cpu")
+        for each in (allowed if is_whole else (allowed, anything, anything))
+    ]
     for mask, shape in zip(masks, ((n_tags, n_tags), (n_tags,), (n_tags,)), strict=True):
         if mask.shape != shape:
             checks.wrong_shape("allowed", tuple(mask.shape), shape, "with an entry for each tag")
@@ -90,11 +102,18 @@ def _order(is_kept: Tensor) -> Tensor:
 def _log_likelihoods(
     possible: Tensor, is_kept: Tensor, starts: Tensor, moves: Tensor, ends: Tensor, emissions: Tensor
 ) -> Tensor:
-    """One batch holds the sequences twice: free, and held to their tags."""
-    both = [_in_front(is_kept, own) for own in (emissions, emissions.where(possible, -torch.inf))]
-    batch = potentials(starts, moves, torch.cat(both), is_kept.sum(dim=1).repeat(2), ends)
-    of_all, of_tagged = derivatives.scores(batch, strict=True).view(2, -1)
-    return of_tagged - of_all
+    """In float64, as the two sums may be large and close. An error in the second counts on from the first."""
+    dtype = torch.promote_types(result_type("emissions", emissions), moves.dtype)
+    wide = torch.float32 if emissions.is_mps else torch.float64
+    free = _in_front(is_kept, emissions).to(wide)
+    free = free - free.detach().amax(dim=2, keepdim=True).nan_to_num(0, 0, 0)
+    batch = potentials(starts.to(wide), moves.to(wide), free, is_kept.sum(dim=1), ends.to(wide))
+    tagged = batch._replace(evidence=free.where(_in_front(is_kept, possible), -torch.inf))
+    of_all = derivatives.scores(batch, strict=True)
+    try:
+        return (derivatives.scores(tagged, strict=True) - of_all).to(dtype)
+    except StepError as error:
+        raise StepError(error.problem, error.step, len(emissions) + (error.sequence or 0)) from None
 
 
 class CRF(nn.Module):
@@ -123,9 +142,8 @@ class CRF(nn.Module):
         self.start_transitions = nn.Parameter(torch.empty(num_tags))
         self.end_transitions = nn.Parameter(torch.empty(num_tags))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags))
-        masks = (None,) * 3 if allowed is None else _as_allowed(allowed, num_tags)
-        for name, mask in zip(AllowedTags._fields, masks, strict=True):
-            self.register_buffer(f"allowed_{name}", mask, persistent=False)
+        # Not buffers, which casts and to_empty would spoil, and no state dict would restore.
+        self.allowed = None if allowed is None else _as_allowed(allowed, num_tags)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -139,10 +157,12 @@ class CRF(nn.Module):
     def _scores(self) -> tuple[Tensor, Tensor, Tensor]:
         """Of the starts, the moves and the ends."""
         scores = self.start_transitions, self.transitions, self.end_transitions
-        if self.allowed_moves is None:
+        if self.allowed is None:
             return scores
-        masks = self.allowed_starts, self.allowed_moves, self.allowed_ends
-        starts, moves, ends = (own.where(mask, -torch.inf) for own, mask in zip(scores, masks, strict=True))
+        masks = self.allowed.starts, self.allowed.moves, self.allowed.ends
+        starts, moves, ends = (
+            own.where(mask.to(own.device), -torch.inf) for own, mask in zip(scores, masks, strict=True)
+        )
         return starts, moves, ends
 
     def _items_first(self, values: Tensor) -> Tensor:
@@ -158,7 +178,7 @@ class CRF(nn.Module):
             mask = torch.ones(emissions.shape[:2], dtype=torch.bool, device=emissions.device)
         if mask.shape != emissions.shape[:2]:
             checks.wrong_shape("mask", tuple(mask.shape), tuple(emissions.shape[:2]), "to match emissions")
-        return self._items_first(mask.to(emissions.device, torch.bool))
+        return self._items_first(mask.to(emissions.device, torch.bool, copy=True))  # backward needs it
 
     def _possible(self, tags: Tensor, emissions: Tensor) -> Tensor:
         """Which tags each step may have, (B, T, K)."""

@@ -35,7 +35,10 @@ def _batch(
         checks.wrong_shape("log_probs", tuple(log_probs.shape), "(T, B, C) or (T, C)", "with the steps first")
     if checks.whole_number("blank", blank, 0) >= log_probs.shape[-1]:
         raise FwdbwdError(f"blank is {blank}, but log_probs has {log_probs.shape[-1]} classes")
-    targets = integers("targets", targets, log_probs.device)
+    targets = torch.as_tensor(targets, device=log_probs.device)
+    if targets.is_floating_point():  # as PyTorch takes them; a fraction is no class
+        targets = targets.where(targets % 1 == 0, -1)
+    targets = targets.long()
     if log_probs.ndim == 2:
         log_probs = log_probs[:, None]
         targets = targets[None] if targets.ndim == 1 else targets

@@ -44,13 +44,15 @@ def _differentiable(operator: Any, save: Callable[..., None], back: Callable[...
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)), *output)
+    # Of the scores it keeps which are possible, so that a loss may change them in place.
+    kept = (each > -torch.inf if each.ndim == 1 else each for each in output)
+    ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)), *kept)
     ctx.options = [each for each in inputs if not isinstance(each, Tensor)]
 
 
-def _weights(by_score: Tensor, scores: Tensor, lengths: Tensor) -> Tensor:
+def _weights(by_score: Tensor, is_possible: Tensor, lengths: Tensor) -> Tensor:
     """An empty or impossible sequence has a gradient of 0, whatever a loss has made of its score."""
-    return by_score.where((scores > -torch.inf) & (lengths > 0), 0)[:, None, None]
+    return by_score.where(is_possible & (lengths > 0), 0)[:, None, None]
 
 
 def _direction(gradient: Tensor | None, output: Tensor) -> Tensor | None:
@@ -74,7 +76,7 @@ def _for_potentials(ctx: Any, batch: Potentials, by_step: Tensor, by_move: Tenso
 def _through_expectations(
     ctx: Any, by_score: Tensor | None, by_step: Tensor | None, by_move: Tensor | None
 ) -> Gradients:
-    *tensors, scores, probs, moves = ctx.saved_tensors
+    *tensors, is_possible, probs, moves = ctx.saved_tensors
     batch = Potentials(*tensors)
     wanted = int(Wanted.MOVES if ctx.needs_input_grad[_TRANSITION] else Wanted.MARGINALS)
     by_step = _direction(by_step, probs)
@@ -87,7 +89,7 @@ def _through_expectations(
     if by_score is not None:
         if ctx.options[0] < wanted:  # vmap can hide that a gradient will be wanted
             _, probs, moves = expectations(*batch, wanted, False)
-        weights = _weights(by_score, scores, batch.lengths)
+        weights = _weights(by_score, is_possible, batch.lengths)
         terms.append(
             (probs * weights, moves[:, : moves.shape[1] * (wanted == Wanted.MOVES)] * weights[..., None])
         )
@@ -108,7 +110,7 @@ def _through_covariances(ctx: Any, by_step: Tensor | None, by_move: Tensor | Non
 
 
 def _through_ctc(ctx: Any, by_score: Tensor | None, by_prob: Tensor | None) -> Gradients:
-    *batch, scores, probs = ctx.saved_tensors
+    *batch, is_possible, probs = ctx.saved_tensors
     blank, with_probs = ctx.options
     if by_prob is not None and with_probs:
         raise FwdbwdError("ctc_loss has no second derivative")
@@ -116,7 +118,7 @@ def _through_ctc(ctx: Any, by_score: Tensor | None, by_prob: Tensor | None) -> G
         return (None,) * 6
     if not with_probs:
         _, probs = ctc(*batch, blank, True)
-    return probs * _weights(by_score, scores, batch[2]), None, None, None, None, None
+    return probs * _weights(by_score, is_possible, batch[2]), None, None, None, None, None
 
 
 expectations = _differentiable(operators.expectations, _save, _through_expectations)

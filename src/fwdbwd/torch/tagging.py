@@ -12,6 +12,8 @@ from torch import Tensor
 
 from fwdbwd.inference.potentials import Batch, Wanted
 
+_LARGE = 1e3
+
 
 def is_eager_on_the_cpu(emissions: Tensor, moves: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
@@ -39,6 +41,9 @@ class Tagging(torch.autograd.Function):
         lengths = is_kept.sum(axis=1)
         in_front = np.arange(n_steps) < lengths[:, None]
         kept = emissions[is_kept]
+        largest = kept.max(axis=1, keepdims=True)
+        if not abs(largest).max(initial=0) < _LARGE:  # what a step's scores have in common cancels
+            kept = kept - np.where(np.isfinite(largest), largest, 0)
         both = np.empty((2, n_items, n_steps, size), emissions.dtype)
         both[0, in_front] = kept
         both[1, in_front] = np.where(possible[is_kept], kept, -np.inf)

@@ -4,6 +4,7 @@ import torch
 import triton
 from torch import Tensor
 
+from fwdbwd.inference.precision import HUGE
 from fwdbwd.torch.gpu import ctc_kernels as kernels
 from fwdbwd.torch.gpu.launching import doubles, launch
 
@@ -53,6 +54,8 @@ def _solved(
         **sizes,
     )
     scores = ends[:, 0]
+    if looks_back and (scores.isfinite() & (scores.abs() > HUGE)).any():
+        return None
     probs = log_probs.new_zeros(n_items, n_steps if looks_back else 0, n_places)
     if looks_back:
         launch(kernels.backward, n_items, lengths * (scores > -torch.inf), *common, probs, **sizes)

@@ -3,9 +3,8 @@
 The arithmetic is that of kernels/lattices.py. A chunk that does not open its sequence starts `margin` steps
 early from a guess, and records what it assumed at its edge, for the host to check against its neighbour.
 
-tl.tensors are contiguous. A stride of 0 makes one item, or one matrix, serve for all. `logs` is (B, T, K):
-the
-filtered logarithms, with a largest of 0. WIDTH is K, padded to a power of two.
+Arrays are contiguous. A stride of 0 makes one item serve for all. `logs` is (B, T, K): the filtered
+logarithms, with a largest of 0. WIDTH is K, padded to a power of two.
 """
 
 import triton

@@ -13,7 +13,7 @@ from fwdbwd.kernels.sweep import JOIN_TOLERANCE
 from fwdbwd.torch.gpu import lattice_kernels as kernels
 from fwdbwd.torch.gpu.launching import doubles, launch
 
-MOST_STATES = 128  # a matrix must fit in a program's registers
+MOST_STATES = 128  # a program keeps a matrix in registers, which spill at this size already
 PROGRAMS = 4096  # enough to fill a card
 SHORTEST_CHUNK = 1024
 _MARGIN_SHARE = 4
@@ -76,7 +76,7 @@ class _DeviceBatch:
             *arguments,
             CONSTANT=self.is_constant,
             WIDTH=width,
-            num_warps=min(max(width * width // 1024, 1), 16),
+            num_warps=min(max(width * width // 512, 1), 16),
             **constants,
         )
 
