@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
@@ -135,6 +136,14 @@ def test_dates_with_a_zone_and_without_are_not_mixed_up(tmp_path):
     stream = hmm.stream()
     stream.update(local)
     assert stream.log_likelihood == pytest.approx(expected, rel=1e-9)
+    holed = fb.Sequences.from_frame(local.drop([20, 21, 50]), fill_gaps=True)
+    blanked = local.assign(y=local.y.mask(local.index.isin([20, 21, 50])))
+    assert hmm.log_likelihood(holed) == pytest.approx(hmm.log_likelihood(blanked))
+    moving = fb.fit(holed, 2, fb.Poisson, columns="y", transition="~ cosinor(at, 1)", n_starts=1)
+    assert moving.log_likelihood == pytest.approx(moving.model.log_likelihood(blanked))
+    assert fb.plot.effects(moving, ax=Figure().subplots()).lines
+    with pytest.raises(fb.FwdbwdError, match="some sequences have a time zone"):
+        hmm.log_likelihood(fb.Sequences([local, naive]))
     for table in naive, naive.assign(at=naive["at"].astype(str)):
         with pytest.raises(
             fb.FwdbwdError, match="without a time zone, but the model was fitted to dates with"

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fwdbwd.data.frames import IN_UTC
-from fwdbwd.errors import StepError
+from fwdbwd.data.frames import IN_UTC, PARTLY_IN_UTC
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats
 
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
@@ -320,7 +320,9 @@ def as_days(cells: Any) -> Floats | None:
 def have_zone(cells: NDArray[Any]) -> bool | None:
     """Whether dates are instants, and not times on some wall clock. None if the cells hold no dates."""
     if cells.dtype.kind == "M":
-        return cells.dtype.metadata == IN_UTC
+        if cells.dtype.metadata == PARTLY_IN_UTC:
+            raise FwdbwdError("the dates of some sequences have a time zone, and those of others have none")
+        return None if np.isnat(cells).all() else cells.dtype.metadata == IN_UTC
     if cells.dtype.kind not in "OU" or readings(cells).kind is not Kind.DATE:
         return None
     found = pc.extract_regex(_text(_arrow(cells).drop_null()[:_TRIED_CELLS]), _CLOCK_FACE).drop_null()

@@ -14,6 +14,7 @@ _LIBRARIES = "pandas", "polars", "pyarrow"
 
 Rows = NDArray[np.intp]
 IN_UTC = {"zone": "UTC"}  # the metadata of times that had a zone, for which NumPy has no type
+PARTLY_IN_UTC = {"zone": "mixed"}
 FILLED = -1  # in place of a frame's row, for a step that fills a hole
 
 

@@ -336,6 +336,18 @@ def _with_gaps_filled(x: Sequences) -> Sequences:
     rows = np.repeat(np.arange(len(copies)), copies)
     filled = np.diff(rows, prepend=-1) == 0
     origin = replace(x.origin.taken(rows), rows=np.where(filled, FILLED, x.origin.rows[rows]))
-    return x.replace(
-        values=blanked(x.values[rows], filled), offsets=offsets_of(copies)[x.offsets], origin=origin
-    )
+    values = blanked(x.values[rows], filled)
+    if isinstance(x.values, Columns) and isinstance(values, Columns) and filled.any():
+        for name, column in x.values.columns.items():
+            if isinstance(column, np.ndarray) and column.dtype.kind == "M":
+                _fill_times(column, copies, values.columns[name], filled)
+    return x.replace(values=values, offsets=offsets_of(copies)[x.offsets], origin=origin)
+
+
+def _fill_times(times: Any, copies: Rows, longer: Any, filled: Any) -> None:
+    """Give the filled steps their dates, if one even step spans every hole."""
+    before = np.flatnonzero(copies > 1)
+    steps = (times[before + 1] - times[before]) / copies[before]
+    if (steps == steps[0]).all() and (np.diff(times) == steps[0]).any():
+        rows = np.repeat(np.arange(len(copies)), copies)[filled]
+        longer[filled] = times[rows] + steps[0] * (np.flatnonzero(filled) - offsets_of(copies)[rows])

@@ -179,7 +179,10 @@ def blanked(x: Values, rows: NDArray[np.bool]) -> Values:
     array = as_array(x)
     if array.dtype.kind not in "mM":
         array = array.astype(np.float64 if array.dtype.kind in "biuf" else object)
-    return np.where(rows.reshape(-1, *[1] * (array.ndim - 1)), np.array(None).astype(array.dtype), array)
+    blank = np.array(None).astype(array.dtype)
+    return np.where(rows.reshape(-1, *[1] * (array.ndim - 1)), blank, array).view(
+        array.dtype
+    )  # with its zone
 
 
 def copied(x: Values) -> Values:
@@ -362,6 +365,8 @@ def concatenate(parts: list[Values]) -> Values:
     if len(kinds) > 1:
         return np.concatenate(arrays, dtype=object)
     whole = np.concatenate(arrays)
-    if all(array.dtype.metadata == frames.IN_UTC for array in arrays):
-        return whole.view(np.dtype(whole.dtype, metadata=frames.IN_UTC))
+    have_zones = {array.dtype.metadata is not None for array in arrays}
+    if kinds == {"M"} and True in have_zones:
+        metadata = frames.IN_UTC if len(have_zones) == 1 else frames.PARTLY_IN_UTC
+        return whole.view(np.dtype(whole.dtype, metadata=metadata))
     return whole

@@ -125,7 +125,9 @@ def _mend_short_header(rows: Rows, lines: list[str], starts: list[int], delimite
     used = [line for line, row in enumerate(rows) if any(row)]
     width = mode(len(rows[line]) for line in reversed(used)) if used else 0
     # A spreadsheet pads a title to the width of the rows.
-    below_title = dropwhile(lambda line: not any(rows[line][1:]), used)
+    below_title = dropwhile(
+        lambda line: not (rows[line][-1] or any(map(header.is_number_or_date, rows[line][1:]))), used
+    )
     body = [line for line in below_title if len(rows[line]) == width]
     above = body[0] - 1 if body else -1
     if above not in used or len(rows[above]) != width - 1 or any(map(header.is_number_or_date, rows[above])):
