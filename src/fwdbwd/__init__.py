@@ -48,13 +48,14 @@ if TYPE_CHECKING:
     from fwdbwd.learning.comparison import Comparison as Comparison
     from fwdbwd.learning.comparison import compare as compare
     from fwdbwd.learning.each import fit_each as fit_each
+    from fwdbwd.learning.estimates import Estimate as Estimate
+    from fwdbwd.learning.estimates import Estimates as Estimates
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
     from fwdbwd.learning.fitting import select as select
     from fwdbwd.learning.result import Fit as Fit
-    from fwdbwd.learning.result import Selection as Selection
+    from fwdbwd.learning.selection import Selection as Selection
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
-    from fwdbwd.learning.uncertainty import Estimate as Estimate
     from fwdbwd.model import HMM as HMM
     from fwdbwd.model import Chain as Chain
     from fwdbwd.model import load as load
@@ -115,9 +116,10 @@ _NAMES = {
     "learning.comparison": "Comparison compare",
     "learning.each": "fit_each",
     "learning.fitting": "baum_welch fit select",
-    "learning.result": "Fit Selection",
+    "learning.result": "Fit",
+    "learning.selection": "Selection",
     "learning.supervised": "fit_supervised",
-    "learning.uncertainty": "Estimate",
+    "learning.estimates": "Estimate Estimates",
     "model": "Chain HMM load load_stream",
     "parameters.declarations": "Parameter",
     "parameters.domains": "Angle Coefficients Positive Probability Real Simplex",

@@ -11,20 +11,18 @@ from fwdbwd.data.sequences import Data, OneSequence
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.given import LogEvidence
-from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.observed import Observed
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference import bank, prediction, stream
+from fwdbwd.inference import bank, prediction, stream, summary
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.calls import Inference, final_of
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.lattice import Lattice
 from fwdbwd.inference.prediction import Prediction
-from fwdbwd.inference.results import StateForecast
+from fwdbwd.inference.results import Annotated, StateForecast
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io import modelfile
-from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks, text
 from fwdbwd.support.atomic import FilePath, write_text
@@ -50,8 +48,6 @@ Given = TypeVar("Given", bound=HasLogDensity)
 Initial: TypeAlias = ArrayLike | Literal["stationary", "given"] | Start
 Moves: TypeAlias = "ArrayLike | sparray | spmatrix | Transition"
 Names: TypeAlias = Iterable[Hashable] | None
-
-_SHOWN_STATES, _SHOWN_ROWS = 20, 40
 
 
 def _states_in(initial: Any, emission: Any) -> int:
@@ -126,7 +122,7 @@ class Chain(Inference):
         return f"<Chain: {self.n_states} states>"
 
 
-class HMM(Inference, Generic[E]):
+class HMM(Inference, text.Report, Generic[E]):
     """A hidden Markov model, whose methods take observations. NaN or None is a missing one.
 
         fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), states=["low", "high"])
@@ -267,6 +263,14 @@ class HMM(Inference, Generic[E]):
         logs = weights_of(self.core.joint, data)
         return prediction.pseudo_residuals(self.core.joint.emission, data.values[: len(logs)], logs, seed)
 
+    def residuals(self, x: Data, kind: Literal["ordinary", "forecast"] = "forecast", seed: Seed = 0) -> Any:
+        """The pseudo-residuals as a frame like the input's, beside each step's state on the Viterbi path."""
+        data = self._read(x)
+        scores = self.pseudo_residuals(data, kind, seed)
+        laws = self.core.emission.laws(data.values[: len(scores)])
+        columns = prediction.headed("residual", scores, self.data_columns, laws)
+        return Annotated(self.viterbi(data).path, columns, self._layout(data)).to_frame()
+
     def as_json(self) -> Any:
         try:
             return json.loads(self.to_json())
@@ -281,33 +285,8 @@ class HMM(Inference, Generic[E]):
         """Write the model as JSON. The file is replaced whole or not at all, and loads bit for bit."""
         write_text(path, self.to_json())
 
-    def _description(self) -> tuple[str, list[list[object]]]:
-        """A title, and a table with a column for each state. A large model is cut short."""
-        shown = self.all_states[:_SHOWN_STATES]
-        rows = self.core.over_all(self.core.emission.quantities(self.columns))
-        if len(rows) > _SHOWN_ROWS:
-            rows[_SHOWN_ROWS:] = [
-                Quantity(f"... {len(rows) - _SHOWN_ROWS} more", np.full(len(shown), np.nan))
-            ]
-        probabilities, others = self.core.chain_quantities(shown)
-        rows += [row._replace(values=row.values.round(10)) for row in probabilities] + others
-        more = ["..."] if len(self.all_states) > len(shown) else []
-        table: list[list[object]] = [["state", *shown, *more]]
-        for label, values, *_ in rows:
-            table.append(
-                [label, *("" if np.isnan(value) else value for value in values[: len(shown)]), *more]
-            )
-        family = self.emission.base if isinstance(self.emission, Linked) else self.emission
-        n_silent = len(self.all_states) - self.n_states
-        title = f"{type(family).__name__} HMM with {self.n_states} state(s)"
-        return f"{title}, and {n_silent} silent" if n_silent else title, table
-
-    def __repr__(self) -> str:
-        title, rows = self._description()
-        return f"{title}\n{text.table(rows)}"
-
-    def _repr_html_(self) -> str:
-        return text.html_table(*self._description())
+    def blocks(self) -> list[text.Block]:
+        return summary.without_errors(self.core)
 
 
 def arguments_of(core: Core) -> dict[str, Any]:

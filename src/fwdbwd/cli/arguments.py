@@ -219,9 +219,21 @@ def _add_analysis(verbs: Any) -> None:
     for verb in forecast, check:
         verb.add_argument("--level", type=float, default=0.95, help="what the interval holds (0.95)")
     plot = _add_verb(verbs, "plot", "a picture, as PNG, SVG or PDF", table=False)
-    kinds = ["states", "emissions", "residuals", "transitions", "trellis", "prevalence", "durations"]
+    kinds = [
+        "states",
+        "emissions",
+        "residuals",
+        "forecast",
+        "transitions",
+        "trellis",
+        "prevalence",
+        "durations",
+    ]
     plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
-    plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (the first)")
+    plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (all)")
+    plot.add_argument(
+        "--steps", metavar="N", type=_count, default=10, help="how far a forecast looks ahead (10)"
+    )
     _add_verb(verbs, "show", "a model's parameters", data=False, table=False)
 
 

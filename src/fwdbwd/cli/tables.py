@@ -14,7 +14,7 @@ from fwdbwd.inference.results import Path, Simulation
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.order import Places
 from fwdbwd.learning.backtest import Backtest
-from fwdbwd.learning.result import Selection
+from fwdbwd.learning.selection import Selection
 from fwdbwd.model import HMM
 from fwdbwd.support.checks import Floats
 

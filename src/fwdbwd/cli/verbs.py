@@ -107,7 +107,9 @@ def _plot(arguments: Namespace, hmm: HMM, dataset: Dataset | None) -> None:
     elif arguments.kind == "trellis":
         drawn = plot.trellis(hmm, dataset.x)
     else:
-        if arguments.kind == "states" and (times := dataset.times_of_steps()) is not None:
+        if arguments.kind == "forecast":
+            options["steps"] = arguments.steps
+        if arguments.kind in ("states", "forecast") and (times := dataset.times_of_steps()) is not None:
             options["times"] = times
         drawn = getattr(plot, arguments.kind)(hmm, dataset.x, **options)
     figure, kind = np.ravel(drawn)[0].figure, Path(arguments.output).suffix[1:].lower() or "png"

@@ -23,7 +23,8 @@ from fwdbwd.inference.paths import state_indices
 from fwdbwd.inference.results import BestPath, Layout, Smoothed
 from fwdbwd.learning import fitting
 from fwdbwd.learning.arguments import Families, wanted_by
-from fwdbwd.learning.result import Fit, Selection
+from fwdbwd.learning.result import Fit
+from fwdbwd.learning.selection import Selection
 from fwdbwd.model import HMM
 from fwdbwd.support import checks
 

@@ -242,7 +242,7 @@ class Linked(Emission, name="linked"):
         for name, coefficients in self.coefficients.items():
             parameter = parameters[name]
             scale, effect = _SCALES.get(parameter.domain.link, ("", Effect.DIFFERENCE))
-            label = scale + (parameter.label or name.removesuffix("s"))
+            label = scale + parameter.singular(name)
             entries = coefficients.reshape(self.n_states, -1, coefficients.shape[-1]).swapaxes(0, 1)
             own = getattr(self.base, "symbols", names)
             own = own if own and len(own) == len(entries) else range(1, len(entries) + 1)

@@ -140,7 +140,7 @@ class GaussianMixture(Emission, name="gaussian-mixture"):
         return [
             Quantity(f"component {m + 1} {label}", values[m::count], link)
             for m in range(count)
-            for label, values, link, _ in rows
+            for label, values, link, *_ in rows
         ]
 
 

@@ -41,7 +41,7 @@ def _by_column(laws: list[Law | None], n_rows: int, compute: Callable[[int, Law]
 
 
 @dataclass(eq=False, repr=False)
-class Prediction(Probabilities):
+class Prediction(Probabilities, text.Report):
     """probs[t, k] is the probability of state k at a step that has not been seen yet.
 
     mean, lower and upper describe that step's observation: (n,), or (n, D) for several columns.
@@ -117,13 +117,16 @@ class Prediction(Probabilities):
             columns |= {f"P({s})": p for s, p in zip(self._symbols, self.symbol_probs.T, strict=True)}
         return columns
 
-    def __repr__(self) -> str:
+    def blocks(self) -> list[text.Block]:
         part = self._part(0, slice(_PRINTED_ROWS), Layout(self.layout.states))
         first = part.columns()
         if self.layout.origin and self.layout.origin.shows_times:
             first = {self.layout.origin.clock or "": self.times[:_PRINTED_ROWS].astype(str)} | first
         more = [["..."] * len(first)] * (len(self.probs) > _PRINTED_ROWS)
-        return text.table([list(first), *zip(*first.values(), strict=True), *more])
+        for name, values in first.items():
+            if name in (f"p_{state}" for state in self.layout.states):
+                first[name] = [f"{value:.4f}" for value in values]
+        return [text.Table([list(first), *zip(*first.values(), strict=True), *more], range(1, len(first)))]
 
     def columns(self) -> dict[str, Any]:
         return super().columns() | self.observation_columns()

@@ -121,6 +121,18 @@ class _PerStep:
         return True
 
 
+@dataclass(eq=False)
+class Annotated(_PerStep):
+    """A path, with further columns for its frame."""
+
+    path: Path
+    further: dict[str, Any]
+    layout: Layout
+
+    def columns(self) -> dict[str, Any]:
+        return super().columns() | self.further
+
+
 class Probabilities(_PerStep):
     probs: Floats
 

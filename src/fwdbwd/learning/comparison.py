@@ -14,7 +14,7 @@ _ROUNDING = 1e-3  # of a log-likelihood at its peak
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(text.Report):
     """A likelihood-ratio test. Pairs are for the smaller model, then the larger."""
 
     statistic: float  # twice the gain in log-likelihood
@@ -26,14 +26,14 @@ class Comparison:
     bic: tuple[float, float]
     note: str
 
-    def __repr__(self) -> str:
+    def blocks(self) -> list[text.Block]:
         rows: list[list[object]] = [["", "parameters", "log-likelihood", "AIC", "BIC"]]
         for at, name in enumerate(["smaller", "larger"]):
             measures = (f"{pair[at]:.3f}" for pair in (self.log_likelihood, self.aic, self.bic))
             rows.append([name, self.n_parameters[at], *measures])
-        ratio = f"Likelihood ratio {self.statistic:.3f} on {self.df} degree(s) of freedom"
-        test = self.note or f"{ratio}: p = {self.p_value:.3g}"
-        return f"{text.table(rows)}\n\n{test}"
+        ratio = f"Likelihood ratio {self.statistic:.3f} on {text.counted(self.df, 'degree')} of freedom"
+        test = self.note or f"{ratio}: p " + (f"= {self.p_value:.4f}" if self.p_value >= 1e-4 else "< 0.0001")
+        return [text.Table(rows, range(1, 5)), test]
 
 
 def _families(fit: Fit) -> set[bool]:

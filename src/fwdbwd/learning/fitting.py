@@ -36,10 +36,11 @@ from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
 from fwdbwd.learning.ordering import OrderBy, in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
-from fwdbwd.learning.result import Fit, Selection, report
+from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import race, stages
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
+from fwdbwd.learning.selection import Selection
 from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe

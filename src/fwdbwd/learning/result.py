@@ -1,6 +1,5 @@
 """What a fit returns."""
 
-import html
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,31 +10,27 @@ import numpy as np
 
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Columns
+from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
 from fwdbwd.learning.durations import crowded_laws
 from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.estimates import Estimates, as_ratios
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
-from fwdbwd.learning.uncertainty import Estimate, Uncertainty
+from fwdbwd.learning.uncertainty import Uncertainty
 from fwdbwd.model import HMM, E
-from fwdbwd.parameters.declarations import Effect
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, show
 
 _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
-_RATIOS = Effect.ODDS_RATIO, Effect.RATIO, Effect.HAZARD_RATIO
-
-
-@np.errstate(over="ignore")
-def _exp(value: float) -> float:
-    return float(np.exp(value))
+_LEAST_STEPS = 0.01  # a probability that would bring fewer in all the data prints as 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Generic[E]):
+class Fit(text.Report, Generic[E]):
     """A fitted model, and how the fit went."""
 
     model: HMM[E]
@@ -46,6 +41,7 @@ class Fit(Generic[E]):
     degenerate: bool  # a state has shrunk onto a few values that others explain, inflating the likelihood
     n_starts: int  # that the search made
     n_at_best: int  # of those, how many came to this peak by themselves; at least 1
+    shares: Floats  # (K,): the expected share of the steps in each state
     _warnings: tuple[str, ...]
     _has_moves: bool  # if every sequence is one row, the transition is no part of the model
     _objective: Objective
@@ -74,23 +70,15 @@ class Fit(Generic[E]):
     def bic(self) -> float:
         return self.n_parameters * math.log(self.n_observations) - 2 * self.log_likelihood
 
-    def estimates(self, level: float = 0.95) -> list[Estimate]:
+    def estimates(self, level: float = 0.95) -> Estimates:
         """Each number of the model with its standard error and interval, or a note on why not."""
-        return [each for each, _ in self._uncertainty.estimates(checks.share("level", level))]
+        level = checks.share("level", level)
+        return Estimates(self._uncertainty.estimates(level), self.model.all_states, level)
 
-    def ratios(self, level: float = 0.95) -> list[Estimate]:
+    def ratios(self, level: float = 0.95) -> Estimates:
         """The factor by which a unit of each term multiplies an odds, a rate or a hazard."""
-        return [
-            each._replace(
-                name=f"{effect} {each.name.removeprefix('logit ').removeprefix('log ')}",
-                value=_exp(each.value),
-                se=_exp(each.value) * each.se,
-                lower=_exp(each.lower),
-                upper=_exp(each.upper),
-            )
-            for each, effect in self._uncertainty.estimates(checks.share("level", level))
-            if effect in _RATIOS and not (each.note == "fixed" and each.value == 0)
-        ]
+        level = checks.share("level", level)
+        return Estimates(as_ratios(self._uncertainty.estimates(level)), self.model.all_states, level)
 
     @property
     def covariance(self) -> Any:
@@ -136,23 +124,6 @@ class Fit(Generic[E]):
         """The least and the largest value of each observed column, if they are numbers and are at hand."""
         return self._uncertainty.extremes()
 
-    def _estimates_table(self, level: float) -> str:
-        estimates = self._uncertainty.estimates(checks.share("level", level))
-        tests = ["z", "p"] if any(effect for _, effect in estimates) else []
-        ratios = ["ratio"] if any(effect in _RATIOS for _, effect in estimates) else []
-        header = ["parameter", "state", "estimate", "se", f"{100 * level:g}% interval", *tests, *ratios]
-        rows: list[list[object]] = [[*header, ""]]
-        for each, effect in estimates:
-            cells: list[object] = [each.name, each.state, round(each.value, 10) if each.note else each.value]
-            if not each.note:
-                cells += [each.se, f"{each.lower:.6g} to {each.upper:.6g}"]
-                if effect:
-                    cells += [f"{each.z:.2f}", f"{each.p:.2g}" if each.p > 1e-15 else "<1e-15"]
-                if effect in _RATIOS:
-                    cells.append(_exp(each.value))
-            rows.append([*cells, *[""] * (len(header) - len(cells)), each.note])
-        return text.table(rows)
-
     def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
         """The parameters, the measures of fit and any warnings, as text.
 
@@ -166,25 +137,28 @@ class Fit(Generic[E]):
                 and self.converged
                 and self._uncertainty.obstacle is None
             )
+        return text.as_text(self.blocks(checks.share("level", level) if standard_errors else None))
+
+    def blocks(self, level: float | None = None) -> list[text.Block]:
+        """level: of the intervals, or None for no standard errors."""
+        core = self.model.core
+        dust = min(_LEAST_STEPS / self.n_observations, 1e-5)
+        if level is None:
+            numbers = summary.without_errors(core, self.shares, dust)
+        else:
+            numbers = summary.with_errors(core, self._uncertainty.estimates(level), self.shares, level, dust)
         measures: list[list[object]] = [
             ["Log-likelihood", f"{self.log_likelihood:.4f}"],
             ["AIC", f"{self.aic:.4f}"],
             ["BIC", f"{self.bic:.4f}"],
             ["Parameters", self.n_parameters],
             ["Observations", self.n_observations],
-            ["Stopped", f"{self.stop_reason}, after {len(self.history) - 1} iterations"],
+            ["Stopped", f"{self.stop_reason}, after {text.counted(len(self.history) - 1, 'iteration')}"],
         ]
         if self.n_starts > 1:
             measures.append(["Starts", f"at least {self.n_at_best} of {self.n_starts} reached this peak"])
-        errors = self._estimates_table(level) if standard_errors else ""
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
-        return "\n\n".join(filter(None, [str(self.model), errors, text.table(measures), warnings]))
-
-    def __repr__(self) -> str:
-        return self.summary(standard_errors=False)
-
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
+        return [*numbers, text.Table(measures, has_header=False), *filter(None, [warnings])]
 
 
 def _warnings(run: Run) -> Iterator[str]:
@@ -216,6 +190,7 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         history=np.array(run.history),
         stop_reason=run.stop.value,
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
+        shares=run.occupancy / max(run.occupancy.sum(), 1e-300),
         _warnings=(*run.corpus.warnings, *_warnings(run)),
         degenerate=run.degenerate,
         n_starts=n_starts,
@@ -228,37 +203,3 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         _objective=objective,
         _uncertainty=Uncertainty(run, objective),
     )
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Selection:
-    """Fits by their number of states. It prints as a table."""
-
-    fits: dict[int, Fit]
-    criterion: str
-
-    @property
-    def best(self) -> Fit:
-        """The fit with the lowest criterion, among those that are not degenerate if there are any."""
-        return min(self.fits.values(), key=lambda fit: (fit.degenerate, getattr(fit, self.criterion)))
-
-    def __getitem__(self, n_states: int) -> Fit:
-        return self.fits[n_states]
-
-    def __iter__(self) -> Iterator[Fit]:
-        return iter(self.fits.values())
-
-    def __len__(self) -> int:
-        return len(self.fits)
-
-    def __repr__(self) -> str:
-        rows: list[list[object]] = [["states", "parameters", "log-likelihood", "AIC", "BIC", ""]]
-        for n_states, fit in self.fits.items():
-            notes = {
-                f"best by {self.criterion.upper()}": fit is self.best,
-                "degenerate": fit.degenerate,
-                "not converged": not fit.converged,
-            }
-            measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
-            rows.append([n_states, fit.n_parameters, *measures, ", ".join(filter(notes.get, notes))])
-        return text.table(rows)

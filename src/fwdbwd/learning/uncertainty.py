@@ -1,7 +1,7 @@
 """Standard errors and confidence intervals, from the observed information."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from fwdbwd.data.values import Values, concatenate
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.summary import Entry
 from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.peak import Errors, Peak, interval
-from fwdbwd.parameters.declarations import Effect
 from fwdbwd.parameters.domains import Link
-from fwdbwd.support.checks import Floats, show
+from fwdbwd.support.checks import Floats
 
 MAX_PARAMETERS = 2000
 _FEW_PARAMETERS = 200
@@ -26,28 +26,6 @@ _UNKNOWN = {
     "boundary": "it runs off to a limit, or the data says nothing of it; tie it, fix it or rule the move out",
     "not identified": "other values fit as well; tie it, fix it or rule the move out",
 }
-
-
-class Estimate(NamedTuple):
-    """A parameter with its uncertainty. Where that cannot be had, it is NaN and the note says why."""
-
-    name: str
-    state: object
-    value: float
-    se: float
-    lower: float
-    upper: float
-    note: str
-
-    @property
-    def z(self) -> float:
-        """The value in standard errors. It tests whether a coefficient is 0."""
-        return self.value / self.se
-
-    @property
-    def p(self) -> float:
-        """The two-sided p-value of that test."""
-        return math.erfc(abs(self.z) / math.sqrt(2))
 
 
 def _twins(values: Floats, errors: Floats) -> Any:
@@ -138,14 +116,14 @@ class Uncertainty:
             estimates = self.estimates(0.95)
         except FwdbwdError:  # there are no standard errors to be had
             return []
-        labels = {row.label for row in model.transition.quantities(model.states) if " to " in row.label}
         return [
-            f'the data cannot identify "{each.name}" from state {show(each.state)}: {_UNKNOWN[each.note]}'
-            for each, _ in estimates
-            if each.name in labels and each.note in _UNKNOWN
+            f'the data cannot identify the {each.row.move.kind} "{each.label(model.states)}": '
+            + _UNKNOWN[each.note]
+            for each in estimates
+            if each.row.move and each.note in _UNKNOWN
         ]
 
-    def estimates(self, level: float) -> list[tuple[Estimate, Effect | None]]:
+    def estimates(self, level: float) -> list[Entry]:
         peak = self.peak()
         model = self._model
         rows = model.quantities()
@@ -168,11 +146,7 @@ class Uncertainty:
             table = np.array(
                 [row.values, own_errors, *interval(row.link, row.values, own_errors, level)]
             ).T.tolist()
-            for state, (value, se, lower, upper), note in zip(
-                model.all_states, table, own_notes, strict=True
-            ):
-                if not math.isnan(value):
-                    estimates.append(
-                        (Estimate(row.label, state, value, se, lower, upper, str(note)), row.effect)
-                    )
+            for state, (own, note) in enumerate(zip(table, own_notes, strict=True)):
+                if not math.isnan(own[0]):
+                    estimates.append(Entry(row, state, *own)._replace(note=str(note)))
         return estimates

@@ -69,6 +69,9 @@ class Parameter:
     def entries(self) -> Indices:
         return np.arange(self.value.size).reshape(self.value.shape)
 
+    def singular(self, name: str) -> str:
+        return self.label or (name if name.endswith("ss") else name.removesuffix("s"))
+
     def views(self, name: str) -> Mapping[str, View]:
         return self.named_parts() if self.named_parts else {name: View.of(self.entries, self.state_axes)}
 
@@ -109,6 +112,14 @@ class Effect(StrEnum):
     HAZARD_RATIO = "hazard ratio"
 
 
+class Move(NamedTuple):
+    """What a Quantity is about, if its values are for the moves from each state to one target."""
+
+    kind: str  # what the numbers are, such as "rate" or "log-odds"
+    target: int
+    term: str = ""
+
+
 class Quantity(NamedTuple):
     """A row of a model's summary."""
 
@@ -116,13 +127,21 @@ class Quantity(NamedTuple):
     values: Floats  # (K,)
     link: Link = Link.IDENTITY  # the scale on which its interval is symmetric
     effect: Effect | None = None  # if it is a coefficient
+    move: Move | None = None
 
 
-def coefficient_rows(label: str, coefficients: Floats, inputs: Inputs, effect: Effect) -> list[Quantity]:
+def coefficient_rows(
+    label: str, coefficients: Floats, inputs: Inputs, effect: Effect, move: Move | None = None
+) -> list[Quantity]:
     """(K, 1 + P) coefficients as a row for each term that is learnt."""
     terms = "intercept", *("slope of intercept" if name == "intercept" else name for name in inputs)
     return [
-        Quantity(f"{label}: {terms[at]}", coefficients[:, at], effect=effect if at else Effect.INTERCEPT)
+        Quantity(
+            f"{label}: {terms[at]}",
+            coefficients[:, at],
+            effect=effect if at else Effect.INTERCEPT,
+            move=move and move._replace(term=str(terms[at])),
+        )
         for at in np.flatnonzero(learnt_terms(inputs))
     ]
 

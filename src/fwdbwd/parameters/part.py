@@ -14,6 +14,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
+    Move,
     Parameter,
     Quantity,
     linear_predictor,
@@ -245,8 +246,15 @@ class Part(checks.Immutable):
             values = parameter.value
             if not parameter.state_axes:
                 values = np.broadcast_to(values, (self.n_states, *values.shape))
-            label = parameter.label or name.removesuffix("s")
-            if isinstance(parameter.domain, Coefficients):
+            label = parameter.singular(name)
+            if parameter.state_axes == 2 and values.ndim == 2:
+                if parameter.exists is not None:
+                    values = np.where(parameter.exists, values, np.nan)
+                rows += [
+                    Quantity(f"{label} {state}", values[:, to], parameter.domain.link, move=Move(label, to))
+                    for to, state in enumerate(names or range(self.n_states))
+                ]
+            elif isinstance(parameter.domain, Coefficients):
                 own = quantities_of(label, values, Link.IDENTITY, ("intercept", *self.inputs))
                 rows += [row._replace(effect=Effect.DIFFERENCE) for row in own]
             else:

@@ -1,7 +1,7 @@
 """Pictures of a model and its data. They need matplotlib, which the `plot` extra installs.
 
-Each function draws on `ax`, or on a new figure, and returns what it drew on. One with two panels
-takes a pair of axes, or splits a single one.
+Each function draws on `ax`, or on a new figure, and returns a panel or a pair of them. A panel's `.figure`
+has all the others, and saves the picture.
 """
 
 from importlib.util import find_spec
@@ -11,8 +11,22 @@ from fwdbwd.errors import FwdbwdError
 if find_spec("matplotlib") is None:
     raise FwdbwdError('plots need matplotlib; in a clone of fwdbwd, run: pip install ".[plot]"')
 
+from fwdbwd.plot.checks import emissions, residuals, selection
 from fwdbwd.plot.curves import durations, effects, prevalence
-from fwdbwd.plot.data import emissions, residuals, states
 from fwdbwd.plot.graphs import transitions, trellis
+from fwdbwd.plot.maps import track
+from fwdbwd.plot.series import forecast, states
 
-__all__ = ["durations", "effects", "emissions", "prevalence", "residuals", "states", "transitions", "trellis"]
+__all__ = [
+    "durations",
+    "effects",
+    "emissions",
+    "forecast",
+    "prevalence",
+    "residuals",
+    "selection",
+    "states",
+    "track",
+    "transitions",
+    "trellis",
+]

@@ -5,10 +5,15 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
+from fwdbwd.data.dates import have_zone
 from fwdbwd.data.design import coding_of, covariates_in
+from fwdbwd.data.frames import IN_UTC
 from fwdbwd.data.sequences import Data, Sequences
-from fwdbwd.data.values import are_numbers, as_array, as_quantities
+from fwdbwd.data.values import are_numbers, as_array, as_quantities, as_values
 from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.results import runs
@@ -16,12 +21,11 @@ from fwdbwd.kernels.visits import ENDS
 from fwdbwd.learning.effects import predictable
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
-from fwdbwd.plot.canvas import axes, colours, label
+from fwdbwd.plot.canvas import INK, PALE, axes, colours, in_a_grid, label, legend, lines, marker, state_label
 from fwdbwd.support import checks
 
 _POINTS = 100
 _MOST_BARS = 50
-_LEGEND_ENTRIES = 12
 _TITLES = {
     "stationary": "share of time",
     "dwell": "mean dwell time",
@@ -39,7 +43,10 @@ def _grid(cells: Any, levels: list[Any] | None) -> Any:
         return levels
     numbers = as_quantities(cells)
     grid = np.linspace(np.nanmin(numbers), np.nanmax(numbers), _POINTS)
-    return grid if are_numbers(as_array(cells)) else (grid * 86400).astype("datetime64[s]")
+    if are_numbers(as_array(cells)):
+        return grid
+    dates = (grid * 86400).astype("datetime64[s]")
+    return dates.view(np.dtype(dates.dtype, metadata=IN_UTC)) if have_zone(as_array(cells)) else dates
 
 
 def _typical(cells: Any, levels: list[Any] | None) -> Any:
@@ -66,7 +73,7 @@ def effects(
     inputs = predictable(fit.model.core, what).inputs
     names = covariates_in(inputs)
     table = {
-        name: np.asarray(cells) if np.ndim(cells) else cells
+        name: as_array(as_values(cells)) if np.ndim(cells) else cells
         for name, cells in dict(at if at is not None else {}).items()
     }
     for name in table:
@@ -98,19 +105,32 @@ def effects(
         if "to" not in keys or (curve[0] != curve[1] and estimates[at].any())
     ]
     ax = axes(ax, (7, 4))
-    for place, (number, colour) in enumerate(zip(shown, colours(len(shown)), strict=True)):
-        name = " " + (" → " if "to" in keys else ": ").join(map(label, curves[number]))
+    for place, (number, style) in enumerate(zip(shown, lines(len(shown)), strict=True)):
+        curve = curves[number]
+        name = (
+            " " + (" → " if "to" in keys else ": ").join(map(label, curve))
+            if len(curve) > 1
+            else state_label(*curve)
+        )
+        colour = style["color"]
         if levels[covariate]:
             places = np.arange(len(along)) + 0.4 * ((place + 0.5) / len(shown) - 0.5)
             ax.vlines(places, lower[number], upper[number], color=colour)
-            ax.plot(places, estimates[number], "o", color=colour, label=name)
+            ax.plot(places, estimates[number], marker(place), color=colour, label=name)
             ax.set_xticks(range(len(along)), list(map(label, along)))
         else:
             ax.fill_between(along, lower[number], upper[number], color=colour, alpha=0.2, linewidth=0)
-            ax.plot(along, estimates[number], color=colour, label=name)
+            ax.plot(along, estimates[number], label=name, **style)
     ax.set(xlabel=label(covariate), ylabel=_TITLES.get(what, label(what)))
-    if len(shown) <= _LEGEND_ENTRIES:
-        ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    if along.dtype.kind == "M":
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    name = f"{100 * level:g}% interval"
+    interval = (
+        Line2D([], [], color=INK, marker="|", markersize=12, linestyle="", label=name)
+        if levels[covariate]
+        else Patch(color=PALE, label=name)
+    )
+    legend(ax, [*ax.get_legend_handles_labels()[0], interval])
     return ax
 
 
@@ -119,17 +139,24 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
     table = nw.from_native(hmm.prevalence(x, times)).to_dict(as_series=False)
     size = hmm.n_states
     ax = axes(ax, (7, 4))
-    for number, (state, colour) in enumerate(zip(hmm.states, colours(size), strict=True)):
+    for number, (state, style) in enumerate(zip(hmm.states, lines(size), strict=True)):
         along, observed, expected = (
             table[key][number::size] for key in ("time", "observed_share", "expected_share")
         )
-        ax.plot(along, np.array(expected, float), color=colour, label=f" {label(state)}")
-        ax.plot(along, np.array(observed, float), "o", color=colour, markersize=4)
+        ax.plot(
+            along,
+            np.array(expected, float),
+            label=state_label(state),
+            marker=marker(number),
+            markevery=[],
+            markersize=4,
+            **style,
+        )
+        ax.plot(along, np.array(observed, float), marker(number), color=style["color"], markersize=4)
     ax.plot([], [], "o", color="grey", markersize=4, label="observed")
     ax.plot([], [], color="grey", label="expected")
     ax.set(xlabel=label(hmm.core.wanted.time), ylabel="share of the subjects", ylim=(-0.02, 1.02))
-    if size <= _LEGEND_ENTRIES:
-        ax.legend(ncols=6, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
+    legend(ax)
     return ax
 
 
@@ -141,7 +168,7 @@ def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
     data = hmm.core.read(x)
     bounds, _, states = runs(hmm.viterbi(data).path, data.offsets)
     is_whole = ~(np.isin(bounds[:-1], data.offsets) | np.isin(bounds[1:], data.offsets))
-    panels = np.ravel(axes(ax, (3.2 * hmm.n_states, 3), 1, hmm.n_states))
+    panels = np.ravel(in_a_grid(hmm.n_states, (3.8, 3.2)) if ax is None else ax)
     if len(panels) != hmm.n_states:
         raise FwdbwdError(f"ax must have {hmm.n_states} axes, one for each state")
     for state, (panel, colour) in enumerate(zip(panels, colours(hmm.n_states), strict=True)):
@@ -160,8 +187,8 @@ def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
         law = _law_of_lengths(hmm, data, state, bounds[:-1][is_own], longest)
         panel.plot(np.arange(1, longest + 1), law, color="black", label="model")
         panel.set(title=label(hmm.states[state]), xlabel="length of a visit")
+        panel.legend(frameon=False)
     panels[0].set_ylabel("share of the visits")
-    panels[-1].legend(frameon=False)
     return panels
 
 

@@ -9,7 +9,7 @@ from matplotlib.patches import Arc, Circle, FancyArrowPatch
 from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
-from fwdbwd.plot.canvas import axes, colours, label
+from fwdbwd.plot.canvas import axes, colours, label, legend
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
 from fwdbwd.transitions.silent import Silent
@@ -63,7 +63,11 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
             spot = (
                 places[i] + share * along + 2 * share * (1 - share) * _BEND * np.array([along[1], -along[0]])
             )
-        ax.text(*spot, f"{matrix[i, j]:.3g}" if matrix[i, j] < 0.999 else f"{matrix[i, j]:.6g}", **_ON_WHITE)
+        ax.text(
+            *spot,
+            f"{matrix[i, j]:.3g}" if not 0.999 <= matrix[i, j] < 1 else f"{matrix[i, j]:.6g}",
+            **_ON_WHITE,
+        )
     reach = 1.45 + 1.7 * radius
     ax.set(xlim=(-reach, reach), ylim=np.array([-1, 1]) * (reach if size > 2 else 0.6), aspect="equal")
     ax.set_axis_off()
@@ -100,4 +104,11 @@ def trellis(hmm: HMM, x: Any, ax: Any = None) -> Any:
     ax.set(xlim=(-0.5, n_steps - 0.5), ylim=(size - 0.5, -0.5), xlabel="step and observation")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
+    ring = {"marker": "o", "markersize": 11, "linestyle": "", "color": "black", "markerfacecolor": "white"}
+    handles = [
+        ax.plot([], [], markeredgewidth=0.5, label="chance of the state", **ring),
+        ax.plot([], [], markeredgewidth=2.5, label="likeliest path", **ring),
+        ax.plot([], [], color="0.6", linewidth=3, label="chance of the move"),
+    ]
+    legend(ax, [line for (line,) in handles])
     return ax

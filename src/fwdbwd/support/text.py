@@ -4,6 +4,7 @@ import html
 import math
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 
 def printable(value: object) -> str:
@@ -19,24 +20,92 @@ def _cells(rows: Sequence[Sequence[object]]) -> list[list[str]]:
     return [[f"{cell:.6g}" if isinstance(cell, float) else printable(cell) for cell in row] for row in rows]
 
 
-def html_table(title: str, rows: Sequence[Sequence[object]]) -> str:
-    """A table whose first row is its header. Dollars are set apart, or a notebook would typeset them."""
-
-    def element(tag: str, content: str) -> str:
-        return f"<{tag}>{html.escape(content).replace('$', '<span>$</span>')}</{tag}>"
-
-    lines = (
-        "".join(element("td" if n else "th", cell) for cell in row) for n, row in enumerate(_cells(rows))
-    )
-    return f"<table>{element('caption', title)}{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+def _escaped(content: str) -> str:
+    """Dollars are set apart, or a notebook would typeset them."""
+    return html.escape(content).replace("$", "<span>$</span>")
 
 
-def table(rows: Sequence[Sequence[object]]) -> str:
-    """Rows of cells in aligned columns. Floats get six significant digits."""
+def table(rows: Sequence[Sequence[object]], numbers: range = range(0)) -> str:
+    """Rows of cells in aligned columns.
+
+    Floats get six significant digits. numbers: columns to align right.
+    """
     cells = _cells(rows)
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)) for row in cells)
-    return "\n".join(line.rstrip() for line in lines)
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - _width(cell))
+        return padding + cell if column in numbers else cell + padding
+
+    return "\n".join("  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells)
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: Sequence[Sequence[object]]
+    numbers: range = range(0)  # the columns that are aligned to the right
+    has_header: bool = True
+
+    def __str__(self) -> str:
+        return table(self.rows, self.numbers)
+
+    def to_html(self) -> str:
+        lines = []
+        for number, row in enumerate(_cells(self.rows)):
+            tag = "th" if self.has_header and not number else "td"
+            sides = ("right" if column in self.numbers else "left" for column in range(len(row)))
+            cells = (
+                f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+                for side, cell in zip(sides, row, strict=True)
+            )
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return f"<table>{''.join(lines)}</table>"
+
+
+Block = str | Table
+"""A paragraph of a report, or a table."""
+
+
+def as_text(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(str, blocks))
+
+
+def as_html(blocks: Sequence[Block]) -> str:
+    return "".join(
+        each.to_html() if isinstance(each, Table) else f"<p>{_escaped(each).replace(chr(10), '<br>')}</p>"
+        for each in blocks
+    )
+
+
+class Report:
+    """Something that prints as text in a terminal, and as tables in a notebook."""
+
+    def blocks(self) -> list[Block]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return as_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.blocks())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def decimals_for(size: float, digits: int) -> int:
+    """The places after the point that show so many significant digits of a number of this size."""
+    return digits - 1 - math.floor(math.log10(size)) if 0 < size < math.inf else 0
+
+
+def number(value: float, decimals: int) -> str:
+    """With an exponent only where it would take many zeros to do without."""
+    if not (value and math.isfinite(value)):
+        return "" if math.isnan(value) else f"{value + 0:g}"
+    if -6 <= decimals <= 8:
+        return f"{round(value, max(decimals, 0)) + 0:.{max(decimals, 0)}f}"
+    return f"{value:.{min(max(decimals - decimals_for(abs(value), 1), 0), 15)}e}"
 
 
 def from_log(log_value: float, digits: int = 6) -> str:

@@ -17,7 +17,7 @@ from fwdbwd.engine.scratch import distinct_rows, flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave
-from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
+from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part, Tree
@@ -370,7 +370,11 @@ class Transition(Part):
         rows = []
         if not self.varies:
             for target, name in enumerate(names):
-                rows.append(Quantity(f"to {name}", self.chances_into(target), Link.LOGIT))
+                rows.append(
+                    Quantity(
+                        f"to {name}", self.chances_into(target), Link.LOGIT, move=Move("transition", target)
+                    )
+                )
         if self.final is not None:
             rows.append(Quantity("stop", self.final, Link.LOGIT))
         return rows

@@ -12,7 +12,7 @@ from fwdbwd.emissions.per_state import PerState
 from fwdbwd.engine.transitions import Graph
 from fwdbwd.engine.visits import NO_MATRIX, Visits
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, View
+from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity, View
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Part, Tree, is_built_in
@@ -296,7 +296,7 @@ class Durations(Transition, name="durations"):
 
     def move_probabilities(self, names: tuple[Any, ...]) -> list[Quantity]:
         return [
-            Quantity(f"jump to {name}", self.jumps[:, target], Link.LOGIT)
+            Quantity(f"jump to {name}", self.jumps[:, target], Link.LOGIT, move=Move("jump", target))
             for target, name in enumerate(names)
         ]
 

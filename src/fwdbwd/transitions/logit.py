@@ -15,7 +15,15 @@ from fwdbwd.kernels import logit
 from fwdbwd.kernels.jit import Ints
 from fwdbwd.kernels.pairs import PAIR_STEPS
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.parameters.declarations import Effect, Parameter, Quantity, View, coefficient_rows, views_by_term
+from fwdbwd.parameters.declarations import (
+    Effect,
+    Move,
+    Parameter,
+    Quantity,
+    View,
+    coefficient_rows,
+    views_by_term,
+)
 from fwdbwd.parameters.domains import Coefficients
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
@@ -138,7 +146,11 @@ class LogitTransition(Transition, name="logit"):
             row
             for target, name in enumerate(names or range(self.n_states))
             for row in coefficient_rows(
-                f"logit to {name}", coefficients[:, target], self.covariates, Effect.ODDS_RATIO
+                f"logit to {name}",
+                coefficients[:, target],
+                self.covariates,
+                Effect.ODDS_RATIO,
+                Move("log-odds against staying", target),
             )
         ]
 

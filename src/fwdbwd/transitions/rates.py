@@ -10,7 +10,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, learnt_terms, neutral_coefficients
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.declarations import Effect, Parameter, Quantity, View, coefficient_rows, views_by_term
+from fwdbwd.parameters.declarations import (
+    Effect,
+    Move,
+    Parameter,
+    Quantity,
+    View,
+    coefficient_rows,
+    views_by_term,
+)
 from fwdbwd.parameters.domains import Coefficients, Link, Positive
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -106,7 +114,7 @@ class Rates(ContinuousTime, name="rates"):
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         rates = np.where(self.is_move, self.rates, np.nan)
         rows = [
-            Quantity(f"rate to {name}", rates[:, target], Link.LOG)
+            Quantity(f"rate to {name}", rates[:, target], Link.LOG, move=Move("rate", target))
             for target, name in enumerate(names or range(self.n_states))
             if self.is_move[:, target].any()
         ]
@@ -204,7 +212,11 @@ class LinkedRates(ContinuousTime, name="linked-rates"):
             for target, name in enumerate(names or range(self.n_states))
             if self.is_move[:, target].any()
             for row in coefficient_rows(
-                f"log rate to {name}", coefficients[:, target], terms, Effect.HAZARD_RATIO
+                f"log rate to {name}",
+                coefficients[:, target],
+                terms,
+                Effect.HAZARD_RATIO,
+                Move("log rate", target),
             )
         ]
 

@@ -160,4 +160,7 @@ class LogitStart(Start):
         return False
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
-        return coefficient_rows("logit of starting", self.coefficients, self.covariates, Effect.ODDS_RATIO)
+        coefficients = self.coefficients.copy()
+        if not coefficients[0].any():  # the reference, which says nothing
+            coefficients[0] = np.nan
+        return coefficient_rows("logit of starting", coefficients, self.covariates, Effect.ODDS_RATIO)
