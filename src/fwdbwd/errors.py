@@ -6,13 +6,37 @@ from contextvars import ContextVar
 
 
 class FwdbwdError(ValueError):
-    """Input was refused. The message names the place and the value."""
+    """The error for any input that fwdbwd refuses.
+
+    It is a `ValueError`, and its message names the place and the value.
+
+    Examples:
+        >>> try:
+        ...     fb.Chain([0.5, 0.5], [[0.9, 0.3], [0.2, 0.8]])
+        ... except fb.FwdbwdError as error:
+        ...     print(error)
+        transition row 0 sums to 1.2; it must sum to 1
+    """
 
 
 class StepError(FwdbwdError):
-    """One step of the data was refused: its value is invalid, or the model rules it out.
+    """The error for one step of the data, whose value is invalid or is ruled out by the model.
 
-    `step` and `sequence` count from 0. `sequence` is None unless the input was a Sequences.
+    It is a `FwdbwdError`.
+
+    Attributes:
+        step: The position of the step within its sequence, counting from 0.
+        sequence: The number of the sequence, counting from 0. It is None unless the input was a `Sequences`.
+        problem: What is wrong, as text, without the place.
+        called: What the data calls that sequence, such as "id 'b'", or an empty string.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> try:
+        ...     hmm.smooth(fb.Sequences([[0.1], [2.0, 3.1, np.inf]]))
+        ... except fb.StepError as error:
+        ...     print(error.sequence, error.step, error.problem)
+        1 2 inf is not a finite number
     """
 
     def __init__(self, problem: str, step: int, sequence: int | None = None, called: str = "") -> None:

@@ -89,9 +89,33 @@ def _built(emission: Any, states: Iterable[Hashable]) -> Any:
 
 
 class Chain(Inference):
-    """A hidden Markov chain whose methods take log-evidence: x[t, k] = log P(observation t given state k).
+    """A hidden Markov chain whose methods take log-evidence in place of observations.
 
-    Its arguments are as for an HMM: fb.Chain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]]).
+    Use it when you work out the observations' probabilities yourself. Its data `x` has shape (T, K), and
+    `x[t, k]` is log P(observation t given state k). It has the methods of an `HMM` that need no emission,
+    such as `log_likelihood`, `filter`, `smooth`, `viterbi`, `sample_paths` and `stream`.
+
+    Args:
+        initial: (K,), the probability of starting in each state, or another start that an `HMM` takes.
+        transition: (K, K), the probability of moving from state i to state j at [i, j], or another transition
+            that an `HMM` takes.
+        final: (K,), the probability of stopping after each state. By default, stopping is not modelled.
+        initial_time: 1 if `initial` describes the first step's state, or 0 for the state one move earlier.
+
+    Attributes:
+        n_states: K, the number of states.
+        states: The numbers 0 to K - 1.
+        initial: (K,), the probability of starting in each state.
+        transition: (K, K), or the other kind of transition that was given.
+        final: (K,), or None.
+        initial_time: 0 or 1, as given.
+        covariates: The names of the columns that the start and the transition read from a table.
+
+    Examples:
+        >>> chain = fb.Chain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])
+        >>> log_evidence = np.log([[0.9, 0.2], [0.1, 0.8]])
+        >>> chain.smooth(log_evidence).probs.round(2).tolist()
+        [[0.54, 0.46], [0.3, 0.7]]
     """
 
     def __init__(
@@ -104,16 +128,42 @@ class Chain(Inference):
     def from_log_potentials(
         log_initial: ArrayLike, log_transition: ArrayLike, log_final: ArrayLike | None = None
     ) -> Lattice:
-        """A chain from scores that need not be normalised: (K,), then (K, K) or (moves, K, K), then (K,).
+        """Make a chain from scores that need not be normalised.
 
-        A path's score is the sum of its terms and its log-evidence. -inf rules one out; dead ends are fine.
+        A path's score is the sum of its terms and its log-evidence. A score of -inf rules a path out, and a
+        state may be a dead end.
+
+        Args:
+            log_initial: (K,), the score for starting in each state.
+            log_transition: (K, K), the score for each move, or (T - 1, K, K) with a matrix for each move.
+            log_final: (K,), the score for ending in each state. By default, 0 for all.
+
+        Returns:
+            A `Lattice`, whose methods take log-evidence of shape (T, K).
+
+        Examples:
+            >>> lattice = fb.Chain.from_log_potentials([0, 0], [[0, -1], [-np.inf, 0]])
+            >>> best = lattice.viterbi([[2, 0], [0, 3], [1, 1]])
+            >>> best.path.tolist(), round(best.log_prob, 2)
+            ([0, 1, 1], 5.0)
         """
         return Lattice(log_initial, log_transition, log_final)
 
     def forecast(self, x: Data, steps: int, *, future: OneSequence | None = None) -> StateForecast:
-        """The state probabilities after x: .probs (steps, K), for one sequence after another.
+        """Predict the states at the steps after the data.
 
-        future: a table of the covariates at those steps, if the model has any.
+        Args:
+            x: (T, K), the log-evidence of one sequence, or a `Sequences` of such arrays.
+            steps: How many steps to look ahead.
+            future: A table of the covariates at those steps, if the model has any.
+
+        Returns:
+            A `StateForecast` with `probs` (steps, K). For several sequences, the rows run end to end.
+
+        Examples:
+            >>> chain = fb.Chain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])
+            >>> chain.forecast(np.log([[0.9, 0.2], [0.1, 0.8]]), steps=2).probs.round(2).tolist()
+            [[0.41, 0.59], [0.49, 0.51]]
         """
         ahead = self._forecast(self._read(x), steps, future)
         return StateForecast(ahead.probs, ahead.layout)
@@ -123,18 +173,51 @@ class Chain(Inference):
 
 
 class HMM(Inference, text.Report, Generic[E]):
-    """A hidden Markov model, whose methods take observations. NaN or None is a missing one.
+    """A hidden Markov model with K states, whose methods take observations.
 
-        fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]), states=["low", "high"])
+    The data `x` is one sequence of T steps (an array, list, string or table, with time along its first axis),
+    or several in a `Sequences`. NaN or None is a missing observation. Data that the model rules out has a
+    log-likelihood of -inf, and the methods that infer states refuse it with a `StepError`.
 
-    initial: (K,), "stationary" or a LogitStart. It describes the state that emits the first observation, or
-        with initial_time=0 the state one transition earlier. "given": the first observation tells the state.
-    transition: (K, K), scipy.sparse, a Transition, or (moves, K, K) with one matrix per move.
-    emission: a family, a list with one for each state, or any object with log_density(x) -> (n, K).
-    states: K names; 0 to K - 1 if not given.
-    final: (K,), the probability of stopping after each state. Each row of a matrix plus its final sums to 1.
-    columns: the names of the data's columns, by which they are picked from a table.
-    silent: states that emit nothing, by name or index. The emission and the results cover the others.
+    A model cannot be changed, but `replace` makes a changed copy. To learn one from data, use `fit`.
+
+    Args:
+        initial: (K,), the probability of starting in each state. It may also be "stationary" for the long-run
+            distribution, a `LogitStart`, or "given" if the first observation tells the state.
+        transition: (K, K), the probability of moving from state i to state j at [i, j]. It may also be a
+            scipy.sparse matrix, a `Transition`, or (moves, K, K) with one matrix for each move.
+        emission: The distribution of an observation in each state: a family such as `Gaussian`, a list with
+            one for each state, or any object whose `log_density(x)` returns an array of shape (T, K).
+        states: K names for the states. By default, 0 to K - 1.
+        final: (K,), the probability of stopping after each state. Each row of the matrix plus its entry here
+            must sum to 1. By default, stopping is not modelled.
+        initial_time: 1 if `initial` describes the state that emits the first observation, or 0 if it
+            describes the state one move earlier.
+        columns: The names of the observed columns, by which they are picked from a table. By default, the
+            types and values of a table's columns decide.
+        silent: The states that emit nothing, by name or index. The emission and the results cover only the
+            other states. By default, all states emit.
+
+    Attributes:
+        n_states: K, the number of states that emit.
+        states: The names of those K states.
+        initial: (K,), the probability of starting in each state; or a `LogitStart`, or "given".
+        transition: (K, K), or the other kind of transition that was given.
+        emission: The emission, whose parameters are its attributes, as in `hmm.emission.means`.
+        final: (K,), or None.
+        initial_time: 0 or 1, as given.
+        columns: The names that were given as `columns`, or None.
+        data_columns: The names of the observed columns, whether `columns` or the emission gave them, or None.
+        covariates: The names of the other columns that the model reads from a table.
+        silent: The names of the silent states.
+        all_states: The names of all states, silent ones included, which `initial`, `transition` and `final`
+            cover.
+
+    Examples:
+        >>> emission = fb.Gaussian([0, 3], [1, 1])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission, states=["low", "high"])
+        >>> hmm.viterbi([0.1, -0.4, 3.2, None, 2.9]).labels.tolist()
+        ['low', 'low', 'high', 'high', 'high']
     """
 
     @overload
@@ -223,7 +306,19 @@ class HMM(Inference, text.Report, Generic[E]):
         return self.core.columns
 
     def replace(self, **changes: Any) -> "HMM[Any]":
-        """A model with some arguments changed, as in hmm.replace(states=["low", "high"])."""
+        """Make a copy of the model with some arguments changed.
+
+        Args:
+            **changes: New values for any of the arguments of `HMM`.
+
+        Returns:
+            A new `HMM`, which is checked like any other.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.replace(states=["low", "high"]).states
+            ('low', 'high')
+        """
         arguments = arguments_of(self.core)
         if "states" in changes and "silent" in arguments:
             arguments["silent"] = _renamed(arguments["silent"], self.all_states, changes["states"])
@@ -232,16 +327,48 @@ class HMM(Inference, text.Report, Generic[E]):
     def forecast(
         self, x: Data, steps: int, level: float = 0.95, *, future: OneSequence | None = None, seed: Seed = 0
     ) -> Prediction:
-        """The steps after x: state .probs (steps, K), and the observations' .mean, .lower and .upper.
+        """Predict the states and the observations at the steps after the data.
 
-        future: a table of the covariates at those steps, if the model has any.
-        seed: for the intervals of steps that depend on earlier steps of the forecast, which are simulated.
+        The intervals take the model as known, so they leave out the uncertainty of its parameters.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            steps: How many steps to look ahead.
+            level: The probability that each interval covers.
+            future: A table of the covariates at those steps, if the model has any.
+            seed: For steps that depend on earlier steps of the forecast, whose intervals are simulated.
+
+        Returns:
+            A `Prediction` with the states' `probs` (steps, K), and the observations' `mean`, `lower` and
+                `upper`, each (steps,) or (steps, D). For several sequences, the rows run end to end.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> ahead = hmm.forecast([0.1, 2.8, 3.2], steps=3)
+            >>> ahead.mean.round(2).tolist()
+            [2.39, 1.98, 1.68]
+            >>> ahead.upper.round(2).tolist()
+            [4.86, 4.77, 4.7]
         """
         level = checks.share("level", level)
         return prediction.forecast(self._forecast(self._read(x), steps, future, seed), level)
 
     def one_step_ahead(self, x: Data, level: float = 0.95) -> Prediction:
-        """For each step of x, what the steps before it predicted: .probs (T, K), .mean, .lower, .upper."""
+        """Predict each step of the data from the steps before it.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            level: The probability that each interval covers.
+
+        Returns:
+            A `Prediction` with the states' `probs` (T, K), and the observations' `mean`, `lower` and `upper`,
+                each (T,) or (T, D).
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.one_step_ahead([0.1, 2.8, 3.2]).mean.round(2).tolist()
+            [1.5, 0.33, 2.11]
+        """
         data, level = self._read(x), checks.share("level", level)
         logs = prediction.log_predicted(self.core.joint, data)
         probs = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
@@ -251,11 +378,25 @@ class HMM(Inference, text.Report, Generic[E]):
     def pseudo_residuals(
         self, x: Data, kind: Literal["ordinary", "forecast"] = "ordinary", seed: Seed = None
     ) -> Floats:
-        """Each observation's normal score, (T,) or (T, D), which is standard normal if the model is right.
+        """Score each observation on a scale that is standard normal if the model is right.
 
-        "ordinary" holds it against all other steps, and "forecast" against the earlier ones.
-        seed: places each count at random within its jump of the cdf, which small counts need in order to
-            be normal. Without one, counts get the middle. The zeros among other numbers are always spread.
+        A score is the normal quantile of the observation's predicted cumulative probability (cdf).
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            kind: "ordinary" predicts each step from all the others, which finds outliers. "forecast" predicts
+                it from the earlier ones.
+            seed: Places each count at random within its jump of the cdf, which small counts need in order to
+                be normal. By default, a count gets the middle of its jump. The zeros of a zero-inflated
+                continuous family are always placed at random.
+
+        Returns:
+            The scores, (T,) or (T, D), with NaN where an observation is missing.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.pseudo_residuals([0.1, -0.4, 7.0, 2.9]).round(1).tolist()
+            [-0.2, -0.9, 4.2, 0.2]
         """
         checks.one_of("kind", kind, "ordinary", "forecast")
         data = self._read(x)
@@ -264,7 +405,27 @@ class HMM(Inference, text.Report, Generic[E]):
         return prediction.pseudo_residuals(self.core.joint.emission, data.values[: len(logs)], logs, seed)
 
     def residuals(self, x: Data, kind: Literal["ordinary", "forecast"] = "forecast", seed: Seed = 0) -> Any:
-        """The pseudo-residuals as a frame like the input's, beside each step's state on the Viterbi path."""
+        """Tabulate the pseudo-residuals beside each step's state on the Viterbi path.
+
+        The defaults of `kind` and `seed` differ from those of `pseudo_residuals`.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            kind: "forecast" predicts each step from the earlier ones, and "ordinary" from all the others.
+            seed: Places each count at random within its jump of the cdf. With None, it gets the middle.
+
+        Returns:
+            A frame like the input's, with T rows and the columns `state` and `residual`. Data with several
+                columns gets a `residual_NAME` for each.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.residuals([0.1, -0.4, 7.0]).round(1)
+              state  residual
+            0     0      -0.6
+            1     0      -0.5
+            2     1       4.5
+        """
         data = self._read(x)
         scores = self.pseudo_residuals(data, kind, seed)
         laws = self.core.emission.laws(data.values[: len(scores)])
@@ -278,11 +439,31 @@ class HMM(Inference, text.Report, Generic[E]):
             return None
 
     def to_json(self) -> str:
-        """The text of the model file."""
+        """Give the text of the model file that `save` would write.
+
+        Returns:
+            The model as a JSON string.
+
+        Examples:
+            >>> import json
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> json.loads(hmm.to_json())["transition"]
+            [[0.9, 0.1], [0.2, 0.8]]
+        """
         return modelfile.render(arguments_of(self.core))
 
     def save(self, path: FilePath) -> None:
-        """Write the model as JSON. The file is replaced whole or not at all, and loads bit for bit."""
+        """Write the model to a JSON file, which `load` reads back bit for bit.
+
+        Args:
+            path: The file to write. An existing one is replaced whole or not at all.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.save("model.json")
+            >>> fb.load("model.json").transition.tolist()
+            [[0.9, 0.1], [0.2, 0.8]]
+        """
         write_text(path, self.to_json())
 
     def blocks(self) -> list[text.Block]:
@@ -306,7 +487,21 @@ def arguments_of(core: Core) -> dict[str, Any]:
 
 
 def load(path: FilePath) -> HMM:
-    """Read a model file. A family or transition of your own must have been defined or imported first."""
+    """Read a model from a JSON file.
+
+    If the model has a family or a transition of your own, define or import that class first.
+
+    Args:
+        path: A model file, such as `HMM.save` writes.
+
+    Returns:
+        The `HMM` that the file holds.
+
+    Examples:
+        >>> fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6])).save("model.json")
+        >>> fb.load("model.json").emission.rates.tolist()
+        [1.0, 6.0]
+    """
     with modelfile.reading(path) as fields:
         model: HMM = modelfile.build(fields, HMM)
     return model
@@ -323,9 +518,22 @@ def _model_of(fields: dict[str, Any], model: Inference | None) -> Inference:
 
 
 def load_stream(path: FilePath, model: Inference | None = None) -> Any:
-    """Carry on a saved Stream, or a bank of Streams.
+    """Read a saved `Stream` or `Streams`, to carry on where it left off.
 
-    Give the model if no file can hold it, as with a Chain.
+    Args:
+        path: The file that its `save` wrote.
+        model: The model that made it. This is needed only if no file can hold the model, as with a `Chain`.
+            By default, the model in the file is used.
+
+    Returns:
+        A `Stream` or a `Streams`, whichever was saved.
+
+    Examples:
+        >>> stream = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6])).stream()
+        >>> probs = stream.update([0, 1, 7])
+        >>> stream.save("stream.json")
+        >>> fb.load_stream("stream.json").update(4).round(2).tolist()
+        [[0.03, 0.97]]
     """
     with modelfile.reading(path) as fields:
         restored: Stream | Streams

@@ -68,9 +68,33 @@ def _origin_of(x: object) -> Origin | None:
 
 
 class Sequences:
-    """Independent sequences of any lengths, held end to end: fb.Sequences([[0.1, 4.8], [5.2]]).
+    """Several independent sequences of any lengths, held end to end without padding.
 
-    weights: how many times each sequence counts in a fit.
+    A plain list or array is always one sequence, so wrap several in this class to pass them to a model or to
+    a fit. `len(x)` is the number of sequences, N. `x[i]` is the data of sequence i, and a slice is another
+    `Sequences`.
+
+    Args:
+        sequences: A list of N sequences. Each is an array, list, string or table, with time along its first
+            axis.
+        weights: (N,), how many times each sequence counts in a fit. By default, each counts once.
+
+    Attributes:
+        values: The observations of all T steps, end to end.
+        lengths: (N,), the number of steps in each sequence.
+        offsets: (N + 1,), the bounds of the sequences: i has the rows from `offsets[i]` up to `offsets[i +
+            1]`.
+        groups: (T,), the number of each row's sequence.
+        names: Each sequence's value of `by` if it came from a frame, or else its number.
+        weights: (N,), or None if none were given.
+
+    Examples:
+        >>> x = fb.Sequences([[0.1, 2.8, 3.2], [-0.4, 0.3]])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> hmm.log_likelihood(x).round(2).tolist()
+        [-5.88, -2.76]
+        >>> hmm.viterbi(x)[1].path.tolist()
+        [0, 0]
     """
 
     __slots__ = "known", "offsets", "origin", "several", "values", "weights", "window"
@@ -128,7 +152,21 @@ class Sequences:
     def from_lengths(
         cls, values: OneSequence, lengths: ArrayLike, weights: ArrayLike | None = None
     ) -> "Sequences":
-        """Sequences that already lie end to end in values, which is not copied."""
+        """Make sequences from data that already lies end to end, without copying an array.
+
+        Args:
+            values: The T steps of all the sequences, one sequence after another.
+            lengths: (N,), the number of steps in each sequence. They must sum to T.
+            weights: (N,), how many times each sequence counts in a fit. By default, each counts once.
+
+        Returns:
+            A `Sequences` of N sequences.
+
+        Examples:
+            >>> x = fb.Sequences.from_lengths(np.array([0.1, 2.8, 3.2, -0.4, 0.3]), [3, 2])
+            >>> x[1].tolist()
+            [-0.4, 0.3]
+        """
         rows = as_values(values)
         sizes = (
             checks.non_negative("lengths", lengths, 1) if np.size(np.array(lengths, object)) else np.empty(0)
@@ -149,11 +187,29 @@ class Sequences:
         weights: Hashable | None = None,
         fill_gaps: bool = False,
     ) -> "Sequences":
-        """A sequence for each value of the column `by`, in order of first appearance. Rows may interleave.
+        """Split a frame into a sequence for each value of one column.
 
-        columns: those that hold the observations, unless the model or the call names them.
-        weights: a column that holds each sequence's weight in all of its rows.
-        fill_gaps: put missing steps in the holes of the frame's clock. to_frame() leaves them out again.
+        The sequences come in order of first appearance, and their rows may interleave in the frame.
+
+        Args:
+            frame: A pandas or Polars frame with a row for each step.
+            by: The column, or level of a pandas index, that names each row's sequence. By default, the whole
+                frame is one sequence.
+            columns: The column or columns that hold the observations, unless the model or the call names
+                them. By default, the columns' types and values decide.
+            weights: A column that holds each sequence's weight in all of its rows. By default, each counts
+                once.
+            fill_gaps: Whether to put missing steps in the holes of the frame's dates or times. A result's
+                `to_frame()` leaves them out again.
+
+        Returns:
+            A `Sequences` whose `names` are the values of `by`.
+
+        Examples:
+            >>> frame = pd.DataFrame({"id": ["a", "b", "a"], "level": [0.1, 2.8, -0.4]})
+            >>> x = fb.Sequences.from_frame(frame, by="id")
+            >>> x.names, x.lengths.tolist()
+            (('a', 'b'), [2, 1])
         """
         table = frames.wrapped(frame)
         if not hasattr(table, "columns"):

@@ -61,14 +61,30 @@ def tracks(
     time: Hashable | None = None,
     degrees: bool = False,
 ) -> Any:
-    """The frame with two more columns: fb.tracks(fixes, "lon", "lat", by="animal", degrees=True).
+    """Turn a table of positions into the step lengths and turning angles of a movement model.
 
-    step: the distance to the next position, in the units of x and y; or in km, if they are degrees of
-        longitude and latitude.
-    angle: the turn at this position in radians, to the left if it is positive. It is missing beside a step
-        of length 0.
-    by: the column that names each track. time: the column that puts each track in order; the rows then come
-        back in that order. If most intervals are alike, a step across a missed position is missing.
+    Args:
+        frame: A pandas or Polars frame with a row for each position.
+        x: The column of x coordinates, or of longitudes.
+        y: The column of y coordinates, or of latitudes.
+        by: The column that names each track. By default, all rows are one track.
+        time: The column that puts each track in order; the rows then come back in that order. If most
+            intervals are alike, a step across a missed position is missing. By default, the rows are taken as
+            they come.
+        degrees: Whether x and y are degrees of longitude and latitude.
+
+    Returns:
+        The frame with two more columns. `step` is the distance to the next position, in the units of x and y,
+            or in km if they are degrees. `angle` is the turn at this position in radians, positive to the
+            left. It is missing at the ends of a track, and beside a step of length 0.
+
+    Examples:
+        >>> fixes = pd.DataFrame({"x": [0, 3, 3], "y": [0, 0, 4]})
+        >>> fb.tracks(fixes).round(2)
+           x  y  step  angle
+        0  0  0   3.0    NaN
+        1  3  0   4.0   1.57
+        2  3  4   NaN    NaN
     """
     import narwhals as nw
 

@@ -39,12 +39,25 @@ def _listed_ids(ids: Ids) -> list[Any]:
 
 
 class Streams:
-    """Made by a model's streams(n). Each stream is filtered as if it were alone.
+    """A bank of n live sequences that are filtered together, made by a model's `streams(n)`.
 
-        bank = hmm.streams(["north", "south"])
-        bank.update([4.2], ids=["south"])
+    Each stream is filtered as if it were alone, and `len(bank)` is their number. A refused call changes
+    nothing.
 
-    A refused call changes nothing.
+    Attributes:
+        ids: The streams' ids, in the order of the arrays below and of an update without ids.
+        probs: (n, K), each state's probability at each stream's latest step. Before a stream's first step, it
+            is that of the state that it will start in.
+        log_likelihood: (n,), that of each stream's steps so far, without any chance of stopping.
+        n_steps: (n,), how many steps each stream has taken.
+        model: The model that made the bank.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> bank = hmm.streams(["north", "south"])
+        >>> probs = bank.update([2.5], ids=["south"])
+        >>> bank.n_steps.tolist(), bank.probs.round(2).tolist()
+        ([0, 1], [[0.5, 0.5], [0.05, 0.95]])
     """
 
     def __init__(self, model: Model, ids: int | Ids) -> None:
@@ -109,7 +122,19 @@ class Streams:
         return rows[:, :TOTAL].reshape(len(rows), 2, self._core.n_states).swapaxes(0, 1)
 
     def add(self, ids: Ids) -> None:
-        """Start a stream for each of these new ids."""
+        """Start more streams.
+
+        This takes time in proportion to the size of the bank, so add many in one call.
+
+        Args:
+            ids: A list with an id for each new stream. None of them may be in use.
+
+        Examples:
+            >>> bank = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6])).streams(["north"])
+            >>> bank.add(["south", "east"])
+            >>> bank.ids
+            ('north', 'south', 'east')
+        """
         names = _listed_ids(ids)
         rows = np.zeros((len(names), self._states.shape[1]))
         self._wide(rows)[:] = self._core.dynamics.common_start.wide[:, None]
@@ -117,6 +142,19 @@ class Streams:
         self._hold([*self._ids, *names], np.vstack([self._rows(), rows]), np.vstack([self._recent, recent]))
 
     def remove(self, ids: Ids) -> None:
+        """Drop some streams, and keep the others in their order.
+
+        This takes time in proportion to the size of the bank, so remove many in one call.
+
+        Args:
+            ids: A list of the ids to drop.
+
+        Examples:
+            >>> bank = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6])).streams(3)
+            >>> bank.remove([1])
+            >>> bank.ids
+            (0, 2)
+        """
         kept = np.delete(np.arange(len(self)), self._slots(ids))
         self._hold([self._ids[slot] for slot in kept], self._rows()[kept], self._recent[kept])
 
@@ -201,9 +239,23 @@ class Streams:
         return probs
 
     def update(self, x: OneSequence, ids: Ids | None = None) -> Floats:
-        """Take one step of each stream, or of those with these ids. Returns probabilities, (len(x), K).
+        """Take one step of every stream, or of some of them.
 
-        x: an observation for each, where NaN or None is a missing one; or a table with a row for each.
+        Args:
+            x: An observation for each of those streams, or a table with a row for each. NaN or None is a
+                missing observation, which still counts as a step.
+            ids: The streams that `x` is for, in its order; the others do not move. By default, all of them.
+
+        Returns:
+            The filtered state probabilities of those streams, (len(x), K).
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> bank = hmm.streams(["north", "south"])
+            >>> bank.update([0.1, None]).round(2).tolist()
+            [[0.99, 0.01], [0.5, 0.5]]
+            >>> bank.update([2.5], ids=["south"]).round(2).tolist()
+            [[0.06, 0.94]]
         """
         self._refuse_doubtful_order(x, ids)
         slots = slice(None) if ids is None else self._slots(ids)
@@ -234,7 +286,19 @@ class Streams:
         return self._core.reported(probs)
 
     def save(self, path: FilePath) -> None:
-        """Write all the streams, for fwdbwd.load_stream. The file is replaced whole or not at all."""
+        """Write all the streams to a JSON file, from which `load_stream` carries on.
+
+        The ids must be strings or whole numbers.
+
+        Args:
+            path: The file to write. An existing one is replaced whole or not at all.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.streams(["north", "south"]).save("bank.json")
+            >>> fb.load_stream("bank.json").ids
+            ('north', 'south')
+        """
         for name in self._ids:
             if type(name) not in (str, int):
                 raise FwdbwdError(f"a file holds ids that are text or whole numbers; got {checks.show(name)}")

@@ -148,16 +148,43 @@ class Inference(checks.Immutable):
     @overload
     def log_likelihood(self, x: OneSequence, *, known: States | None = None) -> float: ...
     def log_likelihood(self, x: Data, *, known: States | None = None) -> Any:
-        """log P(x): a float, or an array with one for each of several sequences."""
+        """Compute the log-probability of the data, log P(x).
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+
+        Returns:
+            A float, or an array with one for each of several sequences. It is -inf for data that the model
+                rules out. With `known`, it is the log-probability of the data and those states together.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> round(hmm.log_likelihood([0.1, 1.6, 3.2]), 2)
+            -6.29
+        """
         if known is None and (short := self.core.solve_short(x, False)):
             return short[1]
         data = self._read(x, known)
         return data.per_sequence(self.core.solve(data, jobs.Job(), impossible_ok=True).log_likelihoods)
 
     def filter(self, x: Data, *, known: States | None = None, out: Output | None = None) -> Filtered:
-        """Each state's probability given the data so far: .probs (T, K), .log_likelihood.
+        """Compute each state's probability at each step, given the data up to that step.
 
-        out: where to write .probs, such as a memory-mapped array.
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+            out: (T, K), an array to write `probs` to, such as a memory-mapped one. By default, a new one.
+
+        Returns:
+            A `Filtered` with `probs` (T, K) and `log_likelihood`.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.filter([0.1, 1.6, 3.2]).probs.round(2).tolist()
+            [[0.99, 0.01], [0.86, 0.14], [0.02, 0.98]]
         """
         if known is None and out is None and (short := self.core.solve_short(x, False)):
             return Filtered(*short, Layout(self.core.states))
@@ -174,10 +201,27 @@ class Inference(checks.Immutable):
         known: States | None = None,
         out: Output | None = None,
     ) -> Smoothed:
-        """Each state's probability given all the data: .probs (T, K), .log_likelihood, .path (T,).
+        """Compute each state's probability at each step, given all the data.
 
-        .pairwise is the expected count of each transition, (K, K), for pairwise="sum", and its
-        probability at each step, (T - 1, K, K), for "each". out: where to write .probs.
+        This is the forward-backward algorithm.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            pairwise: "sum" also gives the expected count of each transition, (K, K). "each" gives its
+                probability at each step, (T - 1, K, K). By default, neither is computed.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+            out: (T, K), an array to write `probs` to, such as a memory-mapped one. By default, a new one.
+
+        Returns:
+            A `Smoothed` with `probs` (T, K), `log_likelihood`, `path` (T,) and `pairwise`.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.smooth([0.1, 1.6, 3.2]).probs.round(2).tolist()
+            [[0.94, 0.06], [0.44, 0.56], [0.02, 0.98]]
+            >>> hmm.smooth([0.1, 1.6, 3.2], known=[None, 1, None]).probs.round(2).tolist()
+            [[0.89, 0.11], [0.0, 1.0], [0.0, 1.0]]
         """
         core = self.core
         if pairwise is None and known is None and out is None and (short := core.solve_short(x, True)):
@@ -201,7 +245,25 @@ class Inference(checks.Immutable):
         )
 
     def viterbi(self, x: Data, *, known: States | None = None, out: Output | None = None) -> BestPath:
-        """The likeliest whole path: .path (T,) of state indices, .labels, and .log_prob = log P(path, x)."""
+        """Find the likeliest whole path of states.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+            out: (T,), an integer array to write `path` to, such as a memory-mapped one. By default, a new
+                one.
+
+        Returns:
+            A `BestPath` with `path` (T,) as state indices, `labels` (T,) as their names, and `log_prob`,
+                which is log P(path, x).
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> best = hmm.viterbi([0.1, 1.6, 3.2])
+            >>> best.path.tolist(), round(best.log_prob, 2)
+            ([0, 1, 1], -6.98)
+        """
         data = self._read(x, known)
         path = output_array(out, data, (), self.n_states)
         if isinstance(self.core.transition, Silent):
@@ -214,9 +276,21 @@ class Inference(checks.Immutable):
     @overload
     def best_paths(self, x: OneSequence, n: int, *, known: States | None = None) -> list[BestPath]: ...
     def best_paths(self, x: Data, n: int, *, known: States | None = None) -> Any:
-        """The n likeliest paths, best first, each as viterbi gives one; fewer if fewer are possible.
+        """Find the n likeliest paths of states, best first.
 
-        For a Sequences, a list of such lists.
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            n: How many paths to find. Fewer come back if fewer are possible.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+
+        Returns:
+            A list of `BestPath`, each as `viterbi` gives one. For a `Sequences`, a list of such lists.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> [(best.path.tolist(), round(best.log_prob, 2)) for best in hmm.best_paths([0.1, 1.6, 3.2], 2)]
+            [([0, 1, 1], -6.98), ([0, 0, 1], -7.16)]
         """
         data = self._read(x, known)
         each = ranking.of_each(self.core, data, checks.whole_number("n", n, 1), self._layout(data))
@@ -227,7 +301,21 @@ class Inference(checks.Immutable):
     @overload
     def path_log_prob(self, x: OneSequence, path: States) -> float: ...
     def path_log_prob(self, x: Data, path: States) -> Any:
-        """log P(path, x), or -inf. path: (T,) state indices or names, end to end for a Sequences."""
+        """Compute the log-probability of a given path together with the data, log P(path, x).
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            path: (T,), each step's state by name or index, end to end for a `Sequences`. Plain integers are
+                always indices.
+
+        Returns:
+            A float, or an array with one for each of several sequences. It is -inf for an impossible path.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> round(hmm.path_log_prob([0.1, 1.6, 3.2], [0, 0, 1]), 2)
+            -7.16
+        """
         data = self._read(x)
         indices = paths.state_indices("path", path, self.states, data)
         core = self.core.joint
@@ -240,7 +328,23 @@ class Inference(checks.Immutable):
         return data.per_sequence(sums)
 
     def sample_paths(self, x: Data, n: int = 1, seed: Seed = None, *, known: States | None = None) -> Path:
-        """n paths drawn from P(path given x), as state indices of shape (n, T)."""
+        """Draw random paths of states, each with its probability given the data.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+            n: How many paths to draw.
+            seed: A whole number or a NumPy Generator. By default, each call draws afresh.
+            known: (T,), each step's state by name or index, and None where it is not known. By default, none
+                is.
+
+        Returns:
+            The paths as state indices, (n, T).
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.sample_paths([0.1, 1.6, 3.2], n=4, seed=0).tolist()
+            [[0, 1, 1], [0, 0, 1], [0, 1, 1], [0, 1, 1]]
+        """
         data = self._read(x, known)
         shape = checks.whole_number("n", n, 0), len(data.values)
         checks.fits_in_memory(f"drawing {n} paths", 8 * shape[0] * (shape[1] + 2), "draw them in batches")
@@ -253,7 +357,23 @@ class Inference(checks.Immutable):
     @overload
     def trellis(self, x: OneSequence) -> Trellis: ...
     def trellis(self, x: Data) -> Any:
-        """Every textbook quantity, as a Trellis that prints as a table; for a Sequences, a list of them."""
+        """Compute every table of the textbook forward-backward algorithm.
+
+        It is meant for small problems, such as checking sums by hand. A model with `Durations`, or a
+        regression with `form="mean"`, has no trellis.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+
+        Returns:
+            A `Trellis`, which prints as tables. For a `Sequences`, a list of them.
+
+        Examples:
+            >>> coins = fb.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols="HT")
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], coins)
+            >>> hmm.trellis("HT").alpha.round(4).tolist()
+            [[0.25, 0.45], [0.1575, 0.0385]]
+        """
         if self.core.emission.memory:
             raise FwdbwdError(
                 'with form="mean" an observation depends on earlier states, so there is no trellis'
@@ -285,22 +405,67 @@ class Inference(checks.Immutable):
         return Ahead(core, data, last, unseen.after(core, data, future, steps), seed)
 
     def probs_at(self, x: Data, times: Any) -> StateForecast:
-        """With Rates: each state's probability at any times, given all the data: probs_at(x, [1, 2, 5]).
+        """Compute each state's probability at any times, given all the data.
 
-        Each sequence has a row for each time from its first visit on. Covariates keep their latest values.
+        The model must be in continuous time, with `Rates`. Between visits, covariates keep their latest
+        values.
+
+        Args:
+            x: A table with a row for each visit, or a `Sequences` with one for each subject.
+            times: The times to report, in rising order: numbers or dates, as the data has them.
+
+        Returns:
+            A `StateForecast` with `probs` (n, K). Each sequence has a row for each of the times from its
+                first visit on.
+
+        Examples:
+            >>> rates = fb.Rates([[0, 0.2], [0.1, 0]], time="years")
+            >>> hmm = fb.HMM([1, 0], rates, fb.Observed, states=["well", "ill"], columns=["state"])
+            >>> visits = {"years": [0, 4], "state": ["well", "ill"]}
+            >>> hmm.probs_at(visits, [1, 3, 6]).probs.round(2).tolist()
+            [[0.7, 0.3], [0.22, 0.78], [0.15, 0.85]]
         """
         return between.probs_at(self.core, self._read(x), times)
 
     def prevalence(self, x: Data, times: Any = None) -> Any:
-        """With Rates: a frame of the observed and the expected number in each state, at each of some times.
+        """Compare the observed and the expected number of subjects in each state over time.
 
-        Observed is the state at the latest visit, of those who are still followed or have been absorbed.
-        Expected is what the model says of as many, from the subjects' starts and covariates alone.
+        The model must be in continuous time, with `Rates`. The observed number goes by the state at the
+        latest visit, among those who are still followed or have reached an absorbing state. The expected
+        number is what the model says of as many subjects, from their starts and covariates alone.
+
+        Args:
+            x: A `Sequences` with a table of visits for each subject.
+            times: The times to report, in rising order. By default, 21 evenly spaced ones that span the data.
+
+        Returns:
+            A frame with a row for each time and state, and the columns `time`, `state`, `observed`,
+                `expected`, `observed_share` and `expected_share`.
+
+        Examples:
+            >>> rates = fb.Rates([[0, 0.2], [0.1, 0]], time="years")
+            >>> hmm = fb.HMM([1, 0], rates, fb.Observed, states=["well", "ill"], columns=["state"])
+            >>> x = fb.Sequences([{"years": [0, 4], "state": ["well", last]} for last in ["well", "ill"]])
+            >>> hmm.prevalence(x, [4]).round(2)
+               time state  observed  expected  observed_share  expected_share
+            0     4  well       1.0      1.07             0.5            0.53
+            1     4   ill       1.0      0.93             0.5            0.47
         """
         return between.prevalence(self.core, self._read(x), times)
 
     def stationary_distribution(self) -> Floats:
-        """The share of time spent in each state in the long run, (K,). It must be unique."""
+        """Compute the share of time that the chain spends in each state in the long run.
+
+        The distribution must be unique. A model that stops, or whose transitions vary, is refused.
+
+        Returns:
+            The shares, (K,), which sum to 1.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.stationary_distribution().round(2).tolist()
+            [0.67, 0.33]
+        """
         transition = self.core.transition
         if transition.stationary_varies:
             transition.require_constant("a stationary distribution")
@@ -309,15 +474,52 @@ class Inference(checks.Immutable):
         return np.asarray(np.exp(transition.log_stationary(NO_COVARIATES)[0]))
 
     def dwell_times(self) -> Floats:
-        """The mean number of steps that a visit to each state lasts, (K,)."""
+        """Compute how long a visit to each state lasts on average.
+
+        Returns:
+            The mean lengths, (K,), in steps, or in units of time with `Rates`. A state that is never left has
+                inf.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.dwell_times().round(2).tolist()
+            [10.0, 5.0]
+        """
         return self.core.transition.dwell_times()
 
     def stream(self, lag: int = 0) -> Stream:
-        """For a sequence that arrives in parts: filtering, or smoothing by `lag` later steps."""
+        """Start a stream, for one sequence that arrives in parts.
+
+        Args:
+            lag: How many later steps to wait for before a step's probabilities are given. The default, 0, is
+                filtering, and more is fixed-lag smoothing.
+
+        Returns:
+            A `Stream` that has seen no steps yet.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> stream = hmm.stream()
+            >>> stream.update([0.1, 1.6]).round(2).tolist()
+            [[0.99, 0.01], [0.86, 0.14]]
+        """
         return (VisitStream if isinstance(self.core.transition, Durations) else Stream)(self, lag)
 
     def streams(self, n: int | Iterable[Hashable]) -> Streams:
-        """For many live sequences, filtered a step at a time. n: how many, with ids from 0; or their ids."""
+        """Start a bank of streams, to filter many live sequences a step at a time.
+
+        Args:
+            n: How many streams to start, with ids from 0; or a list of their ids.
+
+        Returns:
+            A `Streams` that has seen no steps yet.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> bank = hmm.streams(["north", "south"])
+            >>> bank.update([0.1, 2.5]).round(2).tolist()
+            [[0.99, 0.01], [0.05, 0.95]]
+        """
         return Streams(self, n)
 
     def as_json(self) -> Any:
@@ -327,10 +529,22 @@ class Inference(checks.Immutable):
     def simulate(
         self, length: int, seed: Seed = None, *, covariates: OneSequence | None = None
     ) -> Simulation:
-        """Random .states (length,) and their .observations. With stop probabilities it may end sooner.
+        """Draw a random sequence of states and their observations.
 
-        covariates: a table with a row for each step, if the model has any. With initial="given", its first
-            row must also have an observation, which tells the state to start in.
+        Args:
+            length: The number of steps, T. A model with stop probabilities may end sooner.
+            seed: A whole number or a NumPy Generator. By default, each call draws afresh.
+            covariates: A table with a row for each step, if the model has covariates. With `initial="given"`,
+                its first row must also have an observation, which tells the state to start in.
+
+        Returns:
+            A `Simulation` with `states` (T,) and `observations`, (T,) or (T, D).
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> drawn = hmm.simulate(6, seed=0)
+            >>> drawn.states.tolist(), drawn.observations.round(1).tolist()
+            ([1, 1, 0, 0, 0, 1], [3.9, 2.3, -1.3, -0.6, 0.0, 0.7])
         """
         core, rng = self.core, checks.generator(seed)
         length = checks.whole_number("length", length, 0)

@@ -87,7 +87,22 @@ def _refuse(*arguments: Any, **named: Any) -> NoReturn:
 
 
 class Lattice(Inference):
-    """Made by Chain.from_log_potentials. Its log_likelihood is the logarithm of the sum over all paths."""
+    """A chain of scores that are not normalised, made by `Chain.from_log_potentials`.
+
+    Its methods take log-evidence of shape (T, K). `log_likelihood` is the logarithm of the sum of exp(score)
+    over all paths. `filter`, `smooth`, `viterbi`, `best_paths`, `path_log_prob` and `sample_paths` work as
+    for any chain. Calls that need probabilities, such as `forecast`, `simulate` and `stream`, are refused.
+
+    Attributes:
+        n_states: K, the number of states.
+        states: The numbers 0 to K - 1.
+
+    Examples:
+        >>> lattice = fb.Chain.from_log_potentials([0, 0], [[0, -1], [-np.inf, 0]])
+        >>> scores = [[2, 0], [0, 3]]
+        >>> round(lattice.log_likelihood(scores), 2), lattice.smooth(scores).probs.round(2).tolist()
+        (4.41, [[0.76, 0.24], [0.09, 0.91]])
+    """
 
     core: _LatticeCore
 

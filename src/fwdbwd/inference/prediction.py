@@ -42,9 +42,28 @@ def _by_column(laws: list[Law | None], n_rows: int, compute: Callable[[int, Law]
 
 @dataclass(eq=False, repr=False)
 class Prediction(Probabilities, text.Report):
-    """probs[t, k] is the probability of state k at a step that has not been seen yet.
+    """The predicted states and observations of n steps, as `forecast` and `one_step_ahead` return them.
 
-    mean, lower and upper describe that step's observation: (n,), or (n, D) for several columns.
+    It prints as a table, and has `to_frame()`, `segments()` and `result[i]` for sequence i, as a `Filtered`
+    does. `mean`, `lower` and `upper` need observations that are numbers.
+
+    Attributes:
+        probs: (n, K). `probs[t, k]` is the probability of state k at step t, before that step is seen.
+        mean: The mean of each step's observation: (n,), or (n, D) for several columns.
+        lower: The lower end of its central interval, shaped like `mean`.
+        upper: The upper end of that interval.
+        level: The probability that the interval covers.
+        symbol_probs: (n, S), the probability of each of the S symbols, for a `Categorical` emission.
+        path: (n,), the index of each step's likeliest state.
+        labels: (n,), that path as state names.
+        times: The dates or other times of the steps, or None if they are not known.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6]))
+        >>> hmm.forecast([0, 1, 7], steps=2).to_frame().round(2)
+          state   p_0   p_1  mean  lower  upper
+        0     1  0.20  0.80  4.98    0.0   11.0
+        1     1  0.34  0.66  4.29    0.0   11.0
     """
 
     probs: Floats
@@ -71,6 +90,19 @@ class Prediction(Probabilities, text.Report):
         return _by_column(self.laws, len(self.probs), lambda _, law: law.mixed_mean(self._weights))
 
     def quantile(self, level: float) -> Floats:
+        """Compute a quantile of each step's predicted observation.
+
+        Args:
+            level: The probability of a value at or below the quantile, such as 0.5 for the median.
+
+        Returns:
+            The quantiles, (n,), or (n, D) for several columns.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> hmm.forecast([0.1, 2.8, 3.2], steps=3).quantile(0.5).round(2).tolist()
+            [2.68, 2.31, 1.88]
+        """
         level = checks.share("level", level)
         return _by_column(
             self.laws,
@@ -79,7 +111,20 @@ class Prediction(Probabilities, text.Report):
         )
 
     def interval(self, level: float = 0.95) -> tuple[Floats, Floats]:
-        """The central interval that holds the observation with at least this probability."""
+        """Compute a central interval for each step's predicted observation.
+
+        Args:
+            level: The interval holds the observation with at least this probability.
+
+        Returns:
+            The lower ends and the upper ends, each (n,), or (n, D) for several columns.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> lower, upper = hmm.forecast([0.1, 2.8, 3.2], steps=2).interval(0.8)
+            >>> lower.round(2).tolist(), upper.round(2).tolist()
+            ([-0.02, -0.55], [4.15, 4.03])
+        """
         level = checks.share("level", level)
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 

@@ -57,7 +57,22 @@ class _PerStep:
         return {"state": self.labels}
 
     def to_frame(self) -> Any:
-        """A row for each step, with the input's kind of frame, index and order of rows."""
+        """Make a table with a row for each step.
+
+        Returns:
+            A frame with the input's kind of frame, index and order of rows. It has the column `state`, and
+                `p_NAME` for each state if the result has probabilities. For input that is not a frame it is
+                from pandas if that is installed, then Polars, then Arrow.
+
+        Examples:
+            >>> emission = fb.Gaussian([0, 3], [1, 1])
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission, states=["low", "high"])
+            >>> hmm.filter([0.1, 1.6, 3.2]).to_frame().round(2)
+              state  p_low  p_high
+            0   low   0.99    0.01
+            1   low   0.86    0.14
+            2  high   0.02    0.98
+        """
         origin, offsets, columns = self.layout.origin or Origin(), self.layout.offsets, self.columns()
         if origin.rows is not None:
             order = np.argsort(origin.rows)[np.count_nonzero(origin.rows == FILLED) :]
@@ -80,9 +95,20 @@ class _PerStep:
         return {"sequence" if taken else origin.by: objects(origin.names)[sequences]}
 
     def segments(self) -> Any:
-        """A frame of the runs of one state: start, end, length, state.
+        """Make a table of the runs of steps that `path` spends in one state.
 
-        start and end are a run's first and last step: its date or index label, or else its position.
+        Returns:
+            A frame with a row for each run, and the columns `start`, `end`, `length` and `state`. `start` and
+                `end` are the run's first and last step: its date or index label, or else its position from 0.
+                For several sequences, a first column names the sequence.
+
+        Examples:
+            >>> emission = fb.Gaussian([0, 3], [1, 1])
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission, states=["low", "high"])
+            >>> hmm.filter([0.1, -0.4, 3.2, 2.9, 3.5]).segments()
+               start  end  length state
+            0      0    1       2   low
+            1      2    4       3  high
         """
         origin, several = self.layout.origin or Origin(), self.layout.offsets is not None
         offsets = self._offsets() if several else np.array([0, len(self.path)])
@@ -154,7 +180,23 @@ class Probabilities(_PerStep):
 
 @dataclass(eq=False)
 class StateForecast(Probabilities):
-    """probs[h, k] is the probability of state k, h + 1 steps after the data."""
+    """The state probabilities at steps or times that have no observation.
+
+    `Chain.forecast` and `probs_at` return it. It has `to_frame()` and `segments()`, as a `Filtered` does.
+
+    Attributes:
+        probs: (n, K). In a forecast, `probs[h, k]` is the probability of state k, h + 1 steps after the data.
+            From `probs_at`, there is a row for each time.
+        path: (n,), the index of each row's likeliest state.
+        labels: (n,), that path as state names.
+        times: The dates or other times of the rows, or None if they are not known.
+
+    Examples:
+        >>> chain = fb.Chain([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]])
+        >>> ahead = chain.forecast(np.log([[0.1, 0.8]]), steps=4)
+        >>> ahead.probs[:, 1].round(2).tolist(), ahead.path.tolist()
+        ([0.72, 0.61, 0.52, 0.47], [1, 1, 1, 0])
+    """
 
     probs: Floats
     layout: Layout = field(repr=False)
@@ -165,7 +207,24 @@ class StateForecast(Probabilities):
 
 @dataclass(eq=False)
 class Filtered(Probabilities):
-    """probs[t, k] is the probability of state k at step t, given the data up to and including t."""
+    """The state probabilities given the data so far, as `filter` returns them.
+
+    For several sequences the rows run end to end, and `result[i]` is the result for sequence i.
+
+    Attributes:
+        probs: (T, K). `probs[t, k]` is the probability of state k at step t, given the data up to and
+            including t.
+        log_likelihood: log P(x), as a float, or an array with one for each of several sequences.
+        path: (T,), the index of each step's likeliest state. As a whole, this need not be a possible path.
+        labels: (T,), that path as state names.
+        times: The dates or other times of the steps, or None if they are not known.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> result = hmm.filter([0.1, 1.6, 3.2])
+        >>> result.probs[:, 1].round(2).tolist(), result.path.tolist(), round(result.log_likelihood, 2)
+        ([0.01, 0.14, 0.98], [0, 0, 1], -6.29)
+    """
 
     probs: Floats
     log_likelihood: Any
@@ -177,10 +236,27 @@ class Filtered(Probabilities):
 
 @dataclass(eq=False)
 class Smoothed(Filtered):
-    """probs[t, k] is the probability of state k at step t, given all the data.
+    """The state probabilities given all the data, as `smooth` returns them.
 
-    pairwise is None, the expected count of each transition (K, K), or its probability at each step
-    (T - 1, K, K). For a Sequences the counts are totals, and the steps run end to end.
+    It has `to_frame()`, `segments()` and `result[i]` for sequence i, as a `Filtered` does.
+
+    Attributes:
+        probs: (T, K). `probs[t, k]` is the probability of state k at step t, given all the data.
+        log_likelihood: log P(x), as a float, or an array with one for each of several sequences.
+        pairwise: The expected count of each transition, (K, K), or its probability at each step, (T - 1, K,
+            K), or None if neither was asked for. For several sequences the counts are totals, and the steps
+            run end to end.
+        path: (T,), the index of each step's likeliest state. As a whole, this need not be a possible path.
+        labels: (T,), that path as state names.
+        times: The dates or other times of the steps, or None if they are not known.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> result = hmm.smooth([0.1, 1.6, 3.2], pairwise="sum")
+        >>> result.probs[:, 1].round(2).tolist()
+        [0.06, 0.56, 0.98]
+        >>> result.pairwise.round(2).tolist()
+        [[0.46, 0.92], [0.0, 0.62]]
     """
 
     pairwise: Any = None
@@ -200,7 +276,24 @@ class FullPaths(NamedTuple):
 
 @dataclass(eq=False)
 class BestPath(_PerStep):
-    """The likeliest path as state indices, (T,), and log P(path, data)."""
+    """A whole path of states with its probability, as `viterbi` and `best_paths` return it.
+
+    It has `to_frame()`, `segments()` and `result[i]` for sequence i, as a `Filtered` does.
+
+    Attributes:
+        path: (T,), the index of the state at each step.
+        labels: (T,), that path as state names.
+        log_prob: log P(path, x), as a float, or an array with one for each of several sequences.
+        full_path: The path with the silent states that it passes through, as indices among all the states.
+        full_labels: The full path as state names.
+
+    Examples:
+        >>> emission = fb.Gaussian([0, 3], [1, 1])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], emission, states=["low", "high"])
+        >>> best = hmm.viterbi([0.1, 1.6, 3.2])
+        >>> best.path.tolist(), best.labels.tolist(), round(best.log_prob, 2)
+        ([0, 1, 1], ['low', 'high', 'high'], -6.98)
+    """
 
     path: Path
     log_prob: Any
@@ -223,7 +316,19 @@ class BestPath(_PerStep):
 
 @dataclass(eq=False)
 class Simulation:
-    """Simulated state indices, (T,), and their observations. A Chain has no observations."""
+    """A random sequence of states and observations, as `simulate` returns it.
+
+    Attributes:
+        states: (T,), the index of the state at each step.
+        labels: (T,), those states by name.
+        observations: (T,) or (T, D), what the states emitted. A `Chain` has no observations, and gives None.
+
+    Examples:
+        >>> hmm = fb.HMM([1, 0], [[0.5, 0.5], [0.2, 0.8]], fb.Poisson([1, 9]), states=["calm", "busy"])
+        >>> drawn = hmm.simulate(4, seed=0)
+        >>> drawn.labels.tolist(), drawn.observations.tolist()
+        (['calm', 'calm', 'calm', 'calm'], [3, 2, 1, 1])
+    """
 
     states: Path
     observations: Any

@@ -55,9 +55,26 @@ class StreamState(NamedTuple):
 
 
 class Stream:
-    """Made by a model's stream(lag). Row t of its output is P(state at t, given the steps up to t + lag).
+    """The state probabilities of one sequence that arrives in parts, made by a model's `stream(lag)`.
 
-    However the input is cut, the output has the same bits. A refused update changes nothing.
+    Row t of its output is the probability of each state at step t, given the steps up to t + lag. The output
+    has the same bits however the input is cut into parts. A refused update changes nothing.
+
+    Attributes:
+        probs: (K,), each state's probability at the latest step, given all the steps so far. Before any step,
+            it is that of the first step.
+        log_likelihood: That of the steps so far. The chance of stopping counts once the stream has finished.
+        n_steps: How many steps have come in.
+        lag: How many later steps each row of the output waits for.
+        model: The model that made the stream.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+        >>> stream = hmm.stream()
+        >>> for value in [0.1, 1.6, 3.2]:
+        ...     probs = stream.update(value)
+        >>> stream.n_steps, stream.probs.round(2).tolist()
+        (3, [0.02, 0.98])
     """
 
     def __init__(self, model: Model, lag: int) -> None:
@@ -191,7 +208,25 @@ class Stream:
         return probs
 
     def update(self, chunk: Data | float) -> Floats:
-        """Take in some steps, or one number, and return the probabilities of those now settled: (n, K)."""
+        """Take in more steps, and return the state probabilities of those that are now settled.
+
+        A step is settled once `lag` later steps have come in.
+
+        Args:
+            chunk: The next steps of the sequence, or a single number. A string is read as one symbol for each
+                character, so put a word in a list. NaN or None is a missing observation.
+
+        Returns:
+            The probabilities, (n, K), of the n steps that this call settled. With a lag, n may be 0.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> stream = hmm.stream(lag=1)
+            >>> stream.update([0.1, 1.6]).round(2).tolist()
+            [[0.98, 0.02]]
+            >>> stream.update(3.2).round(2).tolist()
+            [[0.44, 0.56]]
+        """
         if isinstance(chunk, _NUMBERS) or chunk is None:
             probs = None if chunk is None else self._one_step(chunk)
             return self.update([chunk]) if probs is None else probs
@@ -215,7 +250,21 @@ class Stream:
         return self._core.reported(np.concatenate(parts))
 
     def finish(self) -> Floats:
-        """End the sequence, and return the probabilities of its last `lag` steps, given all the data."""
+        """End the sequence, and return the state probabilities of the steps that were still waiting.
+
+        Any chance of stopping is added to `log_likelihood`. The stream then takes no more updates.
+
+        Returns:
+            The probabilities of the last `lag` steps given all the data, (lag, K). There are fewer rows if
+                fewer steps came in.
+
+        Examples:
+            >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
+            >>> stream = hmm.stream(lag=1)
+            >>> settled = stream.update([0.1, 1.6, 3.2])
+            >>> len(settled), stream.finish().round(2).tolist()
+            (2, [[0.02, 0.98]])
+        """
         state = self._unfinished()
         probs = np.empty_like(state.log_evidence)
         if len(probs):
@@ -229,7 +278,18 @@ class Stream:
         return self._core.reported(probs[: self.lag])
 
     def save(self, path: FilePath) -> None:
-        """Write the stream's state, for fwdbwd.load_stream. The file is replaced whole or not at all."""
+        """Write the stream to a JSON file, from which `load_stream` carries on.
+
+        Args:
+            path: The file to write. An existing one is replaced whole or not at all.
+
+        Examples:
+            >>> stream = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Poisson([1, 6])).stream()
+            >>> probs = stream.update([0, 1, 7])
+            >>> stream.save("stream.json")
+            >>> fb.load_stream("stream.json").n_steps
+            3
+        """
         state = self._state
 
         fields = {

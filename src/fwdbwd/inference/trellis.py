@@ -26,9 +26,36 @@ def _exp(logs: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trellis:
-    """The forward and backward tables, (T, K) each; with initial_time=0 they start with time 0.
+    """The tables of the textbook forward-backward algorithm, as a model's `trellis` returns them.
 
-    Plain α and β underflow on long sequences. Their logarithms and the printed table do not.
+    With `initial_time=0`, every table but the scales has one more row at its start, for time 0. Plain α and β
+    underflow on long sequences, but their logarithms and the printed tables do not.
+
+    Attributes:
+        alpha: (T, K), α: the probability of the observations up to t together with state k at t.
+        beta: (T, K), β: the probability of the observations after t, given state k at t.
+        scale: (T,), the probability of observation t, given the earlier ones.
+        scaled_alpha: (T, K), α divided by the scales up to t, which gives the filtered probabilities.
+        scaled_beta: (T, K), β divided by the scales after t, among which stopping counts.
+        gamma: (T, K), γ: the smoothed probabilities, which are `scaled_alpha * scaled_beta`.
+        xi: (T - 1, K, K), ξ: the probability of state i at t and state j at t + 1, given all the data.
+        log_alpha: (T, K), the logarithm of `alpha`.
+        log_beta: (T, K), the logarithm of `beta`.
+        log_scale: (T,), the logarithm of `scale`.
+        log_scaled_alpha: (T, K), the logarithm of `scaled_alpha`.
+        log_scaled_beta: (T, K), the logarithm of `scaled_beta`.
+        forward_likelihood: P(x) by the forward pass.
+        backward_likelihood: P(x) by the backward pass, which agrees up to rounding.
+        log_likelihood: log P(x) by the forward pass.
+        backward_log_likelihood: log P(x) by the backward pass.
+        states: The K names of the states.
+        observations: The T observations, or None for a `Chain`.
+
+    Examples:
+        >>> coins = fb.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols="HT")
+        >>> trellis = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], coins).trellis("HT")
+        >>> trellis.beta.round(2).tolist(), round(trellis.forward_likelihood, 3)
+        ([[0.46, 0.18], [1.0, 1.0]], 0.196)
     """
 
     log_alpha: Floats
@@ -77,7 +104,26 @@ class Trellis:
         return float(_exp(self.backward_log_likelihood))
 
     def to_text(self, max_rows: int | None = None, digits: int = 6) -> str:
-        """The tables as text, with the middle left out of those that are longer than max_rows."""
+        """Lay out the forward, backward, smoothed and pairwise tables as text.
+
+        Args:
+            max_rows: The most rows to show of each table; the middle of a longer one is left out. By default,
+                all are shown.
+            digits: The number of significant digits in the tables.
+
+        Returns:
+            The four tables and the likelihood, as one string. Its steps count from 1, as in textbooks.
+
+        Examples:
+            >>> coins = fb.Categorical([[0.5, 0.5], [0.9, 0.1]], symbols="HT")
+            >>> trellis = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], coins).trellis("HT")
+            >>> for line in trellis.to_text(digits=4).splitlines()[:4]:
+            ...     print(line)
+            Forward
+            t  observed  α(0)    α(1)    c     α̂(0)    α̂(1)
+            1  H         0.25    0.45    0.7   0.3571  0.6429
+            2  T         0.1575  0.0385  0.28  0.8036  0.1964
+        """
         first_time = 1 + len(self.log_scale) - len(self.gamma)
         observations = None if self.observations is None else as_array(self.observations)
 

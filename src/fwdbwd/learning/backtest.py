@@ -36,9 +36,35 @@ class _PredictInOrder(jobs.LogPredict):
 
 @dataclass(eq=False, repr=False)
 class Backtest(Probabilities):
-    """A row for each step of the data, from a model that was fitted to earlier steps alone.
+    """The predictions of `backtest`, each from a model that was fitted to earlier steps alone.
 
-    The rows before `start` were only fitted to, and hold NaN.
+    The arrays have a row for each of the T steps of the data. The rows before `start` were only fitted to,
+    and hold NaN. `to_frame()` puts them in one table, with `filtered` as `p_NAME` and `probs` as
+    `predicted_NAME`.
+
+    Attributes:
+        probs: (T, K), each state's probability given the steps before.
+        filtered: (T, K), each state's probability given the step itself too.
+        path: (T,), the index of the likeliest state in `filtered`, and -1 before `start`.
+        labels: (T,), that path as state names, and None before `start`.
+        mean: (T,) or (T, D), the predicted mean of the observation, if it is a number.
+        lower: The lower end of its interval, shaped like `mean`.
+        upper: The upper end of that interval.
+        forecasts: A dict of all that was predicted of the observations, each (T,), by its heading in
+            `to_frame()`.
+        log_score: (T,), the log-density that was predicted for the observation. It is NaN for a missing one,
+            and -inf for one that the fit ruled out.
+        mean_log_score: The mean of the scores that are not NaN. Higher is better.
+        fits: A dict of each `Fit`, by the first step that it predicts.
+        start: The first step that was predicted, which equals `window`.
+        warnings: Those of the fits, each once, with the first step that it is about.
+        times: The dates or other times of the steps, or None if they are not known.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> past = fb.backtest(x, 2, window=60, states=["low", "high"])
+        >>> past.start, past.labels[[59, 60, 99]].tolist()
+        (60, [None, 'low', 'high'])
     """
 
     probs: Floats  # (T, K): of each state, given the steps before
@@ -164,11 +190,28 @@ def backtest(
     level: float = 0.95,
     **options: Unpack[SelectOptions],
 ) -> Backtest:
-    """Predict each step of one sequence from earlier ones alone: fb.backtest(x, 2, window=500).
+    """Refit on a moving window, and predict each step of one sequence from earlier steps alone.
 
-    window: the steps that each fit sees; if growing, those that the first sees, and later ones see all.
-    refit_every: how many steps each fit predicts. level: what the intervals hold.
-    The options go to fit. States are matched from one fit to the next, unless order_by is a name.
+    The states of each fit are matched to those of the earlier fits, unless `order_by` names a parameter.
+
+    Args:
+        x: One sequence of T steps.
+        n_states: K, the number of states.
+        emission: The family of the observations, as for `fit`.
+        window: How many steps each fit sees. It must be less than T.
+        refit_every: How many steps each fit predicts, one at a time, before the next fit is made.
+        growing: Whether each fit sees all the earlier steps. `window` is then the number that the first sees.
+        level: The probability that each interval covers.
+        **options: Passed to `fit`, except `checkpoint`.
+
+    Returns:
+        A `Backtest` with a row for each of the T steps, which holds NaN for the first `window` of them.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> past = fb.backtest(x, 2, window=60, refit_every=20)
+        >>> list(past.fits), round(past.mean_log_score, 1)
+        ([60, 80], -1.7)
     """
     window, refit_every = (
         checks.whole_number("window", window, 1),

@@ -15,7 +15,28 @@ _ROUNDING = 1e-3  # of a log-likelihood at its peak
 
 @dataclass(frozen=True, repr=False)
 class Comparison(text.Report):
-    """A likelihood-ratio test. Pairs are for the smaller model, then the larger."""
+    """A likelihood-ratio test of two fits, as `compare` returns it.
+
+    It prints as a table. Each pair holds the value of the smaller model, and then that of the larger.
+
+    Attributes:
+        statistic: Twice the gain in log-likelihood.
+        df: The degrees of freedom, which is how many more parameters the larger model has.
+        p_value: That of the chi-squared test. It is NaN where the test is known not to hold.
+        note: Why there is no p-value, or an empty string if there is one.
+        log_likelihood: The pair of log-likelihoods.
+        n_parameters: The pair of numbers of free parameters.
+        aic: The pair of AIC values.
+        bic: The pair of BIC values.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> test = fb.compare(fb.fit(x, 1), fb.fit(x, 2))
+        >>> [round(bic) for bic in test.bic], test.p_value
+        ([495, 334], nan)
+        >>> test.note
+        'No test: for different numbers of states the ratio is not chi-squared. Go by AIC or BIC.'
+    """
 
     statistic: float  # twice the gain in log-likelihood
     df: int
@@ -57,9 +78,23 @@ def _obstacle(smaller: Fit, larger: Fit) -> str:
 
 
 def compare(smaller: Fit, larger: Fit) -> Comparison:
-    """The likelihood-ratio test of two fits to the same data, with AIC and BIC: fb.compare(plain, seasonal).
+    """Test whether a larger model fits the same data better than a smaller one.
 
-    The test holds if the smaller model is the larger with some parameters fixed inside their range, or tied.
+    This is the likelihood-ratio test. It holds if the smaller model is the larger with some parameters tied,
+    or fixed inside their range. Fits with different numbers of states get no p-value, so go by AIC or BIC.
+
+    Args:
+        smaller: The fit with fewer parameters.
+        larger: The fit with more parameters, to the same data.
+
+    Returns:
+        A `Comparison` with the `statistic`, `df` and `p_value`, and the AIC and BIC of both fits.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> test = fb.compare(fb.fit(x, 2, tied={"variances": True}), fb.fit(x, 2))
+        >>> test.df, round(test.p_value, 2)
+        (1, 0.8)
     """
     from scipy.special import chdtrc
 

@@ -31,9 +31,24 @@ def fit_each(
     emission: Families = Gaussian,
     **options: Unpack[SelectOptions],
 ) -> list[Fit]:
-    """A model of its own for each sequence, as fit finds it: fb.fit_each(traces, 3).
+    """Fit a separate model to each of several sequences.
 
-    The options go to fit.
+    To fit one model to all of them, pass a `Sequences` to `fit`.
+
+    Args:
+        sequences: A `Sequences`, or a list of sequences.
+        n_states: K, the number of states of each model.
+        emission: The family of the observations, as for `fit`.
+        **options: Passed to `fit`, except `checkpoint`. Here `n_starts` is 4 by default.
+
+    Returns:
+        A list with a `Fit` for each sequence, in their order.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> traces = [rng.normal(np.repeat([10, high], 50)) for high in (15, 20)]
+        >>> [fit.model.emission.means.round().tolist() for fit in fb.fit_each(traces, 2)]
+        [[10.0, 15.0], [10.0, 20.0]]
     """
     data = read_for_many(
         "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options

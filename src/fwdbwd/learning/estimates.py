@@ -13,7 +13,28 @@ from fwdbwd.support import text
 
 
 class Estimate(NamedTuple):
-    """A parameter with its uncertainty. Where that cannot be had, it is NaN and the note says why."""
+    """One number of a fitted model with its uncertainty, as an item of `Estimates`.
+
+    Where the uncertainty cannot be had, it is NaN and the note says why.
+
+    Attributes:
+        name: What the number is, such as "mean".
+        state: The name of the state that it belongs to.
+        value: The estimate.
+        se: Its standard error.
+        lower: The lower end of its confidence interval.
+        upper: The upper end of that interval.
+        note: Why there is no standard error, such as "boundary", "not identified", "not converged" or
+            "fixed". It is empty if there is one.
+        z: The value divided by its standard error, which tests whether a coefficient is 0.
+        p: The two-sided p-value of that test.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> high = fb.fit(x, 2).estimates()[1]
+        >>> high.name, high.state, round(high.value, 2), round(high.se, 2)
+        ('mean', 1, 5.15, 0.14)
+    """
 
     name: str
     state: object
@@ -35,7 +56,16 @@ class Estimate(NamedTuple):
 
 
 class Estimates(text.Report, list[Estimate]):
-    """A list of `Estimate`, which prints as a table and becomes a frame."""
+    """A list of `Estimate`, as `Fit.estimates` and `Fit.ratios` return it.
+
+    It prints as a table, and `to_frame()` makes a pandas frame of it.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> estimates = fb.fit(x, 2).estimates()
+        >>> [(each.state, round(each.value, 1)) for each in estimates if each.name == "mean"]
+        [(0, 0.0), (1, 5.2)]
+    """
 
     def __init__(self, entries: list[Entry], states: Sequence[Any], level: float) -> None:
         super().__init__(Estimate(each.row.label, states[each.state], *each[2:]) for each in entries)
@@ -48,7 +78,23 @@ class Estimates(text.Report, list[Estimate]):
         return [each for each in entries if not (each.row.move and each.note == "fixed" and each.value == 0)]
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each number. A move is named as in `low → high: temp`."""
+        """Make a pandas frame with a row for each number.
+
+        A move is named as in `low → high: temp`. Entries that only fill a table, such as those of forbidden
+        moves, are left out.
+
+        Returns:
+            A frame with the columns `parameter`, `state`, `kind`, `estimate`, `se`, `lower`, `upper` and
+                `note`. If the model has coefficients to test, it also has `z` and `p`.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> frame = fb.fit(x, 2).estimates().to_frame()
+            >>> frame[["parameter", "state", "estimate", "se"]].head(2).round(2)
+              parameter  state  estimate    se
+            0      mean      0      0.01  0.13
+            1      mean      1      5.15  0.14
+        """
         import pandas as pd
 
         rows = [

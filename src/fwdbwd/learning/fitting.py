@@ -84,17 +84,37 @@ def baum_welch(
     allowed: Allowed = None,
     tied: Tied = None,
 ) -> Fit[E]:
-    """Improve a model by EM, until an iteration gains less than tol; tol=None runs max_iter of them.
+    """Improve a given model by the Baum-Welch algorithm (EM).
 
-        fb.baum_welch(hmm, x, fixed=["transition"], tied={"variances": True})
+    It climbs to the nearest peak of the likelihood; to search for the best one, use `fit`. Where EM has no
+    closed form, the likelihood is maximised directly. Probabilities that are zero stay zero. The model is
+    first brought into line with `fixed`, `initial`, `allowed` and `tied`.
 
-    Where EM has no closed form, the likelihood is maximised directly. Probabilities that are zero stay zero.
+    Args:
+        hmm: The model to start from, which is not changed.
+        x: One sequence of T steps, or a `Sequences`.
+        max_iter: The most iterations to run.
+        tol: The fit stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+        fixed: A list of what to hold as it is: "initial", "transition", "final", "emission", a column, or a
+            parameter such as "means". It may also be a dict of values as for `fit`, in which True holds a
+            parameter as it is. By default, everything is learnt.
+        pseudocount: A number added to the expected count of every probability that is learnt.
+        checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
+            default, nothing is saved.
+        initial: "free", "stationary", "given" or a (K,) vector to hold, as for `fit`. By default, the model
+            keeps its kind of start.
+        allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, those of the model.
+        tied: The parameters that share a value, as for `fit`. By default, none do.
 
-    fixed: as for fit; or a list of what to hold as it is: "initial", "transition", "final", "emission",
-        a column, or a parameter such as "means". In a dict, True does the same.
-    initial, allowed, tied: as for fit. The model is first brought into line with them.
-    pseudocount: added to the expected count of every probability that is learnt.
-    checkpoint: a file to keep the best model in as it goes, and to carry on from if it exists.
+    Returns:
+        A `Fit`, whose `model` is the improved model.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> guess = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([1, 3], [1, 1]))
+        >>> fit = fb.baum_welch(guess, x, fixed=["transition"])
+        >>> fit.model.emission.means.round(1).tolist(), fit.converged
+        ([0.0, 5.2], True)
     """
     if not isinstance(hmm, HMM):
         raise FwdbwdError(f"baum_welch takes an HMM first, and then the data; got {checks.show(hmm)}")
@@ -202,27 +222,53 @@ def fit(
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
-    """The best model that many starts can find.
+    """Learn a model from data, with no need for starting values.
 
-        fb.fit(x, 3, allowed="left-to-right", tied={"variances": True})
+    It tries many starts, and climbs from the best to a peak of the likelihood. Unless the arguments tell the
+    states apart, they come in order of their means, or of what separates them if their means do not.
 
-    States come in order of their means, or of what separates them if those do not, as far as the arguments
-    do not tell them apart.
+    Args:
+        x: One sequence of T steps, or a `Sequences`.
+        n_states: K, the number of states.
+        emission: A family such as `Gaussian`, or one with options such as `Poisson.using(rates="~ temp")`. It
+            may also be a list with a family for each state, a dict with one for each column, or an instance
+            of your own.
+        seed: A whole number or a NumPy Generator, for the starting values.
+        initial: "free" learns the start, and "stationary" ties it to the transitions. "given" means that the
+            first observation tells the state and is not scored. It may also be a (K,) vector to hold, or a
+            formula.
+        transition: A formula such as "~ sex * temp", or a kind of transition such as
+            `Rates.using(time="years")`. By default, one (K, K) matrix.
+        covariates: The columns of x that the transitions depend on; ["a", "b"] is like the formula "~ a + b".
+        columns: The observed column of a table, or a list of them. By default, the columns' types and values
+            decide.
+        allowed: A (K, K) mask of the possible moves, or "left-to-right", in which a state stays or goes on to
+            the next. By default, all moves are possible.
+        fixed: Values to hold, by the name of the parameter, as in `{"means": 0}`. They are broadcast to its
+            shape, and None or NaN leaves an entry free. By default, everything is learnt.
+        tied: Parameters that share a value, by name, as in `{"variances": True}`. True gives one value to all
+            states or moves. In a list of labels, those with equal labels share a value; the allowed moves are
+            listed row by row, without the diagonal. By default, nothing is shared.
+        order_by: The name of a parameter to sort the states by, or an earlier model or fit whose states these
+            should match. By default, the order is as described above.
+        states: K names for the states, in their order. By default, 0 to K - 1.
+        n_starts: How many starts the search begins with. It may add more if they disagree.
+        max_iter: The most iterations of the final climb.
+        tol: That climb stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+        pseudocount: A number added to the expected count of every probability that is learnt.
+        checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
+            default, nothing is saved.
 
-    emission: a family such as Gaussian or Poisson.using(rates="~ temp"), a list with one for each
-        state, a dict with one for each column, or an instance of your own.
-    initial: "free" to learn the start, "stationary" to tie it to the transitions, a (K,) vector to hold,
-        a formula, or "given" if the first observation tells the state and is not to be scored.
-    transition: a formula such as "~ sex * temp", or a kind of transition.
-    covariates: columns of x that the transitions depend on, as in the formula "~ a + b".
-    columns: the observed column of a table, or a list of them.
-    allowed: a (K, K) mask of the possible moves, or "left-to-right": stay, or go on to the next state.
-    fixed: values by the names of parameters, broadcast to their shapes. None or NaN leaves an entry free.
-    tied: by name, True for one value over all states or moves, or labels of which equal ones share a value.
-        Moves are listed row by row, allowed ones only, without the diagonal.
-    order_by: a parameter's name, or an earlier model whose states these should match.
-    states: names for the states, in their order.
-    max_iter, tol, pseudocount, checkpoint: as for baum_welch. The first two apply to the final climb.
+    Returns:
+        A `Fit`, whose `model` is the best `HMM` that was found.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> fit = fb.fit(x, 2, states=["low", "high"])
+        >>> fit.model.emission.means.round(1).tolist()
+        [0.0, 5.2]
+        >>> fit.model.viterbi(x).segments().length.tolist()
+        [25, 25, 25, 25]
     """
     n_starts = checks.whole_number("n_starts", n_starts, 1)
     options = FitOptions(
@@ -274,10 +320,23 @@ def select(
     criterion: Literal["bic", "aic"] = "bic",
     **options: Unpack[SelectOptions],
 ) -> Selection:
-    """A fit for each number of states, and .best by the criterion: fb.select(x, range(1, 5)).best.
+    """Fit a model for each number of states, and pick the best by BIC or AIC.
 
-    The options go to fit. Those that hold for any number of states are allowed="left-to-right", initial=[1],
-    and in fixed and tied a single value or True.
+    Args:
+        x: One sequence of T steps, or a `Sequences`.
+        n_states: The numbers of states to try. By default, 1 to 5.
+        emission: The family of the observations, as for `fit`.
+        criterion: "bic" or "aic". The fit with the lowest value is the best.
+        **options: Passed to `fit`, except `checkpoint`. Constraints that suit any number of states are
+            `allowed="left-to-right"`, `initial=[1]`, and a single value or True in `fixed` and `tied`.
+
+    Returns:
+        A `Selection`, which prints as a table and has the chosen fit as `best`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> fb.select(x, [1, 2, 3]).best.model.n_states
+        2
     """
     checks.one_of("criterion", criterion, "bic", "aic")
     if options.get("checkpoint") is not None:

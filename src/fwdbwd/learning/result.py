@@ -31,7 +31,38 @@ _LEAST_STEPS = 0.01  # a probability that would bring fewer in all the data prin
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(text.Report, Generic[E]):
-    """A fitted model, and how the fit went."""
+    """A fitted model, and how the fit went.
+
+    `fit`, `baum_welch` and `fit_supervised` return it, and it prints as tables. It holds on to its data for
+    standard errors. A pickled one does not, so call `estimates()` before pickling if you will want them.
+
+    Attributes:
+        model: The fitted `HMM`.
+        log_likelihood: That of the data under the model.
+        aic: Akaike's information criterion. Lower is better.
+        bic: The Bayesian information criterion. Lower is better.
+        n_parameters: The number of free parameters. Structural zeros and fixed values do not count, and tied
+            values count once.
+        n_observations: The number of steps with at least one value, times the weights of their sequences.
+        shares: (K,), the expected share of the steps in each state.
+        covariance: The covariance matrix of the free parameters, as a pandas frame with their names. One with
+            no standard error has NaN.
+        converged: Whether the climb stopped because it had next to nothing left to gain.
+        stop_reason: "converged", "reached max_iter" or "an update made the fit worse".
+        history: (iterations + 1,), the objective at the start of the winning climb and after each iteration.
+            It is the log-likelihood, with the terms of any pseudocounts or labels.
+        n_starts: How many starts the search made.
+        n_at_best: How many of those came to this peak by themselves, which is at least 1.
+        degenerate: Whether a state has shrunk onto a few values that others explain, which inflates the
+            likelihood.
+        warnings: Anything that went wrong, as a tuple of sentences.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> fit = fb.fit(x, 2)
+        >>> round(fit.log_likelihood, 1), fit.n_parameters, fit.converged, fit.warnings
+        (-151.0, 7, True, ())
+    """
 
     model: HMM[E]
     log_likelihood: float  # of the data under model
@@ -71,12 +102,43 @@ class Fit(text.Report, Generic[E]):
         return self.n_parameters * math.log(self.n_observations) - 2 * self.log_likelihood
 
     def estimates(self, level: float = 0.95) -> Estimates:
-        """Each number of the model with its standard error and interval, or a note on why not."""
+        """List each number of the model with its standard error and confidence interval.
+
+        The errors come from the observed information, which takes two passes over the data for each
+        parameter. A number that has no standard error has a note on why not.
+
+        Args:
+            level: The confidence level of the intervals.
+
+        Returns:
+            An `Estimates`, which is a list of `Estimate` that prints as a table.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> high = fb.fit(x, 2).estimates(level=0.9)[1]
+            >>> high.name, high.state, round(high.lower, 1), round(high.upper, 1)
+            ('mean', 1, 4.9, 5.4)
+        """
         level = checks.share("level", level)
         return Estimates(self._uncertainty.estimates(level), self.model.all_states, level)
 
     def ratios(self, level: float = 0.95) -> Estimates:
-        """The factor by which a unit of each term multiplies an odds, a rate or a hazard."""
+        """List the factor by which a unit of each covariate's term multiplies an odds, a rate or a hazard.
+
+        Args:
+            level: The confidence level of the intervals.
+
+        Returns:
+            An `Estimates` of the ratios, in which 1 means no effect. It is empty if the model has no such
+                terms.
+
+        Examples:
+            >>> dose = np.tile([0, 1], 100)
+            >>> data = {"count": np.random.default_rng(0).poisson(5 * 2**dose), "dose": dose}
+            >>> fit = fb.fit(data, 1, fb.Poisson.using(rates="~ dose"))
+            >>> [(each.name, round(each.value, 1)) for each in fit.ratios()]
+            [('ratio rate: dose', 1.8)]
+        """
         level = checks.share("level", level)
         return Estimates(as_ratios(self._uncertainty.estimates(level)), self.model.all_states, level)
 
@@ -104,13 +166,30 @@ class Fit(text.Report, Generic[E]):
         return pd.DataFrame(factors @ factors.T, names, names)
 
     def predict(self, what: str, at: OneSequence | None = None, level: float = 0.95, **options: Any) -> Any:
-        """A frame of estimates and intervals for each row of `at` and each state.
+        """Estimate a quantity of the model at given covariates, with confidence intervals.
 
-            fit.predict("dwell", {"hour": [6, 12]})
+        To predict future observations, use `fit.model.forecast`.
 
-        what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or the name of a
-            parameter. Rates have more, and take since= as an option.
-        at: a table of the covariates that it depends on. A lag takes its row's own value.
+        Args:
+            what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or the name of
+                a parameter. A model with `Rates` also has "spent", "total", "next" and "intensity".
+            at: A table of the covariates that it depends on, such as `{"hour": [6, 12]}`. A lag takes its
+                row's own value. The default suits a quantity that depends on none.
+            level: The confidence level of the intervals.
+            **options: With `Rates`, `since` is the time from which "transition", "spent" and "total" count.
+                It is 0 by default, and must be given if the times are dates.
+
+        Returns:
+            A frame with a row for each row of `at` and each state, or each move. Beside the covariates and
+                `state` (or `from` and `to`), it has the columns `estimate`, `se`, `lower`, `upper` and
+                `note`.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> fb.fit(x, 2).predict("mean")[["state", "estimate", "lower", "upper"]].round(1)
+              state  estimate  lower  upper
+            0     0       0.0   -0.3    0.3
+            1     1       5.2    4.9    5.4
         """
         level = checks.share("level", level)
         return effects.predict(self.model.core, self._uncertainty.peak, what, at, level, options)
@@ -125,9 +204,24 @@ class Fit(text.Report, Generic[E]):
         return self._uncertainty.extremes()
 
     def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
-        """The parameters, the measures of fit and any warnings, as text.
+        """Describe the parameters, the measures of fit and any warnings.
 
-        standard_errors: by default, given if they are few and quick to work out.
+        Args:
+            standard_errors: Whether to give standard errors and intervals. By default, they are given if the
+                fit converged and they are few and quick to work out.
+            level: The confidence level of the intervals.
+
+        Returns:
+            The tables as one string, to be printed.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> lines = fb.fit(x, 2).summary(standard_errors=True).splitlines()
+            >>> for line in lines[2:5]:
+            ...     print(line)
+            parameter        state  estimate      se       95% interval
+            mean             0        0.0062  0.1335  -0.2554 to 0.2678
+            mean             1         5.154   0.138     4.883 to 5.426
         """
         if standard_errors is None:
             quick = self.n_parameters * self.n_observations * self.model.n_states <= _QUICK_ERRORS

@@ -10,7 +10,21 @@ from fwdbwd.support import text
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection(text.Report):
-    """Fits by their number of states. It prints as a table."""
+    """Fits with different numbers of states, as `select` returns them.
+
+    It prints as a table. `selection[k]` is the fit with k states, and a loop over it gives each fit.
+
+    Attributes:
+        best: The `Fit` with the lowest criterion. A degenerate fit is chosen only if all are degenerate.
+        fits: A dict of each `Fit`, by its number of states.
+        criterion: "bic" or "aic".
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+        >>> selection = fb.select(x, [1, 2])
+        >>> selection.best is selection[2], [round(fit.bic) for fit in selection]
+        (True, [495, 334])
+    """
 
     fits: dict[int, Fit]
     criterion: str
@@ -30,7 +44,19 @@ class Selection(text.Report):
         return len(self.fits)
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each number of states."""
+        """Make a pandas frame with a row for each number of states.
+
+        Returns:
+            A frame with the columns `n_states`, `n_parameters`, `log_likelihood`, `aic`, `bic`, `converged`,
+                `degenerate` and `best`.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> fb.select(x, [1, 2]).to_frame()[["n_states", "aic", "bic", "best"]].round(1)
+               n_states    aic    bic   best
+            0         1  489.9  495.1  False
+            1         2  315.9  334.2   True
+        """
         import pandas as pd
 
         names = "n_parameters", "log_likelihood", "aic", "bic", "converged", "degenerate"

@@ -76,10 +76,34 @@ def fit_supervised(
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
 ) -> Fit:
-    """A model whose states are the distinct labels, sorted. states: a label per step; None where unknown.
+    """Learn a model from data whose states are known, at every step or at some.
 
-    pseudocount: added to each count, so that nothing unseen is impossible.
-    unknown: whether a Categorical gets a class for symbols not in x, estimated from those seen once.
+    The model's states are the distinct labels, sorted, or in the order of an ordered category. Where labels
+    are missing, EM fills the gaps.
+
+    Args:
+        x: One sequence of T steps, or a `Sequences`.
+        states: (T,), a label for each step, and None where it is not known. For several sequences, give the
+            labels end to end or as a `Sequences`.
+        emission: The family of the observations, as for `fit`.
+        columns: The observed column of a table, or a list of them. By default, the columns' types and values
+            decide.
+        pseudocount: A number added to each count, so that nothing unseen is impossible. More than ten symbols
+            share the amount that ten would get.
+        unknown: Whether a `Categorical` gets one more symbol that stands for all those not in x. Its
+            probability is estimated from the symbols that were seen once.
+        seed: A whole number or a NumPy Generator, for the starting values.
+        max_iter: The most iterations to run.
+        tol: The fit stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+
+    Returns:
+        A `Fit`, whose `log_likelihood` is that of x alone, without the labels.
+
+    Examples:
+        >>> words = fb.Sequences([["the", "dog", "barks"], ["the", "cat", "naps"]])
+        >>> tagger = fb.fit_supervised(words, ["DET", "NOUN", "VERB"] * 2).model
+        >>> tagger.viterbi(["the", "fox", "naps"]).labels.tolist()
+        ['DET', 'NOUN', 'VERB']
     """
     recipe = _with_unknown(guides.as_recipe(emission)) if unknown else guides.as_recipe(emission)
     limits = checked_limits(max_iter, tol)
