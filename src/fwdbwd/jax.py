@@ -179,13 +179,29 @@ def log_likelihood(
     *,
     log_final: Array = None,
 ) -> Array:
-    """The logarithm of the sum over all paths of exp(their potentials). It has two derivatives.
+    """Compute each sequence's log-likelihood, as a differentiable sum over all its paths.
+
+    A path's score is the sum of its initial, transition, evidence and final scores, which are also called
+    potentials. The result is the logarithm of the sum of `exp(score)` over all paths. The scores need not be
+    normalised, and -inf rules a state or a move out. The function works under `jit`, `grad` and `vmap`, and
+    can be differentiated twice.
+
+    For one sequence, `log_evidence` may be (T, K). The other scores then have no axis for the batch either.
+
+    Args:
+        log_initial: (K,) or (B, K), the score of each state at the first step.
+        log_transition: (K, K), (B, K, K) or (B, T - 1, K, K), the score of each move from row to column.
+        log_evidence: (B, T, K), the score of each state at each step. The padding is never read.
+        lengths: (B,), the length of each sequence, from 0 to T. By default, all have T steps.
+        log_final: (K,) or (B, K), the score of each state at a sequence's last step. By default, 0.
 
     Returns:
         (B,), or a scalar for (T, K) evidence. An impossible sequence scores -inf, and its gradient is zero.
 
     Examples:
-        >>> round(float(jnp.exp(log_likelihood(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((3, 2))))))
+        >>> import jax.numpy as jnp
+        >>> total = fb.jax.log_likelihood(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((3, 2)))
+        >>> round(float(jnp.exp(total)))  # 2³ paths
         8
     """
     return _solved(Wanted.SCORES, *_arrays(log_initial, log_transition, log_evidence, lengths, log_final))
@@ -199,13 +215,23 @@ def marginals(
     *,
     log_final: Array = None,
 ) -> Array:
-    """Each state's probability at each step. It is differentiable.
+    """Compute each state's probability at each step, given the whole sequence.
+
+    The result can be differentiated once. An impossible sequence is refused.
+
+    Args:
+        log_initial: (K,) or (B, K), as for `log_likelihood`.
+        log_transition: (K, K), (B, K, K) or (B, T - 1, K, K), as for `log_likelihood`.
+        log_evidence: (B, T, K), or (T, K) for one sequence, as for `log_likelihood`.
+        lengths: (B,), the length of each sequence. By default, all have T steps.
+        log_final: (K,) or (B, K), the score of each state at a sequence's last step. By default, 0.
 
     Returns:
-        The shape of log_evidence, with 0 in the padding. An impossible sequence is refused.
+        Probabilities in the shape of `log_evidence`, with 0 in the padding.
 
     Examples:
-        >>> marginals(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((1, 2))).tolist()
+        >>> import jax.numpy as jnp
+        >>> fb.jax.marginals(jnp.zeros(2), jnp.zeros((2, 2)), jnp.zeros((1, 2))).tolist()
         [[0.5, 0.5]]
     """
     return _solved(Wanted.MARGINALS, *_arrays(log_initial, log_transition, log_evidence, lengths, log_final))

@@ -130,7 +130,30 @@ def _path(model: Core, data: Sequences) -> Any:
 def log_likelihood(
     hmm: Inference, x: object, *, known: States | None = None, by: Hashable | None = None
 ) -> Any:
-    """log P(x): a float, or an array with one for each sequence, in order of first appearance."""
+    """Compute the log-likelihood of data in a Dask collection.
+
+    This is `HMM.log_likelihood`, with the model as the first argument. The result is computed at once.
+
+    Args:
+        hmm: The model.
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
+            on a Dask frame. By default, no state is known.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+
+    Returns:
+        A float for one sequence. For several, a NumPy array with a value for each, in the order of their
+            first appearance. Impossible data scores -inf.
+
+    Examples:
+        >>> import dask.array as da
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 5], [1, 1]))
+        >>> x = da.from_array(np.array([0.2, -0.4, 5.1, 4.7]), chunks=2)
+        >>> round(fb.dask.log_likelihood(hmm, x), 2)
+        -7.03
+    """
     spread = _spread(hmm, x, by, known)
     return spread.whole.per_sequence(spread.log_likelihoods(hmm.core, impossible_ok=True))
 
@@ -144,7 +167,34 @@ def smooth(
     out: Output | None = None,
     by: Hashable | None = None,
 ) -> Smoothed:
-    """As HMM.smooth, with .probs (T, K) and .path (T,) as Dask arrays."""
+    """Compute each state's probability at each step of a Dask collection, given its whole sequence.
+
+    This is `HMM.smooth`, with the model as the first argument. The log-likelihood is computed at once, and
+    the probabilities when you ask for them. Their rows run one sequence after another, without a frame's
+    index or dates.
+
+    Args:
+        hmm: The model.
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        pairwise: "sum" adds the (K, K) expected counts of the moves. "each" adds a Dask array with a (K, K)
+            matrix for each move. By default, neither is computed.
+        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
+            on a Dask frame. By default, no state is known.
+        out: A (T, K) array to fill with the probabilities, one partition at a time. It is then `.probs`.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+
+    Returns:
+        A `Smoothed`, whose `.probs` (T, K) and `.path` (T,) are Dask arrays unless `out` is given.
+
+    Examples:
+        >>> import dask.array as da
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 5], [1, 1]))
+        >>> x = da.from_array(np.array([0.2, -0.4, 5.1, 4.7]), chunks=2)
+        >>> fb.dask.smooth(hmm, x).probs.compute()[:, 1].round(2).tolist()
+        [0.0, 0.0, 1.0, 1.0]
+    """
     checks.one_of("pairwise", pairwise, None, "sum", "each")
     spread = _spread(hmm, x, by, known)
     size, transition = hmm.n_states, hmm.core.transition
@@ -168,7 +218,32 @@ def viterbi(
     out: Output | None = None,
     by: Hashable | None = None,
 ) -> BestPath:
-    """As HMM.viterbi, with .path (T,) as a Dask array."""
+    """Find the likeliest path of states for data in a Dask collection.
+
+    This is `HMM.viterbi`, with the model as the first argument. The path's log-probability is computed at
+    once, and the path when you ask for it. Its rows run one sequence after another, without a frame's index
+    or dates.
+
+    Args:
+        hmm: The model.
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
+            on a Dask frame. By default, no state is known.
+        out: A (T,) array of integers to fill with the path, one partition at a time. It is then `.path`.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+
+    Returns:
+        A `BestPath`, whose `.path` (T,) is a Dask array unless `out` is given.
+
+    Examples:
+        >>> import dask.array as da
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 5], [1, 1]))
+        >>> x = da.from_array(np.array([0.2, -0.4, 5.1, 4.7]), chunks=2)
+        >>> fb.dask.viterbi(hmm, x).path.compute().tolist()
+        [0, 0, 1, 1]
+    """
     spread = _spread(hmm, x, by, known)
     log_probs, _, windows = spread.settle(hmm.core, _decode_without_rows, jobs.Viterbi)
     path = _delivered(_lazy(hmm, spread, windows, _path, np.empty(0, np.intp)), out, hmm.n_states)
@@ -176,7 +251,29 @@ def viterbi(
 
 
 def baum_welch(hmm: HMM, x: object, *arguments: Any, by: Hashable | None = None, **options: Any) -> Fit:
-    """As fwdbwd.baum_welch."""
+    """Improve a model by EM, on data in a Dask collection.
+
+    This is `fwdbwd.baum_welch`, with the work of each iteration spread over the partitions.
+
+    Args:
+        hmm: The model to start from.
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        *arguments: The further arguments of `fwdbwd.baum_welch`, in its order.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+        **options: The arguments of `fwdbwd.baum_welch` by name, such as `max_iter` or `fixed`.
+
+    Returns:
+        A `Fit`, whose `.model` is an ordinary local model.
+
+    Examples:
+        >>> import dask.array as da
+        >>> x = da.from_array(np.random.default_rng(0).normal(np.repeat([1, 6, 1], 100)), chunks=150)
+        >>> start = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 4], [1, 1]))
+        >>> fb.dask.baum_welch(start, x).model.emission.means.round().tolist()
+        [1.0, 6.0]
+    """
     return fitting.baum_welch(hmm, _spread(hmm, x, by), *arguments, **options)
 
 
@@ -188,7 +285,30 @@ def fit(
     by: Hashable | None = None,
     **options: Any,
 ) -> Fit:
-    """As fwdbwd.fit. One worker searches a sample, and all of them climb."""
+    """Fit a model to data in a Dask collection, with no starting values.
+
+    This is `fwdbwd.fit`. One worker searches a sample of the data for good starts, and then all the workers
+    improve the model on the whole data.
+
+    Args:
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        n_states: K, the number of states.
+        emission: The family, in any form that `fwdbwd.fit` takes.
+        *arguments: The further arguments of `fwdbwd.fit`, in its order.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+        **options: The arguments of `fwdbwd.fit` by name, such as `n_starts` or `transition`.
+
+    Returns:
+        A `Fit`, whose `.model` is an ordinary local model.
+
+    Examples:
+        >>> import dask.array as da
+        >>> x = da.from_array(np.random.default_rng(0).normal(np.repeat([1, 6, 1], 100)), chunks=150)
+        >>> fb.dask.fit(x, 2, n_starts=2).model.emission.means.round().tolist()
+        [1.0, 6.0]
+    """
     spread = Spread(x, by, wanted_by(emission, options))
     return fitting.fit(spread, n_states, emission, *arguments, **options)
 
@@ -201,5 +321,26 @@ def select(
     by: Hashable | None = None,
     **options: Any,
 ) -> Selection:
-    """As fwdbwd.select."""
+    """Fit a model for each number of states to data in a Dask collection, and pick the best.
+
+    This is `fwdbwd.select`, with each fit made as `fwdbwd.dask.fit` makes it.
+
+    Args:
+        x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
+            each item. Local data is cut up and sent out.
+        n_states: The numbers of states to try. By default, 1 to 5.
+        emission: The family, in any form that `fwdbwd.select` takes.
+        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
+            one sequence.
+        **options: The arguments of `fwdbwd.select` by name, such as `criterion` or `n_starts`.
+
+    Returns:
+        A `Selection`, with a fit for each number of states and the best of them as `.best`.
+
+    Examples:
+        >>> import dask.array as da
+        >>> x = da.from_array(np.random.default_rng(0).normal(np.repeat([1, 6, 1], 100)), chunks=150)
+        >>> fb.dask.select(x, [1, 2], n_starts=2).best.model.n_states
+        2
+    """
     return fitting.select(Spread(x, by, wanted_by(emission, options)), n_states, emission, **options)

@@ -23,9 +23,21 @@ from fwdbwd.support.checks import Floats
 
 
 class HasLogDensity(Protocol):
-    """Any object with this method can be a model's emission.
+    """The protocol for any object that can be a model's emission, with no need to subclass.
 
-    Several threads call it, on parts of the data.
+    The object needs one method, `log_density(x)`, which gives the (n, K) log-densities of n observations.
+    Several threads call it, on parts of the data, and never on a step with nothing observed.
+
+    With `statistics(x, weights)` and `refit(statistics)` it can be learnt too, and with `sample(states, rng)`
+    it can be simulated. It has no covariates, constraints, standard errors or model file. For those, subclass
+    `Family`.
+
+    Examples:
+        >>> class Laplace:
+        ...     def log_density(self, x):
+        ...         return -abs(x[:, None] - np.array([0, 5])) - np.log(2)
+        >>> fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Laplace()).viterbi([0.2, -1, 5.5]).path.tolist()
+        [0, 0, 1]
     """
 
     def log_density(self, x: Any) -> Floats:
@@ -33,9 +45,25 @@ class HasLogDensity(Protocol):
 
 
 class Emission(Part, ABC):
-    """How each state produces observations. It checks them, and sums out those that are missing.
+    """The base class of every family, which says how each state produces observations.
 
-    Methods that take Values get some rows of the data as the model has read it, with any inputs.
+    An emission checks the observations, and sums out those that are missing. Its `log_density(x)` gives the
+    (n, K) log-densities of n observations, and `cdf(x)` their cumulative probabilities. Its methods that take
+    `Values` get some rows of the data as the model has read it, with any covariates and lags.
+
+    To write a family of your own, subclass `Family`, or see `HasLogDensity`.
+
+    Attributes:
+        n_states: K, the number of states.
+        n_columns: D, the number of columns in an observation.
+        discrete: Whether the observations are counts or symbols.
+
+    Examples:
+        >>> emission = fb.Poisson([1, 10])
+        >>> isinstance(emission, fb.Emission), emission.n_states
+        (True, 2)
+        >>> emission.log_density([0, None]).round(2).tolist()
+        [[-1.0, -10.0], [0.0, 0.0]]
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}

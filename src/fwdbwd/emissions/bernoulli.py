@@ -15,7 +15,19 @@ from fwdbwd.support.checks import Floats
 
 
 class Bernoulli(ColumnwiseFamily, name="bernoulli"):
-    """1 with probability probs[k] in state k, else 0. probs: (K,), or (K, D) for independent columns."""
+    """Observations that are 0 or 1.
+
+    The data are (T,) or (T, D). For a fit, `Bernoulli.using(probs="~ age")` makes the log-odds of a 1 depend
+    on other columns.
+
+    Args:
+        probs: (K,), the probability of a 1 in each state, or (K, D) for D independent columns.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Bernoulli(probs=[0.1, 0.9]))
+        >>> hmm.viterbi([0, 0, 0, 1, 1, 1]).path.tolist()
+        [0, 0, 0, 1, 1, 1]
+    """
 
     probs = Parameter(Probability(), ndims=(1, 2))
     refusal = "is neither 0 nor 1"

@@ -55,11 +55,25 @@ class ProbabilityTable(Emission):
 
 
 class Categorical(ProbabilityTable, name="categorical"):
-    """probs[k, s] is the probability that state k emits symbols[s].
+    """Observations that are symbols from a fixed set, such as letters or words.
 
-    probs: (K, S). symbols: S hashable values; 0 to S - 1 if not given.
-    unknown: the one of the symbols that stands for all unlisted ones, which are otherwise refused.
-    To fit, the options are symbols (by default those in the data, sorted) and unknown.
+    The data are one column of symbols. A string counts as a sequence of letters.
+
+    For a fit, `Categorical.using(...)` takes `symbols` and `unknown`. By default, the symbols are those in
+    the data, in sorted order.
+
+    Args:
+        probs: (K, S), where `probs[k, s]` is the probability that state k emits `symbols[s]`. Each row sums
+            to 1.
+        symbols: S hashable values. By default, the numbers 0 to S - 1.
+        unknown: The one of the symbols that stands for every value that is not listed. By default, such
+            values are refused.
+
+    Examples:
+        >>> coins = fb.Categorical([[0.5, 0.5], [0.95, 0.05]], symbols=["H", "T"])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], coins)
+        >>> hmm.viterbi("THTTHHHHHH").path.tolist()
+        [0, 0, 0, 0, 1, 1, 1, 1, 1, 1]
     """
 
     takes_numbers = False

@@ -21,9 +21,18 @@ from fwdbwd.support.checks import Floats
 
 
 class Exactly(Emission, name="exactly"):
-    """The emission of one state in a list of families: this value and no other. No other state gives it.
+    """The emission of a state that always gives one value, such as a code for death.
 
-    For a code such as 999 for death: emission=[fb.Gaussian, fb.Gaussian, fb.Exactly(999)].
+    It stands for one state in a list of families, and no other family in the list then gives that value. It
+    has nothing to learn, so a fit takes it as it is: `[fb.Gaussian, fb.Gaussian, fb.Exactly(999)]`.
+
+    Args:
+        value: The number or symbol that the state gives.
+
+    Examples:
+        >>> hmm = fb.HMM([1, 0], [[0.9, 0.1], [0, 1]], [fb.Gaussian(80, 100), fb.Exactly(999)])
+        >>> hmm.viterbi([85, 71, 999]).path.tolist()
+        [0, 0, 1]
     """
 
     discrete = True

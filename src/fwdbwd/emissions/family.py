@@ -19,25 +19,89 @@ from fwdbwd.support.checks import Floats
 
 
 class Family(Emission):
-    """For a family of your own, declare its parameters and write log_pdf.
+    """The base class for a family of your own, for one column of numbers.
 
-    Its arguments are those parameters, then by keyword the names of any `covariates`. A step that lacks
-    its observation or a covariate is not scored, and these methods never see it.
+    Declare each parameter as a class attribute with `Parameter`, and write `log_pdf`. The family can then be
+    fitted, constrained and given formulas as a built-in one can. `supports` and `distribution` are optional.
+    A step that lacks its observation or a covariate is not scored, and `log_pdf` never sees it.
+
+    To save models that use the family, register a name for it: `class Waits(fb.Family, name="waits")`.
+
+    Args:
+        *values: The declared parameters, in the order of their declaration.
+        covariates: The names of the P columns that the methods receive. By default, there are none.
+        **named: The declared parameters, by name.
+
+    Attributes:
+        support: The words for the values that `supports` accepts, which complete the error "-1 is not ...".
+        discrete: Set it to True in a family of counts.
+
+    Examples:
+        >>> class Waits(fb.Family):
+        ...     means = fb.Parameter(fb.Positive())
+        ...     def log_pdf(self, x, covariates):
+        ...         return -np.log(self.means) - x / self.means
+        >>> fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Waits([1, 20])).viterbi([0.5, 0.2, 30]).path.tolist()
+        [0, 0, 1]
     """
 
     support: ClassVar[str] = "a finite number"  # as in "-1 is not ..."
     _law: ClassVar[type[ScipyLaw]] = ScipyLaw
 
     def supports(self, x: Floats) -> NDArray[np.bool]:
-        """Which values it can produce. The others are refused."""
+        """Say which values the family can produce.
+
+        Data with any other value is refused, in the words of the class attribute `support`. By default, every
+        finite number is accepted.
+
+        Args:
+            x: (n, 1), the observations. The answer for a missing one, which is NaN, is ignored.
+
+        Returns:
+            (n, 1) booleans, true for the values that the family can produce.
+
+        Examples:
+            >>> fb.Gamma([2, 6], [0.5, 1]).supports(np.array([[-1.0], [0.0], [2.5]])).tolist()
+            [[False], [False], [True]]
+        """
         return np.isfinite(x)
 
     @abstractmethod
     def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
-        """For (n, 1) observations and their (n, P) covariates, the log-density in each state: (n, K)."""
+        """Compute the log-density of each observation in each state.
+
+        Every family must define this. A parameter that has a formula arrives as (n, K) in place of (K,), so
+        write the method to broadcast.
+
+        Args:
+            x: (n, 1), the observations. They are never missing, and `supports` has accepted them all.
+            covariates: (n, P), the covariates of the same steps.
+
+        Returns:
+            (n, K) log-densities, or log-probabilities for counts. -inf rules a state out.
+
+        Examples:
+            >>> family = fb.Gamma(shapes=[1, 1], scales=[1, 10])
+            >>> family.log_pdf(np.array([[2.0]]), np.empty((1, 0))).round(2).tolist()
+            [[-2.0, -2.5]]
+        """
 
     def distribution(self, covariates: Floats) -> Any:
-        """Optional, for simulation, forecasts and residuals: the same, as a distribution of scipy.stats."""
+        """Give the states' distributions as one distribution of `scipy.stats`.
+
+        This is optional. Simulation, forecasts and residuals need it, and it must agree with `log_pdf`.
+
+        Args:
+            covariates: (n, P), the covariates of n steps.
+
+        Returns:
+            A frozen distribution whose parameters broadcast to (n, K). By default, None.
+
+        Examples:
+            >>> family = fb.Gamma(shapes=[2, 6], scales=[0.5, 1])
+            >>> family.distribution(np.empty((1, 0))).mean().tolist()
+            [1.0, 6.0]
+        """
         return None
 
     def scored(self, x: Values) -> tuple[Floats, Floats, Any]:

@@ -16,7 +16,20 @@ from fwdbwd.support.checks import Floats
 
 
 class Gamma(PositiveFamily, name="gamma"):
-    """Values above 0, with mean shapes[k] * scales[k] in state k: fb.Gamma([2, 6], [0.5, 1])."""
+    """Positive observations with a gamma distribution, such as distances or amounts.
+
+    The data are one column of numbers above 0. If it has zeros, use `ZeroInflated`. The mean in state k is
+    `shapes[k] * scales[k]`. For a fit, `Gamma.using(...)` takes a formula for either parameter.
+
+    Args:
+        shapes: (K,), the shape of each state, above 0.
+        scales: (K,), the scale of each state, above 0. A scale is 1 divided by a rate.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gamma(shapes=[2, 6], scales=[0.5, 1]))
+        >>> hmm.viterbi([0.8, 1.1, 6.5, 5.2]).path.tolist()
+        [0, 0, 1, 1]
+    """
 
     shapes = Parameter(Positive(most=special.MAX_SHAPE, against="scales"))
     scales = Parameter(Positive())

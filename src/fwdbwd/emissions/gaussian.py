@@ -35,13 +35,28 @@ def fitted_covariances(present: Floats, scatter: Floats, steps: Floats, settle: 
 
 
 class Gaussian(Emission, name="gaussian"):
-    """Normal observations. means: (K,) for one column, or (K, D). Give one of:
+    """Normally distributed observations, in one column or several.
 
-    variances: shaped like means, for independent columns. (K,) with several columns is one variance
-        per state (spherical), and a single number is shared by all.
-    covariances: (K, D, D), or (D, D) shared by all states (tied).
+    The data are real numbers, (T,) or (T, D). Give either `variances` or `covariances`, but not both. The
+    other attribute is None.
 
-    To fit, the option is covariance="diagonal", "full", "spherical" or "tied".
+    For a fit, `Gaussian.using(covariance=...)` takes "diagonal" (the default) for independent columns, "full"
+    for a matrix in each state, "spherical" for one variance in each state, or "tied" for one matrix that all
+    states share.
+
+    Args:
+        means: (K,) for one column, or (K, D) for several.
+        variances: The variances of independent columns, in the shape of `means`. With several columns, (K,)
+            gives each state one variance for all of them. A single number is shared by all states.
+        covariances: (K, D, D), a covariance matrix for each state, or (D, D) for one that all states share.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian(means=[1, 6], variances=[1, 1]))
+        >>> hmm.viterbi([1.2, 0.6, 6.1, 5.7]).path.tolist()
+        [0, 0, 1, 1]
+        >>> x = hmm.simulate(300, seed=0).observations
+        >>> fb.fit(x, 2, fb.Gaussian).model.emission.means.round().tolist()
+        [1.0, 6.0]
     """
 
     variances: Any = None  # whichever was not given stays None

@@ -47,10 +47,22 @@ def by_column(x: Values, names: Iterable[Any]) -> dict[Any, Columns]:
 
 
 class Independent(Emission, name="independent"):
-    """Columns that are independent given the state: Independent({"count": Poisson(...), "x": Gaussian(...)}).
+    """Columns that each have their own family, and are independent given the state.
 
-    Observations are a data frame, a dict of columns, or an array with the columns in this order.
-    To fit, give a dict of classes as the emission: {"count": Poisson, "x": Gaussian}.
+    The data are a data frame, a dict of columns, or an array with the columns in the order of `parts`.
+
+    For a fit, give a dict of classes as the emission, such as `{"count": fb.Poisson, "size": fb.Gaussian}`.
+    Each may have its own `.using(...)`.
+
+    Args:
+        parts: A dict from the name of each column to its family, which has K states and takes one column. A
+            list in place of a family gives each state its own, as in `PerState`.
+
+    Examples:
+        >>> family = fb.Independent({"count": fb.Poisson([1, 10]), "size": fb.Gaussian([0, 5], [1, 1])})
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi(pd.DataFrame({"count": [0, 2, 9], "size": [0.3, None, 5.2]})).path.tolist()
+        [0, 0, 1]
     """
 
     def __new__(cls, parts: Any = None) -> Any:

@@ -45,14 +45,24 @@ def require_linkable(base: Emission, name: str) -> Parameter:
 
 
 class Linked(Emission, name="linked"):
-    """What a family with formulas becomes in a fit. It can be written out too:
+    """A family in which some parameters depend on covariates.
 
-        fb.Linked(fb.Poisson([1, 1]), {"rates": ["temp"]}, {"rates": [[0, 0.1], [2, -0.1]]})
+    A fit of a family with formulas, such as `Poisson.using(rates="~ temp")`, gives one of these. You can also
+    write one down. The data are a table with the observations and the covariates.
 
-    base: the family, with the values of its other parameters.
-    terms: for some parameters, the columns that they depend on.
-    coefficients: for the same, an intercept and then a slope for each term, along a further last axis. They
-        are on the scale of the link: the logarithm of what is positive, and the log-odds of a probability.
+    Args:
+        base: The family, with the values of its other parameters. For those in `terms`, only the shapes of
+            its values matter.
+        terms: A dict from the name of a parameter to the P columns that it depends on.
+        coefficients: A dict with the same keys. Each array has the parameter's shape and a further last axis,
+            such as (K, 1 + P), with an intercept and then a slope for each term. They are on the scale of the
+            link: the logarithm of a positive parameter, and the log-odds of a probability.
+
+    Examples:
+        >>> family = fb.Linked(fb.Poisson([1, 1]), {"rates": ["temp"]}, {"rates": [[0, 0.1], [2, -0.1]]})
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi({"count": [1, 7, 8, 1], "temp": [0, 20, 0, 20]}).path.tolist()
+        [0, 0, 1, 1]
     """
 
     def __init__(

@@ -16,7 +16,21 @@ from fwdbwd.support.checks import Floats
 
 
 class LogNormal(PositiveFamily, name="log-normal"):
-    """Values above 0 whose logarithm has mean log_means[k] and standard deviation log_sds[k]."""
+    """Positive observations whose logarithms are normally distributed.
+
+    The data are one column of numbers above 0. For a fit, `LogNormal.using(...)` takes a formula for either
+    parameter.
+
+    Args:
+        log_means: (K,), the mean of the observation's natural logarithm in each state.
+        log_sds: (K,), the standard deviation of that logarithm, above 0.
+
+    Examples:
+        >>> family = fb.LogNormal(log_means=[0, 3], log_sds=[0.5, 0.5])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([0.9, 1.4, 25.0, 18.0]).path.tolist()
+        [0, 0, 1, 1]
+    """
 
     log_means = Parameter(Real(unit="log_sds"))
     log_sds = Parameter(Positive())

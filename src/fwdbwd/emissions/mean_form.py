@@ -27,11 +27,34 @@ def lagged_covariates(covariates: Inputs, lags: int) -> Inputs:
 
 
 class MeanForm(Emission, name="mean-form"):
-    """What a regression with form="mean" becomes: x[t] - m[t] = Σ slope[j] (x[t - j] - m[t - j]) + noise.
+    """Hamilton's autoregression, in which each lag is measured from the mean of the state that it was in.
 
-    m[t] is the intercept of the state at t, plus its slopes times the covariates at t. The lags' slopes and
-    the noise are those of the state at t. Its log_density is that of a state that has lasted through the
-    lags.
+    A regression with `form="mean"` becomes this family, and a fit takes
+    `Regression.using(lags=..., form="mean")`. A change of state moves the level at once:
+
+        x[t] - m[t] = sum over j of slope[j] * (x[t - j] - m[t - j]) + noise
+
+    Here `m[t]` is the intercept of the state at t, plus that state's slopes times the covariates at t. The
+    slopes of the lags and the noise are also those of the state at t. `log_density` gives the density for a
+    state that has lasted through all the lags.
+
+    Args:
+        base: A `Regression` or `VectorRegression` with at least one lag, which holds the parameters. Its
+            covariates cannot be a formula, and K ** (lags + 1) may be at most 4,096.
+
+    Attributes:
+        intercepts: (K,) or (K, D), the mean of each state when the covariates are 0.
+        slopes: The slopes of `base`.
+        variances: The variances of `base`, if it is a `Regression`.
+        covariances: The covariances of `base`, if it is a `VectorRegression`.
+
+    Examples:
+        >>> family = fb.Regression([0, 5], slopes=[[0.8], [0.8]], variances=0.1, lags=1, form="mean")
+        >>> isinstance(family, fb.MeanForm)
+        True
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([0.1, 0.2, 5.1, 5.2]).path.tolist()
+        [0, 0, 1, 1]
     """
 
     def __init__(self, base: LinearModel) -> None:

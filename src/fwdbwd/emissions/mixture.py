@@ -33,10 +33,26 @@ _SHARED_NDIM = {"variances": 0, "covariances": 2}
 
 
 class GaussianMixture(Emission, name="gaussian-mixture"):
-    """M normal components in each state. weights: (K, M). means: (K, M) or (K, M, D).
+    """Observations from a mixture of M normal components in each state.
 
-    variances or covariances are as for a Gaussian, with (K, M) in place of K.
-    To fit, the options are components=2, and covariance as for a Gaussian.
+    The data are real numbers, (T,) or (T, D). Give either `variances` or `covariances`, but not both. The
+    other attribute is None.
+
+    For a fit, `GaussianMixture.using(components=2, covariance="diagonal")` sets M and the kind of covariance,
+    which has the same choices as for `Gaussian`.
+
+    Args:
+        weights: (K, M), the probability of each component in each state. Each row sums to 1.
+        means: (K, M) for one column, or (K, M, D) for several.
+        variances: The variances of independent columns, in the shape of `means`. With several columns, (K, M)
+            gives each component one variance for all of them. A single number is shared by all components.
+        covariances: (K, M, D, D), a matrix for each component, or (D, D) for one that all of them share.
+
+    Examples:
+        >>> mixture = fb.GaussianMixture([[0.5, 0.5], [0.8, 0.2]], means=[[-4, 4], [0, 9]], variances=1)
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], mixture)
+        >>> hmm.viterbi([-4.1, 3.8, 0.2, 9.3]).path.tolist()
+        [0, 0, 1, 1]
     """
 
     means: Floats

@@ -17,10 +17,22 @@ from fwdbwd.support.checks import Floats
 
 
 class Multinomial(ProbabilityTable, name="multinomial"):
-    """Rows of S counts, in which each trial falls in category s with probability probs[k, s].
+    """Rows of counts that share some number of trials among S categories.
 
-    A row's total is taken as given, so totals may differ; `trials` is the total to simulate.
-    Where some of a row is missing, the others count as a draw among their own categories.
+    The data are whole numbers from 0, (T, S). Each row's total is taken as given, so totals may differ. Where
+    part of a row is missing, the other counts are scored as a draw among their own categories.
+
+    For a fit, give the class. The fitted `trials` is the median of the rows' totals.
+
+    Args:
+        probs: (K, S), the probability that a trial falls in each category. Each row sums to 1.
+        trials: The total of a row that is simulated or forecast. Without it, those two are refused.
+
+    Examples:
+        >>> family = fb.Multinomial([[0.8, 0.1, 0.1], [0.1, 0.1, 0.8]])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([[8, 1, 1], [4, 0, 0], [0, 2, 9]]).path.tolist()
+        [0, 0, 1]
     """
 
     discrete = True

@@ -17,7 +17,22 @@ _LEAST_MEAN = 1e-12
 
 
 class NegativeBinomial(CountFamily, name="negative-binomial"):
-    """Counts with mean means[k] and variance means[k] + means[k]² / sizes[k]."""
+    """Counts that vary more than Poisson counts do.
+
+    The data are one column of whole numbers from 0. The variance in state k is
+    `means[k] + means[k] ** 2 / sizes[k]`. For a fit, `NegativeBinomial.using(...)` takes a formula for either
+    parameter.
+
+    Args:
+        means: (K,), the mean count in each state, above 0.
+        sizes: (K,), above 0. A small size gives a large variance, and a large one is close to a Poisson.
+
+    Examples:
+        >>> family = fb.NegativeBinomial(means=[2, 30], sizes=[3, 3])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([0, 4, 55, 17]).path.tolist()
+        [0, 0, 1, 1]
+    """
 
     means = Parameter(Positive(least=_LEAST_MEAN))
     sizes = Parameter(Positive(most=special.MAX_SHAPE))

@@ -28,12 +28,24 @@ def checked_sets(censored: Censored) -> dict[Any, tuple[Any, ...]]:
 
 
 class Observed(Emission, name="observed"):
-    """The data are the states: fb.Observed(["well", "ill", "dead"], censored={"alive": ["well", "ill"]}).
+    """Observations that are the states themselves, so that nothing is hidden but the gaps.
 
-    states: what the data calls each state. A model that has no names for its states takes these.
-    censored: values that say only that the state is one of several.
-    To fit, give the class, or Observed.using(censored=...). The states are then those of states=, if the data
-    uses their names, and otherwise its own values in sorted order.
+    The data are one column of the states' names. A missing value stands for any state.
+
+    For a fit, give the class, or `Observed.using(censored=...)`. The states are then those of the fit's
+    `states=` if the data uses those names, and otherwise the data's own values in sorted order.
+
+    Args:
+        states: The K values by which the data calls the states. A model that has no names for its states
+            takes these.
+        censored: A dict from each value that says only that the state is one of several, to those states. By
+            default, there are no such values.
+
+    Examples:
+        >>> seen = fb.Observed(["well", "ill", "dead"], censored={"alive": ["well", "ill"]})
+        >>> hmm = fb.HMM([1, 0, 0], [[0.8, 0.15, 0.05], [0.2, 0.5, 0.3], [0, 0, 1]], seen)
+        >>> hmm.smooth(["well", "alive", "dead"]).probs[1].round(2).tolist()
+        [0.47, 0.53, 0.0]
     """
 
     takes_numbers = False

@@ -70,10 +70,24 @@ def _for_each_state(owner: Emission, name: str) -> Any:
 
 
 class PerState(Emission, name="per-state"):
-    """What a list of emissions becomes: [fb.Gaussian(0, 1), fb.Gamma(2, 3), fb.Exactly(999)].
+    """A different family for each state.
 
-    Each covers the next states, as many as it has. emission[k] is that of state k alone. A value that
-    a state's family cannot produce rules that state out.
+    A list of families becomes one of these when you give it as an emission, and `emission[k]` is then the
+    family of state k alone. A value that a state's family cannot produce rules that state out.
+
+    For a fit, give a list with a class or its `.using(...)` for each state, such as
+    `[fb.Gaussian, fb.Gamma]`.
+
+    Args:
+        families: The families, in the order of the states. Each covers as many states as it has, and all take
+            the same number of columns.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [fb.Gaussian(0, 1), fb.Gamma(2, 3)])
+        >>> hmm.viterbi([-0.5, 0.2, 6.0, 9.0]).path.tolist()
+        [0, 0, 1, 1]
+        >>> hmm.emission[1].scales.tolist()
+        [3.0]
     """
 
     def __init__(self, families: Iterable[Emission]) -> None:

@@ -16,7 +16,19 @@ from fwdbwd.support.checks import Floats
 
 
 class Poisson(ColumnwiseFamily, name="poisson"):
-    """Counts with mean rates[k] in state k. rates: (K,), or (K, D) for D independent columns."""
+    """Counts with a Poisson distribution.
+
+    The data are whole numbers from 0, (T,) or (T, D). For a fit, `Poisson.using(rates="~ temp")` makes the
+    logarithm of the rates depend on other columns.
+
+    Args:
+        rates: (K,), the mean count in each state, or (K, D) for D independent columns.
+
+    Examples:
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Poisson(rates=[1, 10]))
+        >>> hmm.viterbi([0, 2, 11, 8]).path.tolist()
+        [0, 0, 1, 1]
+    """
 
     rates = Parameter(Positive(or_zero=True), ndims=(1, 2))
     refusal = f"is not {COUNT}"

@@ -25,13 +25,32 @@ from fwdbwd.support.checks import Floats
 
 
 class Regression(LinearModel, Family, name="regression"):
-    """Normal about intercepts[k] + slopes[k] @ (the last `lags` observations, then the covariates).
+    """Normal observations whose mean is linear in earlier observations and in covariates.
 
-    slopes: (K, lags + P), the latest observation first. variances: (K,), or one number for all.
-    form: "mean" makes a MeanForm of it, in which the intercepts are the states' means.
-    A step with a missing regressor is conditioned on and not scored, as are a sequence's first `lags`.
-    To fit, the options are covariates, lags, form and shared_variance. Several columns make a
-    VectorRegression.
+    The data are one column of real numbers, in a table with the covariates if there are any. The mean in
+    state k is `intercepts[k] + slopes[k] @ regressors`, where the regressors are the last `lags` observations
+    and then the P covariates. A step with a missing regressor, such as each of a sequence's first `lags`
+    steps, is conditioned on and not scored.
+
+    For a fit, `Regression.using(...)` takes `covariates` (names or a formula), `lags`, `form`, and
+    `shared_variance=True` for one variance in all states. On several columns, the fit is a
+    `VectorRegression`.
+
+    Args:
+        intercepts: (K,), the mean of each state when every regressor is 0.
+        slopes: (K, lags + P), with the latest observation first. (K,) will do for one regressor.
+        variances: (K,), the variance of the noise in each state, or one number for all.
+        covariates: The names of P columns of the data. By default, there are none.
+        lags: How many earlier observations the mean depends on.
+        form: "intercept" for the model above. "mean" makes a `MeanForm`, in which the intercepts are the
+            states' means.
+
+    Examples:
+        >>> family = fb.Regression(intercepts=[0, 5], slopes=[[0.5], [-0.5]], variances=0.1, lags=1)
+        >>> x = fb.HMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], family).simulate(500, seed=0).observations
+        >>> fit = fb.fit(x, 2, fb.Regression.using(lags=1), n_starts=4)
+        >>> fit.model.emission.slopes.round(1).tolist()
+        [[0.5], [-0.5]]
     """
 
     def __init__(

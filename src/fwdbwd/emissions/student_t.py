@@ -16,7 +16,23 @@ from fwdbwd.support.checks import Floats
 
 
 class StudentT(CompiledFamily, name="student-t"):
-    """locations[k] + scales[k] times Student's t with dfs[k] degrees of freedom."""
+    """Real observations with heavy tails, for data that has outliers.
+
+    The data are one column of real numbers. In state k, an observation is `locations[k]` plus `scales[k]`
+    times a Student's t variable with `dfs[k]` degrees of freedom. For a fit, `StudentT.using(...)` takes a
+    formula for any parameter.
+
+    Args:
+        locations: (K,), the centre of each state.
+        scales: (K,), the spread of each state, above 0.
+        dfs: (K,), the degrees of freedom, above 0. Smaller values give heavier tails.
+
+    Examples:
+        >>> family = fb.StudentT(locations=[0, 5], scales=[1, 1], dfs=[3, 3])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([0.1, 30.0, -0.2, 5.3, 4.8]).path.tolist()  # the outlier does not change the state
+        [0, 0, 0, 1, 1]
+    """
 
     locations = Parameter(Real(unit="scales"))
     scales = Parameter(Positive())

@@ -29,12 +29,29 @@ from fwdbwd.support.checks import Floats
 
 
 class VectorRegression(LinearModel, name="vector-regression"):
-    """What Regression.using(...) becomes on D columns.
+    """Several correlated columns whose means are linear in earlier rows and in covariates.
 
-    intercepts: (K, D). covariances: (K, D, D), or (D, D) for all states.
-    slopes: (K, D, lags × D + P): for each column, on all columns of the latest row, then of the row before
-        it, and so on, and then on the covariates.
-    A row that lacks any value or regressor is conditioned on and not scored.
+    With lags, this is a vector autoregression. The data are D columns of real numbers, in a table with the
+    covariates if there are any. A row that lacks any value or regressor is conditioned on and not scored.
+
+    A fit of `Regression.using(...)` to several columns gives this family, and the options are the same.
+
+    Args:
+        intercepts: (K, D), the means of each state when every regressor is 0.
+        slopes: (K, D, lags * D + P). Each column has slopes on all columns of the latest row, then on those
+            of the row before it, and so on, and then on the covariates.
+        covariances: (K, D, D), the covariance of the noise in each state, or (D, D) for all states.
+        covariates: The names of P columns of the data. By default, there are none.
+        lags: How many earlier rows the means depend on.
+        form: "intercept" for the model above. "mean" makes a `MeanForm`, in which the intercepts are the
+            states' means.
+
+    Examples:
+        >>> slopes = [[[0.5, 0], [0, 0.5]], [[0, 0.2], [0.2, 0]]]
+        >>> family = fb.VectorRegression([[0, 0], [4, 4]], slopes, covariances=np.eye(2), lags=1)
+        >>> hmm = fb.HMM([1, 0], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([[0.1, 0.3], [0.2, -0.1], [4.2, 3.9], [4.7, 5.0]]).path.tolist()
+        [0, 0, 1, 1]
     """
 
     def __init__(

@@ -17,7 +17,22 @@ from fwdbwd.support.checks import Floats
 
 
 class VonMises(CompiledFamily, name="von-mises"):
-    """Angles in radians, gathered about means[k] the more tightly the larger concentrations[k] is."""
+    """Angles with a von Mises distribution, such as wind directions or an animal's turns.
+
+    The data are one column of angles in radians, from -2π to 2π. For a fit, `VonMises.using(...)` takes a
+    formula for either parameter.
+
+    Args:
+        means: (K,), the mean angle of each state, in radians. It is stored within -π to π.
+        concentrations: (K,), 0 or more. The larger it is, the more tightly the angles gather about the mean.
+            At 0, all angles are equally likely.
+
+    Examples:
+        >>> family = fb.VonMises(means=[0, np.pi], concentrations=[4, 4])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], family)
+        >>> hmm.viterbi([0.1, -0.2, 3.0, -3.0]).path.tolist()
+        [0, 0, 1, 1]
+    """
 
     means = Parameter(Angle(), label="mean angle")
     concentrations = Parameter(Positive(most=special.MAX_SHAPE, or_zero=True))

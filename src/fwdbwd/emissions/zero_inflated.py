@@ -37,9 +37,23 @@ def _without_zeros(values: Floats) -> Floats:
 
 
 class ZeroInflated(Emission, name="zero-inflated"):
-    """0 with probability zeros[k] in state k, and otherwise a draw from base.
+    """A family with extra zeros, such as for daily rainfall.
 
-    To fit, give the class alone: fb.ZeroInflated(fb.Gamma). zeros may then be a formula.
+    The data are one column of numbers. In state k, an observation is 0 with probability `zeros[k]`, and
+    otherwise a draw from `base`. A family of counts can give zeros of its own as well.
+
+    For a fit, give the class of the base or its `.using(...)`, as in `fb.ZeroInflated(fb.Gamma)`. `zeros` may
+    then be left out, or be a formula.
+
+    Args:
+        base: A family of one column of numbers, with K states and no covariates of its own.
+        zeros: (K,), the probability of an extra zero in each state.
+
+    Examples:
+        >>> rain = fb.ZeroInflated(fb.Gamma(shapes=[1, 2], scales=[1, 5]), zeros=[0.9, 0.1])
+        >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], rain)
+        >>> hmm.viterbi([0, 0, 12.5, 7.1]).path.tolist()
+        [0, 0, 1, 1]
     """
 
     zeros = Parameter(Probability(), label="zero mass")

@@ -46,7 +46,31 @@ class _TableEstimator(Estimator):
 
 
 class CategoricalHMM(_TableEstimator):
-    """X is one column of symbols, numbered from 0. emissionprob_: (n_components, n_features)."""
+    """A scikit-learn estimator for a hidden Markov model whose observations are symbols.
+
+    It has the arguments, methods and attributes of hmmlearn's `CategoricalHMM`, and adds `filter_proba` and
+    `to_fwdbwd`. `X` is (n_samples, 1), with symbols numbered from 0, and NaN is a missing value. The
+    arguments not listed here are as in hmmlearn.
+
+    Args:
+        n_components: K, the number of states.
+        n_features: S, the number of symbols. By default, it is found from the data or from `emissionprob_`.
+        random_state: The seed. It gives other starting values and samples than it does in hmmlearn.
+        implementation: "log" or "scaling". It has no effect.
+
+    Attributes:
+        startprob_: (K,), the probability of starting in each state.
+        transmat_: (K, K), the probability of each move from row to column.
+        emissionprob_: (K, S), the probability of each symbol in each state.
+
+    Examples:
+        >>> from fwdbwd.hmmlearn import hmm
+        >>> model = hmm.CategoricalHMM(n_components=2)
+        >>> model.startprob_, model.transmat_ = [0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]]
+        >>> model.emissionprob_ = [[0.8, 0.1, 0.1], [0.1, 0.1, 0.8]]
+        >>> model.predict([[0], [0], [2], [2]]).tolist()
+        [0, 0, 1, 1]
+    """
 
     def __init__(
         self,
@@ -108,7 +132,31 @@ class CategoricalHMM(_TableEstimator):
 
 
 class MultinomialHMM(_TableEstimator):
-    """Each row of X holds counts that sum to n_trials. emissionprob_: (n_components, n_features)."""
+    """A scikit-learn estimator for a hidden Markov model whose rows are counts in several categories.
+
+    It has the arguments, methods and attributes of hmmlearn's `MultinomialHMM`, and adds `filter_proba` and
+    `to_fwdbwd`. `X` is (n_samples, S), with a count for each category, and NaN is a missing value. For one
+    column of symbols, use `CategoricalHMM`. The arguments not listed here are as in hmmlearn.
+
+    Args:
+        n_components: K, the number of states.
+        n_trials: The total that the counts of each row must have in a fit, as one number or (n_samples,). By
+            default, the totals are taken from the data.
+        random_state: The seed. It gives other starting values and samples than it does in hmmlearn.
+        implementation: "log" or "scaling". It has no effect.
+
+    Attributes:
+        startprob_: (K,), the probability of starting in each state.
+        transmat_: (K, K), the probability of each move from row to column.
+        emissionprob_: (K, S), the probability of each category in each state.
+
+    Examples:
+        >>> from fwdbwd.hmmlearn import hmm
+        >>> X = np.repeat([[9, 1], [2, 8]], 20, axis=0)
+        >>> model = hmm.MultinomialHMM(n_components=2, n_trials=10, random_state=0).fit(X)
+        >>> sorted(model.emissionprob_.round(1).tolist())
+        [[0.2, 0.8], [0.9, 0.1]]
+    """
 
     n_trials: Any
 
@@ -156,7 +204,29 @@ class MultinomialHMM(_TableEstimator):
 
 
 class PoissonHMM(Estimator):
-    """X holds counts. lambdas_: (n_components, n_features)."""
+    """A scikit-learn estimator for a hidden Markov model with Poisson counts.
+
+    It has the arguments, methods and attributes of hmmlearn's `PoissonHMM`, and adds `filter_proba` and
+    `to_fwdbwd`. `X` is (n_samples, D) counts, and NaN is a missing value. A count that is not a whole number
+    is refused. The arguments not listed here are as in hmmlearn.
+
+    Args:
+        n_components: K, the number of states.
+        random_state: The seed. It gives other starting values and samples than it does in hmmlearn.
+        implementation: "log" or "scaling". It has no effect.
+
+    Attributes:
+        startprob_: (K,), the probability of starting in each state.
+        transmat_: (K, K), the probability of each move from row to column.
+        lambdas_: (K, D), the mean count of each column in each state.
+
+    Examples:
+        >>> from fwdbwd.hmmlearn import hmm
+        >>> X = np.random.default_rng(0).poisson(np.repeat([2, 12], 200))[:, None]
+        >>> model = hmm.PoissonHMM(n_components=2, random_state=0).fit(X)
+        >>> np.sort(model.lambdas_.ravel()).round().tolist()
+        [2.0, 12.0]
+    """
 
     _attributes: ClassVar[dict[str, str]] = {"l": "lambdas_"}
     lambdas_: Floats

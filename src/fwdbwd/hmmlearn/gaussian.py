@@ -106,7 +106,36 @@ class _NormalEstimator(Estimator):
 
 
 class GaussianHMM(_NormalEstimator):
-    """means_: (n_components, n_features). covars_ is read as matrices, and set so or in its type's shape."""
+    """A scikit-learn estimator for a hidden Markov model with normal observations.
+
+    It has the arguments, methods and attributes of hmmlearn's `GaussianHMM`, and adds `filter_proba` and
+    `to_fwdbwd`. `X` is (n_samples, D), and NaN is a missing value. The arguments not listed here are as in
+    hmmlearn.
+
+    Args:
+        n_components: K, the number of states.
+        covariance_type: "diag", "full", "spherical" or "tied".
+        min_covar: What is added to each starting variance. By default it is 0.001, or less for a column in
+            small units.
+        covars_prior: The prior on the covariances. By default it is 0.01 * min(1, 16 * the column's
+            variance), so that it does not swamp data in small units. A value that you pass is used exactly.
+        random_state: The seed. It gives other starting values and samples than it does in hmmlearn.
+        implementation: "log" or "scaling". It has no effect.
+
+    Attributes:
+        startprob_: (K,), the probability of starting in each state.
+        transmat_: (K, K), the probability of each move from row to column.
+        means_: (K, D), the mean of each state.
+        covars_: (K, D, D) when it is read. Set it in that shape, or in the shape of its type: (K, D) for
+            "diag", (K,) for "spherical" and (D, D) for "tied".
+
+    Examples:
+        >>> from fwdbwd.hmmlearn import hmm
+        >>> X = np.random.default_rng(0).normal(np.repeat([1, 6, 1], 100))[:, None]
+        >>> model = hmm.GaussianHMM(n_components=2, random_state=0).fit(X)
+        >>> np.sort(model.means_.ravel()).round().tolist()
+        [1.0, 6.0]
+    """
 
     _attributes: ClassVar[dict[str, str]] = {"m": "means_", "c": "covars_"}
 
@@ -200,7 +229,36 @@ class GaussianHMM(_NormalEstimator):
 
 
 class GMMHMM(_NormalEstimator):
-    """weights_: (n_components, n_mix). means_ and covars_ start with those axes; tied covars_ lack n_mix."""
+    """A scikit-learn estimator for a hidden Markov model with a mixture of normals in each state.
+
+    It has the arguments, methods and attributes of hmmlearn's `GMMHMM`, and adds `filter_proba` and
+    `to_fwdbwd`. `X` is (n_samples, D), and NaN is a missing value. Unlike hmmlearn's, its `aic` and `bic`
+    count the mixture weights of all states. The arguments not listed here are as in hmmlearn.
+
+    Args:
+        n_components: K, the number of states.
+        n_mix: M, the number of normals in each state.
+        min_covar: What is added to each starting variance. By default it is 0.001, or less for a column in
+            small units.
+        covariance_type: "diag", "full", "spherical", or "tied" for one matrix in each state.
+        random_state: The seed. It gives other starting values and samples than it does in hmmlearn.
+        implementation: "log" or "scaling". It has no effect.
+
+    Attributes:
+        startprob_: (K,), the probability of starting in each state.
+        transmat_: (K, K), the probability of each move from row to column.
+        weights_: (K, M), the probability of each normal in each state.
+        means_: (K, M, D), the mean of each normal.
+        covars_: (K, M, D) for "diag", (K, M, D, D) for "full", (K, M) for "spherical" and (K, D, D) for
+            "tied".
+
+    Examples:
+        >>> from fwdbwd.hmmlearn import hmm
+        >>> X = np.random.default_rng(0).normal(np.r_[np.tile([0, 5], 50), np.tile([20, 25], 50)])[:, None]
+        >>> model = hmm.GMMHMM(n_components=2, n_mix=2, random_state=0).fit(X)
+        >>> model.weights_.shape, model.means_.shape
+        ((2, 2), (2, 2, 1))
+    """
 
     _attributes: ClassVar[dict[str, str]] = {"m": "means_", "c": "covars_", "w": "weights_"}
     _staying: ClassVar = 0.5, 0.9  # only persistence tells which components share a state

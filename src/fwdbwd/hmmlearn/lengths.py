@@ -18,10 +18,24 @@ def _counts(lengths: Any) -> np.ndarray:
 
 
 def lengths_by_row(lengths: Any) -> np.ndarray:
-    """`lengths` with an entry for each row, so that cross-validation splits it together with X.
+    """Expand `lengths` to an entry for each row, so that cross-validation splits it together with `X`.
 
-    Pass it as y: `GridSearchCV(model, grid).fit(X, lengths_by_row([120, 80]))`. Where a split leaves
-    rows out of a sequence, the rest counts as separate sequences.
+    Pass the result as `y`. Where a split leaves rows out of a sequence, the parts that remain count as
+    separate sequences.
+
+    Args:
+        lengths: The number of rows in each sequence. They sum to n_samples.
+
+    Returns:
+        (n_samples,), a structured array with each row's `sequence` and its `step` within that sequence.
+
+    Examples:
+        >>> from sklearn.model_selection import GridSearchCV
+        >>> from fwdbwd.hmmlearn import hmm, lengths_by_row
+        >>> X = np.random.default_rng(0).normal(np.repeat([1, 6, 1, 6], 50))[:, None]
+        >>> search = GridSearchCV(hmm.GaussianHMM(random_state=0), {"n_components": [1, 2]}, cv=2)
+        >>> search.fit(X, lengths_by_row([100, 100])).best_params_
+        {'n_components': 2}
     """
     counts = _counts(lengths)
     places = np.empty(counts.sum(), _PLACE)

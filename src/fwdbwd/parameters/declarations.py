@@ -33,13 +33,26 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Parameter:
-    """A class attribute that declares a parameter, as in `rates = fb.Parameter(fb.Positive())`.
+    """The declaration of a parameter, as a class attribute of a `Family` or a `Transition`.
 
-    On an instance the attribute is the parameter's array.
+    The class's constructor then takes the parameter and checks it. On an instance, the attribute is the
+    parameter's array. The fields `value`, `exists` and `named_parts` are filled in by the library.
 
-    state_axes: how many of its first axes run over the states: 0 if all share it, 2 if each move has one.
-    ndims: the numbers of dimensions that it may have, if it can have more than the least.
-    label: what a summary calls it; by default, its name in the singular.
+    Args:
+        domain: The values that it may take, such as `Real()` or `Positive()`.
+        state_axes: How many of its first axes run over the states. It is 0 if all states share the value, 1
+            if each state has one, and 2 if each move has one.
+        ndims: The numbers of dimensions that it may have. By default, it has only the axes for the states and
+            any that the domain needs.
+        label: What a summary calls it. By default, its name in the singular.
+
+    Examples:
+        >>> class Waits(fb.Family):
+        ...     means = fb.Parameter(fb.Positive())
+        ...     def log_pdf(self, x, covariates):
+        ...         return -np.log(self.means) - x / self.means
+        >>> Waits(means=[1, 20]).means.tolist()
+        [1.0, 20.0]
     """
 
     domain: Domain

@@ -105,13 +105,37 @@ class Domain:
 
 @dataclass(frozen=True)
 class Real(Domain):
-    """Any number. unit: for a location, the name of the parameter that is its scale."""
+    """The domain of a parameter that may be any finite number.
+
+    Args:
+        unit: For a location, the name of the parameter that is its scale. A fit then keeps that scale from
+            collapsing to 0. By default, there is none.
+
+    Examples:
+        >>> class Laplace(fb.Family):
+        ...     centres, scales = fb.Parameter(fb.Real(unit="scales")), fb.Parameter(fb.Positive())
+        ...     def log_pdf(self, x, covariates):
+        ...         return -abs(x - self.centres) / self.scales - np.log(2 * self.scales)
+        >>> Laplace(centres=[-3, 3], scales=[1, 1]).log_density([3]).round(2).tolist()
+        [[-6.69, -0.69]]
+    """
 
     unit: str | None = None
 
 
 class Angle(Domain):
-    """Radians."""
+    """The domain of a parameter that is an angle in radians.
+
+    A value is stored as the same angle within -π to π.
+
+    Examples:
+        >>> class Cardioid(fb.Family):
+        ...     headings = fb.Parameter(fb.Angle())
+        ...     def log_pdf(self, x, covariates):
+        ...         return np.log((1 + np.cos(x - self.headings)) / (2 * np.pi))
+        >>> Cardioid(headings=[0, 1.5 * np.pi]).headings.round(2).tolist()
+        [0.0, -1.57]
+    """
 
     link = Link.ANGLE
 
@@ -123,16 +147,44 @@ class Angle(Domain):
 
 
 class Coefficients(Domain):
-    """An intercept, then a slope for each covariate, along the last axis."""
+    """The domain of an intercept and a slope for each covariate.
+
+    They lie along a last axis with the intercept first, so a parameter for each state is (K, 1 + P). In
+    `fixed` and `tied`, one slope goes by the names of the parameter and the covariate, as in `"line.age"`.
+    The covariates need no scaling for a fit.
+
+    Examples:
+        >>> class Trend(fb.Family):
+        ...     line = fb.Parameter(fb.Coefficients())
+        ...     def log_pdf(self, x, covariates):
+        ...         return -abs(x - self.line[:, 0] - covariates @ self.line[:, 1:].T) - np.log(2)
+        >>> Trend([[0, 1], [5, -1]], covariates=["age"]).log_density({"x": [1], "age": [1]}).round().tolist()
+        [[-1.0, -4.0]]
+    """
 
     own_axes = 1
 
 
 @dataclass(frozen=True)
 class Positive(Domain):
-    """Above 0. A fit keeps it from `least` to `most`.
+    """The domain of a parameter that is above 0.
 
-    against: a parameter that the data fixes only in its product with this one, as a gamma's scale.
+    A fit works with its logarithm.
+
+    Args:
+        least: The smallest value that a fit may give it.
+        most: The largest value that a fit may give it.
+        or_zero: Whether it may also be given as exactly 0. Such an entry stays at 0 in a fit.
+        against: The name of a parameter that the data determines mainly through its product with this one, as
+            a gamma's scale is with its shape. By default, there is none.
+
+    Examples:
+        >>> class Waits(fb.Family):
+        ...     means = fb.Parameter(fb.Positive())
+        ...     def log_pdf(self, x, covariates):
+        ...         return -np.log(self.means) - x / self.means
+        >>> fb.fit([1.0, 2.0, 6.0], 1, Waits).model.emission.means.round(2).tolist()
+        [3.0]
     """
 
     least: float = 1e-300
@@ -156,7 +208,18 @@ class Positive(Domain):
 
 
 class Probability(Domain):
-    """From 0 to 1."""
+    """The domain of a parameter that lies from 0 to 1.
+
+    A fit works with its log-odds.
+
+    Examples:
+        >>> class Geometric(fb.Family):
+        ...     chances, discrete = fb.Parameter(fb.Probability()), True
+        ...     def log_pdf(self, x, covariates):
+        ...         return np.log(self.chances) + x * np.log1p(-self.chances)
+        >>> fb.fit([0, 2, 7], 1, Geometric).model.emission.chances.round(2).tolist()
+        [0.25]
+    """
 
     link = Link.LOGIT
 
@@ -174,9 +237,24 @@ class Probability(Domain):
 
 @dataclass(frozen=True, eq=False)
 class Simplex(Domain):
-    """Probabilities that sum to 1 along the last axis, or within the `rows` that the entries are in.
+    """The domain of probabilities that sum to 1 along the last axis.
 
-    Its gradient is for the logarithm of each entry, as if the others stood still: an expected count.
+    A fit works with their log-odds. To be fitted from nothing, a family with such a parameter must define the
+    class method `neutral(n_states)`, which returns an instance and so says how many probabilities there are.
+    If you write your own `gradient`, it is for the logarithm of each entry as if the others stood still,
+    which is an expected count.
+
+    Args:
+        rows: For probabilities that are stored flat, as those of a sparse matrix are, the number of the row
+            that each entry is in. Each row then sums to 1. By default, the rows lie along the last axis.
+
+    Examples:
+        >>> class Moves(fb.Transition):
+        ...     probs = fb.Parameter(fb.Simplex(), state_axes=0)  # (K,), the same from every state
+        ...     def log_odds(self, covariates):
+        ...         return np.tile(np.log(self.probs), (self.n_states, 1))
+        >>> fb.Chain([1, 0], Moves([0.8, 0.2], n_states=2)).stationary_distribution().round(2).tolist()
+        [0.8, 0.2]
     """
 
     rows: NDArray[np.integer[Any]] | None = None

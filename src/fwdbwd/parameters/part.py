@@ -122,7 +122,22 @@ class Part(checks.Immutable):
 
     @classmethod
     def using(cls, **options: Any) -> "Recipe[Self]":
-        """This class with options and no parameters yet, for a fit: fb.Gaussian.using(covariance="full")."""
+        """Set the options for a fit, which will find the parameters.
+
+        Args:
+            **options: The options that the class lists, such as `covariance` for a `Gaussian` or
+                `covariates` for a class of your own. The name of a family's parameter takes a formula, as in
+                `rates="~ temp"`. The options are checked when the fit starts.
+
+        Returns:
+            A `Recipe`, to give to a fit as its `emission` or its `transition`.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([[0, 0], [5, 5]], 50, axis=0))
+            >>> fit = fb.fit(x, 2, fb.Gaussian.using(covariance="full"), n_starts=2)
+            >>> fit.model.emission.covariances.shape
+            (2, 2, 2)
+        """
         return Recipe(cls, options)
 
     @classmethod
@@ -273,7 +288,19 @@ class Part(checks.Immutable):
 
 @dataclass(frozen=True)
 class Recipe(Generic[P]):
-    """A family or a kind of transition with its options, and no parameters yet. Made by `using`."""
+    """A family or a kind of transition with its options for a fit, and no parameters yet.
+
+    The class method `using` makes one. Give it to a fit, as a model needs parameters and refuses it.
+
+    Args:
+        family: The class to fit.
+        options: The options that were given to `using`, by name.
+
+    Examples:
+        >>> recipe = fb.Gaussian.using(covariance="full")
+        >>> recipe.family.__name__, recipe.options
+        ('Gaussian', {'covariance': 'full'})
+    """
 
     family: type[P]
     options: dict[str, Any] = field(default_factory=dict)

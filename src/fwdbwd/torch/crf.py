@@ -20,12 +20,19 @@ _INSIDE, _LAST, _FIRST, _ALONE = "IM", "EL", "B", "SU"  # the prefixes of tags i
 
 
 class AllowedTags(NamedTuple):
-    """Boolean masks of what a CRF may do.
+    """The moves, first tags and last tags that a `CRF` allows, as a named tuple of boolean masks.
+
+    `bio_moves` makes one from the names of the tags.
 
     Attributes:
-        moves: (K, K), from row to column.
+        moves: (K, K), the possible moves from row to column.
         starts: (K,), the tags that a sequence may start with.
         ends: (K,), the tags that it may end with.
+
+    Examples:
+        >>> allowed = fb.torch.bio_moves(["O", "B-PER", "I-PER"])
+        >>> allowed.starts.tolist(), allowed.ends.tolist()
+        ([True, True, False], [True, True, True])
     """
 
     moves: Tensor
@@ -38,16 +45,19 @@ def _on_the_host(flags: list[Any]) -> Tensor:
 
 
 def bio_moves(tags: Sequence[str]) -> AllowedTags:
-    """What tags such as O, B-PER and I-PER allow: only an entity that has begun can go on.
+    """Work out which moves are valid between tags such as O, B-PER and I-PER.
 
-    If any tag starts with E- or L-, as in BIOES and BILOU, every entity must also be closed. Names in angle
-    or square brackets, such as `<pad>`, count as O does.
+    Only an entity that has begun can go on. If any tag starts with E- or L-, as in BIOES and BILOU, every
+    entity must also be closed. Names in angle or square brackets, such as `<pad>`, count as O does.
 
     Args:
-        tags: The names of the tags, in the order of their numbers.
+        tags: The names of the K tags, in the order of their numbers.
+
+    Returns:
+        An `AllowedTags` with `.moves` (K, K), `.starts` (K,) and `.ends` (K,), for the `allowed` of a `CRF`.
 
     Examples:
-        >>> bio_moves(["O", "B-PER", "I-PER"]).moves.int().tolist()
+        >>> fb.torch.bio_moves(["O", "B-PER", "I-PER"]).moves.int().tolist()
         [[1, 1, 0], [1, 1, 1], [1, 1, 1]]
     """
     parts = []
@@ -117,21 +127,28 @@ def _log_likelihoods(
 
 
 class CRF(nn.Module):
-    """A conditional random field over tags. It loads the state dict of pytorch-crf's, and takes its calls.
+    """A linear-chain conditional random field, as a layer for tagging sequences.
 
-    A mask may have holes: the steps that it leaves out are skipped, and their neighbours are joined.
+    It takes the same calls as the `CRF` of pytorch-crf, and loads its state dicts. A mask may have holes: the
+    steps that it leaves out are skipped, and their neighbours are joined.
 
     Args:
-        num_tags: K.
+        num_tags: K, the number of tags.
         batch_first: Whether tensors are (B, T, ...). By default they are (T, B, ...).
         allowed: A (K, K) mask of the possible moves, or what `bio_moves` returns. It holds in training and
-            in decoding, and is not part of the state dict.
+            in decoding, and is not part of the state dict. By default, every move is possible.
+
+    Attributes:
+        start_transitions: (K,), the learnt score of starting with each tag.
+        transitions: (K, K), the learnt score of each move from row to column.
+        end_transitions: (K,), the learnt score of ending with each tag.
 
     Examples:
-        >>> crf = CRF(3, batch_first=True, allowed=bio_moves(["O", "B", "I"]))
+        >>> import torch
+        >>> crf = fb.torch.CRF(3, batch_first=True, allowed=fb.torch.bio_moves(["O", "B", "I"]))
         >>> emissions = torch.tensor([[[0.0, 1, 9], [0, 0, 9]]])
         >>> loss = -crf(emissions, torch.tensor([[1, -1]]))  # the second tag is not known
-        >>> crf.decode(emissions)
+        >>> crf.decode(emissions)  # a sequence cannot start with I
         [[1, 2]]
     """
 
@@ -204,14 +221,28 @@ class CRF(nn.Module):
     def forward(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
     ) -> Tensor:
-        """The log-likelihood of the tags, given the emissions. A loss is its negative.
+        """Compute the log-likelihood of the tags, given the emissions.
+
+        Its negative is the loss for training. With `batch_first`, B comes before T in every shape.
 
         Args:
-            emissions: (T, B, K) scores.
-            tags: (T, B) numbers, of which a negative one is not known; or (T, B, K) booleans, for the tags
-                that each step may have.
-            mask: (T, B), true for the steps that count.
-            reduction: "none" for (B,) values, "sum", "mean" over sequences, or "token_mean" over steps.
+            emissions: (T, B, K), the score of each tag at each step.
+            tags: (T, B) numbers of tags, where a negative number is a tag that is not known. It may also be
+                (T, B, K) booleans, true for the tags that each step may have.
+            mask: (T, B), true for the steps that count. By default, all do.
+            reduction: "sum" over the sequences, "mean" over the sequences, "token_mean" over the steps that
+                count, or "none".
+
+        Returns:
+            A scalar, or (B,) if `reduction` is "none".
+
+        Examples:
+            >>> import torch
+            >>> crf = fb.torch.CRF(3)
+            >>> emissions, tags = torch.zeros(5, 2, 3), torch.ones(5, 2, dtype=torch.long)
+            >>> (-crf(emissions, tags)).backward()
+            >>> crf.transitions.grad.shape, crf(emissions, tags, reduction="none").shape
+            (torch.Size([3, 3]), torch.Size([2]))
         """
         checks.one_of("reduction", reduction, "none", "sum", "mean", "token_mean")
         is_kept = self._kept(emissions, mask)
@@ -238,12 +269,41 @@ class CRF(nn.Module):
             return function(starts, moves, steps, is_kept.sum(dim=1), log_final=ends)
 
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
-        """The best tags of each sequence: a list, with a tag for each step that the mask keeps."""
+        """Find the best tags for each sequence.
+
+        Args:
+            emissions: (T, B, K) scores, or (B, T, K) with `batch_first`.
+            mask: (T, B), or (B, T) with `batch_first`, true for the steps that count. By default, all do.
+
+        Returns:
+            A list for each of the B sequences, with a tag for each step that the mask keeps.
+
+        Examples:
+            >>> import torch
+            >>> crf = fb.torch.CRF(2, batch_first=True)
+            >>> emissions = torch.tensor([[[5.0, 0], [0, 5], [5, 0]]])
+            >>> crf.decode(emissions, mask=torch.tensor([[True, True, False]]))
+            [[0, 1]]
+        """
         paths = self._solved(calls.viterbi, emissions, self._kept(emissions, mask)).path
         return [[tag for tag in path if tag >= 0] for path in paths.tolist()]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Each tag's probability at each step, shaped as the emissions, with 0 where they are masked."""
+        """Compute each tag's probability at each step, given the whole sequence.
+
+        Args:
+            emissions: (T, B, K) scores, or (B, T, K) with `batch_first`.
+            mask: (T, B), or (B, T) with `batch_first`, true for the steps that count. By default, all do.
+
+        Returns:
+            Probabilities in the shape of `emissions`, with 0 at the steps that the mask leaves out.
+
+        Examples:
+            >>> import torch
+            >>> crf = fb.torch.CRF(2, batch_first=True)
+            >>> crf.marginals(torch.tensor([[[9.0, 0], [0, 9]]])).round(decimals=2).tolist()
+            [[[1.0, 0.0], [0.0, 1.0]]]
+        """
         is_kept = self._kept(emissions, mask)
         probs = self._solved(calls.marginals, emissions, is_kept)
         return self._items_first(probs.take_along_dim(_order(is_kept).argsort(dim=1)[..., None], dim=1))

@@ -67,22 +67,30 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """Minus the logarithm of the sum over all alignments of each target. It has PyTorch's values.
+    """Compute the loss of connectionist temporal classification (CTC).
+
+    The loss is minus the logarithm of the sum over all alignments of each target. The arguments and the
+    values are those of `torch.nn.functional.ctc_loss`.
 
     Args:
-        log_probs: (T, B, C), or (T, C) for one item. They need not be normalised.
-        targets: (B, S), padded; or all the targets end to end.
-        input_lengths: (B,).
-        target_lengths: (B,).
+        log_probs: (T, B, C), the score of each of C classes at each step, or (T, C) for one item. They need
+            not be normalised.
+        targets: (B, S), the padded labels of each item, or all the targets end to end.
+        input_lengths: (B,), the number of steps in each item.
+        target_lengths: (B,), the number of labels in each target.
         blank: The class that stands for no label.
         reduction: "none", "sum", or "mean", which first divides each loss by its target's length.
         zero_infinity: Whether an item that cannot be aligned has a loss of 0, in place of infinity. Its
             gradient is zero either way.
 
+    Returns:
+        A scalar, or (B,) for a batch if `reduction` is "none".
+
     Examples:
+        >>> import torch
         >>> log_probs = torch.full((2, 1, 2), 0.5).log()
-        >>> loss = ctc_loss(log_probs, torch.tensor([[1]]), [2], [1])
-        >>> round(torch.exp(-loss).item(), 2)  # 1 1, 1 blank and blank 1
+        >>> loss = fb.torch.ctc_loss(log_probs, torch.tensor([[1]]), [2], [1])
+        >>> round(torch.exp(-loss).item(), 2)  # the alignments are (1, 1), (1, blank) and (blank, 1)
         0.75
     """
     checks.one_of("reduction", reduction, "none", "mean", "sum")
@@ -98,15 +106,25 @@ def ctc_loss(
 def forced_align(
     log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int = 0
 ) -> BestPaths:
-    """The best alignment of each target. The arguments are those of ctc_loss.
+    """Find the best CTC alignment of each target to its steps.
+
+    An item that cannot be aligned is refused.
+
+    Args:
+        log_probs: (T, B, C), the score of each of C classes at each step, or (T, C) for one item.
+        targets: (B, S), the padded labels of each item, or all the targets end to end.
+        input_lengths: (B,), the number of steps in each item.
+        target_lengths: (B,), the number of labels in each target.
+        blank: The class that stands for no label.
 
     Returns:
-        `.path` (B, T), the class at each step with -1 in the padding, and `.log_prob` (B,). For (T, C)
-            log_probs they lack the first axis. An item that cannot be aligned is refused.
+        A `BestPaths` with `.path` (B, T), the class at each step with -1 in the padding, and `.log_prob`
+            (B,). If `log_probs` is (T, C), both lack the first axis.
 
     Examples:
+        >>> import torch
         >>> log_probs = torch.tensor([[0.1, 0.9], [0.2, 0.8], [0.1, 0.9]]).log()
-        >>> forced_align(log_probs, torch.tensor([1, 1]), 3, 2).path.tolist()
+        >>> fb.torch.forced_align(log_probs, torch.tensor([1, 1]), 3, 2).path.tolist()
         [1, 0, 1]
     """
     batch = _batch(log_probs, targets, input_lengths, target_lengths, blank)

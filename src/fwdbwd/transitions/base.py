@@ -68,10 +68,26 @@ class Predicted(NamedTuple):
 
 
 class Transition(Part):
-    """How the state moves. For a kind of your own, declare its parameters and write log_odds.
+    """The base class for a kind of transition, which says how the state moves.
 
-    Its arguments are those parameters, then by keyword the names of its `covariates` and a (K, K) mask
-    of the `allowed` moves. `n_states` is needed only if no parameter has an axis for the states.
+    For a kind of your own, declare each parameter as a class attribute with `Parameter`, and write
+    `log_odds`. To fit it, give the class or its `.using(covariates=...)` as the transition. To save models
+    that use it, register a name for it: `class Sticky(fb.Transition, name="sticky")`.
+
+    Args:
+        *values: The declared parameters, in the order of their declaration.
+        covariates: The names of the P columns that `log_odds` receives. By default, there are none.
+        allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, all are possible.
+        n_states: The number of states. It is needed only if no parameter has an axis for the states.
+        **named: The declared parameters, by name.
+
+    Examples:
+        >>> class Sticky(fb.Transition):
+        ...     stay = fb.Parameter(fb.Real())
+        ...     def log_odds(self, covariates):
+        ...         return np.diag(self.stay)
+        >>> fb.Chain([1, 0], Sticky(np.log([9, 4]))).dwell_times().round(2).tolist()
+        [10.0, 5.0]
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
@@ -129,16 +145,39 @@ class Transition(Part):
         return filled(super()._taken_as_covariates(columns))
 
     def log_odds(self, covariates: Floats) -> Floats:
-        """For (n, P) covariates of the rows entered, (n, K, K) logarithms of the moves' weights.
+        """Compute the logarithm of each move's weight, before the weights are scaled.
 
-        Each row of each matrix is then scaled to sum to 1. Without covariates, (K, K) will do.
+        A kind of your own must define this. The weights in each row of each matrix are then scaled to sum
+        to 1.
+
+        Args:
+            covariates: (n, P), the covariates of the rows that are entered.
+
+        Returns:
+            (n, K, K), from row to column. Without covariates, (K, K) will do.
+
+        Examples:
+            >>> moves = fb.LogitTransition([[0, -2], [-2, 0]], slopes=[[0, 1], [0, 0]], covariates=["wind"])
+            >>> moves.log_odds(np.array([[3.0]])).tolist()
+            [[[0.0, 1.0], [-2.0, 0.0]]]
         """
         raise NotImplementedError(f"{type(self).__name__} must have a log_odds method")
 
     def at(self, covariates: OneSequence) -> Floats:
-        """The matrix for each row of a table or dict of covariates: (n, K, K).
+        """Compute the transition matrix at given values of the covariates.
 
-        A lag takes the row's own value.
+        Args:
+            covariates: A data frame or a dict of columns, with n rows. A lag takes the row's own value. For
+                `Rates`, the column of times says how much time has passed since time 0.
+
+        Returns:
+            (n, K, K), the probability of each move from row to column, for each row of the table. For
+                `Durations`, it is (1, K, K) and holds the jumps.
+
+        Examples:
+            >>> moves = fb.LogitTransition([[0, -2], [-2, 0]], slopes=[[0, 1], [0, 0]], covariates=["wind"])
+            >>> moves.at({"wind": [0, 2, 4]})[:, 0, 1].round(2).tolist()
+            [0.12, 0.5, 0.88]
         """
         matrices, inputs, _ = self.predictions()["transition"]
         table = steady(as_values(covariates), inputs)

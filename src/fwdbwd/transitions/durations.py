@@ -47,16 +47,27 @@ def _grouped(dwell: Any) -> tuple[dict[int, Any], dict[int, Indices], int]:
 
 
 class Durations(Transition, name="durations"):
-    """Each visit lasts as its state's law says, and is followed by a jump to another state.
+    """Transitions in which each state has a distribution for the length of its visits.
 
-        fb.Durations([[0, 1], [1, 0]], fb.Poisson([4, 9]))
+    This makes the model semi-Markov. A visit lasts for a number of steps that is drawn from the state's
+    family, and is followed by a jump to another state.
 
-    jumps: (K, K), where a visit leads when it ends. Each row sums to 1, and the diagonal is 0.
-    dwell: a family with K states, or a list with one for each. A visit lasts 1 + a count, or a positive
-        number rounded up. None in the list is a Markov state, whose diagonal is its chance of staying.
+    For a fit, give `Durations.using(dwell=...)` as the transition, with a class or a list of them. The
+    default is `NegativeBinomial`. A formula on a parameter of that family takes the covariates of each
+    visit's first row.
 
-    To fit, give Durations.using(dwell=fb.NegativeBinomial), or a list. A formula on a parameter of the family
-    takes the covariates of each visit's first row.
+    Args:
+        jumps: (K, K), the probability of each next state when a visit ends. Each row sums to 1, and the
+            diagonal is 0 for every state that has a family.
+        dwell: A family with K states, or a list with one for each state. A visit lasts 1 plus a count, or a
+            positive number rounded up. None in the list makes an ordinary Markov state, whose diagonal entry
+            in `jumps` is its probability of staying.
+
+    Examples:
+        >>> cycle = fb.Durations(jumps=[[0, 1], [1, 0]], dwell=fb.Poisson([4, 9]))
+        >>> hmm = fb.HMM([1, 0], cycle, fb.Gaussian([0, 5], [1, 1]))
+        >>> hmm.dwell_times().round(2).tolist()
+        [5.0, 10.0]
     """
 
     jumps = Parameter(Simplex(), state_axes=2, ndims=(2,))

@@ -34,11 +34,28 @@ _LARGEST_COEFFICIENT = 1e150
 
 
 class LogitTransition(Transition, name="logit"):
-    """The odds of moving from i to j at a step are exp(intercepts[i, j] + slopes[i, j] @ its covariates).
+    """Transition probabilities that depend on covariates, through a multinomial logit.
 
-    intercepts: (K, K). slopes: (K, K, P), or (K, K) for one covariate. A fit leaves the diagonals at 0.
-    covariates: the names of P columns of the data.
-    allowed: a (K, K) mask of the possible moves. An intercept of -inf rules a move out too.
+    The weight of the move from state i to state j is `exp(intercepts[i, j] + slopes[i, j] @ covariates)`,
+    with the covariates of the row that is entered. The weights out of each state are scaled to sum to 1.
+
+    For a fit, give a formula such as `transition="~ wind"`. A fit leaves the diagonals at 0, so the other
+    coefficients are log-odds against staying. For a state that cannot stay, they are against its first
+    allowed move.
+
+    Args:
+        intercepts: (K, K), from row to column. An intercept of -inf rules a move out.
+        slopes: (K, K, P), or (K, K) for one covariate.
+        covariates: The names of P columns of the data.
+        allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, all are possible.
+
+    Attributes:
+        coefficients: (K, K, 1 + P), the intercepts and the slopes together.
+
+    Examples:
+        >>> moves = fb.LogitTransition([[0, -2], [-2, 0]], slopes=[[0, 1], [0, 0]], covariates=["wind"])
+        >>> moves.at({"wind": [0, 2]}).round(2).tolist()
+        [[[0.88, 0.12], [0.12, 0.88]], [[0.5, 0.5], [0.12, 0.88]]]
     """
 
     coefficients = Parameter(Coefficients(), state_axes=2)

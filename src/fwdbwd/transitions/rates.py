@@ -40,16 +40,30 @@ def _terms_among(options: Mapping[str, Any]) -> Inputs:
 
 
 class Rates(ContinuousTime, name="rates"):
-    """A chain in continuous time, seen at irregular visits: fb.Rates([[0, 0.2], [0.1, 0]], time="years").
+    """Moves in continuous time, for data that is observed at irregular times.
 
-    rates: (K, K), of moving from i to j per unit of time. 0 rules a move out, and the diagonal is not used.
-    time: the column with each row's time, as numbers or dates. For dates, the unit is a day.
-    exact: "absorbing" if entry into an absorbing state is timed exactly, as a death is; "all" if every move
-        has a row at its time; or a column that marks the rows at whose time a move happened.
-    dated: whether the times must be dates, or numbers. By default they may be either.
+    The state may change at any time between two rows. The transition matrix for an interval is the matrix
+    exponential of the generator, which holds the rates, times the length of the interval.
 
-    To fit, give Rates.using(time=..., formula=None, exact=None, changes=()). The formula is for the logarithm
-    of each rate, from the row at the start of an interval. changes: times at which all the rates change.
+    For a fit, give `Rates.using(time=..., formula=None, exact=None, changes=())` as the transition. `formula`
+    is for the logarithm of each rate, and takes its covariates from the row at the start of an interval.
+    `changes` lists the times at which all the rates change. With either, the fit is a `LinkedRates`.
+
+    Args:
+        rates: (K, K), the rate of moving from state i to state j per unit of time. A rate of 0 rules a move
+            out. The diagonal is not used, and must be 0 or negative.
+        time: The name of the column with each row's time, as numbers or dates. For dates, the unit is a day.
+        exact: Which moves are timed exactly. "absorbing" means entry into an absorbing state, such as a
+            death. "all" means that every move has a row at its time. Any other name is that of a column which
+            marks the rows at whose time a move happened. By default, no move is timed exactly.
+        dated: True if the times must be dates, or False if they must be numbers. By default, either will do.
+
+    Examples:
+        >>> rates = fb.Rates([[0, 0.2], [0.1, 0]], time="years")
+        >>> hmm = fb.HMM([1, 0], rates, fb.Observed(["well", "ill"]))
+        >>> visits = {"years": [0, 0.5, 4], "state": ["well", None, "ill"]}
+        >>> hmm.smooth(visits).probs[1].round(2).tolist()
+        [0.84, 0.16]
     """
 
     rates = Parameter(Positive(or_zero=True), state_axes=2)
@@ -122,11 +136,32 @@ class Rates(ContinuousTime, name="rates"):
 
 
 class LinkedRates(ContinuousTime, name="linked-rates"):
-    """What Rates with a formula or with changes become in a fit.
+    """Rates in continuous time that depend on covariates, or that change at set times.
 
-    coefficients: (K, K, 1 + P + C), of the logarithm of each rate: an intercept, a slope for each of the P
-        covariates, and what is added in the period after each of the C changes.
-    allowed: a (K, K) mask of the possible moves. time, exact and dated are as for Rates.
+    A fit of `Rates.using(...)` with a formula or with changes gives one of these. You can also write one
+    down. The covariates of an interval are those of the row at its start.
+
+    Args:
+        coefficients: (K, K, 1 + P + C), for the logarithm of each rate. The last axis has an intercept, a
+            slope for each of the P covariates, and what is added to the intercept in the period after each of
+            the C changes. The diagonal is not used.
+        time: The name of the column with each row's time, as for `Rates`.
+        exact: Which moves are timed exactly, as for `Rates`.
+        covariates: The names of P columns of the data. By default, there are none.
+        changes: The C times at which the rates change, in rising order. By default, there are none.
+        allowed: A (K, K) mask of the possible moves. By default, all are possible.
+        dated: Whether the times must be dates or numbers, as for `Rates`.
+
+    Attributes:
+        rates: (K, K), the rates in the first period when every covariate is 0.
+        terms: The covariates that were given.
+
+    Examples:
+        >>> coefficients = np.zeros((2, 2, 2))
+        >>> coefficients[0, 1] = np.log([0.1, 2])  # the rate is 0.1, and twice that for a smoker
+        >>> rates = fb.LinkedRates(coefficients, covariates=["smoker"], allowed=[[0, 1], [0, 0]])
+        >>> rates.at({"years": [5, 5], "smoker": [0, 1]})[:, 0, 1].round(2).tolist()
+        [0.39, 0.63]
     """
 
     coefficients = Parameter(Coefficients(), state_axes=2)

@@ -111,9 +111,21 @@ class Given(Start):
 
 
 class LogitStart(Start):
-    """A sequence starts in state k with odds exp(coefficients[k] @ (1, the covariates of its first row)).
+    """Starting probabilities that depend on the covariates in a sequence's first row.
 
-    coefficients: (K, 1 + P). A fit leaves the first state's at 0. covariates: the names of P columns.
+    The weight of state k is `exp(coefficients[k, 0] + coefficients[k, 1:] @ covariates)`, and the weights are
+    scaled to sum to 1. For a fit, give a formula such as `initial="~ age"`. A fit leaves the first state's
+    coefficients at 0, so the others are log-odds against that state.
+
+    Args:
+        coefficients: (K, 1 + P), an intercept and then a slope for each covariate.
+        covariates: The names of P columns of the data. There must be at least one.
+
+    Examples:
+        >>> start = fb.LogitStart([[0, 0], [-5, 0.1]], covariates=["age"])
+        >>> hmm = fb.HMM(start, [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 4], [1, 1]))
+        >>> hmm.filter({"score": [2.0], "age": [70]}).probs.round(2).tolist()
+        [[0.12, 0.88]]
     """
 
     coefficients = Parameter(Coefficients())

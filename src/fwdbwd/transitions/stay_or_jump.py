@@ -25,14 +25,27 @@ _FIRST_JUMP = 0.1
 
 
 class StayOrJump(Transition, name="stay-or-jump"):
-    """The matrix (1 - jump) I + jump * target, in O(K) a step: fb.StayOrJump(0.01, [0.5, 0.3, 0.2]).
+    """Transitions that either keep the state or draw a new one from a fixed distribution.
 
-    jump: the chance of drawing the state afresh, which may give the same one; or one chance for each move.
-    target: (K,), what a jump draws from. None is uniform, and stays so in a fit.
-    distance: a column with each row's distance from the row before. jump is then a rate, and the chance
-        is 1 - exp(-jump * distance).
+    The matrix is `(1 - jump) * I + jump * target`. A step costs O(K) in place of O(K²), which suits models
+    with many states.
 
-    To fit, give the class, or StayOrJump.using(distance="column").
+    For a fit, give the class as the transition, or `StayOrJump.using(distance="column")`. Both `jump` and
+    `target` are then learnt.
+
+    Args:
+        jump: The probability of drawing the state afresh, which may give the same state. It is one number, or
+            (T - 1,) with one for each move, which a fit leaves as given.
+        target: (K,), the distribution that a jump draws from. By default it is uniform, and stays so when the
+            model is improved by `baum_welch`.
+        distance: The name of a column with each row's distance from the row before. `jump` is then a single
+            rate, and the probability of a jump is `1 - exp(-jump * distance)`. By default, there is none.
+
+    Examples:
+        >>> moves = fb.StayOrJump(jump=0.1, target=[0.5, 0.3, 0.2])
+        >>> hmm = fb.HMM("stationary", moves, fb.Gaussian([0, 5, 10], [1, 1, 1]))
+        >>> hmm.viterbi([0.1, 0.3, 9.8, 5.2]).path.tolist()
+        [0, 0, 2, 1]
     """
 
     def __init__(
