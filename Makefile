@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GENOME := examples/data/lambda_phage.fasta
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint docs pictures bench gpu-check
 
 demo: $(VENV)/.has-core
 	@mkdir -p build
@@ -20,6 +20,13 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --strict
+	@echo "Open build/site/index.html, or run $(BIN)/mkdocs serve."
+
+pictures: $(VENV)/.has-test $(VENV)/.has-torch
+	$(BIN)/python -m tests.support.pages
 
 bench: $(VENV)/.has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)

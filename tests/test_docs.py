@@ -1,31 +1,20 @@
-"""The Python examples in the docs run, and print what the docs say they print."""
-
-import doctest
-import re
+"""The code in the manual runs, prints what its page says, and draws the page's pictures."""
 
 import pytest
 
-from tests.support.places import ROOT
+from tests.support import pages
 from tests.support.processes import optional
 
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```py" in page.read_text("utf-8")
-]
 
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", list(filter(pages.blocks_of, pages.PAGES)), ids=lambda page: page.name)
+def test_examples(page, tmp_path):
     if "import torch" in page.read_text("utf-8"):
         optional("torch")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    names, runner = {"__name__": "docs"}, doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    for kind, block in re.findall(r"```(python|pycon)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-        if kind == "python":
-            exec(block, names)
-        else:
-            test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
-            assert runner.run(test, clear_globs=False).failed == 0
-            names = test.globs
+    assert pages.run(page, tmp_path) == 0
+    if page.name != "index.md":  # it borrows the tutorial's
+        assert [name for name in pages.pictures_of(page) if not (tmp_path / name).exists()] == []
+
+
+def test_the_pictures_that_are_kept_are_those_that_are_shown():
+    shown = {name for page in pages.PAGES for name in pages.pictures_of(page)}
+    assert shown == {path.name for path in pages.IMAGES.iterdir()}

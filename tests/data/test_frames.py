@@ -118,7 +118,7 @@ def test_a_model_prints_its_names_as_text():
     assert "<script>" not in hmm._repr_html_()
     assert "&lt;script&gt;" in hmm._repr_html_()
     assert "\x1b" not in str(hmm)
-    assert str(ONE).splitlines()[-1].split() == ["mean", "dwell", "time", "10", "5"]
+    assert ["mean", "dwell", "time", "10", "5"] in [line.split() for line in str(ONE).splitlines()]
 
 
 def test_only_the_data_of_a_frame_is_fitted():

@@ -70,3 +70,8 @@ def test_refusals():
         fb.Chain.from_log_potentials([0], moves[0])
     with pytest.raises(fb.FwdbwdError, match="only scores"):
         fb.Chain.from_log_potentials([0, 0], moves[0]).simulate(3)
+
+
+def test_a_lattice_has_no_probabilities_to_show():
+    with pytest.raises(fb.FwdbwdError, match="has only scores"):
+        _ = fb.Chain.from_log_potentials([0, -3], np.zeros((2, 2))).initial

@@ -138,7 +138,7 @@ def test_federal_funds_against_stata():
     assert fit.log_likelihood == pytest.approx(-508.63592, abs=1e-5)
     errors = [e.se for name in ("to 0", "mean") for e in fit.estimates() if e.name == name]
     assert_allclose(errors, [0.0104002, 0.0268434, 0.1767083, 0.2999889], rtol=0.001)
-    assert "0.176708" in fit.summary()
+    assert ["mean", "0", "3.709", "0.177"] in [line.split()[:4] for line in fit.summary().splitlines()]
     stata = pd.read_csv(shared_file("data/fedfunds.csv"))
     assert_allclose(fit.model.filter(RATES).probs[:, 0], stata["ref_filtered_low"], atol=1e-5)
     assert_allclose(fit.model.smooth(RATES).probs[:, 0], stata["ref_smoothed_low"], atol=1e-5)

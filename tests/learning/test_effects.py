@@ -89,7 +89,7 @@ def test_compare(fit):
     assert found.df == 2
     assert found.p_value == pytest.approx(np.exp(smaller.log_likelihood - fit.log_likelihood))  # as df is 2
     assert found.aic == (smaller.aic, fit.aic)
-    assert "on 2 degree(s)" in str(found)
+    assert "on 2 degrees" in str(found)
     assert np.isnan(fb.compare(fb.fit(PANEL, 1), fit).p_value)
     with pytest.raises(fb.FwdbwdError, match="give the smaller first"):
         fb.compare(fit, smaller)

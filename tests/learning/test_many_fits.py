@@ -148,3 +148,10 @@ def test_calm_stays_calm_through_a_market():
     returns = np.diff(np.log(pd.read_csv(shared_file("data/sp500_daily.csv")).close))
     result = fb.backtest(returns, 2, window=500, refit_every=100, states=["calm", "wild"], n_starts=8)
     assert all(fit.model.emission.variances.argmax() == 1 for fit in result.fits.values())
+
+
+def test_the_steps_before_a_backtest_are_a_segment_of_no_state():
+    x = np.random.default_rng(0).normal(np.repeat([0, 9, 0, 9], 25))
+    segments = fb.backtest(x, 2, window=60, states=["low", "high"]).segments()
+    assert segments.end.tolist() == [59, 74, 99]
+    assert segments.state.isna().tolist() == [True, False, False]

@@ -53,7 +53,7 @@ def test_a_covariate_on_every_rate(cav):
     )
     assert_allclose([first.value, first.lower, first.upper], [0.56328, 0.33334, 0.95183], atol=2e-4)
     (warning,) = fit.warnings
-    assert 'cannot identify "log rate to 4: sex" from state 2' in warning
+    assert 'cannot identify the log rate "2 → 4: sex"' in warning
 
 
 def test_rates_that_change(cav):

@@ -262,7 +262,7 @@ def test_simulation_at_given_times():
 def test_a_rate_that_the_data_says_nothing_of_is_named():
     frame = FRAME[FRAME.state != "ill"]
     warnings = " ".join(fitted(frame, allowed=np.triu(RATES) > 0).warnings)
-    assert "cannot identify \"rate to dead\" from state 'ill'" in warnings
+    assert 'cannot identify the rate "ill → dead"' in warnings
     assert not fitted(FRAME).warnings
 
 

@@ -317,6 +317,7 @@ def select(
     x: object,
     n_states: Iterable[int] = range(1, 6),
     emission: Families = Gaussian,
+    criterion: Literal["bic", "aic"] = "bic",
     *,
     by: Hashable | None = None,
     **options: Any,
@@ -330,9 +331,10 @@ def select(
             each item. Local data is cut up and sent out.
         n_states: The numbers of states to try. By default, 1 to 5.
         emission: The family, in any form that `fwdbwd.select` takes.
+        criterion: What picks the best, "bic" or "aic".
         by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
             one sequence.
-        **options: The arguments of `fwdbwd.select` by name, such as `criterion` or `n_starts`.
+        **options: The arguments of `fwdbwd.select` by name, such as `n_starts`.
 
     Returns:
         A `Selection`, with a fit for each number of states and the best of them as `.best`.
@@ -343,4 +345,6 @@ def select(
         >>> fb.dask.select(x, [1, 2], n_starts=2).best.model.n_states
         2
     """
-    return fitting.select(Spread(x, by, wanted_by(emission, options)), n_states, emission, **options)
+    return fitting.select(
+        Spread(x, by, wanted_by(emission, options)), n_states, emission, criterion, **options
+    )

@@ -2,15 +2,12 @@
 
 import re
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.errors import FwdbwdError
-
-_LIBRARIES = "pandas", "polars", "pyarrow"
 
 Rows = NDArray[np.intp]
 IN_UTC = {"zone": "UTC"}  # the metadata of times that had a zone, for which NumPy has no type
@@ -132,10 +129,10 @@ def joined(origins: list[Origin]) -> Origin:
 
 
 def make_frame(columns: dict[Any, Any], library: str | None, index: Any = None) -> Any:
-    """A frame of that library, or of the first one that is installed."""
+    """A frame of that library, or else of pandas."""
     import narwhals as nw
 
-    backend: Any = library or next(filter(find_spec, _LIBRARIES))
+    backend: Any = library or "pandas"
 
     def plain(column: Any) -> Any:
         if isinstance(column, nw.Series):

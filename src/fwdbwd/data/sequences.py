@@ -82,8 +82,8 @@ class Sequences:
     Attributes:
         values: The observations of all T steps, end to end.
         lengths: (N,), the number of steps in each sequence.
-        offsets: (N + 1,), the bounds of the sequences: i has the rows from `offsets[i]` up to `offsets[i +
-            1]`.
+        offsets: (N + 1,), the bounds of the sequences: sequence i has the rows from `offsets[i]` up to
+            `offsets[i + 1]`.
         groups: (T,), the number of each row's sequence.
         names: Each sequence's value of `by` if it came from a frame, or else its number.
         weights: (N,), or None if none were given.

@@ -71,7 +71,7 @@ def tracks(
         time: The column that puts each track in order; the rows then come back in that order. If most
             intervals are alike, a step across a missed position is missing. By default, the rows are taken as
             they come.
-        degrees: Whether x and y are degrees of longitude and latitude.
+        degrees: Whether x and y are degrees of longitude and latitude, on WGS 84.
 
     Returns:
         The frame with two more columns. `step` is the distance to the next position, in the units of x and y,

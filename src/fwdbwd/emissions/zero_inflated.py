@@ -68,7 +68,8 @@ class ZeroInflated(Emission, name="zero-inflated"):
     ) -> None:
         if not isinstance(base, Emission) or base.n_columns != 1 or base.inputs or not base.takes_numbers:
             raise FwdbwdError(
-                f"base must be a built-in family of one column of numbers; got {checks.show(base)}"
+                "base must be a family of one column of numbers, without lags or covariates; "
+                f"got {checks.show(base)}"
             )
         self.base: Any = base
         self.n_states = base.n_states

@@ -82,7 +82,7 @@ class _LatticeCore(Core):
 def _refuse(*arguments: Any, **named: Any) -> NoReturn:
     raise FwdbwdError(
         "this needs probabilities, and a chain from log-potentials has only scores; it has log_likelihood, "
-        "filter, smooth, viterbi, path_log_prob and sample_paths"
+        "filter, smooth, viterbi, best_paths, path_log_prob and sample_paths"
     )
 
 
@@ -128,6 +128,7 @@ class Lattice(Inference):
         return Filtered(probs, data.per_sequence(total), self._layout(data))
 
     forecast = trellis = stream = streams = simulate = stationary_distribution = dwell_times = _refuse
+    initial = final = property(_refuse)
 
     def __repr__(self) -> str:
         return f"<Chain from log-potentials: {self.n_states} states>"

@@ -51,7 +51,11 @@ class _PerStep:
     @property
     def labels(self) -> NDArray[np.object_]:
         """The path as state names, (T,)."""
-        return objects(self.layout.states)[np.asarray(self.path)]
+        return self._named(np.asarray(self.path))
+
+    def _named(self, states: Path) -> NDArray[np.object_]:
+        """-1 is a step with no state, as a backtest has before its start."""
+        return objects((*self.layout.states, None))[states]
 
     def columns(self) -> dict[str, Any]:
         return {"state": self.labels}
@@ -117,7 +121,7 @@ class _PerStep:
             name: rows - offsets[sequences] if origin.times is None else origin.times[rows]
             for name, rows in (("start", bounds[:-1]), ("end", bounds[1:] - 1))
         }
-        columns = {**ends, "length": np.diff(bounds), "state": objects(self.layout.states)[states]}
+        columns = {**ends, "length": np.diff(bounds), "state": self._named(states)}
         return make_frame((self._sequence_column(sequences) if several else {}) | columns, origin.library)
 
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:

@@ -114,6 +114,9 @@ class Stream:
         self._run(self._state).filter(probs)
         return self._core.reported(probs[-1])
 
+    def __repr__(self) -> str:
+        return f"<Stream: {self.n_steps:,} steps so far, with a lag of {self.lag:,}>"
+
     def _run(self, state: StreamState, final: Floats | None = None) -> SerialPass:
         """The forward pass over the window."""
         dynamics = self._core.dynamics

@@ -113,10 +113,6 @@ class Backtest(Probabilities):
         """The likeliest state of `filtered` at each step, and -1 before start."""
         return np.where(np.isnan(self.filtered[:, 0]), -1, self.filtered.argmax(axis=1))
 
-    @cached_property
-    def labels(self) -> Any:
-        return np.where(self.path < 0, np.array(None), super().labels)
-
     def columns(self) -> dict[str, Any]:
         tables = {"p": self.filtered, "predicted": self.probs}
         by_state = {

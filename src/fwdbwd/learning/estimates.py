@@ -116,7 +116,8 @@ class Estimates(text.Report, list[Estimate]):
         by_kind: dict[str, list[Entry]] = {}
         for each in self._telling():
             by_kind.setdefault(each.row.move.kind if each.row.move else "parameter", []).append(each)
-        return [summary.listed(*pair, self._states, self._level, summary.DUST) for pair in by_kind.items()]
+        tables = (summary.listed(*pair, self._states, self._level, summary.DUST) for pair in by_kind.items())
+        return [*tables] or ["There are none."]
 
 
 @np.errstate(over="ignore")

@@ -212,7 +212,7 @@ class Fit(text.Report, Generic[E]):
             level: The confidence level of the intervals.
 
         Returns:
-            The tables as one string, to be printed.
+            The tables as one string, which a notebook shows as tables.
 
         Examples:
             >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
@@ -231,7 +231,7 @@ class Fit(text.Report, Generic[E]):
                 and self.converged
                 and self._uncertainty.obstacle is None
             )
-        return text.as_text(self.blocks(checks.share("level", level) if standard_errors else None))
+        return text.Text.of(self.blocks(checks.share("level", level) if standard_errors else None))
 
     def blocks(self, level: float | None = None) -> list[text.Block]:
         """level: of the intervals, or None for no standard errors."""

@@ -116,7 +116,7 @@ def emissions(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable | list[Hash
         >>> fb.plot.emissions(hmm, x).figure.savefig("emissions.png")
     """
     data = read(hmm, x)
-    columns = columns_of(hmm, data, column, only_one=ax is not None)
+    columns = columns_of(hmm, x, data, column, only_one=ax is not None)
     if any(np.isnan(each.numbers).all() or not (each.symbols or each.law) for each in columns):
         raise FwdbwdError("this plot needs observed values, and an emission with a cdf method")
     probs = hmm.smooth(data).probs
@@ -152,9 +152,10 @@ def _draw_residuals(left: Any, right: Any, scores: Floats, data: Sequences) -> N
     sequence = np.repeat(np.arange(len(data)), data.lengths)
     lags = np.arange(1, max(min(_LAGS, count // 3, data.lengths.max() - 1), 1) + 1)
     products = [centred[lag:] @ (centred[:-lag] * (sequence[lag:] == sequence[:-lag])) for lag in lags]
-    right.axhspan(-1.96 / count**0.5, 1.96 / count**0.5, color=PALE, label="95% of chance correlations")
+    right.axhspan(-1.96 / count**0.5, 1.96 / count**0.5, color=PALE, label="95% band for no correlation")
     right.bar(lags, np.array(products) / max(centred @ centred, 1e-300), width=0.4, color=colour)
-    right.set(xlabel="lag", ylabel="autocorrelation")
+    reach = 1.25 * max(*np.abs(right.get_ylim()), 1.96 / count**0.5)
+    right.set(xlabel="lag", ylabel="autocorrelation", ylim=(-reach, reach))
     right.locator_params(axis="x", integer=True)
 
 
@@ -179,7 +180,7 @@ def residuals(
     """
     data = read(hmm, x)
     scores = hmm.pseudo_residuals(data, "forecast", seed=0).reshape(len(data.values), -1)
-    columns = columns_of(hmm, data, column, only_one=ax is not None)
+    columns = columns_of(hmm, x, data, column, only_one=ax is not None)
     columns = [each for each in columns if each.law] or columns
     if ax is None:
         pairs = canvas.axes(None, (9, 1 + 2.8 * len(columns)), len(columns), 2, squeeze=False)

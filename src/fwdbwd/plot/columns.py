@@ -47,12 +47,14 @@ def read(hmm: HMM, x: Data) -> Sequences:
     return data
 
 
-def columns_of(hmm: HMM, data: Sequences, column: Any, only_one: bool) -> list[Column]:
+def columns_of(hmm: HMM, x: Data, data: Sequences, column: Any, only_one: bool) -> list[Column]:
     """column: a name, a number from 0, or a list of those. None is all of them, or else the first."""
     values = data.values[: len(data.values)]
     numbers = hmm.core.emission.observed(values)
     count = numbers.shape[1]
     names = (hmm.data_columns or (tuple(values.columns) if isinstance(values, Columns) else ()))[:count]
+    if not names and count == 1 and isinstance(name := getattr(x, "name", None), str) and name:
+        names = (name,)  # of a Series
     if column is None:
         if count > _MOST_COLUMNS and not only_one:
             raise FwdbwdError(f"there are {count} columns; pick up to {_MOST_COLUMNS} with column=")
@@ -82,7 +84,8 @@ def sequences_of(data: Sequences, chosen: Iterable[Hashable] | None) -> dict[str
             numbers.append(names.index(name))
         if not 0 < len(numbers) <= 4 * MOST_PANELS:
             raise FwdbwdError(f"sequences must name from 1 to {4 * MOST_PANELS} of them")
-    return {f"{prefix} {label(names[number])}" if data.several else "": number for number in numbers}
+    has_titles = len(data) > 1 or bool(data.origin and data.origin.by is not None)
+    return {f"{prefix} {label(names[number])}" if has_titles else "": number for number in numbers}
 
 
 def say_what_is_left_out(figure: Any, data: Sequences, n_shown: int) -> None:

@@ -22,6 +22,7 @@ from fwdbwd.learning.effects import predictable
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import INK, PALE, axes, colours, in_a_grid, label, legend, lines, marker, state_label
+from fwdbwd.plot.columns import read
 from fwdbwd.support import checks
 
 _POINTS = 100
@@ -62,11 +63,26 @@ def effects(
     ax: Any = None,
     **options: Any,
 ) -> Any:
-    """A curve with its band for each state: fb.plot.effects(fit, "stationary", "hour").
+    """How something about a fitted model changes with a covariate: a curve with its band for each state.
 
-    what: as for fit.predict. covariate: the one along the axis, if there are several.
-    at: a value for each other covariate, by default its mean or its reference level; and perhaps the values
-        of this one, by default its range in the data.
+    A factor gets a point with its interval at each level.
+
+    Args:
+        fit: The result of a fit.
+        what: What to draw, as for `Fit.predict`: "stationary", "dwell", "transition", a parameter, and so on.
+        covariate: The one along the axis, if there are several.
+        at: A value for each other covariate, by default its mean or its reference level. It may also hold the
+            values of this one, which are by default its range in the data.
+        level: What the band holds.
+        ax: An axes to draw on.
+        **options: Further arguments of `Fit.predict`, such as `since`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> fit = fb.fit({"x": x, "hour": np.arange(200) % 24}, 2, transition="~ cosinor(hour, 24)")
+        >>> fb.plot.effects(fit, "stationary", "hour").figure.savefig("hours.png")
     """
     if not isinstance(fit, Fit):
         raise FwdbwdError("effects takes the result of a fit, as its bands need the standard errors")
@@ -135,7 +151,22 @@ def effects(
 
 
 def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
-    """With Rates, the share in each state over time: observed as points, and expected as a line."""
+    """The share of the subjects in each state over time: observed as points, and expected as a line.
+
+    Args:
+        hmm: A model with `Rates`.
+        x: The visits, with a sequence for each subject.
+        times: (n,), the times at which to count. By default, they are spread over the study.
+        ax: An axes to draw on.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> illness = fb.HMM([1, 0], fb.Rates([[0, 0.3], [0.1, 0]], time="year"), fb.Observed)
+        >>> visits = pd.DataFrame({"id": [1, 1, 2, 2], "year": [0, 2, 0, 3], "state": [0, 1, 0, 0]})
+        >>> ax = fb.plot.prevalence(illness, fb.Sequences.from_frame(visits, by="id"))
+    """
     table = nw.from_native(hmm.prevalence(x, times)).to_dict(as_series=False)
     size = hmm.n_states
     ax = axes(ax, (7, 4))
@@ -163,9 +194,20 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
 def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
     """A panel for each state: the lengths of its decoded visits as bars, under the model's law for them.
 
-    A sequence's first and last visit are left out, as they may be cut short. ax: an axes for each state.
+    A sequence's first and last visit are left out, as they may be cut short.
+
+    Args:
+        hmm: The model. If it has no `Durations`, its laws are geometric.
+        x: The data.
+        ax: K axes, one for each state.
+
+    Returns:
+        An array of the K panels.
+
+    Examples:
+        >>> fb.plot.durations(hmm, x)[0].figure.savefig("visits.png")
     """
-    data = hmm.core.read(x)
+    data = read(hmm, x)
     bounds, _, states = runs(hmm.viterbi(data).path, data.offsets)
     is_whole = ~(np.isin(bounds[:-1], data.offsets) | np.isin(bounds[1:], data.offsets))
     panels = np.ravel(in_a_grid(hmm.n_states, (3.8, 3.2)) if ax is None else ax)
@@ -176,17 +218,14 @@ def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
         lengths = np.diff(bounds)[is_own]
         longest = int(max(lengths.max(initial=0) * 1.2, 10))
         width = longest // _MOST_BARS + 1
-        panel.hist(
-            lengths,
-            np.arange(0.5, longest + width, width),
-            density=len(lengths) > 0,
-            color=colour,
-            alpha=0.5,
-            label="decoded",
-        )
+        longest += -longest % width
+        edges = np.arange(0.5, longest + 1, width)
+        shares = np.histogram(lengths, edges)[0] / max(len(lengths), 1)
+        panel.stairs(shares, edges, fill=True, color=colour, alpha=0.5, label="decoded")
         law = _law_of_lengths(hmm, data, state, bounds[:-1][is_own], longest)
-        panel.plot(np.arange(1, longest + 1), law, color="black", label="model")
-        panel.set(title=label(hmm.states[state]), xlabel="length of a visit")
+        in_bars = law.reshape(-1, width).sum(axis=1)
+        panel.plot(edges[:-1] + width / 2, in_bars, ".-", color=INK, linewidth=1, markersize=3, label="model")
+        panel.set(title=state_label(hmm.states[state]), xlabel="length of a visit")
         panel.legend(frameon=False)
     panels[0].set_ylabel("share of the visits")
     return panels

@@ -25,7 +25,19 @@ def _refuse_over(what: str, count: int, limit: int) -> None:
 
 
 def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
-    """The transition graph. Moves rarer than `least` are left out: by default none, or 0.02 from 6 states."""
+    """The transition graph, with each move's probability on its arrow; or its rate, in continuous time.
+
+    Args:
+        hmm: A model of up to 20 states, whose transitions have no covariates.
+        ax: An axes to draw on.
+        least: Moves that are rarer are left out. By default none are, or from 6 states those below 0.02.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> fb.plot.transitions(hmm).figure.savefig("graph.png")
+    """
     size = len(hmm.all_states)
     _refuse_over("states", size, MAX_STATES)
     moves = hmm.core.transition
@@ -75,7 +87,19 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
 
 
 def trellis(hmm: HMM, x: Any, ax: Any = None) -> Any:
-    """Smoothed probabilities on the nodes, pairwise ones as the links' widths, and Viterbi's path ringed."""
+    """Smoothed probabilities on the nodes, pairwise ones as the links' widths, and the likeliest path ringed.
+
+    Args:
+        hmm: A model of up to 20 states.
+        x: One sequence of up to 50 steps.
+        ax: An axes to draw on.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> fb.plot.trellis(hmm, x[:6]).figure.savefig("trellis.png")
+    """
     data, size = hmm.core.read(x), hmm.n_states
     _refuse_over("states", size, MAX_STATES)
     _refuse_over("steps", len(data.values), MAX_STEPS)

@@ -60,7 +60,7 @@ def track(
         The first panel.
 
     Examples:
-        >>> moves = fb.tracks({"x": np.cumsum(x), "y": np.sin(np.arange(len(x)))})
+        >>> moves = fb.tracks(pd.DataFrame({"x": np.cumsum(x), "y": np.sin(np.arange(len(x)))}))
         >>> walk = fb.fit(moves, 2, fb.Gamma, columns="step").model
         >>> fb.plot.track(walk, moves).figure.savefig("track.png")
     """

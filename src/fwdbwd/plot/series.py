@@ -144,7 +144,7 @@ def states(
         >>> top.figure.savefig("states.png")
     """
     data = read(hmm, x)
-    columns = columns_of(hmm, data, column, only_one=ax is not None)
+    columns = columns_of(hmm, x, data, column, only_one=ax is not None)
     probs, path = hmm.smooth(data).probs, hmm.viterbi(data).path
     cells, clock_name = _times_of(hmm, data, times)
     parts = {title: rows_of(data.offsets, number) for title, number in sequences_of(data, sequences).items()}
@@ -183,9 +183,7 @@ def _draw_fan(
     steps = first + np.arange(len(mean))
     edges = np.r_[steps[0] - 0.5, steps, steps[-1] + 0.5]
     colour = colours(1)[0, :3]
-    handles = ax.plot(
-        np.r_[first - 1, steps], np.r_[last_seen, mean], color=0.6 * colour, label="mean of the forecast"
-    )
+    handles = ax.plot(np.r_[first - 1, steps], np.r_[last_seen, mean], color=0.6 * colour, label="mean")
     for depth, (level, band) in enumerate(zip(_FAN, bands, strict=True)):
         shade = tuple(1 - (1 - colour) * (0.18 + 0.2 * depth))
         ax.fill_between(edges, *(np.pad(each, 1, "edge") for each in band), color=shade, linewidth=0)
@@ -225,7 +223,7 @@ def forecast(
     data = read(hmm, x)
     if len(data) > 1:
         raise FwdbwdError(f"a fan is for one sequence, and x has {len(data):,}; give x[0], say")
-    columns = [each for each in columns_of(hmm, data, column, only_one=ax is not None) if each.law]
+    columns = [each for each in columns_of(hmm, x, data, column, only_one=ax is not None) if each.law]
     ahead = hmm.forecast(data, steps, future=future)
     means = ahead.mean.reshape(steps, -1)
     if not columns:

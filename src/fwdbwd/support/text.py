@@ -90,6 +90,21 @@ class Report:
         return as_html(self.blocks())
 
 
+class Text(Report, str):
+    """A string that shows as the report that it was made from."""
+
+    _blocks: list[Block]
+
+    @classmethod
+    def of(cls, blocks: list[Block]) -> "Text":
+        made = cls(as_text(blocks))
+        made._blocks = blocks
+        return made
+
+    def blocks(self) -> list[Block]:
+        return self._blocks
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 

@@ -63,13 +63,11 @@ class StayOrJump(Transition, name="stay-or-jump"):
 
     @classmethod
     def neutral(cls, n_states: int, /, **options: Any) -> "StayOrJump":
-        if unknown := options.keys() - {"distance", "target"}:
+        if unknown := options.keys() - {"distance"}:
             raise FwdbwdError(
-                f"to fit, StayOrJump takes distance or target; it has no use for {min(unknown)}"
+                f"to fit, StayOrJump takes only distance; to hold its {min(unknown)}, use fixed="
             )
-        return cls(
-            _FIRST_JUMP, options.get("target", np.full(n_states, 1 / n_states)), options.get("distance")
-        )
+        return cls(_FIRST_JUMP, np.full(n_states, 1 / n_states), options.get("distance"))
 
     @classmethod
     def covariates_for(cls, options: Mapping[str, Any]) -> tuple[Any, ...]:

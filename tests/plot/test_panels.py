@@ -1,0 +1,89 @@
+"""Figures of their own: panels, dates, legends, and the fan, the map and the selection curve."""
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import fwdbwd as fb
+
+MOVES = [[0.9, 0.1], [0.2, 0.8]]
+NORMAL = fb.HMM([0.5, 0.5], MOVES, fb.Gaussian([0, 9], [1, 1]), ["low", "high"])
+DRAWN = NORMAL.simulate(240, seed=0)
+
+
+@pytest.fixture(autouse=True)
+def _without_a_screen():
+    matplotlib.use("agg")
+    yield
+    pyplot.close("all")
+
+
+def in_legend(figure):
+    (legend,) = figure.legends or [each.get_legend() for each in figure.axes if each.get_legend()]
+    return [text.get_text().strip() for text in legend.get_texts()]
+
+
+@pytest.mark.parametrize(("spacing", "tick", "step"), [("MS", "2008", 83), ("D", "Mar", 28)])
+def test_dates_tick_at_years_and_months(spacing, tick, step):
+    x = pd.Series(DRAWN.observations, pd.date_range("2001-02-01", periods=240, freq=spacing), name="price")
+    top, bottom = fb.plot.states(NORMAL, x)
+    bottom.figure.canvas.draw()
+    places = {each.get_text(): each.get_position()[0] for each in bottom.get_xticklabels()}
+    assert places[tick] == pytest.approx(step)
+    assert top.get_ylabel() == "price"
+
+
+def test_each_column_and_sequence_has_a_named_panel():
+    hmm = NORMAL.replace(emission=fb.Gaussian([[0, 0], [9, -9]], 1), columns=["up", "down"])
+    frame = pd.DataFrame({"site": np.repeat(["a", "b"], 120), "up": DRAWN.observations})
+    x = fb.Sequences.from_frame(frame.assign(down=-frame.up), by="site")
+    panels = fb.plot.states(hmm, x)[0].figure.axes
+    assert [each.get_ylabel() for each in panels] == ["up", "down", "probability"] * 2
+    assert [each.get_title("left") for each in panels[::3]] == ["site a", "site b"]
+    assert_allclose(panels[4].lines[0].get_ydata(), -frame.up[120:])
+
+
+def test_sequences_that_are_left_out_are_counted():
+    figure = fb.plot.states(NORMAL, fb.Sequences.from_lengths(DRAWN.observations, [10] * 24))[0].figure
+    assert figure.get_supxlabel() == "6 of 24 sequences"
+
+
+def test_the_fan_has_the_intervals_of_the_forecast():
+    alike = NORMAL.replace(emission=fb.Gaussian([3, 3], [4, 4]))
+    ax = fb.plot.forecast(alike, DRAWN.observations, 5)
+    for level, band in zip((0.95, 0.8, 0.5), ax.collections, strict=True):
+        heights = band.get_paths()[0].vertices[:, 1]
+        assert_allclose([heights.min(), heights.max()], stats.norm.interval(level, 3, 2))
+    assert in_legend(ax.figure) == ["data", "mean", "50%", "80%", "95%"]
+
+
+def test_a_track_is_coloured_by_state():
+    frame = pd.DataFrame({"x": np.arange(240) % 7, "y": np.arange(240) % 5, "speed": DRAWN.observations})
+    ax = fb.plot.track(NORMAL.replace(columns=["speed"]), frame)
+    steps = ax.collections[0]
+    assert_allclose([each[0] for each in steps.get_segments()], frame[["x", "y"]][:-1])
+    assert (np.unique(steps.get_colors(), axis=0, return_inverse=True)[1] == DRAWN.states[:-1]).all()
+    assert in_legend(ax.figure) == ["low", "high", "start"]
+    with pytest.raises(fb.FwdbwdError, match="no column 'lon'"):
+        fb.plot.track(NORMAL.replace(columns=["speed"]), frame, x="lon")
+
+
+def test_the_selection_curve_rings_the_best():
+    fits = fb.select(DRAWN.observations, [1, 2], n_starts=2)
+    bic, _, ring = fb.plot.selection(fits).lines
+    assert_allclose(bic.get_xydata(), [[1, fits[1].bic], [2, fits[2].bic]])
+    assert_allclose(ring.get_xydata(), [[2, fits[2].bic]])
+
+
+def test_zeros_stand_apart_from_the_density():
+    hmm = NORMAL.replace(emission=fb.ZeroInflated(fb.Gamma([2, 5], [1, 2]), [0.7, 0.1]))
+    x = hmm.simulate(500, seed=0).observations
+    ax = fb.plot.emissions(hmm, x)
+    heights, edges, _ = ax.patches[0].get_data()
+    assert heights @ np.diff(edges) == pytest.approx(np.mean(x > 0))
+    assert ax.child_axes[0].patches[0].get_height() == pytest.approx(np.mean(x == 0))
+    assert in_legend(ax.figure) == ["data", "low", "high", "all states"]
