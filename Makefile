@@ -23,7 +23,7 @@ lint: $(VENV)/.has-lint
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
-	@echo "Open build/site/index.html, or run $(BIN)/mkdocs serve."
+	@echo "Open build/site/index.html. To search it too, run $(BIN)/mkdocs serve."
 
 pictures: $(VENV)/.has-test $(VENV)/.has-torch
 	$(BIN)/python -m tests.support.pages

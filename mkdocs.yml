@@ -1,7 +1,7 @@
 site_name: fwdbwd
 site_description: Hidden Markov models for Python and the command line
 site_dir: build/site
-use_directory_urls: false # so that the site opens from a folder, with no server
+use_directory_urls: false # so that the pages open from a folder too
 strict: true
 validation:
   omitted_files: warn
@@ -31,7 +31,6 @@ plugins:
           paths: [src]
           options:
             heading_level: 3
-            inherited_members: true
             members: false
             merge_init_into_class: true
             docstring_options: {warn_missing_types: false, returns_multiple_items: false, returns_named_value: false}

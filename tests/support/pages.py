@@ -56,7 +56,8 @@ def run(page, folder):
             elif kind == "sh":
                 _run_commands(block)
             else:
-                test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
+                marked = re.sub(r"(?m)^$\n", "<BLANKLINE>\n", block)
+                test = doctest.DocTestParser().get_doctest(marked, names, page.name, str(page), 0)
                 runner.run(test, clear_globs=False)
                 names = test.globs
     pyplot.close("all")

@@ -93,8 +93,9 @@ def baum_welch(
     Args:
         hmm: The model to start from, which is not changed.
         x: One sequence of T steps, or a `Sequences`.
-        max_iter: The most iterations to run.
-        tol: The fit stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+        max_iter: The most iterations to run; by default, 1,000.
+        tol: The fit stops when an iteration gains less log-likelihood than this; by default, 1e-6.
+            None runs all `max_iter`.
         fixed: A list of what to hold as it is: "initial", "transition", "final", "emission", a column, or a
             parameter such as "means". It may also be a dict of values as for `fit`, in which True holds a
             parameter as it is. By default, everything is learnt.
@@ -252,9 +253,10 @@ def fit(
         order_by: The name of a parameter to sort the states by, or an earlier model or fit whose states these
             should match. By default, the order is as described above.
         states: K names for the states, in their order. By default, 0 to K - 1.
-        n_starts: How many starts the search begins with. It may add more if they disagree.
-        max_iter: The most iterations of the final climb.
-        tol: That climb stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+        n_starts: How many starts the search begins with; by default, 32. It may add more if they disagree.
+        max_iter: The most iterations of the final climb; by default, 1,000.
+        tol: That climb stops when an iteration gains less log-likelihood than this; by default, 1e-6.
+            None runs all `max_iter`.
         pseudocount: A number added to the expected count of every probability that is learnt.
         checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
             default, nothing is saved.

@@ -93,8 +93,9 @@ def fit_supervised(
         unknown: Whether a `Categorical` gets one more symbol that stands for all those not in x. Its
             probability is estimated from the symbols that were seen once.
         seed: A whole number or a NumPy Generator, for the starting values.
-        max_iter: The most iterations to run.
-        tol: The fit stops when an iteration gains less log-likelihood than this. None runs all `max_iter`.
+        max_iter: The most iterations to run; by default, 1,000.
+        tol: The fit stops when an iteration gains less log-likelihood than this; by default, 1e-6.
+            None runs all `max_iter`.
 
     Returns:
         A `Fit`, whose `log_likelihood` is that of x alone, without the labels.
