@@ -81,3 +81,16 @@ def test_reports_show_as_tables_in_a_notebook(fit):
     for report in HMM, fit, fit.summary(), fit.estimates(), fit.ratios(), fb.select(TABLE.level, [1]):
         assert "<table>" in report._repr_html_()
     assert repr(fit.summary()) == fit.summary() == pickle.loads(pickle.dumps(fit.summary()))
+
+
+def test_a_state_that_is_never_left_lasts_for_ever():
+    fit = fb.fit(np.random.default_rng(0).normal(np.repeat([0, 5], 100)), 2, n_starts=2)
+    assert ["mean dwell time", "1", "inf", "boundary"] in rows_of(fit.summary())
+    frame = fit.estimates().to_frame().set_index("parameter")
+    assert frame.estimate["1 → 0"] == 0
+
+
+def test_measurements_are_not_taken_for_symbols():
+    with pytest.raises(fb.FwdbwdError, match="pass a family such as Gaussian"):
+        fb.fit_supervised(DRAWN.observations, DRAWN.states)
+    assert fb.fit_supervised([0.5, 1.5] * 30, [0, 1] * 30).model.emission.symbols[:2] == (0.5, 1.5)

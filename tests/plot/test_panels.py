@@ -3,6 +3,8 @@
 import matplotlib
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
@@ -27,13 +29,16 @@ def in_legend(figure):
     return [text.get_text().strip() for text in legend.get_texts()]
 
 
+def ticks_of(ax):
+    ax.figure.canvas.draw()
+    return {each.get_text(): each.get_position()[0] for each in ax.get_xticklabels()}
+
+
 @pytest.mark.parametrize(("spacing", "tick", "step"), [("MS", "2008", 83), ("D", "Mar", 28)])
 def test_dates_tick_at_years_and_months(spacing, tick, step):
     x = pd.Series(DRAWN.observations, pd.date_range("2001-02-01", periods=240, freq=spacing), name="price")
     top, bottom = fb.plot.states(NORMAL, x)
-    bottom.figure.canvas.draw()
-    places = {each.get_text(): each.get_position()[0] for each in bottom.get_xticklabels()}
-    assert places[tick] == pytest.approx(step)
+    assert ticks_of(bottom)[tick] == top.lines[0].get_xdata()[step]
     assert top.get_ylabel() == "price"
 
 
@@ -87,3 +92,58 @@ def test_zeros_stand_apart_from_the_density():
     assert heights @ np.diff(edges) == pytest.approx(np.mean(x > 0))
     assert ax.child_axes[0].patches[0].get_height() == pytest.approx(np.mean(x == 0))
     assert in_legend(ax.figure) == ["data", "low", "high", "all states"]
+
+
+@pytest.mark.parametrize("kind", ["pandas", "polars", "arrow", "text"])
+def test_times_with_a_zone_are_shown_by_their_own_clock(kind):
+    hours = pd.Series(pd.date_range("2024-05-01 06:00", periods=13, freq="h", tz="Asia/Tokyo"))
+    given = {
+        "pandas": hours,
+        "polars": pl.from_pandas(hours),
+        "arrow": pa.chunked_array([pa.array(hours)]),
+        "text": hours.astype(str).tolist(),
+    }
+    top, bottom = fb.plot.states(NORMAL, DRAWN.observations[:13], times=given[kind])
+    assert ticks_of(bottom)["12:00"] == pytest.approx(top.lines[0].get_xdata()[6], abs=1e-6)
+    assert bottom.get_xlabel() in ("time (Asia/Tokyo)", "time (UTC+09:00)")
+
+
+def shaded(ax):
+    return [(box.vertices[:, 0].min(), box.vertices[:, 0].max()) for box in ax.collections[-1].get_paths()]
+
+
+def test_a_hole_in_the_clock_is_left_blank():
+    top, _ = fb.plot.states(NORMAL, [0, 0, 9, 9], times=[1, 2, 50, 51])
+    assert shaded(top) == [(0.5, 1.5), (1.5, 2.5), (49.5, 50.5), (50.5, 51.5)]
+    assert np.isnan(top.lines[0].get_ydata()[2])
+
+
+def test_visits_are_drawn_to_scale_and_have_no_lengths():
+    hmm = fb.HMM([1, 0], fb.Rates([[0, 0.3], [0, 0]], time="year"), fb.Observed)
+    visits = pd.DataFrame({"year": [0, 1, 9.0], "state": [0, 0, 1]})
+    assert shaded(fb.plot.states(hmm, visits)[0])[:2] == [(0, 1), (1, 9)]
+    with pytest.raises(fb.FwdbwdError, match="in continuous time"):
+        fb.plot.durations(hmm, visits)
+
+
+def test_the_autocorrelation_of_short_sequences_is_that_of_their_pairs():
+    rows = np.random.default_rng(0).multivariate_normal(np.zeros(4), 0.5 + 0.5 * np.eye(4), 2000)
+    independent = fb.HMM([1], [[1]], fb.Gaussian([0], [1]))
+    band, bars = fb.plot.residuals(independent, fb.Sequences(list(rows)))[1].containers
+    assert_allclose(bars.datavalues, 0.5, atol=0.05)
+    assert_allclose(band.datavalues / 2, 1.96 / np.sqrt([6000, 4000, 2000]))
+
+
+@pytest.mark.parametrize(("formula", "span"), [("~ cosinor(t, 24)", 24), ("~ sin(t * 0.2618)", 2399)])
+def test_a_cycle_is_drawn_finely_enough(formula, span):
+    table = {"x": NORMAL.simulate(2400, seed=0).observations, "t": np.arange(2400)}
+    fit = fb.fit(table, 2, columns="x", transition=formula, n_starts=1)
+    along = fb.plot.effects(fit, "stationary").lines[0].get_xdata()
+    assert np.ptp(along) == span
+    assert np.diff(along).max() <= 1
+
+
+def test_rounded_data_has_no_comb_in_its_histogram():
+    x = np.tile(np.arange(130) / 10, 20)
+    heights = fb.plot.emissions(NORMAL, x).patches[0].get_data().values
+    assert np.ptp(heights[:-2]) < 1e-12

@@ -82,13 +82,22 @@ def telling(entries: list[Entry]) -> list[Entry]:
 
 
 def _cleaned(entries: Sequence[Entry], dust: float) -> list[float]:
-    """Values of one kind, with those that are as good as 0 or 1 made so."""
+    """Values of one kind, with those that are as good as 0, 1 or endless made so."""
     if entries[0].row.link is Link.LOGIT:
         return [
             float(round(each.value)) if not dust < each.value < 1 - dust else each.value for each in entries
         ]
+    if entries[0].row.link is Link.LOG_ABOVE_ONE:
+        return [each.value if each.value * dust < 1 else math.inf for each in entries]
     largest = max((abs(each.value) for each in entries if math.isfinite(each.value)), default=0)
     return [0.0 if abs(each.value) < DUST * min(largest, 1) else each.value for each in entries]
+
+
+def plain_value(entry: Entry, dust: float = DUST) -> float:
+    """A value on its way to the edge of its range is put there."""
+    if entry.note != "boundary":
+        return entry.value
+    return 0 if entry.row.link is Link.LOG and entry.value < DUST else _cleaned([entry], dust)[0]
 
 
 def _cells(entries: Sequence[Entry], dust: float) -> list[str]:
@@ -150,8 +159,7 @@ def _merged(entries: list[Entry], states: Sequence[Any]) -> Iterator[tuple[Entry
 def _with_error(entry: Entry, dust: float) -> list[str]:
     """The estimate, its error and its interval, to the third digit of the error; then any test and ratio."""
     if not entry.se > 0:
-        is_dust = entry.note == "boundary" and entry.row.link is Link.LOG and entry.value < DUST
-        return ["0" if is_dust else _cells([entry], dust)[0]]
+        return _cells([entry._replace(value=plain_value(entry, dust))], dust)
     decimals = max(
         text.decimals_for(entry.se, 3), text.decimals_for(max(abs(entry.value), entry.se), _DIGITS)
     )

@@ -102,7 +102,8 @@ class Estimates(text.Report, list[Estimate]):
                 each.label(self._states),
                 self._states[each.state],
                 each.row.move.kind if each.row.move else "",
-                *each[2:6],
+                summary.plain_value(each),
+                *each[3:6],
                 *((each.value / each.se, each.p) if each.row.effect else (math.nan, math.nan)),
                 each.note,
             )

@@ -111,7 +111,7 @@ class Peak:
         steepest = abs(slopes).max(axis=1, initial=0)
         at_a_limit = abs(slopes[:, self.on_boundary]).max(axis=1, initial=0) >= steepest / 2
         reasons = {
-            "fixed": ~(steepest > 1e-10 * np.nan_to_num(abs(values), posinf=0)),
+            "fixed": ~(steepest > 1e-10 * np.nan_to_num(abs(changes(self.centre)), posinf=0)),
             "boundary": at_a_limit | (np.linalg.norm(slopes @ self.endless, axis=1) > 0.01 * steepest),
             "not identified" if self._converged else "not converged": np.linalg.norm(
                 slopes @ self.flat, axis=1

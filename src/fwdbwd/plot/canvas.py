@@ -14,8 +14,8 @@ from fwdbwd.support.text import printable
 
 INK, PALE = "0.15", "0.85"
 MOST_PANELS = 6
-# Okabe and Ito's colours, for colour-blind readers. Dark and light ones take turns, for print.
-_PALETTE = "#0072B2", "#E69F00", "#009E73", "#56B4E9", "#D55E00", "#F0E442", "#CC79A7", "#555555"
+# Okabe and Ito's colours, for colour-blind readers. Those that are most alike come last.
+_PALETTE = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#555555", "#D55E00", "#56B4E9", "#F0E442"
 _DASHES = "-", (0, (5, 1.5)), (0, (4, 1.2, 1, 1.2)), (0, (1, 1))
 _MARKERS = "osD^vP"
 _LEGEND_ENTRIES = 12
@@ -27,9 +27,8 @@ def label(name: object) -> str:
 
 
 def state_label(state: object) -> str:
-    return (
-        f" state {state}" if isinstance(state, int) else f" {label(state)}"
-    )  # a space keeps "_name" in view
+    """The space keeps a name such as "_a" in view, which a legend would leave out."""
+    return f" state {state}" if isinstance(state, int) else f" {label(state)}"
 
 
 def colours(count: int) -> Floats:
@@ -45,6 +44,10 @@ def lines(count: int) -> list[dict[str, Any]]:
         {"color": colour, "linestyle": _DASHES[number % len(_DASHES)]}
         for number, colour in enumerate(colours(count))
     ]
+
+
+def line_of_move(source: int, target: int, n_states: int) -> dict[str, Any]:
+    return {"color": colours(n_states)[target], "linestyle": _DASHES[source % len(_DASHES)]}
 
 
 def marker(number: int) -> str:

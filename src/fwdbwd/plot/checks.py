@@ -64,6 +64,18 @@ def _draw_zeros(ax: Any, hmm: HMM, share: float, masses: Floats) -> None:
     panel.yaxis.label.set_size("small")
 
 
+def _bins_for(values: Floats, are_counts: bool) -> Floats:
+    """Each holds equally many of the values that rounded data can take, or the histogram would be a comb."""
+    low, high = values.min(), values.max()
+    n_bins = 60 if are_counts else int(np.clip(len(values) ** 0.5 * 2, 8, 80))
+    gaps = np.diff(np.unique(values))
+    unit = 1 if are_counts else np.median(gaps) if 2 * len(gaps) < len(values) and len(gaps) > 1 else 0
+    if not unit > 1e-6 * (high - low):
+        return np.histogram_bin_edges(values, n_bins)
+    width = unit * np.ceil((high - low + unit) / unit / n_bins)
+    return np.arange(low - unit / 2, high + width, width)
+
+
 def _draw_numbers(ax: Any, hmm: HMM, data: Sequences, column: Column, values: Floats, probs: Floats) -> None:
     assert column.law
     n_values = len(values)
@@ -74,11 +86,9 @@ def _draw_numbers(ax: Any, hmm: HMM, data: Sequences, column: Column, values: Fl
         values = values[values != 0] if values.any() else np.ones(1)
     low, high = values.min(), values.max()
     is_whole = column.law.discrete and not (values % 1).any()
+    bins = _bins_for(values, is_whole)
     if is_whole:
-        width = np.ceil((high - low + 1) / 60)
-        bins = np.arange(low - 0.5, high + width, width)
-    else:
-        bins = np.histogram_bin_edges(values, int(np.clip(len(values) ** 0.5 * 2, 8, 80)))
+        ax.locator_params(axis="x", integer=True)
     heights = np.histogram(values, bins)[0] / np.diff(bins) / n_values
     ax.stairs(heights, bins, fill=True, color=PALE, label="data")
     grid = np.linspace(low, high, 400)
@@ -151,10 +161,15 @@ def _draw_residuals(left: Any, right: Any, scores: Floats, data: Sequences) -> N
     centred = np.where(usable, scores - ordered.mean(), 0)
     sequence = np.repeat(np.arange(len(data)), data.lengths)
     lags = np.arange(1, max(min(_LAGS, count // 3, data.lengths.max() - 1), 1) + 1)
-    products = [centred[lag:] @ (centred[:-lag] * (sequence[lag:] == sequence[:-lag])) for lag in lags]
-    right.axhspan(-1.96 / count**0.5, 1.96 / count**0.5, color=PALE, label="95% band for no correlation")
-    right.bar(lags, np.array(products) / max(centred @ centred, 1e-300), width=0.4, color=colour)
-    reach = 1.25 * max(*np.abs(right.get_ylim()), 1.96 / count**0.5)
+    sums, n_pairs = np.zeros((2, len(lags)))
+    for place, lag in enumerate(lags):
+        is_pair = (sequence[lag:] == sequence[:-lag]) & usable[lag:] & usable[:-lag]
+        sums[place], n_pairs[place] = centred[lag:] @ (centred[:-lag] * is_pair), is_pair.sum()
+    n_pairs[n_pairs < 2] = np.nan
+    band = np.minimum(1.96 / n_pairs**0.5, 1)
+    right.bar(lags, 2 * band, 1, -band, color=PALE, antialiased=False, label="95% band for no correlation")
+    right.bar(lags, sums / n_pairs / max(ordered.var(), 1e-300), width=0.4, color=colour)
+    reach = 1.25 * np.abs(right.get_ylim()).max()
     right.set(xlabel="lag", ylabel="autocorrelation", ylim=(-reach, reach))
     right.locator_params(axis="x", integer=True)
 

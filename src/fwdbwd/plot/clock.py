@@ -1,10 +1,14 @@
-"""Ticks at round times, on an axis that counts steps."""
+"""Where the steps lie along a picture's axis: at their times, or else at their numbers."""
 
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, tzinfo
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from matplotlib import dates as calendar
-from matplotlib.ticker import Formatter, FuncFormatter, Locator, MaxNLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from fwdbwd.data import dates
 from fwdbwd.data.values import are_numbers, as_array, as_values
@@ -12,97 +16,96 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.plot.canvas import label
 from fwdbwd.support.checks import Floats
 
-_MOST_TICKS = 9
+_HOLE = 7  # times the usual spacing, so that weekends and holidays are none
 
 
-def cells_of(times: Any) -> Any:
-    """Dates with a zone are shown by their wall clock."""
-    times = times.to_native() if hasattr(times, "to_native") else times
-    if hasattr(times, "to_timestamp") and str(times.dtype).startswith("period"):
-        times = getattr(times, "dt", times).to_timestamp()
-    if getattr(getattr(times, "dtype", None), "tz", None):
-        times = getattr(times, "dt", times).tz_localize(None)
-    return as_array(as_values(times))[:]
+def _zone_of(times: Any, cells: Any) -> tzinfo | None:
+    if not dates.have_zone(cells):
+        return None
+    with suppress(AttributeError, ValueError):  # an entry knows its zone, unless it is missing or odd text
+        first = next(iter(times))
+        first = first.as_py() if hasattr(first, "as_py") else first
+        return (datetime.fromisoformat(first) if isinstance(first, str) else first).tzinfo or UTC
+    return UTC
 
 
-class _RoundTimes(Locator):
-    def __init__(self, times: Floats, are_dates: bool) -> None:
-        """times: of each step, rising. Dates count days from 1970."""
-        self._times = times
-        self._steps = np.arange(len(times))
-        self.chooser: Any = calendar.AutoDateLocator(minticks=3, maxticks=_MOST_TICKS) if are_dates else None
-        self.chosen: Any = []
+@dataclass
+class Clock:
+    cells: Any  # the time of each step, as it was given
+    numbers: Floats | None  # the same as numbers, if they can be. Dates count days, as in matplotlib.
+    name: object = None
+    are_dates: bool = False
+    zone: tzinfo | None = None
 
-    def __call__(self) -> Any:
-        assert self.axis
-        low, high = np.interp(sorted(self.axis.get_view_interval()), self._steps, self._times)
-        ticks: Any
-        if self.chooser is None:
-            is_whole = not (self._times % 1).any()
-            ticks = MaxNLocator(_MOST_TICKS - 2, steps=[1, 2, 5, 10], integer=is_whole).tick_values(low, high)
-        else:
-            epoch = calendar.date2num(np.datetime64("1970-01-01"))
-            ends = calendar.num2date([low + epoch, max(high, low + 1e-4) + epoch])
-            ticks = self.chooser.tick_values(*ends) - epoch
-        ticks = np.asarray(ticks)
-        self.chosen = ticks[(ticks >= low) & (ticks <= high)]
-        return np.interp(self.chosen, self._times, self._steps)
+    @staticmethod
+    def counting(start: int, stop: int) -> "Clock":
+        steps = np.arange(start, stop)
+        return Clock(steps, steps.astype(float), "step")
 
+    @staticmethod
+    def of(times: Any, name: object = None) -> "Clock":
+        times = times.to_native() if hasattr(times, "to_native") else times
+        if hasattr(times, "to_timestamp") and str(times.dtype).startswith("period"):
+            times = getattr(times, "dt", times).to_timestamp()
+        cells = as_array(as_values(times))[:]
+        if dates.readings(cells).kind is dates.Kind.DATE:
+            with suppress(FwdbwdError):  # the day or the month could come first
+                if (days := dates.as_days(cells)) is not None:
+                    days += calendar.date2num(np.datetime64("1970-01-01"))
+                    return Clock(cells, days, name, True, _zone_of(times, cells))
+            return Clock(cells, None, name)
+        return Clock(cells, cells.astype(float) if are_numbers(cells) else None, name)
 
-class _TimeLabels(Formatter):
-    def __init__(self, locator: _RoundTimes) -> None:
-        self._locator = locator
-        self._dates: Any = locator.chooser and calendar.ConciseDateFormatter(locator.chooser)
+    def taken(self, rows: slice) -> "Clock":
+        numbers = None if self.numbers is None else self.numbers[rows]
+        return replace(self, cells=self.cells[rows], numbers=numbers)
 
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return f"step {x:.0f}"
+    def followed_by(self, later: "Clock") -> "Clock":
+        has_numbers = self.numbers is not None and later.numbers is not None
+        numbers = np.append(self.numbers, later.numbers) if has_numbers else None  # type: ignore[arg-type]
+        return replace(self, cells=np.append(self.cells.astype(object), later.cells), numbers=numbers)
 
-    def format_ticks(self, values: Any) -> list[str]:
-        times = self._locator.chosen
-        if self._dates is None or not len(times):
-            return [f"{time:.10g}" for time in times]
-        return list(self._dates.format_ticks(times + calendar.date2num(np.datetime64("1970-01-01"))))
+    @cached_property
+    def _rising(self) -> Floats | None:
+        if self.numbers is None or (is_known := np.isfinite(self.numbers)).sum() < 2:
+            return None
+        times = np.interp(np.arange(len(self.cells)), np.flatnonzero(is_known), self.numbers[is_known])
+        return times if (np.diff(times) >= 0).all() and times[-1] > times[0] else None
 
-    def get_offset(self) -> str:
-        return str(self._dates.get_offset()) if self._dates else ""
+    @cached_property
+    def places(self) -> Floats:
+        return np.arange(len(self.cells), dtype=float) if self._rising is None else self._rising
 
+    def spans(self, are_visits: bool = False) -> tuple[Floats, Floats]:
+        """Where each step starts and ends. A visit lasts until the next, and a hole belongs to no step."""
+        places, gaps = self.places, np.diff(self.places)
+        usual = np.median(gaps[gaps > 0]) if len(gaps) else 1
+        if are_visits:
+            return places, np.append(places[1:], places[-1] + usual / 2)
+        is_hole = gaps > _HOLE * usual
+        middles = places[:-1] + gaps / 2
+        starts = np.where(is_hole, places[1:] - usual / 2, middles)
+        ends = np.where(is_hole, places[:-1] + usual / 2, middles)
+        return np.append(places[0] - usual / 2, starts), np.append(ends, places[-1] + usual / 2)
 
-def _as_numbers(cells: Any) -> tuple[Floats | None, bool]:
-    """The times, and whether they are dates."""
-    if dates.readings(cells).kind is dates.Kind.DATE:
-        try:
-            return dates.as_days(cells), True
-        except FwdbwdError:  # the day or the month could come first
-            return None, False
-    return (cells.astype(np.float64) if are_numbers(cells) else None), False
+    def _text(self, step: float, _: object) -> str:
+        is_a_step = 0 <= step < len(self.cells) and step % 1 == 0
+        cell = self.cells[int(step)] if is_a_step else ""
+        return label(np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell)
 
-
-def joined(past: Any, ahead: Any) -> Any:
-    """The cells of the data and those of its forecast, which may spell their dates differently."""
-    (before, are_dates), (after, _) = _as_numbers(past), _as_numbers(ahead)
-    if before is None or after is None:
-        return np.append(past.astype(object), ahead)
-    times = np.append(before, after)
-    return (times * 86400e3).astype("datetime64[ms]") if are_dates else times
-
-
-def label_steps(ax: Any, cells: Any, name: object = None) -> None:
-    """cells: the time of each step, or None. name: of the clock."""
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if cells is None:
-        ax.set_xlabel("step")
-        return
-    times, are_dates = _as_numbers(cells)
-    if times is not None and (is_known := np.isfinite(times)).sum() > 1:
-        times = np.interp(np.arange(len(times)), np.flatnonzero(is_known), times[is_known])
-        if (np.diff(times) >= 0).all() and times[-1] > times[0]:
-            locator = _RoundTimes(times, are_dates)
+    def label_axis(self, ax: Any) -> None:
+        title = "" if self.name is None else label(self.name)
+        if self._rising is None:
+            ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            ax.xaxis.set_major_formatter(FuncFormatter(self._text))
+        elif self.are_dates:
+            ax.xaxis_date(self.zone or UTC)
+            locator = calendar.AutoDateLocator(self.zone or UTC, minticks=3, maxticks=9)
             ax.xaxis.set_major_locator(locator)
-            ax.xaxis.set_major_formatter(_TimeLabels(locator))
-            ax.set_xlabel("" if are_dates or name is None else label(name))
-            return
-
-    def text(step: float, _: object) -> str:
-        return label(cells[int(step)]).removesuffix("T00:00:00.000000") if 0 <= step < len(cells) else ""
-
-    ax.xaxis.set_major_formatter(FuncFormatter(text))
+            ax.xaxis.set_major_formatter(calendar.ConciseDateFormatter(locator, self.zone or UTC))
+            title = "" if self.zone is None else f"time ({label(self.zone)})"
+        else:
+            is_whole = not (self._rising % 1).any()
+            ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=is_whole))
+            ax.xaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:.10g}"))
+        ax.set_xlabel(title)

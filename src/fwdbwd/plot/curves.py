@@ -21,11 +21,23 @@ from fwdbwd.kernels.visits import ENDS
 from fwdbwd.learning.effects import predictable
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
-from fwdbwd.plot.canvas import INK, PALE, axes, colours, in_a_grid, label, legend, lines, marker, state_label
+from fwdbwd.plot.canvas import (
+    INK,
+    PALE,
+    axes,
+    colours,
+    in_a_grid,
+    label,
+    legend,
+    line_of_move,
+    lines,
+    marker,
+    state_label,
+)
 from fwdbwd.plot.columns import read
 from fwdbwd.support import checks
 
-_POINTS = 100
+_POINTS, _MOST_POINTS = 100, 3000
 _MOST_BARS = 50
 _TITLES = {
     "stationary": "share of time",
@@ -39,11 +51,19 @@ _TITLES = {
 }
 
 
-def _grid(cells: Any, levels: list[Any] | None) -> Any:
+def _grid(cells: Any, levels: list[Any] | None, periods: list[float]) -> Any:
+    """periods: of the terms that use it. A grid that is coarser than a cycle would draw a false one."""
     if levels:
         return levels
     numbers = as_quantities(cells)
-    grid = np.linspace(np.nanmin(numbers), np.nanmax(numbers), _POINTS)
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    cycles = [each for each in periods if each != np.inf]
+    if cycles and len(set(periods)) == 1 and not np.isnan(cycles[0]):
+        grid = np.linspace(low, min(high, low + cycles[0]), _POINTS)
+    elif cycles and len(seen := np.unique(numbers[~np.isnan(numbers)])) > _POINTS:
+        grid = seen[:_MOST_POINTS]
+    else:
+        grid = np.linspace(low, high, _POINTS)
     if are_numbers(as_array(cells)):
         return grid
     dates = (grid * 86400).astype("datetime64[s]")
@@ -72,7 +92,7 @@ def effects(
         what: What to draw, as for `Fit.predict`: "stationary", "dwell", "transition", a parameter, and so on.
         covariate: The one along the axis, if there are several.
         at: A value for each other covariate, by default its mean or its reference level. It may also hold the
-            values of this one, which are by default its range in the data.
+            values of this one, which are by default its range in the data, or one period of its cycle.
         level: What the band holds.
         ax: An axes to draw on.
         **options: Further arguments of `Fit.predict`, such as `since`.
@@ -107,7 +127,12 @@ def effects(
     levels = {name: coding.levels_of(name) if coding else None for name in names}
     data = fit.sample_of_data() if set(names) - set(table) else {}
     for name in set(names) - set(table):
-        table[name] = (_grid if name == covariate else _typical)(data[name], levels[name])
+        if name != covariate:
+            table[name] = _typical(data[name], levels[name])
+            continue
+        if not levels[name] and np.isin(as_quantities(data[name]), (0, 1)).all():
+            levels[name] = [0, 1]
+        table[name] = _grid(data[name], levels[name], coding.periods_of(name) if coding else [])
     found = nw.from_native(fit.predict(what, table, level, **options)).to_dict(as_series=False)
     along = np.atleast_1d(table[covariate])
     keys = [key for key in ("state", "from", "to", "entry") if key in found]
@@ -118,11 +143,16 @@ def effects(
     shown = [
         at
         for at, curve in enumerate(curves)
-        if "to" not in keys or (curve[0] != curve[1] and estimates[at].any())
+        if np.isfinite(estimates[at]).any()
+        and ("to" not in keys or (curve[0] != curve[1] and estimates[at].any()))
     ]
+    styles = lines(len(curves))
+    if "to" in keys:
+        states = fit.model.states
+        styles = [line_of_move(states.index(a), states.index(b), len(states)) for a, b in curves]
     ax = axes(ax, (7, 4))
-    for place, (number, style) in enumerate(zip(shown, lines(len(shown)), strict=True)):
-        curve = curves[number]
+    for place, number in enumerate(shown):
+        curve, style = curves[number], styles[number]
         name = (
             " " + (" → " if "to" in keys else ": ").join(map(label, curve))
             if len(curve) > 1
@@ -139,6 +169,7 @@ def effects(
             ax.plot(along, estimates[number], label=name, **style)
     ax.set(xlabel=label(covariate), ylabel=_TITLES.get(what, label(what)))
     if along.dtype.kind == "M":
+        ax.set_xlabel(label(covariate) + " (UTC)" * bool(have_zone(along)))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
     name = f"{100 * level:g}% interval"
     interval = (
@@ -208,6 +239,10 @@ def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
         >>> fb.plot.durations(hmm, x)[0].figure.savefig("visits.png")
     """
     data = read(hmm, x)
+    if hmm.core.wanted.time is not None:
+        raise FwdbwdError(
+            "in continuous time a stay is not seen whole, so it has no decoded length; draw the prevalence"
+        )
     bounds, _, states = runs(hmm.viterbi(data).path, data.offsets)
     is_whole = ~(np.isin(bounds[:-1], data.offsets) | np.isin(bounds[1:], data.offsets))
     panels = np.ravel(in_a_grid(hmm.n_states, (3.8, 3.2)) if ax is None else ax)

@@ -1,5 +1,6 @@
 """Pictures of states and the moves between them."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from matplotlib.patches import Arc, Circle, FancyArrowPatch
 from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
-from fwdbwd.plot.canvas import axes, colours, label, legend
+from fwdbwd.plot.canvas import axes, colours, label, legend, state_patches
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
 from fwdbwd.transitions.silent import Silent
 
 MAX_STATES, MAX_STEPS = 20, 50
 _BEND = 0.18
+_NAME_WIDTH = 9
 _ON_WHITE = {"ha": "center", "va": "center", "fontsize": 9, "bbox": {"color": "white", "pad": 1}}
 
 
@@ -42,13 +44,16 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     _refuse_over("states", size, MAX_STATES)
     moves = hmm.core.transition
     if isinstance(moves, Rates):
-        matrix, least = moves.rates, least or 0
+        matrix, least, caption = moves.rates, least or 0, "rates of the moves, per unit of time"
     elif isinstance(moves, Durations):
-        matrix, least = moves.jumps, least or 0
+        matrix, least, caption = moves.jumps, least or 0, "chances of the next state, when a visit ends"
     else:
         moves = moves.matrix if isinstance(moves, Silent) else moves
         matrix = moves.graph.scatter(moves.constant_values("a transition graph"))
         least = 0.02 * (size > 5) if least is None else least
+        caption = "chances of the moves, per step"
+    if ((matrix.round(8) > 0) & (matrix <= least)).any():
+        caption += f"; those up to {least:g} are left out"
     widths = 0.8 + 3 * matrix / (matrix.max(initial=1e-300) if isinstance(moves, Rates) else 1)
     ax, radius = axes(ax, (6, 6 if size > 2 else 3)), min(0.26, 1.6 / size)
     turns = np.pi - 2 * np.pi * np.arange(size) / size
@@ -58,9 +63,17 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
         Circle(place, radius, fc=0.6 + 0.4 * c, ec=c, zorder=3)
         for place, c in zip(places, palette, strict=True)
     ]
-    for node, state in zip(nodes, hmm.all_states, strict=True):
+    names = [fill(label(state), _NAME_WIDTH, break_long_words=False) for state in hmm.all_states]
+    longest = max(len(line) for name in names for line in name.splitlines() or [""])
+    if longest > 1.5 * _NAME_WIDTH or max(name.count("\n") for name in names) > 2:
+        names = list(map(str, range(size)))
+        numbered = [f"{number}: {label(state)}" for number, state in enumerate(hmm.all_states)]
+        legend(ax, state_patches(numbered))
+        longest = 2
+    for node, name in zip(nodes, names, strict=True):
         ax.add_patch(node)
-        ax.text(*node.center, label(state), ha="center", va="center", zorder=4)
+        font_size = min(10, 300 * radius / max(longest, 1))
+        ax.text(*node.center, name, ha="center", va="center", fontsize=font_size, zorder=4)
     for i, j in np.argwhere(matrix.round(8) > least):
         style = {"color": palette[i], "linewidth": widths[i, j]}
         if i == j:
@@ -82,8 +95,14 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
         )
     reach = 1.45 + 1.7 * radius
     ax.set(xlim=(-reach, reach), ylim=np.array([-1, 1]) * (reach if size > 2 else 0.6), aspect="equal")
-    ax.set_axis_off()
+    ax.set(xticks=[], yticks=[], xlabel=caption, frame_on=False)
     return ax
+
+
+def _observation(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(map(_observation, value[:4])) + "\n..." * (len(value) > 4)
+    return f"{value:.4g}" if isinstance(value, float) else label(value)[:12]
 
 
 def trellis(hmm: HMM, x: Any, ax: Any = None) -> Any:
@@ -119,11 +138,8 @@ def trellis(hmm: HMM, x: Any, ax: Any = None) -> Any:
     ax.scatter(steps, rows, area, fills.reshape(-1, 4), edgecolors="black", linewidths=rings, zorder=3)
     for (t, state), chance in np.ndenumerate(smoothed.probs):
         ax.text(t, state, f"{chance:.2f}", ha="center", va="center", fontsize=0.3 * area**0.5, zorder=4)
-    seen = [
-        f"{value:.4g}" if isinstance(value, float) else value
-        for value in as_array(data.values[:n_steps]).tolist()
-    ]
-    ax.set_xticks(range(n_steps), [f"{t + 1}\n{label(value)[:12]}" for t, value in enumerate(seen)])
+    seen = as_array(data.values[:n_steps]).tolist()
+    ax.set_xticks(range(n_steps), [f"{t + 1}\n{_observation(value)}" for t, value in enumerate(seen)])
     ax.set_yticks(range(size), map(label, hmm.states))
     ax.set(xlim=(-0.5, n_steps - 0.5), ylim=(size - 0.5, -0.5), xlabel="step and observation")
     ax.tick_params(length=0)

@@ -94,7 +94,8 @@ def track(
         narrowing = np.cos(np.radians(np.nanmean(points[:, 1]))) if degrees else 1
         panel.set_aspect(1 / narrowing, adjustable="datalim")
         panel.set(xlabel=label(x), ylabel=label(y))
-        panel.locator_params(nbins=5)
+        panel.locator_params(axis="x", nbins=3 if np.nanmax(abs(own), initial=0) > 1e4 else 5)
+        panel.ticklabel_format(style="plain", useOffset=False)
     handles = [
         Line2D([], [], color=colour, label=state_label(state))
         for state, colour in zip(hmm.states, palette, strict=True)

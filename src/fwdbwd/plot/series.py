@@ -1,9 +1,11 @@
 """Data over time: its states, and its forecast. Long data is summarised to what a screen can show."""
 
 from collections.abc import Hashable, Iterable
+from textwrap import fill
 from typing import Any
 
 import numpy as np
+from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -11,8 +13,9 @@ from fwdbwd.data.calendars import carried_on
 from fwdbwd.data.sequences import Data, OneSequence, Sequences, rows_of
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
-from fwdbwd.plot import canvas, clock
+from fwdbwd.plot import canvas
 from fwdbwd.plot.canvas import INK, colours, label
+from fwdbwd.plot.clock import Clock
 from fwdbwd.plot.columns import Column, columns_of, read, say_what_is_left_out, sequences_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -20,6 +23,8 @@ from fwdbwd.support.checks import Floats
 _BINS = 1500
 _SHOWN_SYMBOLS = 20
 _MOST_BORDERS = 100
+_LABEL_WIDTH = 18
+_DASHES = "-", "--", ":", "-."
 _FAN = 0.95, 0.8, 0.5
 
 
@@ -31,69 +36,91 @@ def _means(rows: Floats, bounds: Any) -> Floats:
     return np.asarray(np.add.reduceat(rows, bounds[:-1], dtype=float) / np.diff(bounds)[:, None])
 
 
-def _draw_values(ax: Any, column: Column, rows: slice, breaks: Any) -> list[Any]:
-    """breaks: the rows that open a further sequence. Returns what its label alone does not explain."""
+def _middles(places: Floats, bounds: Any) -> Floats:
+    return np.asarray((places[bounds[:-1]] + places[bounds[1:] - 1]) / 2)
+
+
+def _draw_shares(ax: Any, symbols: Any, codes: Floats, places: Floats) -> list[Any]:
+    bounds = _bounds(len(codes), 100)
+    is_seen = ~np.isnan(codes)
+    counts = np.bincount(codes[is_seen].astype(int))
+    commonest = np.sort(np.argsort(-counts, kind="stable")[: len(_DASHES)])
+    ax.set_ylabel("share of each symbol" if len(counts) <= len(_DASHES) else "share of the commonest symbols")
+    with np.errstate(invalid="ignore"):
+        shares = _means(codes[:, None] == commonest, bounds) / _means(is_seen[:, None], bounds)
+    middles = _middles(places, bounds)
+    return [
+        ax.plot(middles, own, dashes, color=INK, linewidth=1, label=f" {label(symbols[code])}")[0]
+        for code, own, dashes in zip(commonest, shares.T, _DASHES, strict=False)
+    ]
+
+
+def _draw_values(ax: Any, column: Column, rows: slice, places: Floats, breaks: Any) -> list[Any]:
+    """breaks: the rows that no line leads into. Returns what its label alone does not explain."""
     numbers = column.numbers[rows]
-    ax.set_ylabel(column.name)
+    ax.set_ylabel(fill(column.name, _LABEL_WIDTH))
     if column.symbols and len(numbers) > _BINS:
-        bounds = _bounds(len(numbers), 100)
-        ax.set_ylabel("share of each symbol")
-        counts = np.bincount(numbers[~np.isnan(numbers)].astype(int))
-        commonest = np.sort(np.argsort(-counts, kind="stable")[:4])
-        shares = _means(numbers[:, None] == commonest, bounds)
-        return [
-            ax.plot(
-                (bounds[:-1] + bounds[1:]) / 2,
-                own,
-                dashes,
-                color=INK,
-                linewidth=1,
-                label=f" {label(column.symbols[code])}",
-            )[0]
-            for code, own, dashes in zip(commonest, shares.T, ("-", "--", ":", "-."), strict=False)
-        ]
+        return _draw_shares(ax, column.symbols, numbers, places)
     if len(numbers) > _BINS:
-        bounds = _bounds(len(numbers))
+        breaks = breaks if len(breaks) <= _BINS else breaks[:0]
+        bounds = np.union1d(_bounds(len(numbers)), breaks)
         low, high = (extreme.reduceat(numbers, bounds[:-1]) for extreme in (np.fmin, np.fmax))
-        ax.fill_between((bounds[:-1] + bounds[1:] - 1) / 2, low, high, color=INK, linewidth=0.5)
+        outline = (
+            np.insert(each, bounds.searchsorted(breaks), np.nan)
+            for each in (_middles(places, bounds), low, high)
+        )
+        ax.fill_between(*outline, color=INK, linewidth=0.5)
         return []
-    steps = np.insert(np.arange(len(numbers)), breaks, breaks)  # no line joins one sequence to the next
     style = {
         "color": INK,
         "linewidth": 1 if len(numbers) < 500 else 0.6,
         "markersize": 2 if len(numbers) < 500 else 1,
     }
-    ax.plot(steps, np.insert(numbers, breaks, np.nan), "." if column.symbols else ".-", **style)
+    line = (np.insert(each, breaks, np.nan) for each in (places, numbers))
+    ax.plot(*line, "." if column.symbols else ".-", **style)
     if column.symbols and len(column.symbols) <= _SHOWN_SYMBOLS:
         ax.set_yticks(range(len(column.symbols)), map(label, column.symbols))
     return []
 
 
-def _shade(ax: Any, path: Any, n_states: int) -> None:
-    shades = 0.62 + 0.38 * _means(colours(n_states)[:, :3].take(path, axis=0), _bounds(len(path)))
-    extent = -0.5, len(path) - 0.5, *ax.get_ylim()
-    ax.imshow(shades[None].clip(0, 1), extent=extent, aspect="auto", interpolation="nearest")
+class _Bins:
+    """Stretches of steps, each about as wide as a pixel or else of one step. None reaches over a hole."""
+
+    def __init__(self, starts: Floats, ends: Floats) -> None:
+        self.after_holes = np.flatnonzero(starts[1:] > ends[:-1]) + 1
+        self.bounds = np.union1d(_bounds(len(starts)), self.after_holes[: 10 * _BINS])
+        self.starts, self.ends = starts[self.bounds[:-1]], ends[self.bounds[1:] - 1]
+
+    def shade(self, ax: Any, path: Any, n_states: int) -> None:
+        """By the commonest state of each."""
+        states = [np.bincount(part).argmax() for part in np.split(path, self.bounds[1:-1])]
+        boxes = [[(a, 0), (b, 0), (b, 1), (a, 1)] for a, b in zip(self.starts, self.ends, strict=True)]
+        shades = 0.6 + 0.4 * colours(n_states)[states]
+        style: dict[str, Any] = {"linewidths": 0, "antialiaseds": False, "zorder": 0, "rasterized": True}
+        ax.add_collection(
+            PolyCollection(boxes, facecolors=shades, transform=ax.get_xaxis_transform(), **style), False
+        )
+
+    def stack(self, ax: Any, probs: Floats) -> None:
+        holes = 2 * (np.flatnonzero(self.starts[1:] > self.ends[:-1]) + 1)
+        corners = np.insert(np.column_stack([self.starts, self.ends]).ravel(), holes, np.nan)
+        heights = np.insert(_means(probs, self.bounds).repeat(2, axis=0), holes, np.nan, axis=0)
+        ax.stackplot(corners, heights.T, colors=colours(probs.shape[1]), linewidth=0)
+        ax.set(ylim=(0, 1), xlim=(self.starts[0], self.ends[-1]), ylabel="probability", yticks=[0, 1])
 
 
-def _draw_probabilities(ax: Any, probs: Floats) -> None:
-    bounds = _bounds(len(probs))
-    heights = _means(probs, bounds)
-    palette = colours(probs.shape[1])
-    ax.stackplot(bounds - 0.5, np.vstack([heights, heights[-1:]]).T, colors=palette, step="post", linewidth=0)
-    ax.set(ylim=(0, 1), xlim=(-0.5, len(probs) - 0.5), ylabel="probability", yticks=[0, 1])
-
-
-def _times_of(hmm: HMM, data: Sequences, given: Any) -> tuple[Any, Any]:
-    """The time of each row, or None; and the name of the clock."""
+def _clock_of(hmm: HMM, data: Sequences, given: Any) -> Clock | None:
     origin = data.origin
     if given is not None:
         if len(given) != len(data.values):
             raise FwdbwdError(f"times has {len(given):,} entries, and there are {len(data.values):,} steps")
-        return clock.cells_of(given), getattr(given, "name", None)
+        return Clock.of(given, getattr(given, "name", None))
     if origin is not None and origin.times is not None:
-        return clock.cells_of(origin.times), origin.clock or getattr(origin.times, "name", None)
+        clock = Clock.of(origin.times, origin.clock or getattr(origin.times, "name", None))
+        are_row_numbers = clock.name is None and clock.cells.dtype.kind in "iu"
+        return None if are_row_numbers and (data.several or clock.cells[0] == 0) else clock
     name = hmm.core.wanted.time
-    return None if name is None else clock.cells_of(data.values.inputs[name][:]), name  # type: ignore[union-attr]
+    return None if name is None else Clock.of(data.values.inputs[name][:], name)  # type: ignore[union-attr]
 
 
 def _stacks(n_stacks: int, n_columns: int) -> list[list[Any]]:
@@ -126,7 +153,9 @@ def states(
 ) -> tuple[Any, Any]:
     """The data shaded by its likeliest path, above the smoothed probabilities.
 
-    Each column and each sequence has a panel of its own.
+    Each column and each sequence has a panel of its own. Steps lie at their times, so a long hole in the
+    clock
+    is left blank. In continuous time, a visit's state is shaded until the next visit.
 
     Args:
         hmm: The model.
@@ -146,7 +175,7 @@ def states(
     data = read(hmm, x)
     columns = columns_of(hmm, x, data, column, only_one=ax is not None)
     probs, path = hmm.smooth(data).probs, hmm.viterbi(data).path
-    cells, clock_name = _times_of(hmm, data, times)
+    whole_clock = _clock_of(hmm, data, times)
     parts = {title: rows_of(data.offsets, number) for title, number in sequences_of(data, sequences).items()}
     if ax is None:
         stacks = _stacks(len(parts), len(columns))
@@ -159,16 +188,19 @@ def states(
             raise FwdbwdError("with ax, sequences may name only one")
     handles = canvas.state_patches(hmm.states)
     for (title, rows), (*panels, bottom) in zip(parts.items(), stacks, strict=True):
-        breaks = data.offsets[(data.offsets > rows.start) & (data.offsets < rows.stop)] - rows.start
+        clock = whole_clock.taken(rows) if whole_clock else Clock.counting(0, rows.stop - rows.start)
+        bins = _Bins(*clock.spans(are_visits=hmm.core.wanted.time is not None))
+        openings = data.offsets[(data.offsets > rows.start) & (data.offsets < rows.stop)] - rows.start
         for panel, own in zip(panels, columns, strict=True):
-            handles += _draw_values(panel, own, rows, breaks)
-            _shade(panel, path[rows], hmm.n_states)
-            if 0 < len(breaks) <= _MOST_BORDERS:
-                style = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
-                panel.vlines(breaks - 0.5, *panel.get_ylim(), **style)
-                handles.append(Line2D([], [], label="new sequence", **style))  # type: ignore[arg-type]
-        _draw_probabilities(bottom, probs[rows])
-        clock.label_steps(bottom, None if cells is None else cells[rows], clock_name)
+            handles += _draw_values(panel, own, rows, clock.places, np.union1d(openings, bins.after_holes))
+            bins.shade(panel, path[rows], hmm.n_states)
+            if 0 < len(openings) <= _MOST_BORDERS:
+                style: dict[str, Any] = {"color": "black", "linewidth": 0.6, "linestyle": ":"}
+                borders = (clock.places[openings - 1] + clock.places[openings]) / 2
+                panel.vlines(borders, 0, 1, transform=panel.get_xaxis_transform(), **style)
+                handles.append(Line2D([], [], label="new sequence", **style))
+        bins.stack(bottom, probs[rows])
+        clock.label_axis(bottom)
         if title:
             panels[0].set_title(title, loc="right" if len(stacks) == 1 else "left", fontsize="medium")
     canvas.legend([stack[0] for stack in stacks], handles)
@@ -178,12 +210,13 @@ def states(
 
 
 def _draw_fan(
-    ax: Any, first: int, last_seen: float, mean: Floats, bands: list[tuple[Floats, Floats]]
+    ax: Any, places: Floats, last_seen: float, mean: Floats, bands: list[tuple[Floats, Floats]]
 ) -> list[Any]:
-    steps = first + np.arange(len(mean))
-    edges = np.r_[steps[0] - 0.5, steps, steps[-1] + 0.5]
+    """places: of the last step of the data, and of those ahead."""
+    margin = (places[1] - places[0]) / 2
+    edges = np.r_[places[1] - margin, places[1:], places[-1] + margin]
     colour = colours(1)[0, :3]
-    handles = ax.plot(np.r_[first - 1, steps], np.r_[last_seen, mean], color=0.6 * colour, label="mean")
+    handles = ax.plot(places, np.r_[last_seen, mean], color=0.6 * colour, label="mean")
     for depth, (level, band) in enumerate(zip(_FAN, bands, strict=True)):
         shade = tuple(1 - (1 - colour) * (0.18 + 0.2 * depth))
         ax.fill_between(edges, *(np.pad(each, 1, "edge") for each in band), color=shade, linewidth=0)
@@ -234,17 +267,20 @@ def forecast(
     rows = slice(n_rows - n_shown, n_rows)
     size = 8, 1.8 + 1.9 * len(columns)
     panels = np.ravel(canvas.axes(ax, size, len(columns), 1, sharex=True))
-    for panel, own in zip(panels, columns, strict=True):
-        _draw_values(panel, own, rows, np.empty(0, np.intp))
-        own_bands = [(low[:, own.index], high[:, own.index]) for low, high in bands]
-        handles = _draw_fan(panel, n_shown, own.numbers[-1], means[:, own.index], own_bands)
-        panel.set_xlim(-0.5, n_shown + steps - 0.5)
-    past, name = _times_of(hmm, data, times)
-    later = ahead.times if times is None else carried_on(past, np.array([0, n_rows]), steps, is_index=False)
-    if past is None or later is None:
-        cells, name = np.arange(rows.start, n_rows + steps), "step"
+    past, later = _clock_of(hmm, data, times), ahead.times
+    if past and times is not None:
+        later = carried_on(past.cells, np.array([0, n_rows]), steps, is_index=False)
+    if past and later is not None:
+        clock = past.taken(rows).followed_by(Clock.of(later))
     else:
-        cells = clock.joined(past[rows], clock.cells_of(later))
-    clock.label_steps(panels[-1], cells, name)
+        clock = Clock.counting(rows.start, n_rows + steps)
+    starts, ends = clock.spans()
+    for panel, own in zip(panels, columns, strict=True):
+        _draw_values(panel, own, rows, clock.places[:n_shown], np.empty(0, np.intp))
+        own_bands = [(low[:, own.index], high[:, own.index]) for low, high in bands]
+        places = clock.places[n_shown - 1 :]
+        handles = _draw_fan(panel, places, own.numbers[-1], means[:, own.index], own_bands)
+        panel.set_xlim(starts[0], ends[-1])
+    clock.label_axis(panels[-1])
     canvas.legend(panels[0], [Line2D([], [], color=INK, linewidth=1, label="data"), *handles])
     return panels[0]

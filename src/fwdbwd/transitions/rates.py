@@ -132,7 +132,10 @@ class Rates(ContinuousTime, name="rates"):
             for target, name in enumerate(names or range(self.n_states))
             if self.is_move[:, target].any()
         ]
-        return [*rows, Quantity("mean stay", np.where(self.absorbing, np.nan, self.dwell_times()), Link.LOG)]
+        return [
+            *rows,
+            Quantity("mean dwell time", np.where(self.absorbing, np.nan, self.dwell_times()), Link.LOG),
+        ]
 
 
 class LinkedRates(ContinuousTime, name="linked-rates"):

@@ -1,6 +1,7 @@
 """A formula with what it has learnt in a fit, so that new rows are coded as the old ones were."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -20,6 +21,7 @@ from fwdbwd.support.checks import Floats
 Product = dict[str, int]
 """A column of the design: for some factors, which of their columns to multiply."""
 FIELDS = "formula", "intercept", "factors", "products", "means"
+_WAVE = re.compile(r"\b(sin|cos|cosinor)\(")
 _COLLINEAR = 1e-9
 
 
@@ -98,6 +100,14 @@ class Coding:
             if _column_behind(factor.expression.column) == column
         )
         return next((self._states[name]["levels"] for name in own if "levels" in self._states[name]), None)
+
+    def periods_of(self, column: Any) -> list[float]:
+        """Of each factor that uses a column: infinite if it does not repeat, and NaN if that is not known."""
+        return [
+            np.nan if factor.expression.column is None and _WAVE.search(name) else factor.period
+            for name, factor in self._factors.items()
+            if column in map(_column_behind, factor.expression.sources)
+        ]
 
     def _sources_behind(self, number: int) -> list[Any]:
         return [

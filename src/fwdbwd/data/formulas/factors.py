@@ -32,6 +32,7 @@ class Factor:
     """A plain number for each row, unless its column turns out to hold text."""
 
     is_offset: ClassVar[bool] = False
+    period = np.inf
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
@@ -103,7 +104,7 @@ class _Offset(Factor):
 class _Cosinor(Factor):
     def __init__(self, expression: Expression, period: float, harmonics: int = 1) -> None:
         super().__init__(expression)
-        self._period = float(checks.positive("period", period, 0))
+        self.period = float(checks.positive("period", period, 0))
         self._harmonics = _at_most("harmonics", harmonics, 1, _MAX_DF)
 
     def labels(self, state: State) -> list[str]:
@@ -112,7 +113,7 @@ class _Cosinor(Factor):
         ]
 
     def _basis(self, numbers: Floats, state: State) -> Any:
-        turns = 2 * np.pi * (numbers % self._period) / self._period
+        turns = 2 * np.pi * (numbers % self.period) / self.period
         return [wave(n * turns) for n in range(1, self._harmonics + 1) for wave in (np.cos, np.sin)]
 
 

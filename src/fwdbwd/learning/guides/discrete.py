@@ -92,6 +92,17 @@ def _refuse_reads(symbols: tuple[Any, ...], n_steps: int) -> None:
         )
 
 
+def _refuse_measurements(symbols: list[Any], n_steps: int) -> None:
+    """Fractions that hardly ever recur are no symbols."""
+    fractions = [symbol for symbol in symbols if isinstance(symbol, float)]
+    if 2 * len(fractions) > max(n_steps, 20):
+        raise FwdbwdError(
+            f"x holds measurements such as {checks.show(fractions[0])}, each of which would be a "
+            "symbol; pass a "
+            "family such as Gaussian as the emission, or list the symbols in Categorical.using(symbols=...)"
+        )
+
+
 class _CategoricalGuide(_TableGuide, family=Categorical):
     @classmethod
     def wanted(cls, family: Any, **options: Any) -> Wanted:
@@ -104,6 +115,8 @@ class _CategoricalGuide(_TableGuide, family=Categorical):
         listed = [*(factorise(x).symbols if symbols is None else checks.names("symbols", symbols, None))]
         if symbols is None and isinstance(x, np.ndarray):
             _refuse_reads(tuple(listed), len(x))
+        if symbols is None:
+            _refuse_measurements(listed, len(x))
         if unknown is not None and unknown not in listed:
             listed.append(unknown)
         if not listed:
