@@ -23,7 +23,7 @@ from fwdbwd.support.checks import Floats
 _BINS = 1500
 _SHOWN_SYMBOLS = 20
 _MOST_BORDERS = 100
-_LABEL_WIDTH = 18
+_LABEL_WIDTH = 15
 _DASHES = "-", "--", ":", "-."
 _FAN = 0.95, 0.8, 0.5
 
@@ -74,7 +74,7 @@ def _draw_values(ax: Any, column: Column, rows: slice, places: Floats, breaks: A
     style = {
         "color": INK,
         "linewidth": 1 if len(numbers) < 500 else 0.6,
-        "markersize": 2 if len(numbers) < 500 else 1,
+        "markersize": 6 if len(numbers) < 50 else 2 if len(numbers) < 500 else 1,
     }
     line = (np.insert(each, breaks, np.nan) for each in (places, numbers))
     ax.plot(*line, "." if column.symbols else ".-", **style)
