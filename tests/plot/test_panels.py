@@ -147,3 +147,36 @@ def test_rounded_data_has_no_comb_in_its_histogram():
     x = np.tile(np.arange(130) / 10, 20)
     heights = fb.plot.emissions(NORMAL, x).patches[0].get_data().values
     assert np.ptp(heights[:-2]) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [0, 0, 2, 2, 4, 4],
+        [np.nan, 1, 2, np.nan, 4, np.nan],
+        pd.to_timedelta(range(6), "min"),
+        ["a", "b", "c", "d", "e", "f"],
+    ],
+)
+def test_every_step_has_a_place_of_its_own(times):
+    top, _ = fb.plot.states(NORMAL, DRAWN.observations[:6], times=times)
+    assert_allclose(top.lines[0].get_xdata(), range(6))
+
+
+def test_steps_that_fill_a_gap_lie_in_it():
+    frame = pd.DataFrame({"date": pd.date_range("2024", periods=240), "level": DRAWN.observations})
+    top, _ = fb.plot.states(NORMAL, fb.Sequences.from_frame(frame.drop(range(30, 60)), fill_gaps=True))
+    assert_allclose(np.diff(top.lines[0].get_xdata()), 1)
+
+
+def test_nights_that_are_too_narrow_to_see_are_no_holes():
+    hours = np.arange(24 * 300)
+    working = hours[hours % 24 < 4]
+    boxes = np.array(shaded(fb.plot.states(NORMAL, np.zeros(len(working)), times=working)[0]))
+    assert_allclose(boxes[1:, 0], boxes[:-1, 1])
+
+
+def test_times_that_mostly_repeat_are_not_carried_on():
+    frame = pd.DataFrame({"date": pd.date_range("2024", periods=120).repeat(2), "level": DRAWN.observations})
+    assert NORMAL.forecast(frame, 3).times is None
+    assert np.ptp(fb.plot.forecast(NORMAL, frame, 3).lines[-1].get_xdata()) == 3

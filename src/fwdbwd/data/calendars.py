@@ -35,6 +35,8 @@ def _frequency(latest: Any) -> Any:
         if latest.day.nunique() == 1:
             return pd.DateOffset(months=months)
     step = pd.Series(latest.tz_localize(None)).diff().mode()[0]
+    if not step:  # most times repeat, so nothing says when the next step is
+        return None
     return pd.DateOffset(days=step.days) if step == step.floor("D") else step
 
 

@@ -17,6 +17,8 @@ from fwdbwd.plot.canvas import label
 from fwdbwd.support.checks import Floats
 
 _HOLE = 7  # times the usual spacing, so that weekends and holidays are none
+_VISIBLE = 0.01  # of the axis; narrower holes would only stripe the picture
+_UNITS = {"days": 1, "hours": 24, "minutes": 1440, "seconds": 86400}
 
 
 def _zone_of(times: Any, cells: Any) -> tzinfo | None:
@@ -36,6 +38,7 @@ class Clock:
     name: object = None
     are_dates: bool = False
     zone: tzinfo | None = None
+    are_visits: bool = False  # in continuous time, where each lasts until the next
 
     @staticmethod
     def counting(start: int, stop: int) -> "Clock":
@@ -54,6 +57,10 @@ class Clock:
                     days += calendar.date2num(np.datetime64("1970-01-01"))
                     return Clock(cells, days, name, True, _zone_of(times, cells))
             return Clock(cells, None, name)
+        if dates.readings(cells).kind is dates.Kind.DURATION and (days := dates.as_days(cells)) is not None:
+            longest = np.abs(np.nan_to_num(days)).max()
+            unit = next((unit for unit, count in _UNITS.items() if longest * count >= 3), "seconds")
+            return Clock(cells, days * _UNITS[unit], unit if name is None else f"{name} ({unit})")
         return Clock(cells, cells.astype(float) if are_numbers(cells) else None, name)
 
     def taken(self, rows: slice) -> "Clock":
@@ -61,28 +68,40 @@ class Clock:
         return replace(self, cells=self.cells[rows], numbers=numbers)
 
     def followed_by(self, later: "Clock") -> "Clock":
+        if self.cells.dtype.kind == "m":  # the two may have been given different units
+            return Clock.of(np.append(self.cells, later.cells))
         has_numbers = self.numbers is not None and later.numbers is not None
         numbers = np.append(self.numbers, later.numbers) if has_numbers else None  # type: ignore[arg-type]
         return replace(self, cells=np.append(self.cells.astype(object), later.cells), numbers=numbers)
 
     @cached_property
     def _rising(self) -> Floats | None:
-        if self.numbers is None or (is_known := np.isfinite(self.numbers)).sum() < 2:
+        """Steps that lack a time, or repeat one, are spread out between their neighbours."""
+        if self.numbers is None:
             return None
-        times = np.interp(np.arange(len(self.cells)), np.flatnonzero(is_known), self.numbers[is_known])
-        return times if (np.diff(times) >= 0).all() and times[-1] > times[0] else None
+        known = np.flatnonzero(np.isfinite(self.numbers))
+        gaps = np.diff(self.numbers[known])
+        if (gaps < 0).any() or not gaps.any():
+            return None
+        if not self.are_visits:
+            known = known[np.append(True, gaps > 0)]
+        steps, times = np.arange(len(self.cells)), self.numbers[known]
+        beyond = steps - steps.clip(known[0], known[-1])
+        return np.asarray(
+            np.interp(steps, known, times) + beyond * np.median(np.diff(times) / np.diff(known))
+        )
 
     @cached_property
     def places(self) -> Floats:
         return np.arange(len(self.cells), dtype=float) if self._rising is None else self._rising
 
-    def spans(self, are_visits: bool = False) -> tuple[Floats, Floats]:
-        """Where each step starts and ends. A visit lasts until the next, and a hole belongs to no step."""
+    def spans(self) -> tuple[Floats, Floats]:
+        """Where each step starts and ends. A hole belongs to no step."""
         places, gaps = self.places, np.diff(self.places)
         usual = np.median(gaps[gaps > 0]) if len(gaps) else 1
-        if are_visits:
+        if self.are_visits:
             return places, np.append(places[1:], places[-1] + usual / 2)
-        is_hole = gaps > _HOLE * usual
+        is_hole = gaps > max(_HOLE * usual, _VISIBLE * np.ptp(places))
         middles = places[:-1] + gaps / 2
         starts = np.where(is_hole, places[1:] - usual / 2, middles)
         ends = np.where(is_hole, places[:-1] + usual / 2, middles)
@@ -107,5 +126,5 @@ class Clock:
         else:
             is_whole = not (self._rising % 1).any()
             ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=is_whole))
-            ax.xaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:.10g}"))
+            ax.xaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:.13g}"))
         ax.set_xlabel(title)

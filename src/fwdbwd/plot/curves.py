@@ -37,7 +37,7 @@ from fwdbwd.plot.canvas import (
 from fwdbwd.plot.columns import read
 from fwdbwd.support import checks
 
-_POINTS, _MOST_POINTS = 100, 3000
+_POINTS, _MOST_POINTS = 100, 5000
 _MOST_BARS = 50
 _TITLES = {
     "stationary": "share of time",
@@ -61,7 +61,11 @@ def _grid(cells: Any, levels: list[Any] | None, periods: list[float]) -> Any:
     if cycles and len(set(periods)) == 1 and not np.isnan(cycles[0]):
         grid = np.linspace(low, min(high, low + cycles[0]), _POINTS)
     elif cycles and len(seen := np.unique(numbers[~np.isnan(numbers)])) > _POINTS:
-        grid = seen[:_MOST_POINTS]
+        if len(seen) > _MOST_POINTS:
+            raise FwdbwdError(
+                "the data holds too many of this cycle to draw; give a stretch of values in at="
+            )
+        grid = seen
     else:
         grid = np.linspace(low, high, _POINTS)
     if are_numbers(as_array(cells)):

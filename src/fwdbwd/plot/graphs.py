@@ -67,7 +67,7 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     longest = max(len(line) for name in names for line in name.splitlines() or [""])
     if longest > 1.5 * _NAME_WIDTH or max(name.count("\n") for name in names) > 2:
         names = list(map(str, range(size)))
-        numbered = [f"{number}: {label(state)}" for number, state in enumerate(hmm.all_states)]
+        numbered = [f"{number}: {state}" for number, state in enumerate(hmm.all_states)]
         legend(ax, state_patches(numbered))
         longest = 2
     for node, name in zip(nodes, names, strict=True):

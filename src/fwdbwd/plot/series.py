@@ -88,7 +88,7 @@ class _Bins:
 
     def __init__(self, starts: Floats, ends: Floats) -> None:
         self.after_holes = np.flatnonzero(starts[1:] > ends[:-1]) + 1
-        self.bounds = np.union1d(_bounds(len(starts)), self.after_holes[: 10 * _BINS])
+        self.bounds = np.union1d(_bounds(len(starts)), self.after_holes)
         self.starts, self.ends = starts[self.bounds[:-1]], ends[self.bounds[1:] - 1]
 
     def shade(self, ax: Any, path: Any, n_states: int) -> None:
@@ -154,8 +154,7 @@ def states(
     """The data shaded by its likeliest path, above the smoothed probabilities.
 
     Each column and each sequence has a panel of its own. Steps lie at their times, so a long hole in the
-    clock
-    is left blank. In continuous time, a visit's state is shaded until the next visit.
+    clock is left blank. In continuous time, a visit's state is shaded until the next visit.
 
     Args:
         hmm: The model.
@@ -189,7 +188,8 @@ def states(
     handles = canvas.state_patches(hmm.states)
     for (title, rows), (*panels, bottom) in zip(parts.items(), stacks, strict=True):
         clock = whole_clock.taken(rows) if whole_clock else Clock.counting(0, rows.stop - rows.start)
-        bins = _Bins(*clock.spans(are_visits=hmm.core.wanted.time is not None))
+        clock.are_visits = hmm.core.wanted.time is not None
+        bins = _Bins(*clock.spans())
         openings = data.offsets[(data.offsets > rows.start) & (data.offsets < rows.stop)] - rows.start
         for panel, own in zip(panels, columns, strict=True):
             handles += _draw_values(panel, own, rows, clock.places, np.union1d(openings, bins.after_holes))
