@@ -42,8 +42,12 @@ class Entry(NamedTuple):
         return f"{states[self.state]} → {states[move.target]}" + f": {move.term}" * bool(move.term)
 
     @property
-    def p(self) -> float:
-        return math.erfc(abs(self.value / self.se) / math.sqrt(2))
+    def z(self) -> float:
+        return self.value / self.se
+
+
+def p_value(z: float) -> float:
+    return math.erfc(abs(z) / math.sqrt(2))
 
 
 def entries_of(rows: list[Quantity], n_states: int) -> list[Entry]:
@@ -166,7 +170,8 @@ def _with_error(entry: Entry, dust: float) -> list[str]:
     value, se, lower, upper = (text.number(each, decimals) for each in entry[2:6])
     cells = [value, se, f"{lower} to {upper}"]
     if entry.row.effect:
-        cells += [f"{entry.value / entry.se:.2f}", f"{entry.p:.4f}" if entry.p >= 1e-4 else "<0.0001"]
+        p = p_value(entry.z)
+        cells += [f"{entry.z:.2f}", f"{p:.4f}" if p >= 1e-4 else "<0.0001"]
     if entry.row.effect in RATIOS:
         cells.append(f"{math.exp(min(entry.value, 700)):.4g}")
     return cells

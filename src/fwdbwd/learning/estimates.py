@@ -52,7 +52,7 @@ class Estimate(NamedTuple):
     @property
     def p(self) -> float:
         """The two-sided p-value of that test."""
-        return math.erfc(abs(self.z) / math.sqrt(2))
+        return summary.p_value(self.z)
 
 
 class Estimates(text.Report, list[Estimate]):
@@ -104,7 +104,7 @@ class Estimates(text.Report, list[Estimate]):
                 each.row.move.kind if each.row.move else "",
                 summary.plain_value(each),
                 *each[3:6],
-                *((each.value / each.se, each.p) if each.row.effect else (math.nan, math.nan)),
+                *((each.z, summary.p_value(each.z)) if each.row.effect else (math.nan, math.nan)),
                 each.note,
             )
             for each in self._telling()

@@ -13,11 +13,10 @@ from fwdbwd.learning.selection import Selection
 from fwdbwd.model import HMM
 from fwdbwd.plot import canvas
 from fwdbwd.plot.canvas import INK, PALE, label, lines, marker, state_label
-from fwdbwd.plot.columns import Column, columns_of, read
+from fwdbwd.plot.columns import SHOWN_SYMBOLS, Column, columns_of, read
 from fwdbwd.support.checks import Floats
 
 _POINTS = 1500
-_SHOWN_SYMBOLS = 20
 _LAGS = 30
 _AVERAGED_STEPS = 500
 _TOTAL = {"color": INK, "linewidth": 1, "label": "all states"}
@@ -48,7 +47,7 @@ def _draw_masses(ax: Any, hmm: HMM, places: Any, masses: Floats) -> None:
 def _draw_symbols(ax: Any, hmm: HMM, column: Column, values: Floats, shares: Floats) -> None:
     assert column.symbols
     counts = np.bincount(values.astype(int), minlength=len(column.symbols))
-    kept = np.sort(np.argsort(-counts, kind="stable")[:_SHOWN_SYMBOLS])
+    kept = np.sort(np.argsort(-counts, kind="stable")[:SHOWN_SYMBOLS])
     names = [label(column.symbols[code]) for code in kept]
     ax.bar(range(len(kept)), counts[kept] / len(values), color=PALE, tick_label=names, label="data")
     _draw_masses(ax, hmm, range(len(kept)), column.probs.T[kept] * shares)

@@ -31,7 +31,7 @@ def _zone_of(times: Any, cells: Any) -> tzinfo | None:
     return UTC
 
 
-@dataclass
+@dataclass(frozen=True)
 class Clock:
     cells: Any  # the time of each step, as it was given
     numbers: Floats | None  # the same as numbers, if they can be. Dates count days, as in matplotlib.
@@ -51,13 +51,14 @@ class Clock:
         if hasattr(times, "to_timestamp") and str(times.dtype).startswith("period"):
             times = getattr(times, "dt", times).to_timestamp()
         cells = as_array(as_values(times))[:]
-        if dates.readings(cells).kind is dates.Kind.DATE:
+        kind = dates.readings(cells).kind
+        if kind is dates.Kind.DATE:
             with suppress(FwdbwdError):  # the day or the month could come first
                 if (days := dates.as_days(cells)) is not None:
                     days += calendar.date2num(np.datetime64("1970-01-01"))
                     return Clock(cells, days, name, True, _zone_of(times, cells))
             return Clock(cells, None, name)
-        if dates.readings(cells).kind is dates.Kind.DURATION and (days := dates.as_days(cells)) is not None:
+        if kind is dates.Kind.DURATION and (days := dates.as_days(cells)) is not None:
             longest = np.abs(np.nan_to_num(days)).max()
             unit = next((unit for unit, count in _UNITS.items() if longest * count >= 3), "seconds")
             return Clock(cells, days * _UNITS[unit], unit if name is None else f"{name} ({unit})")

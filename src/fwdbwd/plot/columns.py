@@ -14,6 +14,7 @@ from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import MOST_PANELS, label
 from fwdbwd.support import checks
 
+SHOWN_SYMBOLS = 20
 _MOST_COLUMNS = 12
 
 

@@ -1,6 +1,7 @@
 """Data over time: its states, and its forecast. Long data is summarised to what a screen can show."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from textwrap import fill
 from typing import Any
 
@@ -16,12 +17,11 @@ from fwdbwd.model import HMM
 from fwdbwd.plot import canvas
 from fwdbwd.plot.canvas import INK, colours, label
 from fwdbwd.plot.clock import Clock
-from fwdbwd.plot.columns import Column, columns_of, read, say_what_is_left_out, sequences_of
+from fwdbwd.plot.columns import SHOWN_SYMBOLS, Column, columns_of, read, say_what_is_left_out, sequences_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _BINS = 1500
-_SHOWN_SYMBOLS = 20
 _MOST_BORDERS = 100
 _LABEL_WIDTH = 15
 _DASHES = "-", "--", ":", "-."
@@ -78,7 +78,7 @@ def _draw_values(ax: Any, column: Column, rows: slice, places: Floats, breaks: A
     }
     line = (np.insert(each, breaks, np.nan) for each in (places, numbers))
     ax.plot(*line, "." if column.symbols else ".-", **style)
-    if column.symbols and len(column.symbols) <= _SHOWN_SYMBOLS:
+    if column.symbols and len(column.symbols) <= SHOWN_SYMBOLS:
         ax.set_yticks(range(len(column.symbols)), map(label, column.symbols))
     return []
 
@@ -188,7 +188,7 @@ def states(
     handles = canvas.state_patches(hmm.states)
     for (title, rows), (*panels, bottom) in zip(parts.items(), stacks, strict=True):
         clock = whole_clock.taken(rows) if whole_clock else Clock.counting(0, rows.stop - rows.start)
-        clock.are_visits = hmm.core.wanted.time is not None
+        clock = replace(clock, are_visits=hmm.core.wanted.time is not None)
         bins = _Bins(*clock.spans())
         openings = data.offsets[(data.offsets > rows.start) & (data.offsets < rows.stop)] - rows.start
         for panel, own in zip(panels, columns, strict=True):
