@@ -285,3 +285,20 @@ def test_a_formula_of_plain_columns_is_the_list_of_them():
 def test_formulaic_is_imported_only_for_a_formula():
     code = "import sys, fwdbwd as fb; fb.fit([0.1, 5, 0.2], 1); assert 'formulaic' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("kind", ["datetime64[s]", str])
+def test_dates_that_a_formula_names_may_not_run_backwards(kind, command):
+    frame = pd.DataFrame(
+        {"day": pd.date_range("2024", periods=60).astype(kind), "y": np.sin(np.arange(60.0))}
+    )
+    fit = fb.fit(frame, 1, fb.Gaussian.using(means="~ cosinor(day, 7)"))
+    backwards = frame[::-1]
+    with pytest.raises(fb.FwdbwdError, match="the dates in 'day' run backwards"):
+        fit.model.filter(backwards)
+    assert len(fit.predict("means", at=backwards[["day"]])) == 60
+    fit.model.save("m.json")
+    assert "run backwards" in command("filter m.json data.csv", backwards.to_csv(index=False)).err
+    assert "run backwards" in command("fit data.csv --states 2 --transition ~cosinor(day,7)").err
+    later_first = fb.Sequences([frame[start : start + 2] for start in range(50, 0, -2)])
+    assert len(fit.model.log_likelihood(later_first)) == 25

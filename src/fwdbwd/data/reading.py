@@ -10,12 +10,14 @@ from fwdbwd.data.frames import FILLED, Origin
 from fwdbwd.data.lags import lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
 from fwdbwd.data.times import Interval
-from fwdbwd.data.values import UNNAMED, Columns, as_columns
+from fwdbwd.data.values import UNNAMED, Columns, as_array, as_columns
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
 
 if TYPE_CHECKING:
     from fwdbwd.data.columns import Roles
+
+_ORDER_ROWS = 1000
 
 
 class Wanted(NamedTuple):
@@ -120,6 +122,28 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
 
 
+def _refuse_falling_dates(data: Sequences, covariates: dict[Any, Any]) -> None:
+    """A column that a model names is not taken for the clock, but may be all that shows the rows' order."""
+    n_rows = min(len(data.values), _ORDER_ROWS)
+    is_within = ~np.isin(np.arange(1, n_rows), data.offsets)
+    if np.count_nonzero(is_within) < 2:
+        return
+    for name, column in covariates.items():
+        cells = as_array(column[:n_rows])
+        if cells.dtype.kind not in "MOU":
+            continue
+
+        from fwdbwd.data import dates
+
+        kind, ways = dates.readings(cells)
+        steps = [np.diff(way(cells))[is_within] for way in ways] if kind is dates.Kind.DATE else []
+        if steps and all(np.count_nonzero(each < 0) > 1 and not (each > 0).any() for each in steps):
+            raise FwdbwdError(
+                f"the dates in {show(name)} run backwards; sort the rows, oldest first. If they are not the "
+                "times of the rows, give them as numbers"
+            )
+
+
 def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     """x with only the observed columns as its values, and the inputs beside them. It can be read again.
 
@@ -150,6 +174,8 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     names = wanted.columns or tuple(name for name in values.columns if name not in covariates)
     if not names:
         raise FwdbwdError("the columns of x are all covariates")
+    if wanted.time is None:
+        _refuse_falling_dates(data, covariates)
     values = Columns(as_columns(values, names).columns, values.inputs | covariates)
     if lagged_in(wanted.sources)[1]:
         values = with_lags(values, wanted.sources, np.asarray(data.offsets), before)
