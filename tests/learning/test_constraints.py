@@ -175,6 +175,17 @@ def reaches_the_truth(truth, x, n_seeds=3, n_starts=32, **arguments):
     return fits[0]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_no_start_of_a_search_makes_a_forbidden_move(seed):
+    x = (
+        fb.HMM([1, 0, 0], 0.7 * np.eye(3) + 0.1, fb.Gaussian([0, 3, 6], [1, 1, 1]))
+        .simulate(300, 0)
+        .observations
+    )
+    allowed = np.array([[1, 1, 1], [1, 1, 1], [0, 1, 1]], bool)
+    assert fb.fit(x, 3, seed=seed, allowed=allowed).model.transition[2, 0] == 0
+
+
 def onward(size, stay):
     return stay * np.eye(size) + (1 - stay) * np.eye(size, k=1) + (1 - stay) * np.diag(np.eye(size)[-1])
 

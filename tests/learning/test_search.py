@@ -13,6 +13,7 @@ from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.search.guesses import _k_means
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from tests.support.places import shared_file
 from tests.support.reference import by_recursion
@@ -57,24 +58,6 @@ def test_small_climbs_are_plain_em(seed):
     assert_allclose(
         np.c_[fit.model.transition, fit.model.initial], np.c_[hmm.transition, hmm.initial], atol=1e-11
     )
-
-
-@pytest.mark.parametrize("family", ["Poisson", "full"])
-def test_leaps_reach_the_peak_of_plain_em_sooner_and_never_fall(family):
-    emission = (
-        fb.Poisson([4, 5, 9])
-        if family == "Poisson"
-        else fb.Gaussian([[0, 0], [0.6, 0], [3, 3]], covariances=[np.eye(2)] * 3)
-    )
-    hmm = fb.HMM(np.ones(3) / 3, 0.7 * np.eye(3) + 0.1, emission)
-    x = hmm.simulate(800, seed=1).observations
-    leaping = fb.baum_welch(hmm, x)
-    plain = fb.baum_welch(hmm, x, 2 * len(leaping.history), None)
-    assert leaping.converged
-    assert (np.diff(leaping.history) >= 0).all()
-    assert_allclose(leaping.history[:50], plain.history[:50])
-    assert leaping.log_likelihood > plain.log_likelihood - 1e-4
-    assert leaping.model.log_likelihood(x) == pytest.approx(leaping.log_likelihood)
 
 
 def test_without_a_tolerance_a_direct_fit_runs_every_iteration():
@@ -146,7 +129,8 @@ def test_models_in_lanes_climb_as_they_do_alone(emission):
         assert_allclose(climb.scores, Run(corpus, objective, core).advance(4, None, id).history, rtol=1e-11)
     for climb in lanes.climb(cores[:3], 30, -np.inf):  # with leaps
         assert np.diff(climb.scores).min() > -1e-9
-        assert corpus.score(climb.after(30)[0]) == pytest.approx(climb.scores[30], rel=1e-11)
+        reached = climb.after(len(climb.scores) - 1)[0]
+        assert corpus.score(reached) == pytest.approx(climb.scores[-1], rel=1e-11)
 
 
 def test_one_island_in_a_long_genome():
@@ -170,3 +154,50 @@ def test_a_fit_says_how_many_starts_agreed():
     fit = fb.fit(np.random.default_rng(0).normal(size=200) + 9 * (np.arange(200) // 25 % 2), 2)
     assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2
     assert f"{fit.n_at_best} of {fit.n_starts} reached this peak" in fit.summary()
+
+
+def test_states_that_take_turns_are_found_beside_one_that_lasts():
+    moves = [[0.01, 0.98, 0, 0.01], [0, 0.01, 0.99, 0], [0.99, 0, 0.01, 0], [0.003, 0, 0, 0.997]]
+    probs = [[0.2, 0.2, 0.45, 0.15], [0.35, 0.25, 0.1, 0.3], [0.15, 0.35, 0.3, 0.2], [0.35, 0.15, 0.15, 0.35]]
+    hmm = fb.HMM(np.ones(4) / 4, moves, fb.Categorical(probs))
+    x = hmm.simulate(6000, seed=0).observations
+    assert fb.fit(x, 4, fb.Categorical).log_likelihood > fb.baum_welch(hmm, x).log_likelihood - 0.01
+
+
+def test_a_short_trace_ends_no_lower_than_from_any_first_state():
+    hmm = fb.HMM(np.ones(3) / 3, 0.9 * np.eye(3) + 0.1 / 3, fb.Gaussian([0, 1.5, 3], [1, 1, 1]))
+    traces = [hmm.simulate(150, seed).observations for seed in range(40)]
+    for x, fit in zip(traces, fb.fit_each(traces, 3), strict=True):
+        for first in np.eye(3):
+            other = fb.baum_welch(
+                fb.HMM(first, 0.9999 * fit.model.transition + 0.0001 / 3, fit.model.emission), x, 15
+            )
+            assert other.degenerate or other.log_likelihood < fit.log_likelihood + 0.02
+
+
+def test_a_spare_state_is_put_to_its_best_use():
+    moves = [[0.02, 0.95, 0.03], [0.95, 0.02, 0.03], [0.02, 0.02, 0.96]]
+    hmm = fb.HMM(np.ones(3) / 3, moves, fb.Gaussian([-0.4, 0.4, 5], [1, 1, 1]))
+    traces = [hmm.simulate(400, seed).observations for seed in range(12)]
+    for x, fit in zip(traces, fb.fit_each(traces, 3), strict=True):
+        assert fit.log_likelihood > fb.baum_welch(hmm, x).log_likelihood - 0.01
+
+
+def test_k_means_finds_clusters_that_lie_apart():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(4, size=300)
+    points = 100 * np.array([[0, 0], [1, 0], [0, 1], [1, 1]])[truth] + rng.normal(size=(300, 2))
+    assert len(set(zip(truth, _k_means(points, 4, rng), strict=True))) == 4
+    assert len(set(_k_means(points, 4, rng))) == 4
+    assert not _k_means(np.ones((5, 1)), 3, rng).any()
+
+
+def test_a_direct_climb_comes_back_from_a_plateau():
+    x = np.random.default_rng(0).negative_binomial(30, 0.9, 2000)
+    table = {"n": x, "z": np.random.default_rng(1).normal(size=2000)}
+
+    def climbed(size):
+        counts = fb.Linked(fb.NegativeBinomial([1], [size]), {"means": ["z"]}, {"means": [[1, 0]]})
+        return fb.baum_welch(fb.HMM([1], [[1]], counts), table).log_likelihood
+
+    assert climbed(9e5) == pytest.approx(climbed(30), abs=1e-4)

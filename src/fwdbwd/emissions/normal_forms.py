@@ -1,5 +1,6 @@
 """The arithmetic of normal distributions with independent columns, and with correlated ones."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,11 @@ class Moments(NamedTuple):
 class Diagonal:
     def __init__(self, means: Floats, variances: Floats) -> None:
         self.means, self.deviations = means, np.sqrt(variances)
-        self._terms = np.array(
-            [means, _ROOT_HALF / self.deviations, -np.log(self.deviations) - LOG_ROOT_TWO_PI]
+
+    @cached_property
+    def _terms(self) -> Floats:
+        return np.array(
+            [self.means, _ROOT_HALF / self.deviations, -np.log(self.deviations) - LOG_ROOT_TWO_PI]
         )
 
     def fill(self, x: Floats, tile: Floats) -> None:

@@ -32,6 +32,7 @@ from fwdbwd.kernels.wide import normal_forms
 _LEAST = 1e-130
 _LEAST_SHARE = 1e-100  # a probability on its way to 0 stops here, and so never trips the guard
 _LOG_TWO_PI = math.log(math.tau)
+BLOCK = 32  # steps that are gone over several times, while they are in cache
 
 
 @helper
@@ -45,15 +46,23 @@ def _put(rows: Pointer, row: int, value: Lanes) -> None:
 
 
 @helper
-def _over_largest(step: Pointer, n: int) -> Lanes:
-    """Turn log-densities into densities over the largest, and return the logarithm of that."""
-    top = splat(-math.inf)
-    for k in range(n):
-        top = maximum(_get(step, k), top)
-    for k in range(n):
-        behind = _get(step, k) - top
-        _put(step, k, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
-    return top
+def _over_largest(logs: Floats, n: int) -> Lanes:
+    """Turn some steps' log-densities into densities over their largest, and sum the logarithms of those."""
+    shifts = splat(0.0)
+    for t in range(len(logs)):
+        step = pointer(logs, t, 0, 0)
+        top = splat(-math.inf)
+        for k in range(n):
+            top = maximum(_get(step, k), top)
+        for k in range(n):
+            _put(step, k, _get(step, k) - top)
+        shifts += top
+    for k in range(n):  # in a loop of their own, several exponentials are under way at once
+        for t in range(len(logs)):
+            cell = pointer(logs, t, k, 0)
+            behind = _get(cell, 0)
+            _put(cell, 0, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
+    return shifts
 
 
 @helper
@@ -67,17 +76,20 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
         _put(work, cell, -0.5 / variance)
         _put(work, cells + cell, -0.5 * (log(variance) + _LOG_TWO_PI))
     shifts = splat(0.0)
-    for t in range(n_rows):
-        row, step = pointer(x, t, 0), pointer(weights, t, 0, 0)
+    for first in range(0, n_rows, BLOCK):
+        last = min(first + BLOCK, n_rows)
         for k in range(n):
-            density = splat(0.0)
             for d in range(columns):
-                if not math.isnan(row[d]):
-                    cell = k * columns + d
-                    gap = row[d] - _get(model, means + cell)
-                    density += fma(gap * _get(work, cell), gap, _get(work, cells + cell))
-            _put(step, k, density)
-        shifts += _over_largest(step, n)
+                cell = k * columns + d
+                mean, factor, peak = _get(model, means + cell), _get(work, cell), _get(work, cells + cell)
+                for t in range(first, last):
+                    value, own = pointer(x, t, d)[0], pointer(weights, t, k, 0)
+                    density = _get(own, 0) if d else splat(0.0)
+                    if not math.isnan(value):
+                        gap = value - mean
+                        density += fma(gap * factor, gap, peak)
+                    _put(own, 0, density)
+        shifts += _over_largest(weights[first:last], n)
     return shifts
 
 
@@ -113,39 +125,87 @@ def _forward(opens: Ints, n: int, model: Pointer, weights: Floats, filtered: Flo
 
 
 @helper
+def _goes_on(opens: Ints, t: int) -> bool:
+    return t + 1 < len(opens) and not pointer(opens, t + 1)[0]
+
+
+@helper
+def _look_back(
+    opens: Ints, n: int, model: Pointer, first: int, last: int, weights: Floats, betas: Floats
+) -> None:
+    """For some steps, fill betas, and turn the weights into smoothed over predicted probabilities."""
+    for t in range(last - 1, first - 1, -1):
+        own, later, beta = (
+            pointer(weights, t, 0, 0),
+            pointer(weights, t + 1, 0, 0),
+            pointer(betas, t - first, 0, 0),
+        )
+        goes_on = _goes_on(opens, t)
+        for i in range(n):
+            total = splat(1.0)
+            if goes_on:
+                total = splat(0.0)
+                for j in range(n):
+                    total = fma(_get(model, n + j * n + i), _get(later, j), total)
+            _put(beta, i, total)
+            _put(own, i, _get(own, i) * total)
+
+
+@helper
+def _add(rows: Pointer, row: int, value: Lanes) -> None:
+    _put(rows, row, _get(rows, row) + value)
+
+
+@helper
+def _add_moments(x: Floats, n: int, k: int, model: Pointer, probs: Floats, sums: Pointer) -> None:
+    columns = x.shape[1]
+    for d in range(columns):
+        at = n + n * n + k * columns + d
+        mean = _get(model, at)
+        steps = moved = scatter = splat(0.0)
+        for t in range(len(x)):
+            value = pointer(x, t, d)[0]
+            if not math.isnan(value):
+                prob, gap = _get(pointer(probs, t, k, 0), 0), value - mean
+                steps += prob
+                moved = fma(prob, gap, moved)
+                scatter = fma(prob * gap, gap, scatter)
+        _add(sums, 1 + at, steps)
+        _add(sums, 1 + at + n * columns, moved)
+        _add(sums, 1 + at + 2 * n * columns, scatter)
+
+
+@helper
 def _backward(
-    x: Floats, opens: Ints, n: int, model: Pointer, weights: Floats, probs: Floats, sums: Pointer
+    x: Floats,
+    opens: Ints,
+    n: int,
+    model: Pointer,
+    weights: Floats,
+    probs: Floats,
+    betas: Floats,
+    sums: Pointer,
 ) -> None:
     """Turn the filtered probabilities into smoothed ones, and add up the sums."""
-    n_rows, columns = x.shape
-    cells = n * columns
-    links = 1 + n
-    moments = links + n * n
-    for t in range(n_rows - 1, -1, -1):
-        row, now = pointer(x, t, 0), pointer(probs, t, 0, 0)
-        own, ratios = pointer(weights, t, 0, 0), pointer(weights, t + 1, 0, 0)
-        goes_on = t + 1 < n_rows and not pointer(opens, t + 1)[0]
+    for last in range(len(opens), 0, -BLOCK):
+        first = max(last - BLOCK, 0)
+        _look_back(opens, n, model, first, last, weights, betas)
         for i in range(n):
-            later = splat(1.0)
-            filtered = _get(now, i)
-            if goes_on:
-                later = splat(0.0)
-                for j in range(n):
-                    onward = _get(model, n + j * n + i) * _get(ratios, j)
-                    later += onward
-                    _put(sums, links + j * n + i, fma(filtered, onward, _get(sums, links + j * n + i)))
-            _put(own, i, _get(own, i) * later)
-            prob = filtered * later
-            _put(now, i, prob)
-            if pointer(opens, t)[0]:
-                _put(sums, 1 + i, _get(sums, 1 + i) + prob)
-            for d in range(columns):
-                if not math.isnan(row[d]):
-                    at = moments + i * columns + d
-                    gap = row[d] - _get(model, n + n * n + i * columns + d)
-                    _put(sums, at, _get(sums, at) + prob)
-                    _put(sums, at + cells, fma(prob, gap, _get(sums, at + cells)))
-                    _put(sums, at + 2 * cells, fma(prob * gap, gap, _get(sums, at + 2 * cells)))
+            for j in range(n):
+                total = splat(0.0)
+                for t in range(first, min(last, len(opens) - 1)):
+                    if not pointer(opens, t + 1)[0]:
+                        total = fma(
+                            _get(pointer(probs, t, i, 0), 0), _get(pointer(weights, t + 1, j, 0), 0), total
+                        )
+                link = n + j * n + i
+                _add(sums, 1 + link, total * _get(model, link))
+            for t in range(first, last):
+                own = pointer(probs, t, i, 0)
+                _put(own, 0, _get(own, 0) * _get(pointer(betas, t - first, i, 0), 0))
+                if pointer(opens, t)[0]:
+                    _add(sums, 1 + i, _get(own, 0))
+            _add_moments(x[first:last], n, i, model, probs[first:last], sums)
 
 
 @helper
@@ -182,13 +242,15 @@ def climb(
     models: Floats,
     sums: Floats,
     work: Floats,
+    betas: Floats,
     weights: Floats,
     probs: Floats,
 ) -> int:
     """Fill models from models[0] by EM, and the zeroed sums of each. Returns how many were made.
 
     It ends early once no lane gains tol. opens: whether each row of x opens a sequence. floors: of the
-    variances. work: (2 K D, LANES) scratch. weights, probs: (rows, K, LANES); probs ends up smoothed.
+    variances. work: (2 K D, LANES) scratch, and betas: (BLOCK, K, LANES). weights, probs: (rows, K, LANES);
+    probs ends up smoothed.
     """
     n = probs.shape[1]
     for number in range(len(models)):
@@ -196,7 +258,7 @@ def climb(
         score = _weigh(x, n, model, pointer(work, 0, 0), weights)
         score += _forward(opens, n, model, weights, probs)
         _put(own, 0, score)
-        _backward(x, opens, n, model, weights, probs, own)
+        _backward(x, opens, n, model, weights, probs, betas, own)
         if number + 1 == len(models) or (number and not any_lane(score - load(sums[number - 1], 0) > tol)):
             return number + 1
         _maximise(n, floors, least, model, own, pointer(models, number + 1, 0, 0))
@@ -205,12 +267,20 @@ def climb(
 
 @kernel
 def update_chains(
-    opens: Ints, least: float, chains: Floats, evidence: Floats, probs: Floats, sums: Floats, better: Floats
+    opens: Ints,
+    least: float,
+    chains: Floats,
+    evidence: Floats,
+    probs: Floats,
+    betas: Floats,
+    sums: Floats,
+    better: Floats,
 ) -> None:
     """One step of EM for the chains of any family: fill probs, the zeroed sums, and the better chains.
 
-    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten. The others have the groups
-    first.
+    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten. betas: as for climb. The
+    others have
+    the groups first.
     """
     n = probs.shape[2]
     no_columns = evidence[:, 0, :0, 0]
@@ -218,9 +288,9 @@ def update_chains(
         chain = pointer(chains, group, 0, 0)
         own = pointer(sums, group, 0, 0)
         score = splat(0.0)
-        for t in range(len(opens)):
-            score += _over_largest(pointer(evidence, t, group, 0, 0), n)
+        for first in range(0, len(opens), BLOCK):
+            score += _over_largest(evidence[first : first + BLOCK, group], n)
         score += _forward(opens, n, chain, evidence[:, group], probs[:, group])
         _put(own, 0, score)
-        _backward(no_columns, opens, n, chain, evidence[:, group], probs[:, group], own)
+        _backward(no_columns, opens, n, chain, evidence[:, group], probs[:, group], betas, own)
         _maximise(n, no_columns[0], least, chain, own, pointer(better, group, 0, 0))

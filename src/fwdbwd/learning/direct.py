@@ -1,11 +1,13 @@
 """Direct maximisation, for models whose M-step has no closed form."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fwdbwd.emissions.custom import is_opaque
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.em import Run, Stop
@@ -17,6 +19,8 @@ from fwdbwd.learning.side_by_side import LaneRun
 from fwdbwd.parameters.part import Key, Tree, parameters_of
 
 _LEAST_SUPPORT = 0.002  # as a share of the steps, so that no first step is wild
+_PLATEAU, _SLOPE = 10.0, 7.0  # log-odds, either way
+_NEAR_LIMIT, _STEP_BACK = 7.0, 4.0  # in the logarithm of a parameter that has a largest value
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
 
 
@@ -70,6 +74,24 @@ class DirectRun(Run):
         least = _LEAST_SUPPORT * self.occupancy.sum()
         maximise(coordinates, evaluate, np.maximum(support, least), iterations, tol * _FINER, accept)
 
+    def _leave_plateaus(self, on_step: Callable[[Run], None]) -> None:
+        """Near a limit, as for a chance of 0 or an endless size, a slope is too slight to follow back."""
+        coordinates = self.rule.coordinates(self.model)
+        here = np.zeros(len(coordinates))
+        gradient = coordinates.gradient(here, self.rule.gradient(self.model, self.counts))
+        odds = coordinates.log_odds
+        back = np.where(abs(odds) > _PLATEAU, np.sign(odds) * _SLOPE - odds, 0)
+        back[np.isnan(odds) & (coordinates.upper < _NEAR_LIMIT)] = -_STEP_BACK
+        for number in np.flatnonzero(back * gradient > 0):
+            here[number] = back[number]
+            before = len(self.history)
+            with suppress(FwdbwdError):
+                model = coordinates.model(here)
+                self._accept(model, self.corpus.expect(model, self.rule.learns_emission), on_step)
+            if len(self.history) > before:
+                return
+            here[number] = 0
+
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[[Run], None], last: bool = False
     ) -> Run:
@@ -83,6 +105,8 @@ class DirectRun(Run):
                 emission = self.rule.updated_emission(self.model.emission, self.counts.statistics["emission"])
                 model = self.model.replace(emission=emission)
                 self._accept(model, self.corpus.expect(model, True), on_step)
+            if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
+                self._leave_plateaus(on_step)
             if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
                 if tol is None:  # the iterations that remain would each find the same peak
                     self.history += [self.history[-1]] * (limit - len(self.history))

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import leaps
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
@@ -47,7 +46,7 @@ class Run:
         self.rule = rule
         self.model = model
         self.stop = Stop.MAX_ITER
-        self._longest_stride = leaps.GROWTH
+        self._leaper: leaps.Leaper | None = None
         self._spikes: tuple[Core | None, list[Spike]] = None, []
         self._begin()
 
@@ -84,29 +83,13 @@ class Run:
         self.counts = counts
         self.history.append(objective)
 
-    def _leap(self, path: list[Core]) -> bool:
-        """Take an update from far along the path of the last three models, if that is better."""
-        before, middle, now = self.history[-3:]
-        stride = float(leaps.stride_for((middle - before, now - middle), self._longest_stride))
-        if stride < leaps.SHORTEST_STRIDE:
-            return False
-        try:
-            with np.errstate(all="ignore"):
-                far = leaps.leap(path, stride)
-                model = self.rule.update(far, self._expect(far))
-            counts = self._expect(model)
-        except (FwdbwdError, np.linalg.LinAlgError):  # it leapt out of the models that there are
-            objective = -np.inf
-        else:
-            objective = counts.log_likelihood + self.rule.log_prior(model)
-        self._longest_stride = float(leaps.longest_after(stride, self._longest_stride, objective > now))
-        if not objective > now:
-            return False
-        self.record(model, counts, objective)
-        return True
+    def _leap(self, updated: Core) -> leaps.Stand | None:
+        here = leaps.Stand(self.model, self.counts, self.history[-1], updated)
+        self._leaper = self._leaper or leaps.Leaper(self.objective, here)
+        return self._leaper.leap(here, self._expect)
 
     def _has_only_dust_left(self, tol: float) -> bool:
-        """What a dozen updates and their leaps gain is about what is left. Long data can spare more of it."""
+        """What a dozen leaps gain is about what is left. Long data can spare more of it."""
         if len(self.history) <= self.plain_updates + _WINDOW or not isinstance(self.rule, Objective):
             return False
         spare = min(tol, _USUAL_TOL) * self.occupancy.sum() / 10
@@ -132,15 +115,19 @@ class Run:
         """
         self.stop = Stop.MAX_ITER
         may_leap = tol is not None and isinstance(self.rule, Objective) and self.rule.can_reorder
-        path = [self.model]
+        gain = np.inf
+        far = None
         for left in reversed(range(iterations)):
-            if may_leap and len(path) == 3 and len(self.history) > self.plain_updates:
-                has_leapt = self._leap(path)
-                path = [self.model]
-                if has_leapt:
-                    on_step(self)
-                    continue
-            model = self.rule.update(self.model, self.counts)
+            model = far.updated if far else self.rule.update(self.model, self.counts)
+            # A leap may gain little by bad luck, so it takes a plain update to end the climb by tol.
+            wants_leap = may_leap and gain >= (tol or 0) and len(self.history) > self.plain_updates
+            if far := self._leap(model) if wants_leap else None:
+                gain = far.score - self.history[-1]
+                self.record(far.model, far.counts, far.score)
+                on_step(self)
+                if self.judge(np.inf, tol):
+                    break
+                continue
             if left or not last:
                 counts = self._expect(model)
             else:
@@ -152,7 +139,6 @@ class Run:
                 on_step(self)
             if self.judge(gain, tol):
                 break
-            path = [*path[-2:], model]
         return self
 
     @property

@@ -13,6 +13,7 @@ from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
+from fwdbwd.learning.axes import Axes, axis_for
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.guides import Guide
 from fwdbwd.learning.guides.collapse import Spike
@@ -76,7 +77,8 @@ class Objective:
             floors, units, {**bases, **{("emission", *key): basis for key, basis in guide.bases.items()}}
         )
         self._idle = constraints.idle()
-        self._settle = Settle(constraints.imposed, self._floors_below(), pseudocounts, self._idle)
+        self._floors = self._floors_below()
+        self._settle = Settle(constraints.imposed, self._floors, pseudocounts, self._idle)
         learnt = {name: part for name, part in model.children().items() if (name,) not in self._idle}
         self.learns_emission = "emission" in learnt
         # A start that follows the transition gives that terms which no count stands for.
@@ -110,8 +112,8 @@ class Objective:
         """Whether it is the plain likelihood, with nothing fixed or tied."""
         return not (self.constraints.imposed or self._idle or self._pseudocounts)
 
-    def emission_floor(self, name: str) -> Any:
-        return self._settle.within("emission").floor(name)
+    def emission_floor(self, *key: Any) -> Any:
+        return self._floors.get(("emission", *key))
 
     @cached_property
     def can_reorder(self) -> bool:
@@ -188,6 +190,15 @@ class Objective:
 
     def coordinates(self, model: Core) -> Coordinates[Core]:
         return Coordinates(model, self.constraints, self.scales)
+
+    def axes(self, model: Core) -> Axes:
+        """Of the parameters that are learnt."""
+        axes = {}
+        for key, parameter in parameters_of(model).items():
+            if (constraint := self.constraints.of(key)).n_groups:
+                moves = constraint.moves.reshape(parameter.value.shape)
+                axes[key] = axis_for(parameter.domain, parameter.value, self._floors.get(key), moves)
+        return Axes(axes)
 
     def gradient(self, model: Core, counts: Counts) -> Tree:
         """It is the expected gradient of the complete data's log-likelihood, so it comes from EM's counts."""

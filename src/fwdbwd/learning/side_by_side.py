@@ -1,6 +1,8 @@
 """Advancing many runs together: in the SIMD lanes if their data is small, or else on several threads."""
 
+import math
 from collections.abc import Callable
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -46,18 +48,19 @@ class LaneRun(Run):
 
     def follow(self, climb: Climb, tol: float | None) -> int:
         """Take its updates as far as they hold and the rule for stopping allows. Returns how many."""
-        sound = np.isfinite(climb.scores)
-        scores = climb.scores[: len(sound) if sound.all() else sound.argmin()]
+        scores = list(takewhile(math.isfinite, climb.scores.tolist()))
         self.stop = Stop.MAX_ITER
-        if not len(scores):
+        if not scores:
             return 0
-        gains = scores[1:] - scores[:-1]
-        ends = [] if tol is None else np.flatnonzero((gains < tol) | (gains <= 0)).tolist()
-        taken = int(ends[0] + (gains[ends[0]] >= 0)) if ends else len(gains)
-        self.history = [*(self.history or scores[:1].tolist()), *scores[1 : taken + 1].tolist()]
+        gains = [after - before for before, after in pairwise(scores)]
+        last = next(
+            (at for at, gain in enumerate(gains) if tol is not None and (gain < tol or gain <= 0)), None
+        )
+        taken = len(gains) if last is None else last + (gains[last] >= 0)
+        self.history = [*(self.history or scores[:1]), *scores[1 : taken + 1]]
         self.model, self.counts = climb.after(taken)
-        if ends:
-            self.judge(gains[ends[0]], tol)
+        if last is not None:
+            self.judge(gains[last], tol)
         return taken
 
     def advance_alone(self, iterations: int, tol: float | None, on_step: OnStep) -> Run:
@@ -69,13 +72,15 @@ class LaneRun(Run):
     def advance(self, iterations: int, tol: float | None, on_step: OnStep, last: bool = False) -> Run:
         if self.lanes is None or self.lanes.fewest > 1:
             return self.advance_alone(iterations, tol, on_step)
-        _advance_in_lanes([self], self.lanes, iterations, tol, on_step)
+        for _, left in _advance_in_lanes([self], self.lanes, iterations, tol, on_step):
+            self.advance_alone(left, tol, on_step)
         return self
 
 
 def _advance_in_lanes(
     runs: list[LaneRun], lanes: Lanes, iterations: int, tol: float | None, on_step: OnStep
-) -> None:
+) -> list[tuple[LaneRun, int]]:
+    """Returns the runs that the kernel could not take all the way, with the iterations that each has left."""
     unfinished: list[tuple[LaneRun, int]] = []
 
     def climb(batch: list[LaneRun]) -> list[Climb]:
@@ -86,29 +91,31 @@ def _advance_in_lanes(
         for run, own in zip(batch, climbs, strict=True):
             if taken := run.follow(own, tol):
                 on_step(run)
-            if run.stop == Stop.MAX_ITER and (taken < iterations or not run.history):
-                unfinished.append((run, iterations - taken))
+            left = iterations - taken - own.n_wasted
+            if run.stop == Stop.MAX_ITER and (left > 0 or not run.history):
+                unfinished.append((run, max(left, 0)))
 
     in_order(climb, [runs[first : first + lanes.width] for first in range(0, len(runs), lanes.width)], finish)
-    for run, left in unfinished:
-        run.advance_alone(left, tol, on_step)
+    return unfinished
 
 
 def advance_all(runs: list[Run], iterations: int, tol: float | None, on_step: OnStep) -> None:
-    """Advance runs that share their data and their objective."""
+    """Advance runs that share their data and their objective. One that collapses may stop short."""
     if not runs:
         return
     first = runs[0]
     in_lanes = [run for run in runs if isinstance(run, LaneRun) and run.lanes]
     if len(in_lanes) == len(runs) and (lanes := in_lanes[0].lanes) and len(runs) >= lanes.fewest:
-        _advance_in_lanes(in_lanes, lanes, iterations, tol, on_step)
+        for run, left in _advance_in_lanes(in_lanes, lanes, iterations, tol, on_step):
+            if not (run.history and run.degenerate):
+                run.advance_alone(left, tol, on_step)
         return
     n_cells = (
         len(first.corpus.data.values) * first.model.n_states if isinstance(first.corpus, LocalCorpus) else 0
     )
     if len(runs) == 1 or n_cells < _THREADED_CELLS:
-        for run in runs:
-            run.advance(iterations, tol, on_step)
+        for each in runs:
+            each.advance(iterations, tol, on_step)
         return
 
     def advance(run: Run) -> None:

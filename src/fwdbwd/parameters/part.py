@@ -22,6 +22,7 @@ from fwdbwd.parameters.declarations import (
 )
 from fwdbwd.parameters.domains import Coefficients, Link, Real
 from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
 if TYPE_CHECKING:
     from fwdbwd.parameters.settling import Settle
@@ -199,8 +200,11 @@ class Part(checks.Immutable):
 
     def _copied(self, **attributes: Any) -> Self:
         changed = object.__new__(type(self))
-        kept = {name: value for name, value in vars(self).items() if name not in self._derived}
-        changed.__setstate__(kept | attributes)
+        state = vars(changed)
+        state.update(vars(self))
+        for name in self._derived.intersection(state):
+            del state[name]
+        changed.__setstate__(attributes)
         return changed
 
     def with_values(self, values: Tree) -> Self:
@@ -341,3 +345,7 @@ def leaf(tree: Tree, key: Key) -> Any:
     for name in key:
         found = found[name]
     return found
+
+
+def values_of(part: Part) -> dict[Key, Floats]:
+    return {key: parameter.value for key, parameter in parameters_of(part).items()}

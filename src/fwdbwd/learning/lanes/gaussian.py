@@ -1,7 +1,7 @@
 """Gaussians with independent columns, whose whole climbs are a kernel."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,18 @@ from fwdbwd.support.checks import Floats
 _TOL = 1e-2
 
 
+class Crowd(NamedTuple):
+    """Many models as plain numbers."""
+
+    initial: Floats  # (n, K)
+    moves: Floats  # (n, K, K)
+    means: Floats  # (n, K, D)
+    variances: Floats
+
+    def taken(self, models: Any) -> "Crowd":
+        return Crowd(*(own[models] for own in self))
+
+
 class GaussianLanes(Lanes):
     most_cells = 1 << 14
     width = LANES
@@ -31,7 +43,7 @@ class GaussianLanes(Lanes):
         emission = self._template.emission
         with corpus.data.placing_errors():
             x = as_numbers(self._template.observations(corpus.data.values[:]), emission.n_columns)
-        self._x = flat(x).reshape(x.shape)
+        self.x = flat(x).reshape(x.shape)
         self._floors = np.broadcast_to(objective.emission_floor("variances"), emission.means.shape).flatten()
 
     def _climb(self, packed: Floats, iterations: int, tol: float) -> tuple[Floats, Floats, Floats]:
@@ -41,12 +53,22 @@ class GaussianLanes(Lanes):
         trail[0] = packed[0, :, None]
         trail[0, :, : len(packed)] = packed.T
         sums = np.zeros((iterations + 1, 1 + packed.shape[1] + n_cells, LANES))
-        shape = len(self._x), self._size, LANES
+        shape = len(self.x), self._size, LANES
         work = scratch("work", (2 * n_cells, LANES))
         evidence = scratch("evidence", shape)
         probs = scratch("predicted", shape)
         count = small_em.climb(
-            self._x, self._opens, self._floors, UNVISITED, tol, trail, sums, work, evidence, probs
+            self.x,
+            self._opens,
+            self._floors,
+            UNVISITED,
+            tol,
+            trail,
+            sums,
+            work,
+            self._betas(),
+            evidence,
+            probs,
         )
         return trail[:count].copy(), sums[:count], probs
 
@@ -82,20 +104,46 @@ class GaussianLanes(Lanes):
         usual = np.exp(
             (steps * np.log(variances)).sum(axis=1, keepdims=True) / steps.sum(axis=1, keepdims=True)
         )
-        return ((steps < FEW_STEPS) & (variances < THIN_SHARE**2 * usual)).any(axis=1)
+        return ((steps < FEW_STEPS + n_cells // self._size) & (variances < THIN_SHARE**2 * usual)).any(axis=1)
+
+    def _as_crowd(self, packed: Floats) -> Crowd:
+        size = self._size
+        moves = packed[:, size : size + size**2].reshape(-1, size, size).mT
+        means, variances = packed[:, size + size**2 :].reshape(len(packed), 2, size, -1).swapaxes(0, 1)
+        return Crowd(packed[:, :size], moves, means, variances)
+
+    def _from_crowd(self, crowd: Crowd) -> Floats:
+        """Its rows of numbers, with no forbidden move and nothing below its floor."""
+        moves = crowd.moves * (self._template.transition.given > 0)
+        moves /= moves.sum(axis=2, keepdims=True)
+        floored = np.maximum(crowd.variances, self._floors.reshape(self._size, -1))
+        parts = crowd.initial, moves.mT, crowd.means, floored
+        return np.hstack([own.reshape(len(own), -1) for own in parts])
+
+    def crowd_of(self, models: list[Core]) -> Crowd:
+        return self._as_crowd(self._packed(models))
+
+    def _climb_all(self, packed: Floats, iterations: int) -> tuple[Floats, Floats]:
+        """Any number of rows after their updates, and their sums."""
+        batches = [
+            self._climb(packed[at : at + LANES], iterations, _TOL) for at in range(0, len(packed), LANES)
+        ]
+        reached = np.vstack([trail[-1].T for trail, _, _ in batches])
+        sums = np.vstack([own[-1].T for _, own, _ in batches])
+        return reached[: len(packed)], sums[: len(packed)]
+
+    def climbed(self, crowd: Crowd, iterations: int) -> tuple[Crowd, Floats]:
+        """With their scores, which are -inf where the kernel cannot vouch for them."""
+        packed, sums = self._climb_all(self._from_crowd(crowd), iterations)
+        return self._as_crowd(packed), np.where(np.isfinite(sums).all(axis=1), sums[:, 0], -np.inf)
 
     @np.errstate(all="ignore")
-    def best_of(self, chains: Floats, means: Floats, variances: Floats, count: int) -> list[Core]:
-        """Race many starts as plain numbers, a row for each, and return the leaders."""
-        n_starts = len(chains)
-        floored = variances.reshape(n_starts, -1).clip(self._floors)
-        packed = np.hstack([chains, means.reshape(n_starts, -1), floored])
-        for iterations, kept in (10, n_starts // 2), (15, n_starts // 4), (25, count):
-            batches = [
-                self._climb(packed[at : at + LANES], iterations, _TOL) for at in range(0, len(packed), LANES)
-            ]
-            sums = np.vstack([own[-1].T for _, own, _ in batches])[: len(packed)]
-            packed = np.vstack([trail[-1].T for trail, _, _ in batches])[: len(packed)]
+    def best_of(self, crowd: Crowd, count: int) -> list[Core]:
+        """Race the crowd, and return its leaders."""
+        packed = self._from_crowd(crowd)
+        n_starts = len(packed)
+        for iterations, kept in (10, n_starts * 2 // 5), (15, n_starts // 6), (25, count):
+            packed, sums = self._climb_all(packed, iterations)
             sound = np.flatnonzero(np.isfinite(sums).all(axis=1) & ~self._is_spiky(packed, sums))
             if not len(sound):
                 return []

@@ -1,9 +1,11 @@
 """Any family: the states of all the models make up one emission, which has one M-step."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.emissions.base import Emission
 from fwdbwd.engine.blocks import Block
@@ -12,14 +14,18 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.kernels import small_em
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.learning import leaps
+from fwdbwd.learning.axes import Axes, axis_for
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.lanes.base import Climb, Lanes, counts_from, packed_chain, with_chain
+from fwdbwd.learning.leaps import PLAIN_UPDATES, Leaps
+from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.domains import Simplex
-from fwdbwd.parameters.part import as_tree, parameters_of
+from fwdbwd.parameters.part import Key, as_tree, parameters_of, values_of
 from fwdbwd.support.checks import Floats
+
+_CHAINS = ("the chains",)  # beside the keys of the emission's parameters
 
 
 class _Stack(NamedTuple):
@@ -29,8 +35,64 @@ class _Stack(NamedTuple):
     emission: Emission
 
 
-def _values(emission: Emission) -> dict[Any, Floats]:
-    return {key: parameter.value for key, parameter in parameters_of(emission).items()}
+class _Step(NamedTuple):
+    """What a pass over the data says of a stack."""
+
+    stack: _Stack
+    sums: Floats  # (groups, 1 + K + K², LANES)
+    statistics: Any  # of the emission
+    updated: _Stack
+
+    @property
+    def scores(self) -> Floats:
+        return self.sums[:, 0].ravel()
+
+
+def _numbers_of(stack: _Stack) -> dict[Key, Floats]:
+    return values_of(stack.emission) | {_CHAINS: stack.chains}
+
+
+class _StackLeaps:
+    """The leaps of a stack's models, each of which has its own."""
+
+    def __init__(self, first: _Step, objective: Objective, states_of: Indices) -> None:
+        chains, self._emission = first.stack
+        n_models, size = states_of.shape
+        models = np.arange(n_models).reshape(-1, 1, LANES)
+        # The start is one row of probabilities, and each state's links another.
+        rows = np.append(np.zeros(size, int), 1 + np.arange(size**2) % size)
+        axes = {_CHAINS: axis_for(Simplex((models * (1 + size) + rows[:, None]).ravel()), chains)}
+        owners = {_CHAINS: models}
+        for key, parameter in parameters_of(self._emission).items():
+            axes[key] = axis_for(parameter.domain, parameter.value, objective.emission_floor(*key))
+            owners[key] = (states_of.ravel().argsort() // size).reshape(-1, *[1] * (parameter.value.ndim - 1))
+        self._axes = Axes(axes)
+        self._own = self._axes.joined(owners).argsort(kind="stable").reshape(n_models, -1)
+        self._leaps = Leaps(
+            first.scores,
+            self._points(first),
+            self._axes.are_angles[self._own[0]],
+            self._axes.longest[self._own[0]],
+        )
+
+    def _points(self, step: _Step) -> Floats:
+        gradient = step.stack.emission.gradient(step.statistics) | {_CHAINS[0]: step.sums[:, 1:]}
+        point = self._axes.point(_numbers_of(step.stack), gradient, _numbers_of(step.updated))
+        return np.ascontiguousarray(point[:, self._own].swapaxes(0, 1))
+
+    def leap(self, step_from: Callable[[_Stack], _Step]) -> tuple[_Step | None, NDArray[np.bool]]:
+        """The pass at the next places, if it could be made, and which models took a plain update there."""
+        targets, are_leaps = self._leaps.targets()
+        place = np.empty(targets.size)
+        place[self._own] = targets
+        try:
+            values = self._axes.values(place)
+            step = step_from(_Stack(values.pop(_CHAINS), self._emission.with_values(as_tree(values))))
+            self._leaps.visit(step.scores, self._points(step))
+        except (FwdbwdError, np.linalg.LinAlgError):  # one has leapt out of the models that there are
+            self._leaps.fall_back()
+            return None, ~are_leaps
+        return step, ~are_leaps
 
 
 class StackedLanes(Lanes):
@@ -47,18 +109,13 @@ class StackedLanes(Lanes):
         n_groups = -(-len(models) // LANES)
         padded = models + models[:1] * (n_groups * LANES - len(models))
         order = self._states_of(n_groups).ravel().argsort()
-        each = [_values(model.emission) for model in padded]
+        each = [values_of(model.emission) for model in padded]
         values = {key: np.concatenate([own[key] for own in each])[order] for key in each[0]}
         chains = np.array(list(map(packed_chain, padded))).reshape(n_groups, LANES, -1)
         emission = models[0].emission.taken(order % self._size).with_values(as_tree(values))
         return _Stack(np.ascontiguousarray(chains.swapaxes(1, 2)), emission)
 
-    def _by_state(self, by_lane: Any, like: Floats) -> Any:
-        """A number for each model, (groups, LANES), for each entry of a stacked parameter."""
-        return by_lane.repeat(self._size, axis=0).reshape(-1, *[1] * (like.ndim - 1))
-
-    def _step(self, stack: _Stack) -> tuple[Floats, _Stack]:
-        """The models' sums, and the models after an update."""
+    def _step(self, stack: _Stack) -> _Step:
         n_rows = len(self._opens)
         n_groups, n_numbers, _ = stack.chains.shape
         emitted = self.corpus.emitted(self._template.replace(emission=stack.emission))
@@ -68,71 +125,48 @@ class StackedLanes(Lanes):
         probs = scratch("stacked probs", evidence.shape)
         sums = np.zeros((n_groups, 1 + n_numbers, LANES))
         chains = np.empty_like(stack.chains)
-        small_em.update_chains(self._opens, UNVISITED, stack.chains, evidence, probs, sums, chains)
+        small_em.update_chains(
+            self._opens, UNVISITED, stack.chains, evidence, probs, self._betas(), sums, chains
+        )
         if (failed := ~np.isfinite(sums[:, 0])).any():
             np.copyto(probs, 0, where=failed[:, None])
         tally = emitted.tally(Block.of_rows("stacked weights", probs.reshape(n_rows, -1)))
-        return sums, _Stack(
-            chains, self.objective.updated_emission(stack.emission, emitted.statistics(tally))
-        )
-
-    def _ahead(self, path: list[_Stack], strides: Floats) -> _Stack:
-        n_groups, n_numbers, _ = path[0].chains.shape
-        # The start is one row of probabilities, and each state's links another.
-        rows = np.append(np.zeros(self._size, int), 1 + np.arange(n_numbers - self._size) % self._size)
-        models = np.arange(n_groups * LANES).reshape(n_groups, 1, LANES)
-        domain = Simplex((models * (1 + self._size) + rows[:, None]).ravel())
-        chains = leaps.ahead(domain, [stack.chains for stack in path], strides[:, None])
-        each = [parameters_of(stack.emission) for stack in path]
-        values = {
-            key: leaps.ahead(
-                last.domain, [own[key].value for own in each], self._by_state(strides, last.value)
-            )
-            for key, last in each[-1].items()
-        }
-        return _Stack(chains, path[-1].emission.with_values(as_tree(values)))
-
-    def _leap(self, path: list[_Stack], scores: Floats, plain: _Stack, longest: Floats) -> _Stack:
-        """What follows the last three models: an update from far along their path, or else the plain one."""
-        strides = leaps.stride_for(np.diff(scores, axis=0), longest)
-        try:
-            sums, far = self._step(self._step(self._ahead(path, strides))[1])
-        except (FwdbwdError, np.linalg.LinAlgError):  # one has leapt out of the models that there are
-            longest[:] = leaps.longest_after(strides, longest, False)
-            return plain
-        gained = sums[:, 0] > scores[-1]
-        longest[:] = leaps.longest_after(strides, longest, gained)
-        values = _values(far.emission)
-        chosen = {
-            key: np.where(self._by_state(gained, own), values[key], own)
-            for key, own in _values(plain.emission).items()
-        }
-        return _Stack(
-            np.where(gained[:, None], far.chains, plain.chains), plain.emission.with_values(as_tree(chosen))
-        )
+        statistics = emitted.statistics(tally)
+        updated = _Stack(chains, self.objective.updated_emission(stack.emission, statistics))
+        return _Step(stack, sums, statistics, updated)
 
     @np.errstate(all="ignore")
     def climb(self, models: list[Core], iterations: int, tol: float) -> list[Climb]:
-        stack = self._stack(models)
-        longest = np.full((len(stack.chains), LANES), leaps.GROWTH)
-        is_climbing = np.ones(longest.shape, bool)
-        path: list[_Stack] = []
-        sums: list[Floats] = []
-        while len(path) <= iterations and is_climbing.any():
-            if iterations > leaps.PLAIN_UPDATES and path and len(path) % 3 == 0:
-                stack = self._leap(path[-3:], np.array(sums[-3:])[:, :, 0], stack, longest)
-            path.append(stack)
-            found, stack = self._step(stack)
-            if sums:
-                is_climbing &= found[:, 0] - sums[-1][:, 0] > tol
-            sums.append(found)
-        states_of = self._states_of(len(longest))
+        steps = [self._step(self._stack(models))]
+        states_of = self._states_of(len(steps[0].sums))
+        best = steps[0].scores
+        is_kept = [np.ones(len(best), bool)]  # for each step, by which models
+        is_climbing = np.isfinite(best)
+        n_wasted = np.zeros(len(best), int)
+        leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > PLAIN_UPDATES else None
+        for _ in range(iterations):
+            step, is_plain = leaps.leap(self._step) if leaps else (self._step(steps[-1].updated), True)
+            if step is None:
+                n_wasted += is_climbing
+                continue
+            steps.append(step)
+            is_kept.append(is_climbing & (is_plain | (step.scores > best)))
+            n_wasted += is_climbing & ~is_kept[-1]
+            is_climbing &= ~is_kept[-1] | (step.scores - best > tol)
+            best = np.where(is_kept[-1], step.scores, best)
+            if not is_climbing[: len(models)].any():
+                break
+        kept = [np.flatnonzero(own) for own in np.transpose(is_kept)]
 
         def after(model: int, updates: int) -> tuple[Core, Counts]:
             group, lane = divmod(model, LANES)
-            values = as_tree(_values(path[updates].emission.taken(states_of[model])))
-            reached = with_chain(models[model], path[updates].chains[group, :, lane].copy(), values)
-            return reached, counts_from(sums[updates][group, :, lane].copy(), self._size, None)
+            (chains, emission), sums, *_ = steps[kept[model][updates]]
+            values = as_tree(values_of(emission.taken(states_of[model])))
+            reached = with_chain(models[model], chains[group, :, lane].copy(), values)
+            return reached, counts_from(sums[group, :, lane].copy(), self._size, None)
 
-        scores = np.array(sums)[:, :, 0].reshape(len(sums), -1)
-        return [Climb(scores[:, model], partial(after, model)) for model in range(len(models))]
+        scores = np.array([step.scores for step in steps])
+        return [
+            Climb(scores[kept[model], model], partial(after, model), n_wasted[model])
+            for model in range(len(models))
+        ]

@@ -6,11 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.kernels.clusters import k_means
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _LLOYD_STEPS = 4
 _TIME_BINS = 200
+IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
+_LONGEST_CYCLE = 3
+_CYCLES_HEARD = 6, 60  # the fewest and the most over which a phase is taken
 
 
 class _Of(Enum):
@@ -18,6 +22,7 @@ class _Of(Enum):
     SIZES = auto()  # distances from the centre, for states that differ in their spread
     CHANGES = auto()  # levels, and how far they move in a step
     TIME = auto()
+    TURNS = auto()  # some states follow each other round, as the places in a codon do
 
 
 class _Kind(NamedTuple):
@@ -36,6 +41,7 @@ _KINDS = (
     _Kind(_Of.LEVELS, smoothed=False),
     _Kind(_Of.CHANGES, smoothed=True),
     _Kind(_Of.TIME, smoothed=True),
+    _Kind(_Of.TURNS, smoothed=True),
 )
 N_KINDS = len(_KINDS)
 
@@ -60,22 +66,32 @@ def _moving_average(points: Floats, window: int) -> Floats:
 
 
 def _k_means(points: Floats, count: int, rng: np.random.Generator) -> Indices:
-    """Seeds that lie far apart, then a few rounds of Lloyd's algorithm."""
-    centres, distances = np.empty((count, points.shape[1])), np.full(len(points), np.inf)
-    for index in range(count):
-        chances = (distances + 1e-12).cumsum() if index else np.arange(1.0, len(points) + 1)
-        centres[index] = points[chances.searchsorted(rng.random() * chances[-1])]
-        distances = np.minimum(distances, np.square(points - centres[index]).sum(axis=1))
-    for _ in range(rng.integers(1, _LLOYD_STEPS + 1)):
-        labels = (np.square(centres).sum(axis=1) - 2 * np.einsum("nd,kd->nk", points, centres)).argmin(axis=1)
-        sizes = np.maximum(np.bincount(labels, minlength=count), 1)
-        centres = np.stack([np.bincount(labels, column, count) / sizes for column in points.T], axis=1)
-    return np.asarray(labels)
+    n_rows, columns = points.shape
+    labels = np.zeros(n_rows, np.intp)
+    work = np.zeros((count, columns)), np.zeros(count), np.zeros(n_rows)
+    k_means(np.array(points, order="C"), rng.random(count), int(rng.integers(_LLOYD_STEPS)), *work, labels)
+    return labels
 
 
 def _quantiles(values: Floats, count: int, rng: np.random.Generator) -> Indices:
     cuts = rng.dirichlet(np.full(count, 3)).cumsum()[:-1] * len(values)
-    return np.asarray(cuts.searchsorted(values.argsort(kind="stable").argsort()))
+    labels = np.empty(len(values), np.intp)
+    labels[values.argsort(kind="stable")] = cuts.searchsorted(np.arange(len(values)))
+    return labels
+
+
+def _in_turns(points: Floats, period: int, count: int, rng: np.random.Generator) -> Indices:
+    """Labels below the period follow a rhythm's local phase; the others share the rows where it is weak."""
+    window = period * round(np.exp(rng.uniform(*np.log(_CYCLES_HEARD))))
+    times = np.arange(len(points))
+    along = np.einsum("nd,d->n", points - points.mean(axis=0), rng.normal(size=points.shape[1]))
+    rhythm = _moving_average((along * np.exp(-2j * np.pi * times / period))[:, None], window)[:, 0]
+    turns = (times + np.rint(np.angle(rhythm) * period / (2 * np.pi)).astype(np.intp)) % period
+    if count == period:
+        return np.asarray(turns)
+    strength = _moving_average(abs(rhythm)[:, None], 2 * window)[:, 0]
+    others = period + _k_means(_moving_average(points, 2 * window), count - period, rng)
+    return np.where(strength >= np.quantile(strength, rng.uniform(0.2, 0.6)), turns, others)
 
 
 def _best_cuts(points: Floats, bins: Indices, count: int) -> Indices:
@@ -99,7 +115,7 @@ def _best_cuts(points: Floats, bins: Indices, count: int) -> Indices:
 
 
 class Guesser:
-    """Guesses by level or by volatility, of single steps or of stretches, or by time alone."""
+    """Guesses by level or by volatility, of single steps or of stretches, by time alone, or in turns."""
 
     def __init__(self, features: Floats, rng: np.random.Generator) -> None:
         self.points, self._rng = _standardised(features), rng
@@ -113,6 +129,9 @@ class Guesser:
         if kind.of is _Of.TIME:
             stretches = np.arange(len(points))[rows] // window
             return (rng.permutation(stretches[-1] + 1) % count)[stretches], window
+        if kind.of is _Of.TURNS:
+            period = min(_LONGEST_CYCLE - number // N_KINDS % 2, count)
+            return _in_turns(points[rows], period, count, rng), IN_TURNS
         if kind.of is _Of.SIZES:
             points = abs(points)
         elif kind.of is _Of.CHANGES:
@@ -159,5 +178,7 @@ class Guesser:
         size = weights.shape[1]
         counts = np.einsum("ni,nj->ij", weights[:-1], weights[1:]) + 1 / size
         seen = counts / counts.sum(axis=1, keepdims=True)
-        sticky = self._rng.choice([0, 0.8]) if window == 1 else 1 - 1 / window
+        if window == IN_TURNS:
+            return np.asarray(0.9 * seen + 0.1 / size)
+        sticky = 0.8 * self._rng.integers(2) if window == 1 else 1 - 1 / window
         return np.asarray(sticky * np.eye(size) + (1 - sticky) * (0.8 * seen + 0.2 / size))

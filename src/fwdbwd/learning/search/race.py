@@ -13,8 +13,9 @@ from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.stacked import StackedLanes
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search.crowds import Crowds
 from fwdbwd.learning.search.matching import likeness_of
-from fwdbwd.learning.search.starts import Starts
+from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.learning.side_by_side import LaneRun, advance_all
 
 STARTS = 32
@@ -23,6 +24,8 @@ SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
 _ROUND_TOL = 1e-3
 _LAST_ROUND, _LAST_ROUND_TOL = 300, 1e-6
+_OPENING_ROUND = 15
+_NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
 _SHORT_ROWS = 1 << 12  # on more, the tolerances grow
 _AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
 _WORTHWHILE = 0.2  # a gain that earns another round, on small data
@@ -35,10 +38,8 @@ _NEXT_IN_LINE = 20.0  # likewise
 _COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or with joint states
 _FIRST_COSTLY = 3  # for two stages of many sequences; if these all reach one peak, they will do
 _HIGH_PEAKS = 6
-_MOST_PATIENCE = 20  # rounds without a gain, while the starts disagree
+_MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
-_RANDOM_CELLS = 1 << 16  # rows times states times random starts
-_FEWEST_RANDOM, _MOST_RANDOM, _KEPT_RANDOM = 16, 128, 4
 
 
 def standing(run: Run) -> tuple[bool, float]:
@@ -80,6 +81,9 @@ class Search:
         self._on_step = on_step
         self._size = template.n_states
         self._lanes = lanes_for(corpus, objective)
+        self._crowds = (
+            Crowds(self._lanes, self._size, rng) if isinstance(self._lanes, GaussianLanes) else None
+        )
         self._is_costly = not objective.has_update or template.emission.memory > 0
         self._leaps_together = isinstance(self._lanes, StackedLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
@@ -129,27 +133,30 @@ class Search:
             first += len(group)
         return _distinct(runs)
 
-    def _neighbours(self, best: Run, number: int, some_narrow: bool) -> list[Run]:
-        probs = best.smoothed()
-        likeness = likeness_of(probs) + 0.01 * (1 - np.eye(self._size))
-        runs = [
-            self._run(self._starts.neighbour(probs, likeness, some_narrow and turn % 3 == 0))
-            for turn in range(number)
-        ]
+    def _rivals(self, models: list[Core]) -> list[Run]:
+        runs = list(map(self._run, models))
         for run in runs:
             run.arrivals = 0  # it is not independent of the leader
         return runs
 
-    def _random(self) -> list[Run]:
-        """The best of many starts at random, where those cost next to nothing."""
-        number = min(_RANDOM_CELLS // (len(self._corpus.data.values) * self._size), _MOST_RANDOM)
-        if not isinstance(self._lanes, GaussianLanes) or number < _FEWEST_RANDOM:
+    def _neighbours(self, origin: Run, number: int, some_narrow: bool) -> list[Core]:
+        if number <= 0:
             return []
-        models = self._lanes.best_of(*self._starts.at_random(number), _KEPT_RANDOM)
-        runs = list(map(self._run, models))
-        for run in runs:
-            run.arrivals = 0
-        return runs
+        probs = origin.smoothed()
+        likeness = likeness_of(probs) + 0.01 * (1 - np.eye(self._size))
+        return [
+            self._starts.neighbour(probs, likeness, some_narrow and turn % 3 == 0) for turn in range(number)
+        ]
+
+    def _other_openings(self, best: Run) -> list[Run]:
+        """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""
+        if self._lanes is None or len(self._corpus.data) > 1 or best.degenerate:
+            return []
+        model = loosened(best.model, self._objective, 1e-4)
+        others = np.delete(np.eye(self._size).clip(_NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
+        runs = self._rivals([model.with_values({"start": {"initial": opening}}) for opening in others])
+        advance_all(runs, _OPENING_ROUND, _ROUND_TOL, self._on_step)
+        return [run for run in runs if standing(run) > (True, best.history[-1] + SAME_PEAK)]
 
     def support(self, runs: list[Run]) -> float:
         """The share of the starts that are at the best peak, or were nearly there when they were dropped."""
@@ -181,7 +188,7 @@ class Search:
                 return runs
         runs = self._race(runs + self._fresh(max(n_starts - self.n_starts, 0)))
         cells = len(self._corpus.data.values) * self._size
-        affordable = min(_PATIENT_CELLS // cells, self._size**2 // 3 + 1, _MOST_PATIENCE)
+        affordable = min(_PATIENT_CELLS // cells, self._size**2 // 2 - 1, _MOST_PATIENCE)
         worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
         for number in range(_MOST_ROUNDS if n_starts else 0):
@@ -193,11 +200,15 @@ class Search:
                 break
             patience = affordable if disagree else 1
             often_collapses = sum(run.degenerate for run in runs) > _OFTEN * len(runs)
-            rivals = self._neighbours(_origin(runs, idle), max(n_starts // 2, 1), some_narrow=patience > 1)
-            if not number:
-                rivals += self._random()
+            origin = _origin(runs, idle)
+            models = []
+            if self._crowds and (patience > 1 or not number):
+                models = self._crowds.further(origin) if number else self._crowds.first(origin, n_starts)
+            models += self._neighbours(origin, max(n_starts // 2, 1) - len(models), some_narrow=patience > 1)
+            rivals = self._rivals(models)
             if often_collapses:
-                patience = max(patience, _PATIENCE_WITH_SPIKES)
+                is_in_need = best.degenerate and cells <= _PATIENT_CELLS
+                patience = max(patience, _PATIENCE_WITH_SPIKES * (2 if is_in_need else 1))
                 rivals += self._fresh(max(n_starts // 2, 1))
             elif idle:
                 rivals += self._fresh(max(n_starts // 4, 1))
@@ -207,4 +218,4 @@ class Search:
             idle = 0 if has_gained else idle + 1
             if idle >= max(patience, 1):
                 break
-        return runs
+        return _distinct(runs + self._other_openings(runs[0]))

@@ -26,10 +26,10 @@ from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import with_wanted_transition
 from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
-from fwdbwd.learning.search.starts import Starts
+from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
-from fwdbwd.parameters.part import Recipe
+from fwdbwd.parameters.part import Recipe, values_of
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.dynamics import as_start
@@ -46,7 +46,9 @@ _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it i
 _ROWS_PER_PARAMETER = 30
 _FEWEST_VISITS = 10
 _COSTLY_ROWS = 1 << 15
-_TRIAL_UPDATES = 8
+_TRIAL_UPDATES, _LONG_TRIAL = 8, 300
+_CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
+_LOOSENESS = 1e-4
 _CUT_ROWS = 1 << 20
 _CUTS, _CUT_ITERATIONS = 3, 10
 
@@ -126,16 +128,6 @@ def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> 
     )
 
 
-def _loosened(model: Core, objective: Objective, share: float) -> Core:
-    """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
-    template: Any = objective.constraints.model
-    transition = model.transition
-    if isinstance(transition, Matrix):
-        mixed = (1 - share) * transition.transition + share * template.transition.transition
-        transition = transition.with_values({"transition": mixed})
-    return objective.constrained(model.replace(start=template.start, transition=transition))
-
-
 def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
     """An outlying covariate pins its slope near 0, so the first climb is on data without one."""
     values, names = sample.data.values, model.transition.regressors
@@ -201,7 +193,7 @@ def _search_a_part(
     is_clear = searcher.support(runs) >= 0.25 and visits.min() >= _FEWEST_VISITS and not leader.degenerate
     close = [run for run in runs if run.history[-1] > leader.history[-1] - _CLOSE_RACE or not is_clear]
     for run in close:
-        run.model = _loosened(run.model, objective, 1e-3)
+        run.model = loosened(run.model, objective, 1e-3)
     return (
         close[: _FINALISTS if is_clear else _RESERVES],
         0 if is_clear else -(-n_starts // 4),
@@ -259,10 +251,10 @@ def _climbed_directly(
             _FINALISTS if is_same_model else _DIRECT_FINALISTS
         ):
             break
-        model = _loosened(run.model, run.objective, 1e-3)
+        model = loosened(run.model, run.objective, 1e-3)
         if not isinstance(template.transition, Matrix):
             model = with_wanted_transition(model, run, objective, sample.data)
-        model = _loosened(model, objective, 0)
+        model = loosened(model, objective, 0)
         for corpus in _tamed(model, sample):
             model = (
                 DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
@@ -302,10 +294,27 @@ def _keeps_up(run: Run, finished: list[Run]) -> bool:
 
 def _overtakes(run: Run, finished: list[Run]) -> bool:
     """The same for a run that is near its peak already."""
-    if not _is_costly(finished):
+    if not finished or finished[0].degenerate:
         return True
-    run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
+    if _is_costly(finished):
+        run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
+    else:
+        behind = finished[0].history[-1] - (run.history or finished[0].history)[-1]
+        run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), lambda run: None)
     return run.history[-1] > finished[0].history[-1]
+
+
+def _may_be_stuck(run: Run) -> bool:
+    """Whether a chance of starting or of moving would rise, but is so near 0 that no gain shows it."""
+    template: Any = run.objective.constraints.model
+    updated = run.objective.update(run.model, run.counts)
+    chains = (
+        values_of(model.start) | values_of(model.transition) for model in (template, run.model, updated)
+    )
+    for possible, before, after in zip(*(each.values() for each in chains), strict=True):
+        if ((possible > 0) & (before < _LOOSENESS) & (after >= before)).any():
+            return True
+    return False
 
 
 def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
@@ -319,11 +328,11 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
             break
         if leaders.whole and _overtakes(run.on(corpus), finished):
             finished.append(climb(run))
-        if not leaders.whole or (number == 0 and objective.closed_form):
-            loosened = start_run(corpus, objective, _loosened(run.model, objective, 1e-4))
-            loosened.arrivals = run.arrivals
-            if (_overtakes if leaders.whole else _keeps_up)(loosened, finished):
-                finished.append(climb(loosened))
+        if not leaders.whole or (number == 0 and objective.closed_form and _may_be_stuck(run)):
+            fresh = start_run(corpus, objective, loosened(run.model, objective, _LOOSENESS))
+            fresh.arrivals = run.arrivals
+            if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
+                finished.append(climb(fresh))
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
     if cut and standing(cut) > max(map(standing, finished)):
         finished.append(climb(start_run(corpus, objective, cut.model)))

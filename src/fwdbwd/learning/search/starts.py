@@ -10,7 +10,7 @@ from fwdbwd.data.values import missing_rows
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
-from fwdbwd.learning.search.guesses import N_KINDS, Guesser
+from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import Matrix
@@ -19,6 +19,16 @@ from fwdbwd.transitions.sojourns import reachable
 _MANY_SEQUENCES = 30
 _MATCHED_ROWS = 1000
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
+
+
+def loosened(model: Core, objective: Objective, share: float) -> Core:
+    """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
+    template: Any = objective.constraints.model
+    transition = model.transition
+    if isinstance(transition, Matrix):
+        mixed = (1 - share) * transition.transition + share * template.transition.transition
+        transition = transition.with_values({"transition": mixed})
+    return objective.constrained(model.replace(start=template.start, transition=transition))
 
 
 class Starts:
@@ -177,19 +187,6 @@ class Starts:
         weights = one_hot[self._rng.permutation(self._open_states)[labels]]
         return self.model(self.matched(weights) if number % 5 < 4 else weights, window)
 
-    def at_random(self, number: int) -> tuple[Floats, Floats, Floats]:
-        """For a Gaussian, a row for each start: its start vector and links, its means, and its variances."""
-        rng = self._rng
-        size = self._template.n_states
-        overall: Any = self._template.emission
-        values = self._objective.guide.features(self._values)
-        means = values[rng.integers(len(values), size=(number, size))]
-        means = np.where(np.isnan(means), overall.form.means, means)
-        variances = overall.form.deviations**2 * 10 ** rng.uniform(-2, 0, (number, size, 1))
-        sticky = rng.choice([0, 0.8], (number, size, 1))
-        moves = sticky * np.eye(size) + (1 - sticky) * rng.dirichlet(np.ones(size), (number, size))
-        return np.hstack([np.full((number, size), 1 / size), moves.mT.reshape(number, -1)]), means, variances
-
     def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Core:
         """Merge a state into one that is like it, and use it to split another; or let two trade places.
 
@@ -213,14 +210,18 @@ class Starts:
         owners = weights.argmax(axis=1)
         split = rng.choice(np.unique(owners))
         rows = np.flatnonzero(owners == split)
+        kind = int(rng.integers(N_KINDS))
         if self._never_returns:
-            moved = rows[self._guesser.stages(int(rng.integers(N_KINDS)), 2, self._data, rows) == 1]
+            labels, window = self._guesser.stages(kind, 2, self._data, rows), 1
         else:
-            moved = rows[self._guesser.labels(int(rng.integers(N_KINDS)), 2, rows)[0] == 1]
+            labels, window = self._guesser.labels(kind, 2, rows)
+        moved = rows[labels == 1]
         weights[moved, freed], weights[moved, split] = weights[moved, split], 0
         if self._never_returns:
             return self.model(self._in_order_of_time(weights), 1)
-        return self.model(self.matched(weights) if self.states_differ else weights, 1)
+        return self.model(
+            self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
+        )
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]
