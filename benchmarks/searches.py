@@ -16,7 +16,7 @@ from benchmarks.cases import normal_model, sticky
 from benchmarks.fitting import SHARED
 from benchmarks.timing import print_header, print_row
 
-TRACES = 100
+TRACES = 1000
 SAME_PEAK = 0.01
 
 
@@ -30,12 +30,21 @@ def simulated(size: int, length: int, seed: int = 0) -> np.ndarray:
     return normal_model(sticky(size), spacing=2).simulate(length, seed).observations
 
 
-def best_of_ten(x: np.ndarray, size: int) -> float:
+def ten_starts(x: np.ndarray, size: int) -> list[tuple[float, GaussianHMM]]:
     options = {"n_iter": 200, "tol": 1e-3, "implementation": "scaling"}
-    return max(
-        GaussianHMM(size, random_state=seed, **options).fit(x[:, None]).score(x[:, None])
-        for seed in range(10)
-    )
+    models = (GaussianHMM(size, random_state=seed, **options).fit(x[:, None]) for seed in range(10))
+    return [(model.score(x[:, None]), model) for model in models]
+
+
+def gain_over(fit: fb.Fit, x: np.ndarray, rivals: list[tuple[float, GaussianHMM]]) -> float:
+    """Over the best that is not a spike, or on its way to one."""
+
+    def is_sound(model: GaussianHMM) -> bool:
+        emission = fb.Gaussian(model.means_.ravel(), model.covars_.ravel())
+        return not fb.baum_welch(fb.HMM(model.startprob_, model.transmat_, emission), x).degenerate
+
+    peaks = (score for score, model in rivals if score < fit.log_likelihood + SAME_PEAK or is_sound(model))
+    return fit.log_likelihood - max(peaks, default=-np.inf)
 
 
 def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> None:
@@ -59,24 +68,22 @@ def against_hmmlearn() -> None:
     for size, true_size, length, n_sets, aim in (
         (3, 3, 700, 10, 3),
         (4, 4, 20_000, 3, 30),
-        (5, 3, 40_000, 1, 20),
+        (5, 3, 40_000, 5, 20),
     ):
         sets = [simulated(true_size, length, seed) for seed in range(n_sets)]
         ours, fits = zip(*(timed(partial(fb.fit, x, size)) for x in sets), strict=True)
-        theirs, peaks = zip(*(timed(partial(best_of_ten, x, size)) for x in sets), strict=True)
+        theirs, rivals = zip(*(timed(partial(ten_starts, x, size)) for x in sets), strict=True)
         name = f"K = {size}, T = {length:,}, from {true_size} states; mean of {n_sets}"
-        report(
-            name, np.mean(ours), np.mean(theirs), aim, np.array([fit.log_likelihood for fit in fits]) - peaks
-        )
+        report(name, np.mean(ours), np.mean(theirs), aim, np.array(list(map(gain_over, fits, sets, rivals))))
 
 
 def traces() -> None:
     lengths = np.random.default_rng(0).integers(100, 1001, TRACES)
     parts = [simulated(3, length, seed) for seed, length in enumerate(lengths)]
     ours, fits = timed(lambda: fb.fit_each(parts, 3))
-    theirs, peaks = timed(lambda: [best_of_ten(x, 3) for x in parts])
-    gains = np.array([fit.log_likelihood for fit in fits]) - peaks
-    report(f"`fit_each`, {TRACES} traces of 100 to 1,000 steps, K = 3", ours, theirs, 20, gains)
+    theirs, rivals = timed(lambda: [ten_starts(x, 3) for x in parts])
+    gains = np.array(list(map(gain_over, fits, parts, rivals)))
+    report(f"`fit_each`, {TRACES:,} traces of 100 to 1,000 steps, K = 3", ours, theirs, 20, gains)
 
 
 def real_data() -> None:
@@ -95,8 +102,8 @@ def real_data() -> None:
 def main(names: tuple[str, ...] = ()) -> None:
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     for length in 300, 30_000:  # so that loading is not timed
-        fb.fit(simulated(2, length), 2)
-    best_of_ten(simulated(2, 100), 2)
+        fb.fit(simulated(2, length), 3)
+    ten_starts(simulated(2, 100), 2)
     print_header("default fit", "seconds", "the rival's", "ratio", "aim", "log-likelihood gained")
     for group in against_hmmlearn, traces, real_data:
         if not names or group.__name__ in names:
