@@ -135,16 +135,17 @@ def simulated(n_subjects: int) -> fb.Sequences:
 
 
 def by_size() -> None:
-    print_header("simulated panel, rows", "passes of the climb", "seconds")
+    print_header("simulated panel, rows", "gradients on all the rows", "on a sample", "seconds")
     rates = fb.Rates.using(time="t", formula="~ sex + weight")
     for n_subjects in 300, 30_000:
         x = simulated(n_subjects)
-        with mock.patch.object(
-            Objective, "gradient", autospec=True, side_effect=Objective.gradient
-        ) as counted:
+        with mock.patch.object(Objective, "gradient", autospec=True, side_effect=Objective.gradient) as calls:
             start = time.perf_counter()
             fb.fit(x, 3, fb.Observed, 0, "given", transition=rates, columns="state", allowed=SEEN[:3, :3] > 0)
-        print_row(f"{len(x.values):,}", counted.call_count, f"{time.perf_counter() - start:.3g}")
+        seconds = time.perf_counter() - start
+        rows = [round(call.args[2].steps.sum()) for call in calls.call_args_list]
+        on_all = rows.count(len(x.values))
+        print_row(f"{len(x.values):,}", on_all, len(rows) - on_all, f"{seconds:.3g}")
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 import fwdbwd as fb
+from fwdbwd.learning.peak import _information
 from tests.support.fitting import assert_gradient_is_right
 from tests.support.places import EXAMPLE_DATA, shared_file
 from tests.support.reference import by_recursion
@@ -278,3 +279,19 @@ def test_states_that_share_an_emission_by_design_keep_their_errors():
     )
     fit = fb.baum_welch(cycle, cycle.simulate(1000, seed=0).observations, fixed="means")
     assert [each.note for each in fit.estimates() if each.name == "mean dwell time"] == [""] * 4
+
+
+@pytest.mark.parametrize(("weakest", "noise", "most_calls"), [(50, 0, 7), (1e-3, 0, 9), (50, 1e-9, 19)])
+def test_the_information_is_precise_in_every_direction(weakest, noise, most_calls):
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    curvatures = np.array([weakest, 100, 120, 200, 300, 400])
+    calls = []
+
+    def gradient(at):
+        calls.append(at)
+        return axes @ (-curvatures * np.expm1(at @ axes)) + noise * rng.normal(size=6)
+
+    information = _information(gradient, np.zeros(6), np.zeros(6))
+    assert_allclose(np.linalg.inv(information), axes / curvatures @ axes.T, rtol=1e-5, atol=1e-8)
+    assert len(calls) <= most_calls

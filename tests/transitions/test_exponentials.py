@@ -74,13 +74,36 @@ def test_the_gradient(name):
                 expected[row, number] = (counts[row][is_counted] * (up - down) / (up + down)).sum() / step
     tolerance = {"rtol": 1e-11, "atol": 1e-12 + 1e-13 * rates.max() * times.max()}
     each = log_rates.repeat(len(times), axis=0)
-    assert_allclose(plain.slopes(each, times, plain.ratios(counts, matrices)), expected, **tolerance)
+    kinds = np.arange(len(times))
+    assert_allclose(plain.slopes(each, times, plain.ratios(counts, matrices), kinds), expected, **tolerance)
     assert_allclose(
-        plain.slopes(log_rates, times, plain.ratios(counts, matrices))[0], expected.sum(0), **tolerance
+        plain.slopes(log_rates, times, plain.ratios(counts, matrices), kinds[:1])[0],
+        expected.sum(0),
+        **tolerance,
     )
     in_logs = numbers(InLogs, rates)[0]
     pulls = in_logs.ratios(counts, in_logs.exponentials(each, times))
-    assert_allclose(in_logs.slopes(each, times, pulls), expected, rtol=1e-10, atol=10 * tolerance["atol"])
+    assert_allclose(
+        in_logs.slopes(each, times, pulls, kinds), expected, rtol=1e-10, atol=10 * tolerance["atol"]
+    )
+
+
+@pytest.mark.parametrize("n_rows", [2, 9, 50, 333])
+def test_rows_of_a_kind_share_their_work_and_have_the_same_results(n_rows):
+    rng = np.random.default_rng(n_rows)
+    plain, log_rates = numbers(Plain, MATRICES["random 3"])
+    kinds = np.sort(rng.integers(4, size=n_rows))
+    # Two of the kinds have the same rates, as all do where a fit begins.
+    each = (log_rates + rng.normal(size=(3, log_rates.size)))[kinds.clip(max=2)]
+    times = rng.exponential(size=n_rows)
+    matrices = plain.exponentials(each, times)
+    assert_array_equal(matrices, [plain.exponentials(each[[row]], times[[row]])[0] for row in range(n_rows)])
+    pulls = rng.random(matrices.shape)
+    together = plain.slopes(each, times, pulls, kinds)
+    in_logs = numbers(InLogs, MATRICES["random 3"])[0]
+    apart = in_logs.slopes(each, times, np.log(pulls), np.arange(n_rows))
+    for kind in range(4):
+        assert_allclose(together[kinds == kind].sum(axis=0), apart[kinds == kind].sum(axis=0), atol=1e-10)
 
 
 def test_a_row_has_the_same_bits_whatever_its_neighbours():

@@ -1,10 +1,11 @@
 """Observations, whatever they came as, in a form that can be sliced by time without copying."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Number
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +58,27 @@ class Columns:
         )
 
 
+Found = TypeVar("Found")
+
+
+class Kept(Columns):
+    """Rows that a fit goes over again and again, in memory of their own."""
+
+    @cached_property
+    def findings(self) -> dict[Hashable, Any]:
+        return {}
+
+
 Values = NDArray[Any] | str | Coded | Columns
+
+
+def once(x: Values, key: Hashable, work: Callable[[], Found]) -> Found:
+    """work(), which follows from x and the key alone. For Kept rows it is done only the first time."""
+    if not isinstance(x, Kept):
+        return work()
+    if key not in x.findings:
+        x.findings[key] = work()
+    return cast(Found, x.findings[key])
 
 
 def objects(items: Iterable[Any]) -> NDArray[np.object_]:
@@ -173,7 +194,7 @@ def blanked(x: Values, rows: NDArray[np.bool]) -> Values:
     if not rows.any():
         return x
     if isinstance(x, Columns):
-        return Columns({name: blanked(column, rows) for name, column in x.columns.items()}, x.inputs)
+        return type(x)({name: blanked(column, rows) for name, column in x.columns.items()}, x.inputs)
     if isinstance(x, Coded):
         return replace(x, codes=np.where(rows, -1, x.codes))
     array = as_array(x)

@@ -113,6 +113,11 @@ class Emission(Part, ABC):
         """Whether it is worth looking for equal rows, to work each out once."""
         return self.discrete and not self.inputs
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether it has inputs, and no kernel for them."""
+        return bool(self.inputs) and type(self).fill_tile is Emission.fill_tile
+
     def fill_tile(self, x: Values, tile: Floats) -> None:
         """Write the evidence into one of the engine's tiles."""
         if self.rows_repeat and (repeats := repeats_in(x)):

@@ -12,6 +12,7 @@ from fwdbwd.data.values import (
     is_missing,
     missing_rows,
     objects,
+    once,
 )
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.laws import Law, TableLaw
@@ -53,9 +54,8 @@ class Exactly(Emission, name="exactly"):
         return np.asarray((same.astype(bool) | missing).all(axis=1) & ~missing.all(axis=1))
 
     def evidence(self, x: Values) -> Floats:
-        return np.where(self.matches(x) | missing_rows(x), 0.0, -np.inf)[:, None].repeat(
-            self.n_states, axis=1
-        )
+        is_possible = once(x, ("exactly", self.value), lambda: self.matches(x) | missing_rows(x))
+        return np.where(is_possible, 0.0, -np.inf)[:, None].repeat(self.n_states, axis=1)
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         return np.full(len(states), self.value) if self.takes_numbers else objects([self.value] * len(states))

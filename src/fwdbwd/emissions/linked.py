@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, design_matrix, refuse_unusable, require_known
-from fwdbwd.data.values import Values, missing_rows
+from fwdbwd.data.values import Values, missing_rows, once
 from fwdbwd.emissions import normal_by_step  # noqa: F401 (its forms register themselves)
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep
@@ -180,6 +181,9 @@ class Linked(Emission, name="linked"):
 
     def scored(self, x: Values) -> tuple[Values, Floats, Any]:
         """The steps that count, their inputs, and which rows they are."""
+        return once(x, ("scored", self._inputs), partial(self._scored, x))
+
+    def _scored(self, x: Values) -> tuple[Values, Floats, Any]:
         design = design_matrix(x, self._inputs, len(x))
         seen = ~missing_rows(x)
         if not np.isfinite(design.sum()):

@@ -1,5 +1,6 @@
 """Normal distributions, plain and mixed, with parameters that differ from step to step."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,7 +24,7 @@ class _NormalByStep(ByStep, family=Gaussian):
     def _aligned(self, name: str) -> Floats:
         values = self.value(name)
         first = values.shape[: self.n_first_axes] if values.ndim > 1 else (1,) * self.n_first_axes
-        return values.reshape(*first, int(np.prod(values.shape[self.n_first_axes :])))
+        return values.reshape(*first, math.prod(values.shape[self.n_first_axes :]))
 
     def _residuals(self, x: Values) -> tuple[Floats, Any]:
         """With 0 for those that are missing; and which are observed."""

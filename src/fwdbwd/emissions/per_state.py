@@ -1,6 +1,7 @@
 """A family for each state."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from fwdbwd.data.values import (
     Values,
     as_numbers,
     blanked,
+    once,
 )
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission, is_opaque
@@ -166,14 +168,19 @@ class PerState(Emission, name="per-state"):
                 states_of[number] = places
         return self._changed(_groups=groups, states_of=states_of, n_states=len(states))
 
-    def seen_by(self, x: Values) -> Iterator[tuple[int, Emission, Values, NDArray[np.bool]]]:
-        """Each family, x without the rows that it cannot produce, and which those are."""
+    def _without_exact_values(self, x: Values) -> tuple[Values, NDArray[np.bool], NDArray[np.bool]]:
+        """With the rows that had one, and the other rows that lack an input."""
         taken = np.zeros(len(x), bool)
         for group in self._groups.values():
             if isinstance(group, Exactly):
                 taken |= group.matches(x)
-        rest = blanked(x, taken)
         unscored = unscored_rows(x, self.inputs) & ~taken if self.inputs else np.zeros(len(x), bool)
+        return blanked(x, taken), taken, unscored
+
+    def seen_by(self, x: Values) -> Iterator[tuple[int, Emission, Values, NDArray[np.bool]]]:
+        """Each family, x without the rows that it cannot produce, and which those are."""
+        exact = tuple(group.value for group in self._groups.values() if isinstance(group, Exactly))
+        rest, taken, unscored = once(x, ("rest", exact, self.inputs), partial(self._without_exact_values, x))
         for number, group in self._groups.items():
             if isinstance(group, Exactly):
                 yield number, group, x, np.zeros(len(x), bool)
@@ -185,7 +192,8 @@ class PerState(Emission, name="per-state"):
     def evidence(self, x: Values) -> Floats:
         rows = np.empty((len(x), self.n_states))
         for number, group, seen, ruled_out in self.seen_by(x):
-            rows[:, self.states_of[number]] = np.where(ruled_out[:, None], -np.inf, group.evidence(seen))
+            for state, own in zip(self.states_of[number], group.evidence(seen).T, strict=True):
+                rows[:, state] = np.where(ruled_out, -np.inf, own)  # NumPy is slow along a short axis
         return rows
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
@@ -219,7 +227,7 @@ class PerState(Emission, name="per-state"):
 
     def statistics(self, x: Values, weights: Floats) -> Tree:
         return {
-            number: group.statistics(seen, np.ascontiguousarray(weights[:, self.states_of[number]]))
+            number: group.statistics(seen, weights.take(self.states_of[number], axis=1))
             for number, group, seen, _ in self.seen_by(x)
         }
 

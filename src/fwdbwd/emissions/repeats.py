@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import Columns, Values
+from fwdbwd.data.design import Inputs, design_matrix
+from fwdbwd.data.lags import spelt_out
+from fwdbwd.data.values import Columns, Kept, Values
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import StepError
 from fwdbwd.kernels.distinct import number_rows
@@ -17,6 +19,7 @@ _FEWEST_ROWS = 256
 _MOST_CELLS = 1 << 27  # more may lie on disk, and their codes would fill the memory
 _MOST_DISTINCT = 1 << 13
 _LEAST_REPEATS = 4
+_MOST_INPUTS = 1 << 22  # rows times inputs, which are all in memory for a moment
 
 
 class Repeats(NamedTuple):
@@ -55,15 +58,21 @@ def _as_integers(x: Values) -> NDArray[Any] | None:
     return x.reshape(len(x), -1).view(f"i{x.itemsize}")
 
 
-def repeats_in(x: Values) -> Repeats | None:
-    """If its rows repeat enough to gain by."""
-    if len(x) < _FEWEST_ROWS or (cells := _as_integers(x)) is None:
+def repeats_in(x: Values, inputs: Inputs = ()) -> Repeats | None:
+    """If its rows, with these inputs, repeat enough to gain by."""
+    if len(x) < _FEWEST_ROWS or len(x) * len(inputs) > _MOST_INPUTS or (cells := _as_integers(x)) is None:
         return None
-    firsts = np.empty(min(len(x) // _LEAST_REPEATS, _MOST_DISTINCT), np.intp)
+    if inputs and isinstance(x, Columns):
+        cells = np.hstack([cells, design_matrix(x, spelt_out(inputs, x), len(x)).view(np.int64)])
+    room = len(x) if inputs else len(x) // _LEAST_REPEATS  # rows with inputs gain by being Kept alone
+    firsts = np.empty(min(room, _MOST_DISTINCT), np.intp)
     slots = np.full(2 << len(firsts).bit_length(), -1, np.int32)
     codes = np.empty(len(x), np.intp)
     count = number_rows(flat(cells), cells.shape[1], slots, firsts, codes)
     if count < 0:
         return None
-    observed: Any = Columns(x.columns) if isinstance(x, Columns) else x
-    return Repeats(observed[firsts[:count]], firsts[:count], codes)
+    firsts = firsts[:count]
+    if not isinstance(x, Columns):
+        return Repeats(x[firsts], firsts, codes)
+    distinct = Columns(x.columns, x.inputs if inputs else {})[firsts]
+    return Repeats(Kept(distinct.columns, distinct.inputs), firsts, codes)

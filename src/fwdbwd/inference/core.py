@@ -20,6 +20,7 @@ from fwdbwd.engine.joins import Solution, solve
 from fwdbwd.engine.pieces import MIN_ROWS
 from fwdbwd.engine.problem import Evidence, Problem
 from fwdbwd.engine.scratch import flat, scratch
+from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference import precision
 from fwdbwd.inference.evidence import Emitted, Known, Remembered, Repeated
@@ -141,8 +142,9 @@ class Core(Part):
         values = self.observations(data.values)
         if repeats is not None:
             return Repeated(self.emission, values, repeats)
-        is_costly = self.emission.inputs and type(self.emission).fill_tile is Emission.fill_tile
-        return (Remembered if is_costly and len(values) <= MIN_ROWS else Emitted)(self.emission, values)
+        return (Remembered if self.emission.is_costly and len(values) <= MIN_ROWS else Emitted)(
+            self.emission, values
+        )
 
     def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
         evidence = emitted or self.emitted(data)
@@ -185,8 +187,12 @@ class Core(Part):
         stopping: bool = True,
         row_weights: Floats | None = None,
         emitted: Emitted | None = None,
+        transitions: Transitions | None = None,
     ) -> Solution:
-        """Do a job. Data that the model rules out is refused, unless impossible_ok."""
+        """Do a job. Data that the model rules out is refused, unless impossible_ok.
+
+        emitted, transitions: the model's own on this data, if the caller has them in a quicker form.
+        """
         if isinstance(joint := self.joint, _JointCore) and joint is not self:
             job = on_histories(job, joint.transition)
             return joint.solve(
@@ -194,6 +200,7 @@ class Core(Part):
             )
         try:
             problem = self.problem(data, emitted)
+            problem.transitions = transitions or problem.transitions
             problem.pair_weights = row_weights
             if not stopping:
                 problem.final = None

@@ -5,19 +5,33 @@ n Poisson events at that pace, times B to the power n. That is taken for a time 
 needed, and then squared. Nothing is subtracted, so every entry is precise beside its own size, whatever the
 eigenvalues, and a zero stays zero. Rows are scaled to sum to 1 after each squaring, or rounding would double.
 
-Rates are a tile with a column for each move. If all rows share them, it has one step, and the powers
-are worked out once. A row's result does not depend on the other rows.
+Rates are a tile with a column for each move; if all rows share them, it has one step. The powers are worked
+out afresh only where a lane's rates change, so like rows should lie together. A row's matrix does not depend
+on the other rows.
 """
 
 from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import exp
 from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, routine
-from fwdbwd.kernels.simd import Lanes, any_lane, fma, load, maximum, splat, store, where
+from fwdbwd.kernels.simd import (
+    LANES,
+    Lanes,
+    Pointer,
+    any_lane,
+    fma,
+    load,
+    maximum,
+    pointer,
+    splat,
+    store,
+    where,
+)
 
 MOST_EVENTS = 1.0  # expected in a halved time
 SPARE_TERMS = 18  # beyond the longest path; 1 / 19! is below rounding
-N_MATRICES = 5
+N_MATRICES = 4
+_ZERO, _JUMPS, _MATRIX, _NEW = range(N_MATRICES)
 _SLOWEST = 1e-300
 
 
@@ -33,20 +47,32 @@ class Work(NamedTuple):
 
 
 @routine
-def _add_product(left: Floats, right: Floats, added: Floats, share: Lanes, out: Floats, n: int) -> None:
-    """out = added + share * left @ right. Only `added` may be out itself."""
-    for i in range(n):
-        for j in range(0, n, 2):
-            other = min(j + 1, n - 1)
+def _add_product_at(
+    left: Pointer, right: Pointer, added: Pointer, share: float, out: Pointer, n: int
+) -> None:
+    row = n * LANES
+    for i in range(0, n * row, row):
+        for j in range(
+            0, row, 2 * LANES
+        ):  # two columns share each load; past the end, the last is done again
+            other = min(j + LANES, row - LANES)
             first = second = splat(0.0)
             for k in range(n):
-                value = load(left, i * n + k)
-                first = fma(value, load(right, k * n + j), first)
-                second = fma(value, load(right, k * n + other), second)
-            first = fma(share, first, load(added, i * n + j))
-            second = fma(share, second, load(added, i * n + other))
-            store(out, i * n + j, first)
-            store(out, i * n + other, second)
+                value = load(left, i + k * LANES)
+                first = fma(value, load(right, k * row + j), first)
+                second = fma(value, load(right, k * row + other), second)
+            first = fma(splat(share), first, load(added, i + j))
+            second = fma(splat(share), second, load(added, i + other))
+            store(out, i + j, first)
+            store(out, i + other, second)
+
+
+@helper
+def _add_product(left: Floats, right: Floats, added: Floats, share: float, out: Floats, n: int) -> None:
+    """out = added + share * left @ right. Only `added` may be out itself."""
+    _add_product_at(
+        pointer(left, 0, 0), pointer(right, 0, 0), pointer(added, 0, 0), share, pointer(out, 0, 0), n
+    )
 
 
 @helper
@@ -88,30 +114,12 @@ def _halved(pace: Lanes, times: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @routine
-def _tabulate(work: Work, jumps: Floats, zero: Floats) -> None:
+def _tabulate(work: Work) -> None:
     """terms[n] = B^n / n!"""
+    zero, jumps = work.matrices[_ZERO], work.matrices[_JUMPS]
     _set_diagonal(work.terms[0], 1.0, work.n_states)
     for n in range(1, len(work.terms)):
-        _add_product(jumps, work.terms[n - 1], zero, splat(1 / n), work.terms[n], work.n_states)
-
-
-@routine
-def _series_from_table(terms: Floats, events: Lanes, out: Floats) -> None:
-    for cell in range(len(out)):
-        store(out, cell, splat(0.0))
-    for n in range(len(terms) - 1, -1, -1):
-        term = terms[n]
-        for cell in range(len(out)):
-            store(out, cell, fma(load(out, cell), events, load(term, cell)))
-
-
-@routine
-def _series(work: Work, jumps: Floats, identity: Floats, events: Lanes) -> None:
-    """By Horner's rule. terms[0] is the sum, and the others are the brackets on the way to it."""
-    last = len(work.terms) - 1
-    _set_diagonal(work.terms[last], 1.0, work.n_states)
-    for n in range(last, 0, -1):
-        _add_product(jumps, work.terms[n], identity, events * (1 / n), work.terms[n - 1], work.n_states)
+        _add_product(jumps, work.terms[n - 1], zero, 1 / n, work.terms[n], work.n_states)
 
 
 @routine
@@ -127,39 +135,44 @@ def _keep_normalised(new: Floats, wanted: Lanes, matrix: Floats, n: int) -> None
 
 
 @routine
-def _prepare(work: Work, rates: Floats, shared: bool) -> Lanes:
-    identity, zero, jumps = work.matrices[0], work.matrices[1], work.matrices[2]
-    _set_diagonal(identity, 1.0, work.n_states)
-    _set_diagonal(zero, 0.0, work.n_states)
-    pace = _uniformise(work, rates[0], jumps)
-    if shared:
-        _tabulate(work, jumps, zero)
-    return pace
+def _short_exponential(work: Work, events: Lanes, out: Floats) -> None:
+    """By Horner's rule."""
+    for cell in range(len(out)):
+        store(out, cell, splat(0.0))
+    for n in range(len(work.terms) - 1, -1, -1):
+        term = work.terms[n]
+        for cell in range(len(out)):
+            store(out, cell, fma(load(out, cell), events, load(term, cell)))
+    _keep_normalised(out, splat(1.0), out, work.n_states)
 
 
-@routine
-def _short_exponential(work: Work, from_table: bool, events: Lanes, out: Floats) -> None:
-    if from_table:
-        _series_from_table(work.terms, events, out)
-        _keep_normalised(out, splat(1.0), out, work.n_states)
-    else:
-        _series(work, work.matrices[2], work.matrices[0], events)
-        _keep_normalised(work.terms[0], splat(1.0), out, work.n_states)
+@helper
+def _changes_at(tile: Floats, t: int) -> bool:
+    """Whether any lane has other numbers than at the step before. A tile's only step holds for all."""
+    if not 0 < t < len(tile):
+        return t == 0
+    for column in range(tile.shape[1]):
+        before, now = load(tile[t - 1], column), load(tile[t], column)
+        if any_lane(before < now) or any_lane(before > now):
+            return True
+    return False
 
 
 @kernel
-def exponentials(work: Work, rates: Floats, times: Floats, shared: bool, out: Floats) -> None:
+def exponentials(work: Work, rates: Floats, times: Floats, out: Floats) -> None:
     """Fill a tile with the transposed matrices, for a tile of times."""
     n = work.n_states
-    zero, jumps, matrix, square = work.matrices[1], work.matrices[2], work.matrices[3], work.matrices[4]
-    pace = _prepare(work, rates, shared)
+    zero, matrix, square = work.matrices[_ZERO], work.matrices[_MATRIX], work.matrices[_NEW]
+    _set_diagonal(zero, 0.0, n)
+    pace = splat(0.0)
     for t in range(len(times)):
-        if not shared:
-            pace = _uniformise(work, rates[t], jumps)
+        if _changes_at(rates, t):
+            pace = _uniformise(work, rates[t], work.matrices[_JUMPS])
+            _tabulate(work)
         short, squarings = _halved(pace, load(times[t], 0))
-        _short_exponential(work, shared, pace * short, matrix)
+        _short_exponential(work, pace * short, matrix)
         while any_lane(squarings > 0.0):
-            _add_product(matrix, matrix, zero, splat(1.0), square, n)
+            _add_product(matrix, matrix, zero, 1.0, square, n)
             _keep_normalised(square, squarings, matrix, n)
             squarings -= 1.0
         for i in range(n):
@@ -171,50 +184,36 @@ def exponentials(work: Work, rates: Floats, times: Floats, shared: bool, out: Fl
 def _through_squarings(work: Work, squarings: Lanes, matrix: Floats, pull: Floats) -> None:
     """pull = matrix @ pull + pull @ matrix for each. They commute, so they can go from first to last."""
     n = work.n_states
-    zero, new = work.matrices[1], work.matrices[4]
+    zero, new = work.matrices[_ZERO], work.matrices[_NEW]
     while any_lane(squarings > 0.0):
-        _add_product(matrix, pull, zero, splat(1.0), new, n)
-        _add_product(pull, matrix, new, splat(1.0), new, n)
+        _add_product(matrix, pull, zero, 1.0, new, n)
+        _add_product(pull, matrix, new, 1.0, new, n)
         for cell in range(n * n):
             store(pull, cell, where(squarings > 0.0, load(new, cell), load(pull, cell)))
         if any_lane(squarings > 1.0):
-            _add_product(matrix, matrix, zero, splat(1.0), new, n)
+            _add_product(matrix, matrix, zero, 1.0, new, n)
             _keep_normalised(new, squarings, matrix, n)
         squarings -= 1.0
 
 
 @routine
-def _through_series(work: Work, events: Lanes, pull: Floats) -> None:
-    """sums[0] = the derivative of Horner's rule in the direction of pull, from the brackets in terms."""
-    n = work.n_states
-    zero, jumps = work.matrices[1], work.matrices[2]
-    last = len(work.terms) - 1
-    _set_diagonal(work.sums[last], 0.0, n)
-    for term in range(last, 0, -1):
-        out = work.sums[term - 1]
-        _add_product(pull, work.terms[term], zero, splat(1 / term), out, n)
-        _add_product(jumps, work.sums[term], out, events * (1 / term), out, n)
-
-
-@routine
-def _add_to_sums(sums: Floats, events: Lanes, pull: Floats) -> None:
-    """sums[n] gains pull * events^n / (n + 1)!"""
-    weight = splat(1.0)
+def _add_to_sums(sums: Floats, are_new: bool, events: Lanes, weight: Lanes, pull: Floats) -> None:
+    """sums[n] gains weight * pull * events^n / (n + 1)!"""
     for n in range(len(sums)):
         total = sums[n]
         for cell in range(len(pull)):
-            store(total, cell, fma(load(pull, cell), weight, load(total, cell)))
+            store(total, cell, fma(load(pull, cell), weight, splat(0.0) if are_new else load(total, cell)))
         weight *= events * (1 / (n + 2))
 
 
 @routine
 def _through_table(work: Work) -> None:
     """sums[0] = the sum of B^a @ sums[a + b] @ B^b, by Horner's rule from each side."""
-    jumps, sums = work.matrices[2], work.sums
+    jumps, sums = work.matrices[_JUMPS], work.sums
     for n in range(len(sums) - 1, 0, -1):
-        _add_product(jumps, sums[n], sums[n - 1], splat(1.0), sums[n - 1], work.n_states)
+        _add_product(jumps, sums[n], sums[n - 1], 1.0, sums[n - 1], work.n_states)
     for n in range(len(sums) - 1, 0, -1):
-        _add_product(sums[n], jumps, sums[n - 1], splat(1.0), sums[n - 1], work.n_states)
+        _add_product(sums[n], jumps, sums[n - 1], 1.0, sums[n - 1], work.n_states)
 
 
 @routine
@@ -228,32 +227,31 @@ def _write_slopes(work: Work, rates: Floats, out: Floats) -> None:
 
 
 @kernel
-def slopes(work: Work, rates: Floats, times: Floats, shared: bool, pulls: Floats, out: Floats) -> None:
+def slopes(work: Work, rates: Floats, times: Floats, kinds: Floats, pulls: Floats, out: Floats) -> None:
     """The gradient of sum(pulls * what `exponentials` gives), for the logarithms of the rates.
 
-    out is shaped as rates; the lanes of shared rates are still to be added up. pulls is overwritten.
+    kinds: a tile as long as rates, which changes wherever those do. Rows of one kind that lie together may
+    leave their gradients in one row of out, which is shaped as rates and zeroed. pulls is overwritten.
     """
-    jumps, matrix = work.matrices[2], work.matrices[3]
-    pace = _prepare(work, rates, shared)
-    for term in range(len(work.sums)):
-        _set_diagonal(work.sums[term], 0.0, work.n_states)
+    matrix = work.matrices[_MATRIX]
+    _set_diagonal(work.matrices[_ZERO], 0.0, work.n_states)
+    pace = splat(0.0)
+    first = 0  # of the steps that share their rates
+    is_tabulated = False
     for t in range(len(times)):
-        if not shared:
-            pace = _uniformise(work, rates[t], jumps)
+        if _changes_at(kinds, t):
+            first = t
+            pace = _uniformise(work, rates[t], work.matrices[_JUMPS])
+            is_tabulated = False
         short, squarings = _halved(pace, load(times[t], 0))
         events = pace * short
-        pull = pulls[t]
-        if not shared or any_lane(squarings > 0.0):
-            _short_exponential(work, shared, events, matrix)
-            _through_squarings(work, squarings, matrix, pull)
-        scale = short * exp(0.0 - events)
-        for cell in range(len(pull)):
-            store(pull, cell, load(pull, cell) * scale)
-        if shared:
-            _add_to_sums(work.sums, events, pull)
-        else:
-            _through_series(work, events, pull)
-            _write_slopes(work, rates[t], out[t])
-    if shared:
-        _through_table(work)
-        _write_slopes(work, rates[0], out[0])
+        if any_lane(squarings > 0.0):
+            if not is_tabulated:
+                _tabulate(work)
+                is_tabulated = True
+            _short_exponential(work, events, matrix)
+            _through_squarings(work, squarings, matrix, pulls[t])
+        _add_to_sums(work.sums, t == first, events, short * exp(0.0 - events), pulls[t])
+        if t + 1 == len(times) or _changes_at(kinds, t + 1):
+            _through_table(work)
+            _write_slopes(work, rates[first], out[first])

@@ -20,6 +20,7 @@ from fwdbwd.engine.joins import Solution
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.evidence import Emitted
 from fwdbwd.learning import sampling
+from fwdbwd.learning.repeated_inputs import MoveTable, RepeatedInputs
 from fwdbwd.learning.told import CountedMoves
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES
@@ -92,12 +93,16 @@ class _Sums(NamedTuple):
     emission: Any
     start: Any
     transition: Any
+    by_input: Floats | None  # in place of the transition's statistics, if there is a MoveTable
 
 
 class LocalCorpus(Corpus):
-    def __init__(self, data: Sequences, repeats: Repeats | None = None) -> None:
+    def __init__(
+        self, data: Sequences, repeats: Repeats | None = None, inputs: RepeatedInputs | None = None
+    ) -> None:
         self.data = data
         self._repeats = repeats
+        self._inputs = inputs
         self.warnings = data.origin.warnings if data.origin else ()
         self._first_rows = data.first_rows
         self._last_rows = data.last_rows
@@ -118,7 +123,12 @@ class LocalCorpus(Corpus):
         with self.data.placing_errors():
             return model.emitted(self.data, self._repeats)
 
-    def _sums_of(self, model: Core, emitted: Emitted | None, states: Block, moves: Moves) -> _Sums:
+    def _table_for(self, model: Core) -> MoveTable | None:
+        return self._inputs.table_for(model.transition) if self._inputs else None
+
+    def _sums_of(
+        self, model: Core, emitted: Emitted | None, table: MoveTable | None, states: Block, moves: Moves
+    ) -> _Sums:
         dynamics, transition = model.dynamics, model.transition
 
         def among(rows: Offsets) -> Offsets:
@@ -136,30 +146,43 @@ class LocalCorpus(Corpus):
             moved = add(moves.statistics(), moved)
         if model.start.reads_evidence:
             states.clear(first_rows)
-        if transition.learns_from_each_move:
+        by_input = None
+        if table and moves.each:
+            by_input = table.tally(moves.each)
+        elif transition.learns_from_each_move:
             assert moves.each
             inputs = dynamics.inputs_into(
                 self.data, moves.each.covered.start + 1, moves.each.covered.stop + 1
             )
             moved = add(transition.statistics_of(inputs, moves, last), moved)
-        return _Sums(moves.totals, firsts.sum(axis=0), last, emitted and emitted.tally(states), start, moved)
+        return _Sums(
+            moves.totals, firsts.sum(axis=0), last, emitted and emitted.tally(states), start, moved, by_input
+        )
 
     def solve(self, model: Core, with_emission: bool, impossible_ok: bool = False) -> Solution:
         """The E-step, with its Counts as the total."""
         model = model.joint
         transition = model.transition
-        transitions = model.dynamics.leaving(self.data)
+        table = self._table_for(model)
+        transitions = table or model.dynamics.leaving(self.data)
         emitted = self.emitted(model)
         job = jobs.Expect(
-            partial(self._sums_of, model, emitted if with_emission else None),
+            partial(self._sums_of, model, emitted if with_emission else None, table),
             transitions.n_counts if transition.learns_from_each_move else None,
         )
         solution = model.solve(
-            self.data, job, impossible_ok=impossible_ok, row_weights=self._row_weights, emitted=emitted
+            self.data,
+            job,
+            impossible_ok=impossible_ok,
+            row_weights=self._row_weights,
+            emitted=emitted,
+            transitions=table,
         )
         if solution.first_impossible is not None:
             return solution._replace(total=None)
-        links, first, last, tally, start, moved = solution.total
+        links, first, last, tally, start, moved, by_input = solution.total
+        if table:
+            moved = add(moved, table.statistics(by_input))
         if not (transition.learns_from_each_move or transition.varies):
             moved = add(moved, transition.statistics(NO_COVARIATES, links[None], last))
         if not model.dynamics.starts_differ:
@@ -177,8 +200,11 @@ class LocalCorpus(Corpus):
         )
 
     def score(self, model: Core) -> float:
-        emitted = self.emitted(model.joint)
-        return self._total(model.joint.solve(self.data, jobs.Job(), emitted=emitted).log_likelihoods)
+        model = model.joint
+        solution = model.solve(
+            self.data, jobs.Job(), emitted=self.emitted(model), transitions=self._table_for(model)
+        )
+        return self._total(solution.log_likelihoods)
 
     def smoothed(self, model: Core) -> Floats:
         probs = np.empty((len(self.data.values), model.n_states))
@@ -204,11 +230,15 @@ class LocalCorpus(Corpus):
         with self.data.placing_errors():
             values = model.worked_out(self.data.values)
         data = self.data if values is self.data.values else self.data.replace(values=values)
-        repeats = (self._repeats or repeats_in(values)) if emission.rows_repeat else None
         with data.placing_errors():
             if moves := CountedMoves.of(model, data):
                 return _ToldCorpus(data, moves)
-        return self if data is self.data and repeats is self._repeats else LocalCorpus(data, repeats)
+            repeats = None
+            if emission.rows_repeat or (emission.is_costly and not emission.memory):
+                repeats = self._repeats or repeats_in(values, emission.inputs)
+            inputs = self._inputs or RepeatedInputs.of(model, data)
+        is_same = data is self.data and repeats is self._repeats and inputs is self._inputs
+        return self if is_same else LocalCorpus(data, repeats, inputs)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
         data = self.data

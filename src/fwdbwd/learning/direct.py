@@ -72,7 +72,10 @@ class DirectRun(Run):
         coordinates = self.rule.coordinates(self.model)
         support = coordinates.support(_steps_behind(self.model, self.counts))
         least = _LEAST_SUPPORT * self.occupancy.sum()
-        maximise(coordinates, evaluate, np.maximum(support, least), iterations, tol * _FINER, accept)
+        gradient = self.rule.gradient(self.model, self.counts)
+        maximise(
+            coordinates, evaluate, np.maximum(support, least), iterations, tol * _FINER, accept, gradient
+        )
 
     def _leave_plateaus(self, on_step: Callable[[Run], None]) -> None:
         """Near a limit, as for a chance of 0 or an endless size, a slope is too slight to follow back."""

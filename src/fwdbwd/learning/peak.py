@@ -8,13 +8,14 @@ import numpy as np
 from fwdbwd.emissions.linear import LinearModel
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.domains import Coefficients, Link, wrapped
 from fwdbwd.parameters.part import parts_of
 from fwdbwd.support.checks import Floats
 
-_STEP = 1e-4
+_STEP, _SHORT_STEP = 1e-4, 2e-7
+_PRECISE = 1e-5  # relative, of a variance
 _FLAT = 0.01  # with less information than this, a log-odds or a logarithm is on its way to infinity
 _NO_CURVATURE = 1e-6
 _NEAR, _FAR = 5.0, 1e4  # steps in the free numbers
@@ -49,11 +50,29 @@ def _jacobian(function: Callable[[Floats], Floats], at: Floats, size: int) -> Fl
     ).T
 
 
+@np.errstate(all="ignore")
+def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_there: Floats) -> Floats:
+    """By one-sided differences. One more shows their error, and central ones go where that would matter."""
+    steps = _SHORT_STEP * np.eye(len(at))
+    quick = np.reshape([gradient_there - gradient(at + step) for step in steps], steps.shape).T / _SHORT_STEP
+    probe = np.random.default_rng(0).uniform(-1, -0.5, len(at))
+    found = (gradient_there - gradient(at + _SHORT_STEP * probe)) / _SHORT_STEP
+    error = np.max(abs(found - quick @ probe) / (abs(quick) @ abs(probe) + _FLAT), initial=_SHORT_STEP)
+    curvatures, axes = np.linalg.eigh((quick + quick.T) / 2)
+    is_rough = _PRECISE * curvatures < error * (((abs(quick) @ abs(axes)) * abs(axes)).sum(axis=0) + _FLAT)
+    rough = axes[:, is_rough]
+    precise = -_jacobian(lambda along: gradient(at + rough @ along), np.zeros(rough.shape[1]), len(at))
+    along_axes = np.diag(curvatures)
+    along_axes[:, is_rough] = axes.T @ precise
+    along_axes[is_rough] = precise.T @ axes
+    return np.asarray(axes @ (along_axes + along_axes.T) / 2 @ axes.T)
+
+
 class Peak:
     """The shape of the likelihood around a fit. Directions are columns, in the free numbers."""
 
     def __init__(
-        self, model: Core, objective: Objective, corpus: Corpus, log_likelihood: float, converged: bool
+        self, model: Core, objective: Objective, corpus: Corpus, counts: Counts, converged: bool
     ) -> None:
         self._model = model
         self._converged = converged
@@ -67,8 +86,12 @@ class Peak:
                 at, objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
             )
 
-        information = -_jacobian(gradient, self.centre, len(free))
-        information = (information + information.T) / 2
+        there = (
+            gradient(self.centre)
+            if self.centre.any()
+            else free.gradient(self.centre, objective.gradient(model, counts))
+        )
+        information = _information(gradient, self.centre, there)
         room = np.minimum(-free.lower, free.upper)
         extreme = np.where(are_log_odds, abs(free.log_odds) > _RARE, np.isfinite(room))
         self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))
@@ -86,7 +109,7 @@ class Peak:
 
         def fall(step: Floats) -> float:
             try:
-                return log_likelihood - corpus.score(free.model(self.centre + step))
+                return counts.log_likelihood - corpus.score(free.model(self.centre + step))
             except FwdbwdError:  # it overflows
                 return np.inf
 

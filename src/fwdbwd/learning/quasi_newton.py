@@ -14,6 +14,8 @@ from fwdbwd.support.checks import Floats
 P = TypeVar("P", bound=Part)
 
 _MEMORY = 40
+_LONGEST_FIRST_STEP = 1.0  # in any free number
+_ROUNDING = 1e-14  # of a log-likelihood, for each step of the data
 _ROUGH_ITERATIONS, _ROUGH_GAIN = 60, 1e-6
 
 
@@ -24,44 +26,66 @@ def maximise(
     iterations: int,
     least_gain: float,
     on_step: Callable[[], None] = lambda: None,
+    gradient: Tree | None = None,
 ) -> Floats:
     """Climb from the coordinates' model, and return the free numbers that are reached.
 
     evaluate: a model's gain over that one, and its gradient.
     support: the steps of data behind each free number, or behind all. The curvature grows with them.
     on_step: called when the model that was last evaluated has been accepted.
+    gradient: that of the coordinates' model, if it is known.
     """
     from scipy import optimize
 
-    scale = np.sqrt(support)
-
-    def loss(scaled: Floats) -> tuple[float, Floats]:
+    def loss_at(free: Floats) -> tuple[float, Floats]:
         try:
             with np.errstate(all="ignore"):
-                gain, by_parameter = evaluate(coordinates.model(scaled / scale))
-                gradient = coordinates.gradient(scaled / scale, by_parameter)
+                gain, by_parameter = evaluate(coordinates.model(free))
+                gradient = coordinates.gradient(free, by_parameter)
             if np.isfinite(gain) and np.isfinite(gradient).all():
-                return -gain, -gradient / scale
+                return -gain, -gradient
         except (FwdbwdError, np.linalg.LinAlgError):
             pass
-        return float(np.max(support)), 0 * scaled  # the step left the valid models, and will be shortened
+        return float(np.max(support)), 0 * free  # the step left the valid models, and will be shortened
 
-    if not len(coordinates):
-        return np.empty(0)
+    origin = np.zeros(len(coordinates))
+    if not len(origin):
+        return origin
+    first_loss, first_slope = (
+        loss_at(origin) if gradient is None else (0.0, -coordinates.gradient(origin, gradient))
+    )
+    least_hope = max(least_gain, _ROUNDING * np.max(support))
+    newton = first_slope / support
+    hoped = first_slope @ newton
+    if not hoped > least_hope:
+        return origin
+    # SciPy's first step has length 1 or is the gradient. In these units both are Newton's, up to a limit.
+    share = min(_LONGEST_FIRST_STEP / abs(newton).max(), 1)
+    scale = np.sqrt(support / hoped) / share
+    unit = hoped * share
+    reached = first_loss
+    slope = first_slope
+
+    def loss(scaled: Floats) -> tuple[float, Floats]:
+        nonlocal slope
+        value, slope = loss_at(scaled / scale) if scaled.any() else (first_loss, first_slope)
+        return value / unit, slope / scale / unit
+
+    def after_step(intermediate_result: Any) -> None:
+        nonlocal reached
+        on_step()
+        before, reached = reached, intermediate_result.fun * unit
+        if before - reached <= least_gain * max(abs(reached), 1) or slope @ (slope / support) <= least_hope:
+            raise StopIteration
+
     found = optimize.minimize(
         loss,
-        np.zeros(len(coordinates)),
+        origin,
         method="L-BFGS-B",
         jac=True,
         bounds=optimize.Bounds(coordinates.lower * scale, coordinates.upper * scale),
-        callback=lambda _: on_step(),
-        options={
-            "maxiter": iterations,
-            "ftol": least_gain,
-            "gtol": 0,
-            "maxcor": _MEMORY,
-            "maxfun": 30 * iterations,
-        },
+        callback=after_step,
+        options={"maxiter": iterations, "ftol": 0, "gtol": 0, "maxcor": _MEMORY, "maxfun": 30 * iterations},
     )
     return np.asarray(found.x / scale)
 

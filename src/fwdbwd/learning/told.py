@@ -3,9 +3,9 @@
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.engine.transitions import Weights
 from fwdbwd.inference.core import Core
 from fwdbwd.parameters.declarations import Indices
-from fwdbwd.support.checks import Floats
 
 _MOST_CELLS = 1 << 20  # on more, the engine's pieces and threads do better
 
@@ -44,7 +44,7 @@ class CountedMoves:
             CountedMoves(model, data, possible.argmax(axis=1)) if (possible.sum(axis=1) == 1).all() else None
         )
 
-    def scored(self, model: Core) -> tuple[float, Floats]:
+    def scored(self, model: Core) -> tuple[float, Weights]:
         """The log-likelihood, and the weights of the links."""
-        weights = model.transition.weights(self.inputs)
-        return float((weights.logs_at(self._made) * self.counts.take(self._made)).sum()), weights.coarse
+        weights = model.transition.distinct_weights(self.inputs)
+        return float((weights.logs_at(self._made) * self.counts.take(self._made)).sum()), weights

@@ -74,16 +74,20 @@ class Uncertainty:
             return f"standard errors take up to {MAX_PARAMETERS:,} parameters; this has {count:,}"
         return None
 
+    def _require_same_data(self, log_likelihood: float) -> None:
+        if not np.isclose(log_likelihood, self._log_likelihood, rtol=1e-9):
+            raise FwdbwdError("the data has been changed since the fit, so its standard errors cannot be had")
+
     def peak(self) -> Peak:
         if self.obstacle:
             raise FwdbwdError(self.obstacle)
-        if self._corpus and not np.isclose(self._corpus.score(self._model), self._log_likelihood, rtol=1e-9):
-            raise FwdbwdError("the data has been changed since the fit, so its standard errors cannot be had")
         if self._peak is None:
             assert self._corpus
-            self._peak = Peak(
-                self._model, self._objective, self._corpus, self._log_likelihood, self._converged
-            )
+            counts = self._corpus.expect(self._model, self._objective.learns_emission)
+            self._require_same_data(counts.log_likelihood)
+            self._peak = Peak(self._model, self._objective, self._corpus, counts, self._converged)
+        elif self._corpus:
+            self._require_same_data(self._corpus.score(self._model))
         return self._peak
 
     def sample(self) -> Values:

@@ -91,6 +91,7 @@ class Transition(Part):
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
+    rows_repeat = False  # whether it is worth looking for equal inputs, to work each out once
     _short_cuts = frozenset({"fill_tile", "statistics_of"})
     _formulas = frozenset({"log_odds", "weights", "statistics"})
 
@@ -251,6 +252,10 @@ class Transition(Part):
         """The rows that are the first to have their matrices, and which of those each row has."""
         return distinct_rows(covariates)
 
+    def distinct_weights(self, covariates: Floats) -> Weights:
+        """As weights, for rows that are known to differ."""
+        return self.weights(covariates)
+
     def fill_tile(self, covariates: Floats, tile: Floats) -> None:
         """Write the same weights into one of the engine's tiles."""
         interleave(flat(self.weights(covariates).coarse), tile)
@@ -352,8 +357,8 @@ class Transition(Part):
 
         return gradient_by_differences(self, log_probs, moves)
 
-    def statistics_given(self, covariates: Floats, moves: Floats, weights: Floats) -> Any:
-        """The same for a chain that does not stop, with the weights of those rows at hand."""
+    def statistics_given(self, covariates: Floats, moves: Floats, weights: Weights) -> Any:
+        """The same for a chain that does not stop, with the distinct_weights of those rows at hand."""
         return self.statistics(covariates, moves, np.zeros(self.n_states))
 
     @property

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from fwdbwd.data.lags import Lag
 from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Period, Seen, are_dates, as_times, require_kind
 from fwdbwd.data.values import Values
 from fwdbwd.engine.blocks import Moves
+from fwdbwd.engine.scratch import distinct_rows
 from fwdbwd.engine.transitions import Graph, Weights
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.kernels.tiles import add_tile, look_up
@@ -23,10 +24,11 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import sojourns
 from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transition, allowed_moves
-from fwdbwd.transitions.exponentials import InLogs, Plain
+from fwdbwd.transitions.exponentials import Plain
 from fwdbwd.transitions.intervals import Intervals
 from fwdbwd.transitions.long_run import log_stationary, relative_values
 from fwdbwd.transitions.reports import Reports
+from fwdbwd.transitions.ways import Ways, ways_of
 
 ABSORBING, ALL = "absorbing", "all"
 UNSEEN, SEEN, STILL = range(3)  # with ALL, the last input: anything happened; one move or none; none
@@ -47,9 +49,12 @@ def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None, dated: boo
     return *inputs, Seen() if exact == ALL else Flag(*checks.column_names("exact", [exact]))
 
 
-@lru_cache(maxsize=16)
-def _reach_of(moves: bytes, n_states: int) -> NDArray[np.bool]:
-    return sojourns.reachable(np.frombuffer(moves, bool).reshape(n_states, n_states))
+class _PlainWeights(Weights):
+    """Those of intervals of which none is in doubt. The gradient has a use for both facts."""
+
+    def __init__(self, links: Floats, intervals: Intervals) -> None:
+        super().__init__(links)
+        self.intervals = intervals
 
 
 class ContinuousTime(Transition, ABC):
@@ -60,6 +65,7 @@ class ContinuousTime(Transition, ABC):
     changes: tuple[Any, ...] = ()
     periods: tuple[Period, ...] = ()  # after the first
     warns_of_unknowns = True
+    rows_repeat = True
 
     def _set_clock(
         self, time: Hashable, exact: Hashable | None, dated: bool | None, changes: Any = ()
@@ -111,33 +117,30 @@ class ContinuousTime(Transition, ABC):
         return allowed_moves(allowed, n_states, may_stay=True)
 
     @property
+    def has_rate(self) -> NDArray[np.bool]:
+        """Which moves can happen. It leaves out any whose rate has been fixed at 0."""
+        return self.allowed
+
+    @cached_property
+    def _ways(self) -> Ways:
+        return ways_of(self.allowed, self.has_rate)
+
+    @property
     def is_move(self) -> NDArray[np.bool]:
-        return self.allowed & ~np.eye(self.n_states, dtype=bool)
+        return self._ways.is_move
 
-    @cached_property
-    def _moves(self) -> tuple[Indices, Indices]:
-        sources, targets = np.nonzero(self.is_move)
-        return np.array(sources), np.array(targets)
-
-    @cached_property
+    @property
     def plain(self) -> Plain:
-        return Plain(self.n_states, *self._moves)
+        return self._ways.plain
 
-    @cached_property
-    def _can_happen(self) -> NDArray[np.bool]:
-        """The moves, less any whose rate has been fixed at 0."""
-        return np.asarray(
-            self._in_matrices(self.log_rates(np.zeros((1, len(self.terms))), 0) > -np.inf)[0] > 0
-        )
-
-    @cached_property
+    @property
     def reach(self) -> NDArray[np.bool]:
-        return _reach_of(self._can_happen.tobytes(), self.n_states)
+        return self._ways.reach
 
-    @cached_property
+    @property
     def absorbing(self) -> NDArray[np.bool]:
         """Which states cannot be left."""
-        return np.asarray(~self._can_happen.any(axis=1))
+        return self._ways.absorbing
 
     @property
     def graph(self) -> Graph:
@@ -185,8 +188,9 @@ class ContinuousTime(Transition, ABC):
         if self.periods:
             after = [np.clip(ends - period.start, 0, lengths) for period in self.periods]
             times = -np.diff([lengths, *after, np.zeros_like(lengths)], axis=0)
-        exact_moves = self.absorbing[self._moves[1]] | (self.exact != ABSORBING)
-        return Intervals(log_rates, times, self._periods_at(ends, "left"), is_exact, exact_moves)
+        exact_moves = self.absorbing[self._ways.targets] | (self.exact != ABSORBING)
+        kinds = distinct_rows(terms)[1] if self.terms else np.zeros(1, np.intp)
+        return Intervals(log_rates, times, self._periods_at(ends, "left"), is_exact, exact_moves, kinds)
 
     def _intervals_of(self, covariates: Floats) -> Intervals:
         is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
@@ -201,7 +205,7 @@ class ContinuousTime(Transition, ABC):
         in_doubt = is_small & self.reach.T.ravel()
         in_doubt[is_instant] = False
         if len(exact := np.flatnonzero(intervals.is_exact)):
-            last = self._can_happen & (self._in_matrices(intervals.exact_moves[None])[0] > 0)
+            last = self._ways.can_happen & (self._in_matrices(intervals.exact_moves[None])[0] > 0)
             expected = np.where(is_instant[exact, None], last.T.ravel(), (self.reach @ last).T.ravel())
             in_doubt[exact] = is_small[exact] & expected
         return np.flatnonzero(in_doubt.any(axis=1)) if in_doubt.any() else np.empty(0, np.intp)
@@ -214,29 +218,33 @@ class ContinuousTime(Transition, ABC):
 
     def _in_matrices(self, by_move: Any) -> Floats:
         matrices = np.zeros((len(by_move), self.n_states, self.n_states))
-        matrices[:, *self._moves] = by_move
+        matrices[:, self._ways.sources, self._ways.targets] = by_move
         return matrices
 
     def distinct(self, covariates: Floats) -> tuple[Indices, Indices]:
         """Visits are often whole days apart, and only with changes does it matter when."""
-        return super().distinct(covariates if self.periods else np.delete(covariates, _TIME, axis=1))
+        firsts, codes = super().distinct(covariates if self.periods else np.delete(covariates, _TIME, axis=1))
+        if not self.terms:
+            return firsts, codes
+        order = distinct_rows(self._terms_in(covariates[firsts]))[1].argsort(kind="stable")  # for the kernels
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return firsts[order], places[codes]
 
     def weights(self, covariates: Floats) -> Weights:
         firsts, codes = self.distinct(covariates)
-        return self._each_weights(covariates[firsts]).of_rows(codes)
+        return self.distinct_weights(covariates[firsts]).of_rows(codes)
 
     def fill_tile(self, covariates: Floats, tile: Floats) -> None:
         firsts, codes = self.distinct(covariates)
-        look_up(self._each_weights(covariates[firsts]).coarse, codes, len(firsts), tile)
+        look_up(self.distinct_weights(covariates[firsts]).coarse, codes, len(firsts), tile)
 
-    def _each_weights(self, covariates: Floats) -> Weights:
+    def distinct_weights(self, covariates: Floats) -> Weights:
         weights = self._weights_of(self._intervals_of(covariates))
         if self.exact != ALL or not len(rows := np.flatnonzero(covariates[:, -1])):
             return weights
         logs = np.array(weights.logs)
-        logs[rows] = self._as_links(
-            self._watched(covariates[rows]).log_watched(InLogs(self.n_states, *self._moves))
-        )
+        logs[rows] = self._as_links(self._watched(covariates[rows]).log_watched(self._ways.in_logs))
         return Weights(logs, are_logs=True)
 
     def _watched(self, covariates: Floats) -> Intervals:
@@ -246,10 +254,10 @@ class ContinuousTime(Transition, ABC):
         links = self._as_links(intervals.matrices(self.plain))
         doubtful = self._rows_in_doubt(intervals, links)
         if not len(doubtful):
-            return Weights(links)
+            return _PlainWeights(links, intervals)
         with np.errstate(divide="ignore"):
             logs = np.log(links)
-        precise = self._as_links(intervals.taken(doubtful).matrices(InLogs(self.n_states, *self._moves)))
+        precise = self._as_links(intervals.taken(doubtful).matrices(self._ways.in_logs))
         logs[doubtful] = np.where(links[doubtful] < _SMALLEST, precise, logs[doubtful])
         return Weights(logs, are_logs=True)
 
@@ -268,7 +276,7 @@ class ContinuousTime(Transition, ABC):
         terms = self._terms_in(covariates)
         gradient = self.gradient_of(terms, intervals.slopes(plain, self._as_matrices(pulls)))
         if len(doubtful):
-            part, numbers = intervals.taken(doubtful), InLogs(self.n_states, *self._moves)
+            part, numbers = intervals.taken(doubtful), self._ways.in_logs
             pulls = numbers.ratios(self._as_matrices(counts[doubtful]), part.matrices(numbers))
             gradient += self.gradient_of(terms[doubtful], part.slopes(numbers, pulls))
         return gradient
@@ -279,8 +287,12 @@ class ContinuousTime(Transition, ABC):
     def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
         return self._as_statistics(self._gradient(covariates, moves, None))
 
-    def statistics_given(self, covariates: Floats, moves: Floats, weights: Floats) -> Tree:
-        return self._as_statistics(self._gradient(covariates, moves, weights))
+    def statistics_given(self, covariates: Floats, moves: Floats, weights: Weights) -> Tree:
+        if not isinstance(weights, _PlainWeights):
+            return self._as_statistics(self._gradient(covariates, moves, weights.coarse))
+        pulls = self._as_matrices(self.plain.ratios(moves, weights.plain))
+        slopes = weights.intervals.slopes(self.plain, pulls)
+        return self._as_statistics(self.gradient_of(self._terms_in(covariates), slopes))
 
     def statistics_of(self, covariates: Floats, moves: Moves, stops: Floats) -> Tree:
         assert moves.each
@@ -324,7 +336,7 @@ class ContinuousTime(Transition, ABC):
 
     @np.errstate(under="ignore")
     def generators_in(self, terms: Floats, period: int) -> Floats:
-        rates = np.broadcast_to(np.exp(self.log_rates(terms, period)), (len(terms), len(self._moves[0])))
+        rates = np.broadcast_to(np.exp(self.log_rates(terms, period)), (len(terms), len(self._ways.sources)))
         matrices = self._in_matrices(rates)
         return np.asarray(matrices - np.eye(self.n_states) * matrices.sum(axis=2, keepdims=True))
 
@@ -351,7 +363,7 @@ class ContinuousTime(Transition, ABC):
         links = self._uniformised(covariates)
         probs = np.exp(log_stationary(self.graph, links))
         pull = relative_values(self.graph, links, probs, counts / np.where(probs > 0, probs, 1))
-        sources, targets = self._moves
+        sources, targets = self._ways.sources, self._ways.targets
         flows = probs[:, sources] * self._as_matrices(links)[:, sources, targets]
         slopes = flows * (pull[:, targets] - pull[:, sources])
         periods = np.broadcast_to(self._periods_of(covariates), len(slopes))

@@ -39,8 +39,12 @@ class Arithmetic(ABC):
     def exponentials(self, log_rates: Floats, times: Floats) -> Floats: ...
 
     @abstractmethod
-    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats) -> Floats:
-        """The gradient of sum(pulls * exponentials) for log_rates, in plain numbers."""
+    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats, kinds: Ints) -> Floats:
+        """The gradient of sum(pulls * exponentials) for log_rates, in plain numbers.
+
+        kinds: a label for each row of log_rates. Rows with one label are alike, and only their sum need be
+        right.
+        """
 
     def identities(self, n_rows: int) -> Floats:
         with np.errstate(divide="ignore"):
@@ -48,9 +52,9 @@ class Arithmetic(ABC):
 
     def moves(self, log_rates: Floats) -> Floats:
         """The rates off the diagonal, and 0 on it."""
-        logs = np.full((len(log_rates), self.n_states, self.n_states), -np.inf)
-        logs[:, self.sources, self.targets] = log_rates
-        return self.from_logs(logs)
+        matrices = np.full((len(log_rates), self.n_states, self.n_states), self.from_logs(np.array(-np.inf)))
+        matrices[:, self.sources, self.targets] = self.from_logs(log_rates)
+        return matrices
 
 
 class Plain(Arithmetic):
@@ -69,7 +73,7 @@ class Plain(Arithmetic):
     def scaled(self, values: Floats, log_factors: Floats) -> Floats:
         return values * self.from_logs(log_factors)
 
-    def _arguments(self, log_rates: Floats, times: Floats) -> tuple[kernels.Work, Floats, Floats, bool]:
+    def _arguments(self, log_rates: Floats, times: Floats) -> tuple[kernels.Work, Floats, Floats]:
         size = self.n_states
         n_terms = size + kernels.SPARE_TERMS
         memory = scratch("series", (2 * n_terms + kernels.N_MATRICES, size * size, LANES))
@@ -77,9 +81,8 @@ class Plain(Arithmetic):
         work = kernels.Work(self.sources, self.targets, size, matrices, terms, sums)
         length = tile_length(len(times))
         rates = self.from_logs(log_rates)
-        shared = len(rates) == 1
-        tile = rates[..., None].repeat(LANES, axis=2) if shared else to_tile("rates", rates, length)
-        return work, tile, to_tile("times", times[:, None], length), shared
+        tile = rates[..., None].repeat(LANES, axis=2) if len(rates) == 1 else to_tile("rates", rates, length)
+        return work, tile, to_tile("times", times[:, None], length)
 
     def exponentials(self, log_rates: Floats, times: Floats) -> Floats:
         size = self.n_states
@@ -87,12 +90,20 @@ class Plain(Arithmetic):
         kernels.exponentials(*self._arguments(log_rates, times), tile)
         return from_tile(tile, 0, np.empty((len(times), size, size))).mT
 
-    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats) -> Floats:
-        work, rates, intervals, shared = self._arguments(log_rates, times)
+    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats, kinds: Ints) -> Floats:
+        work, rates, intervals = self._arguments(log_rates, times)
         tile = to_tile("exponentials", pulls.mT.reshape(len(times), self.n_states**2), len(intervals))
+        labels = to_tile(
+            "kinds", kinds[:, None].astype(np.float64) + 1, len(rates)
+        )  # the padding is a kind of its own
         out = scratch("slopes", rates.shape)
-        kernels.slopes(work, rates, intervals, shared, tile, out)
-        return np.asarray(out.sum(axis=2)) if shared else from_tile(out, 0, np.empty(log_rates.shape))
+        out[:] = 0
+        kernels.slopes(work, rates, intervals, labels, tile, out)
+        return (
+            np.asarray(out.sum(axis=2))
+            if len(log_rates) == 1
+            else from_tile(out, 0, np.empty(log_rates.shape))
+        )
 
 
 class InLogs(Arithmetic):
@@ -157,7 +168,7 @@ class InLogs(Arithmetic):
     def exponentials(self, log_rates: Floats, times: Floats) -> Floats:
         return self._with_integrals(log_rates, times, None)[0]
 
-    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats) -> Floats:
+    def slopes(self, log_rates: Floats, times: Floats, pulls: Floats, kinds: Ints) -> Floats:
         integrals = self._with_integrals(log_rates, times, pulls)[1]
         moves = self.scaled(integrals[:, self.targets, self.sources], log_rates)
         excess = moves - self.scaled(integrals[:, self.sources, self.sources], log_rates)

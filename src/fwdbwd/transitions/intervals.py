@@ -9,8 +9,8 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.exponentials import Arithmetic
 
 
-def _some(log_rates: Floats, rows: Any) -> Floats:
-    return log_rates if len(log_rates) == 1 else log_rates[rows]
+def _some(by_row: Any, rows: Any) -> Any:
+    return by_row if len(by_row) == 1 else by_row[rows]
 
 
 class Intervals(NamedTuple):
@@ -21,11 +21,17 @@ class Intervals(NamedTuple):
     last_periods: NDArray[np.intp]  # (n,), in which each ends
     is_exact: NDArray[np.bool]  # (n,): whether it ends in a move
     exact_moves: NDArray[np.bool]  # (moves,): which that may be
+    kinds: NDArray[np.intp]  # (n,) or (1,), as log_rates: equal where the terms are
 
     def taken(self, rows: NDArray[np.intp]) -> "Intervals":
         log_rates = [_some(each, rows) for each in self.log_rates]
         return Intervals(
-            log_rates, self.times[:, rows], self.last_periods[rows], self.is_exact[rows], self.exact_moves
+            log_rates,
+            self.times[:, rows],
+            self.last_periods[rows],
+            self.is_exact[rows],
+            self.exact_moves,
+            _some(self.kinds, rows),
         )
 
     def _rows_in(self, period: int) -> Any:
@@ -43,7 +49,7 @@ class Intervals(NamedTuple):
         logs = np.full((len(self.is_exact), len(self.exact_moves)), -np.inf)
         for period, log_rates in enumerate(self.log_rates):
             is_own = self.is_exact & (self.last_periods == period)
-            logs = np.where(is_own[:, None] & self.exact_moves, log_rates, logs)
+            logs[is_own] = np.where(self.exact_moves, _some(log_rates, is_own), -np.inf)
         return logs
 
     def last_moves(self, numbers: Arithmetic) -> Floats:
@@ -95,7 +101,9 @@ class Intervals(NamedTuple):
                 pulls[compound] = shares[period]
             rows = self._rows_in(period)
             own = np.zeros(log_rates.shape)
-            found = numbers.slopes(_some(log_rates, rows), self.times[period, rows], pulls[rows])
+            found = numbers.slopes(
+                _some(log_rates, rows), self.times[period, rows], pulls[rows], _some(self.kinds, rows)
+            )
             own[slice(None) if len(own) == 1 else rows] = found
             slopes.append(own)
         if shares:

@@ -98,6 +98,10 @@ class Rates(ContinuousTime, name="rates"):
         coefficients = np.append(neutral_coefficients(terms), np.zeros(np.size(changes)))
         return LinkedRates(np.tile(coefficients, (n_states, n_states, 1)), *clock, terms, changes)
 
+    @property
+    def has_rate(self) -> NDArray[np.bool]:
+        return self.rates > 0
+
     @cached_property
     def _log_rates(self) -> Floats:
         with np.errstate(divide="ignore"):
