@@ -37,14 +37,14 @@ def ten_starts(x: np.ndarray, size: int) -> list[tuple[float, GaussianHMM]]:
 
 
 def gain_over(fit: fb.Fit, x: np.ndarray, rivals: list[tuple[float, GaussianHMM]]) -> float:
-    """Over the best that is not a spike, or on its way to one."""
+    """Over the best that is not a spike, or on its way to one. A spike of ours counts as a loss."""
 
     def is_sound(model: GaussianHMM) -> bool:
         emission = fb.Gaussian(model.means_.ravel(), model.covars_.ravel())
         return not fb.baum_welch(fb.HMM(model.startprob_, model.transmat_, emission), x).degenerate
 
     peaks = (score for score, model in rivals if score < fit.log_likelihood + SAME_PEAK or is_sound(model))
-    return fit.log_likelihood - max(peaks, default=-np.inf)
+    return -np.inf if fit.degenerate else fit.log_likelihood - max(peaks, default=fit.log_likelihood)
 
 
 def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> None:

@@ -99,3 +99,14 @@ def test_no_leap_goes_below_a_floor(full):
     assert len(leaping.history) > 55
     spreads = (fit.model.emission.form.deviations[2] for fit in (leaping, plain))
     assert_allclose(*spreads, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", [42, 61, 142, 146, 368])
+def test_a_climb_does_not_end_while_a_tiny_probability_rises(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=300) + np.arange(300) // 20 % 2
+    hmm = fb.HMM(np.ones(3) / 3, rng.dirichlet(np.ones(3), 3), fb.Gaussian(rng.normal(size=3), [1, 1, 1]))
+    fit = fb.baum_welch(hmm, x)
+    assert fit.converged
+    assert (np.diff(fit.history) >= 0).all()
+    assert fb.baum_welch(fit.model, x, 200, None).log_likelihood < fit.log_likelihood + 0.01

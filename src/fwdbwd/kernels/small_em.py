@@ -278,9 +278,8 @@ def update_chains(
 ) -> None:
     """One step of EM for the chains of any family: fill probs, the zeroed sums, and the better chains.
 
-    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten. betas: as for climb. The
-    others have
-    the groups first.
+    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten.
+    betas: as for climb. The others have the groups first.
     """
     n = probs.shape[2]
     no_columns = evidence[:, 0, :0, 0]

@@ -98,7 +98,6 @@ class _Arcs(Axis):
 class _Covariances(Axis):
     def value(self, place: Floats) -> Floats:
         floors = np.broadcast_to(np.sqrt(1e-300 if self.floor is None else self.floor), place.shape[-1])
-        np.linalg.cholesky(place)  # which raises if it has leapt too far
         return safe_covariances(place, self.like, floors)
 
 

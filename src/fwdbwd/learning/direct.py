@@ -77,23 +77,22 @@ class DirectRun(Run):
             coordinates, evaluate, np.maximum(support, least), iterations, tol * _FINER, accept, gradient
         )
 
-    def _leave_plateaus(self, on_step: Callable[[Run], None]) -> None:
+    def _leave_plateaus(self, tol: float, on_step: Callable[[Run], None]) -> None:
         """Near a limit, as for a chance of 0 or an endless size, a slope is too slight to follow back."""
         coordinates = self.rule.coordinates(self.model)
-        here = np.zeros(len(coordinates))
-        gradient = coordinates.gradient(here, self.rule.gradient(self.model, self.counts))
+        gradient = coordinates.gradient(
+            np.zeros(len(coordinates)), self.rule.gradient(self.model, self.counts)
+        )
         odds = coordinates.log_odds
         back = np.where(abs(odds) > _PLATEAU, np.sign(odds) * _SLOPE - odds, 0)
         back[np.isnan(odds) & (coordinates.upper < _NEAR_LIMIT)] = -_STEP_BACK
         for number in np.flatnonzero(back * gradient > 0):
-            here[number] = back[number]
-            before = len(self.history)
             with suppress(FwdbwdError):
-                model = coordinates.model(here)
-                self._accept(model, self.corpus.expect(model, self.rule.learns_emission), on_step)
-            if len(self.history) > before:
-                return
-            here[number] = 0
+                model = coordinates.model(np.where(np.arange(len(back)) == number, back, 0))
+                counts = self.corpus.expect(model, self.rule.learns_emission)
+                if counts.log_likelihood + self.rule.log_prior(model) > self.history[-1] + tol:
+                    self._accept(model, counts, on_step)
+                    return
 
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[[Run], None], last: bool = False
@@ -109,7 +108,7 @@ class DirectRun(Run):
                 model = self.model.replace(emission=emission)
                 self._accept(model, self.corpus.expect(model, True), on_step)
             if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
-                self._leave_plateaus(on_step)
+                self._leave_plateaus(tol or 0, on_step)
             if self.history[-1] - before <= (tol or 0) and len(self.history) < limit:
                 if tol is None:  # the iterations that remain would each find the same peak
                     self.history += [self.history[-1]] * (limit - len(self.history))

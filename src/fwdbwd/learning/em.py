@@ -114,7 +114,7 @@ class Run:
         last: the run will not be carried on, so its last model needs a score and no counts.
         """
         self.stop = Stop.MAX_ITER
-        may_leap = tol is not None and isinstance(self.rule, Objective) and self.rule.can_reorder
+        may_leap = tol is not None and self._knows_its_parameters
         gain = np.inf
         far = None
         for left in reversed(range(iterations)):
@@ -140,6 +140,34 @@ class Run:
             if self.judge(gain, tol):
                 break
         return self
+
+    def to_the_peak(
+        self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], last: bool = False
+    ) -> "Run":
+        """As advance, for a final climb. A probability may be rising from so near 0 that no gain shows it."""
+        limit = max(len(self.history), 1) + iterations
+        self.advance(iterations, tol, on_step, last)
+        while self.stop == Stop.CONVERGED and len(self.history) < limit and self._raise_rising(tol or 0):
+            on_step(self)
+            self.advance(limit - len(self.history), tol, on_step, last)
+        return self
+
+    def _raise_rising(self, tol: float) -> bool:
+        if not (self._knows_its_parameters and self.objective.has_update):
+            return False
+        for model in leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts)):
+            model = self.objective.constrained(model)
+            counts = self._expect(model)
+            objective = counts.log_likelihood + self.rule.log_prior(model)
+            if objective > self.history[-1] + tol:
+                self.record(model, counts, objective)
+                return True
+        return False
+
+    @property
+    def _knows_its_parameters(self) -> bool:
+        """Not so for an emission of which all that is known is how to refit it."""
+        return isinstance(self.rule, Objective) and self.rule.can_reorder
 
     @property
     def occupancy(self) -> Floats:

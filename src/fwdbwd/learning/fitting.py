@@ -51,7 +51,7 @@ from fwdbwd.transitions.base import Allowed
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.starts import Vector
 
-_PLAIN_UPDATES = 50  # of baum_welch, which are those of any textbook
+_TEXTBOOK_UPDATES = 50  # of baum_welch, before it leaps
 
 E = TypeVar("E")
 Built = TypeVar("Built", bound=Emission)
@@ -140,8 +140,8 @@ def baum_welch(
     model = objective.constrained(model)
     with watching("fitting", max_iter, kept) as on_step:
         run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
-        run.plain_updates = _PLAIN_UPDATES
-        run.advance(*limits, on_step, last=True)
+        run.plain_updates = _TEXTBOOK_UPDATES
+        run.to_the_peak(*limits, on_step, last=True)
     return report(run, objective, n_counted)
 
 
@@ -162,14 +162,14 @@ def _best_run(
         if saved := watcher.checkpoint.resumed(description):
             model = in_shape_of(saved, template)
             run = start_run(corpus.suited_to(model), objective, model)
-            return watcher.confirmed(run).advance(*limits, watcher), objective, n_counted, 1
+            return watcher.confirmed(run).to_the_peak(*limits, watcher), objective, n_counted, 1
     watcher.searched = False
     leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
     watcher.searched = True
     corpus = corpus.suited_to(leaders.runs[0].model)
 
     def climb(run: Run) -> Run:
-        return run.advance(*limits, watcher)
+        return run.to_the_peak(*limits, watcher)
 
     best = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
     return best, leaders.objective, leaders.n_counted, leaders.n_starts

@@ -1,6 +1,6 @@
 """Leaping ahead where EM crawls: a quasi-Newton method that starts from EM's own step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ from fwdbwd.inference.core import Core
 from fwdbwd.kernels.secants import GRADIENT, PLACE, bend
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.domains import wrapped
-from fwdbwd.parameters.part import as_tree, values_of
+from fwdbwd.parameters.domains import Simplex, wrapped
+from fwdbwd.parameters.part import as_tree, parameters_of, values_of
 from fwdbwd.support.checks import Floats
 
-PLAIN_UPDATES = 10  # before the first leap
+PLAIN_UPDATES = 10  # of a search's starts, before their first leaps
+_RISING = 1.001  # in one update
+_RAISED = 1e-2, 1e-4, 1e-6
 _MOST_TRIES = 4
 _MOST_SECANTS, _FEWEST_SECANTS = 30, 2
 _MOST_CELLS = 1 << 20  # secants times numbers, of one model
@@ -136,3 +138,20 @@ class Leaper:
             except (FwdbwdError, np.linalg.LinAlgError):  # it leapt out of the models that there are
                 self._leaps.fall_back()
         return None
+
+
+def with_rising_raised(model: Core, updated: Core) -> Iterator[Core]:
+    """The model with those of its tiny probabilities that the update raises set higher, by less and less."""
+    after = values_of(updated)
+    rising = {
+        key: (each, is_rising)
+        for key, each in parameters_of(model).items()
+        if isinstance(each.domain, Simplex) and (is_rising := after[key] > each.value * _RISING).any()
+    }
+    for least in _RAISED:
+        values = {}
+        for key, (each, is_rising) in rising.items():
+            if (is_low := is_rising & (each.value < least / 10)).any():
+                values[key] = each.domain.moved(np.where(is_low, least, each.value), 0)
+        if values:
+            yield model.with_values(as_tree(values))

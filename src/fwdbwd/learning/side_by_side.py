@@ -16,7 +16,7 @@ from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.support.checks import Floats
 
-_PLAIN_UPDATES = 150  # in a call; a climb that needs more is better off leaping
+_UPDATES_IN_LANES = 150  # in a call; a climb that needs more is better off leaping
 _THREADED_CELLS = 1 << 16  # rows times states, from which an E-step is mostly outside the interpreter
 OnStep = Callable[[Run], None]
 
@@ -85,7 +85,7 @@ def _advance_in_lanes(
 
     def climb(batch: list[LaneRun]) -> list[Climb]:
         least_gain = -np.inf if tol is None else max(tol, 0.0)
-        return lanes.climb([run.model for run in batch], min(iterations, _PLAIN_UPDATES), least_gain)
+        return lanes.climb([run.model for run in batch], min(iterations, _UPDATES_IN_LANES), least_gain)
 
     def finish(batch: list[LaneRun], climbs: list[Climb]) -> None:
         for run, own in zip(batch, climbs, strict=True):

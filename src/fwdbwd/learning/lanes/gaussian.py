@@ -104,7 +104,8 @@ class GaussianLanes(Lanes):
         usual = np.exp(
             (steps * np.log(variances)).sum(axis=1, keepdims=True) / steps.sum(axis=1, keepdims=True)
         )
-        return ((steps < FEW_STEPS + n_cells // self._size) & (variances < THIN_SHARE**2 * usual)).any(axis=1)
+        n_columns = n_cells // self._size
+        return ((steps < FEW_STEPS + n_columns) & (variances < THIN_SHARE**2 * usual)).any(axis=1)
 
     def _as_crowd(self, packed: Floats) -> Crowd:
         size = self._size

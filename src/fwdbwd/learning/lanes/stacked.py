@@ -143,6 +143,7 @@ class StackedLanes(Lanes):
         is_kept = [np.ones(len(best), bool)]  # for each step, by which models
         is_climbing = np.isfinite(best)
         n_wasted = np.zeros(len(best), int)
+        # A search's first round has PLAIN_UPDATES iterations, so its starts leap only in the later ones.
         leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > PLAIN_UPDATES else None
         for _ in range(iterations):
             step, is_plain = leaps.leap(self._step) if leaps else (self._step(steps[-1].updated), True)

@@ -14,7 +14,7 @@ _LLOYD_STEPS = 4
 _TIME_BINS = 200
 IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
 _LONGEST_CYCLE = 3
-_CYCLES_HEARD = 6, 60  # the fewest and the most over which a phase is taken
+_PHASE_CYCLES = 6, 60  # the fewest and the most over which a phase is taken
 
 
 class _Of(Enum):
@@ -82,7 +82,7 @@ def _quantiles(values: Floats, count: int, rng: np.random.Generator) -> Indices:
 
 def _in_turns(points: Floats, period: int, count: int, rng: np.random.Generator) -> Indices:
     """Labels below the period follow a rhythm's local phase; the others share the rows where it is weak."""
-    window = period * round(np.exp(rng.uniform(*np.log(_CYCLES_HEARD))))
+    window = period * round(np.exp(rng.uniform(*np.log(_PHASE_CYCLES))))
     times = np.arange(len(points))
     along = np.einsum("nd,d->n", points - points.mean(axis=0), rng.normal(size=points.shape[1]))
     rhythm = _moving_average((along * np.exp(-2j * np.pi * times / period))[:, None], window)[:, 0]

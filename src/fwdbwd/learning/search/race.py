@@ -152,7 +152,7 @@ class Search:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""
         if self._lanes is None or len(self._corpus.data) > 1 or best.degenerate:
             return []
-        model = loosened(best.model, self._objective, 1e-4)
+        model = loosened(best.model, self._objective)
         others = np.delete(np.eye(self._size).clip(_NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
         runs = self._rivals([model.with_values({"start": {"initial": opening}}) for opening in others])
         advance_all(runs, _OPENING_ROUND, _ROUND_TOL, self._on_step)
@@ -188,7 +188,7 @@ class Search:
                 return runs
         runs = self._race(runs + self._fresh(max(n_starts - self.n_starts, 0)))
         cells = len(self._corpus.data.values) * self._size
-        affordable = min(_PATIENT_CELLS // cells, self._size**2 // 2 - 1, _MOST_PATIENCE)
+        affordable = min(_PATIENT_CELLS // cells, 2 * self._size**2 // 5 + 1, _MOST_PATIENCE)
         worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
         for number in range(_MOST_ROUNDS if n_starts else 0):

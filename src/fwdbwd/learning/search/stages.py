@@ -48,7 +48,6 @@ _FEWEST_VISITS = 10
 _COSTLY_ROWS = 1 << 15
 _TRIAL_UPDATES, _LONG_TRIAL = 8, 300
 _CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
-_LOOSENESS = 1e-4
 _CUT_ROWS = 1 << 20
 _CUTS, _CUT_ITERATIONS = 3, 10
 
@@ -304,17 +303,11 @@ def _overtakes(run: Run, finished: list[Run]) -> bool:
     return run.history[-1] > finished[0].history[-1]
 
 
-def _may_be_stuck(run: Run) -> bool:
-    """Whether a chance of starting or of moving would rise, but is so near 0 that no gain shows it."""
+def _has_lost_a_move(run: Run) -> bool:
+    """Whether a chance of starting or of moving has underflowed to 0, which EM can never leave."""
     template: Any = run.objective.constraints.model
-    updated = run.objective.update(run.model, run.counts)
-    chains = (
-        values_of(model.start) | values_of(model.transition) for model in (template, run.model, updated)
-    )
-    for possible, before, after in zip(*(each.values() for each in chains), strict=True):
-        if ((possible > 0) & (before < _LOOSENESS) & (after >= before)).any():
-            return True
-    return False
+    possible, now = (values_of(each.start) | values_of(each.transition) for each in (template, run.model))
+    return any(((possible[key] > 0) & (now[key] == 0)).any() for key in possible)
 
 
 def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
@@ -328,8 +321,8 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
             break
         if leaders.whole and _overtakes(run.on(corpus), finished):
             finished.append(climb(run))
-        if not leaders.whole or (number == 0 and objective.closed_form and _may_be_stuck(run)):
-            fresh = start_run(corpus, objective, loosened(run.model, objective, _LOOSENESS))
+        if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
+            fresh = start_run(corpus, objective, loosened(run.model, objective))
             fresh.arrivals = run.arrivals
             if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
                 finished.append(climb(fresh))

@@ -21,7 +21,7 @@ _MATCHED_ROWS = 1000
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
 
-def loosened(model: Core, objective: Objective, share: float) -> Core:
+def loosened(model: Core, objective: Objective, share: float = 1e-4) -> Core:
     """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
     template: Any = objective.constraints.model
     transition = model.transition
