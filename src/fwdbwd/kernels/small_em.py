@@ -245,24 +245,28 @@ def climb(
     betas: Floats,
     weights: Floats,
     probs: Floats,
-) -> int:
-    """Fill models from models[0] by EM, and the zeroed sums of each. Returns how many were made.
+    counts: Ints,
+) -> None:
+    """For each group of LANES, fill models from the first by EM, and the zeroed sums of each.
 
-    It ends early once no lane gains tol. opens: whether each row of x opens a sequence. floors: of the
-    variances. work: (2 K D, LANES) scratch, and betas: (BLOCK, K, LANES). weights, probs: (rows, K, LANES);
-    probs ends up smoothed.
+    A group ends early once no lane gains tol; counts gets how many it made. opens: whether each row of x
+    opens a sequence. floors: of the variances. work: (2 K D, LANES) scratch, and betas: (BLOCK, K, LANES).
+    weights, probs: (rows, K, LANES); probs ends up smoothed by the last model.
     """
     n = probs.shape[1]
-    for number in range(len(models)):
-        model, own = pointer(models, number, 0, 0), pointer(sums, number, 0, 0)
-        score = _weigh(x, n, model, pointer(work, 0, 0), weights)
-        score += _forward(opens, n, model, weights, probs)
-        _put(own, 0, score)
-        _backward(x, opens, n, model, weights, probs, betas, own)
-        if number + 1 == len(models) or (number and not any_lane(score - load(sums[number - 1], 0) > tol)):
-            return number + 1
-        _maximise(n, floors, least, model, own, pointer(models, number + 1, 0, 0))
-    return 0
+    for group in range(len(models)):
+        before = splat(-math.inf)
+        for number in range(models.shape[1]):
+            model, own = pointer(models, group, number, 0, 0), pointer(sums, group, number, 0, 0)
+            score = _weigh(x, n, model, pointer(work, 0, 0), weights)
+            score += _forward(opens, n, model, weights, probs)
+            _put(own, 0, score)
+            _backward(x, opens, n, model, weights, probs, betas, own)
+            counts[group] = number + 1
+            if number + 1 == models.shape[1] or (number and not any_lane(score - before > tol)):
+                break
+            _maximise(n, floors, least, model, own, pointer(models, group, number + 1, 0, 0))
+            before = score
 
 
 @kernel

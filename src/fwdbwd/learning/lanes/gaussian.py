@@ -16,6 +16,7 @@ from fwdbwd.learning.guides.collapse import FEW_STEPS, THIN_SHARE
 from fwdbwd.learning.lanes.base import Climb, Lanes, counts_from, packed_chain, with_chain
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _TOL = 1e-2
@@ -33,6 +34,15 @@ class Crowd(NamedTuple):
         return Crowd(*(own[models] for own in self))
 
 
+class _Trails(NamedTuple):
+    """What the kernel leaves, partly in scratch memory."""
+
+    models: Floats  # (groups, updates + 1, numbers, LANES)
+    sums: Floats  # likewise
+    counts: Indices  # how many of those each group has
+    probs: Floats  # (rows, K, LANES), of the last
+
+
 class GaussianLanes(Lanes):
     most_cells = 1 << 14
     width = LANES
@@ -46,31 +56,20 @@ class GaussianLanes(Lanes):
         self.x = flat(x).reshape(x.shape)
         self._floors = np.broadcast_to(objective.emission_floor("variances"), emission.means.shape).flatten()
 
-    def _climb(self, packed: Floats, iterations: int, tol: float) -> tuple[Floats, Floats, Floats]:
-        """From up to LANES rows of numbers: those on the way, their sums, and the last one's states."""
+    def _climb(self, packed: Floats, iterations: int, tol: float) -> _Trails:
+        """From rows of numbers. They go in one call, as each return waits for the interpreter's lock."""
         n_cells = len(self._floors)
-        trail = scratch("trail", (iterations + 1, packed.shape[1], LANES))
-        trail[0] = packed[0, :, None]
-        trail[0, :, : len(packed)] = packed.T
-        sums = np.zeros((iterations + 1, 1 + packed.shape[1] + n_cells, LANES))
+        n_groups, n_numbers = -(-len(packed) // LANES), packed.shape[1]
+        padded = packed.take(np.arange(n_groups * LANES), axis=0, mode="clip")
+        models = scratch("trail", (n_groups, iterations + 1, n_numbers, LANES))
+        models[:, 0] = padded.reshape(n_groups, LANES, n_numbers).mT
+        sums = np.zeros((n_groups, iterations + 1, 1 + n_numbers + n_cells, LANES))
         shape = len(self.x), self._size, LANES
-        work = scratch("work", (2 * n_cells, LANES))
-        evidence = scratch("evidence", shape)
         probs = scratch("predicted", shape)
-        count = small_em.climb(
-            self.x,
-            self._opens,
-            self._floors,
-            UNVISITED,
-            tol,
-            trail,
-            sums,
-            work,
-            self._betas(),
-            evidence,
-            probs,
-        )
-        return trail[:count].copy(), sums[:count], probs
+        work = scratch("work", (2 * n_cells, LANES)), self._betas(), scratch("evidence", shape), probs
+        counts = np.empty(n_groups, np.intp)
+        small_em.climb(self.x, self._opens, self._floors, UNVISITED, tol, models, sums, *work, counts)
+        return _Trails(models, sums, counts, probs)
 
     @staticmethod
     def _packed(models: list[Any]) -> Floats:
@@ -82,7 +81,9 @@ class GaussianLanes(Lanes):
         return with_chain(like, numbers, {"means": means, "variances": variances})
 
     def climb(self, models: list[Core], iterations: int, tol: float) -> list[Climb]:
-        trail, sums, _ = self._climb(self._packed(models), iterations, tol)
+        trails = self._climb(self._packed(models), iterations, tol)
+        (count,) = trails.counts
+        trail, sums = trails.models[0, :count].copy(), trails.sums[0, :count]
 
         def after(lane: int, updates: int) -> tuple[Core, Counts]:
             own = sums[updates, :, lane].copy()
@@ -93,7 +94,7 @@ class GaussianLanes(Lanes):
         return [Climb(sums[:, 0, lane], partial(after, lane)) for lane in range(len(models))]
 
     def smoothed(self, model: Core) -> Floats | None:
-        _, sums, probs = self._climb(self._packed([model]), 0, 0.0)
+        _, sums, _, probs = self._climb(self._packed([model]), 0, 0.0)
         return probs[:, :, 0].copy() if np.isfinite(sums).all() else None
 
     def _is_spiky(self, packed: Floats, sums: Floats) -> Any:
@@ -126,12 +127,9 @@ class GaussianLanes(Lanes):
 
     def _climb_all(self, packed: Floats, iterations: int) -> tuple[Floats, Floats]:
         """Any number of rows after their updates, and their sums."""
-        batches = [
-            self._climb(packed[at : at + LANES], iterations, _TOL) for at in range(0, len(packed), LANES)
-        ]
-        reached = np.vstack([trail[-1].T for trail, _, _ in batches])
-        sums = np.vstack([own[-1].T for _, own, _ in batches])
-        return reached[: len(packed)], sums[: len(packed)]
+        models, sums, counts, _ = self._climb(packed, iterations, _TOL)
+        groups, lanes = np.divmod(np.arange(len(packed)), LANES)
+        return models[groups, counts[groups] - 1, :, lanes], sums[groups, counts[groups] - 1, :, lanes]
 
     def climbed(self, crowd: Crowd, iterations: int) -> tuple[Crowd, Floats]:
         """With their scores, which are -inf where the kernel cannot vouch for them."""
@@ -143,7 +141,7 @@ class GaussianLanes(Lanes):
         """Race the crowd, and return its leaders."""
         packed = self._from_crowd(crowd)
         n_starts = len(packed)
-        for iterations, kept in (10, n_starts * 2 // 5), (15, n_starts // 6), (25, count):
+        for iterations, kept in (7, n_starts * 2 // 5), (12, n_starts // 7), (25, count):
             packed, sums = self._climb_all(packed, iterations)
             sound = np.flatnonzero(np.isfinite(sums).all(axis=1) & ~self._is_spiky(packed, sums))
             if not len(sound):

@@ -11,6 +11,7 @@ from fwdbwd.learning.lanes.gaussian import Crowd, GaussianLanes
 _CELLS = 1 << 16  # rows times states times starts
 _FEWEST, _MOST, _KEPT = 16, 192, 6
 _PER_START = 4  # of the search
+_STARTS_PER_CROWD = 10  # of the search, for each affordable crowd in a later round
 _REROUTED = 8
 _NEEDED = 15.0  # in log-likelihood; a state that adds less may be better used in many other ways
 _SETTLING = 8  # iterations, for the others to take over a state's steps
@@ -113,7 +114,7 @@ class Crowds:
             crowds.append(_with_state_reused(lanes, rests, spare, 2 * self._affordable, rng))
         return self._winners(crowds, _KEPT)
 
-    def further(self, origin: Run) -> list[Core]:
+    def further(self, origin: Run, n_starts: int) -> list[Core]:
         """Of starts in which any one state is put to another use."""
         if self._affordable < _FEWEST:
             return []
@@ -121,8 +122,6 @@ class Crowds:
         own = lanes.crowd_of([origin.model])
         rests, _ = lanes.climbed(_each_without_a_state(own), _SETTLING)
         size = origin.model.n_states
-        crowds = [
-            _with_state_reused(lanes, rests, spare, 3 * self._affordable // size + 1, rng)
-            for spare in range(size)
-        ]
+        each = self._affordable * n_starts // (_STARTS_PER_CROWD * size) + 1
+        crowds = [_with_state_reused(lanes, rests, spare, each, rng) for spare in range(size)]
         return self._winners([*crowds, _rerouted(own, _REROUTED, rng)], _KEPT)

@@ -203,7 +203,9 @@ class Search:
             origin = _origin(runs, idle)
             models = []
             if self._crowds and (patience > 1 or not number):
-                models = self._crowds.further(origin) if number else self._crowds.first(origin, n_starts)
+                models = (
+                    self._crowds.further(origin, n_starts) if number else self._crowds.first(origin, n_starts)
+                )
             models += self._neighbours(origin, max(n_starts // 2, 1) - len(models), some_narrow=patience > 1)
             rivals = self._rivals(models)
             if often_collapses:
