@@ -29,11 +29,13 @@ class _NormalByStep(ByStep, family=Gaussian):
     def _residuals(self, x: Values) -> tuple[Floats, Any]:
         """With 0 for those that are missing; and which are observed."""
         values = as_numbers(x, self.emission.n_columns)
+        aligned = values.reshape(len(values), *[1] * (self.n_first_axes - 1), values.shape[1])
+        residuals = aligned - self._aligned("means")
+        if np.isfinite(values).all():
+            return residuals, np.True_
         refuse_infinities(values)
-        values = np.expand_dims(values, tuple(range(1, self.n_first_axes)))
-        seen = ~np.isnan(values)
-        residuals = values - self._aligned("means")
-        return (residuals, np.True_) if seen.all() else (np.where(seen, residuals, 0), seen)
+        seen = ~np.isnan(aligned)
+        return np.where(seen, residuals, 0), seen
 
     def _covariances(self, seen: Any) -> Floats:
         """A missing column gets the row of an identity matrix, so that it counts for nothing."""

@@ -143,10 +143,9 @@ class OrderedPass:
         last_rows, n_states = self._span.ends - 1, self._problem.n_states
         if len(last_rows):
             final = self._sweeps.final
-            evidence = self._evidence[:-LANES].reshape(-1, n_states)[last_rows]
-            totals = (self.vectors[FORWARDS][last_rows, :n_states] * evidence * (final / final.max())).sum(
-                axis=1
-            )
+            evidence = self._evidence[:-LANES].reshape(-1, n_states).take(last_rows, axis=0)
+            vectors = self.vectors[FORWARDS].take(last_rows, axis=0)[:, :n_states]
+            totals = np.einsum("nk,nk,k->n", vectors, evidence, final / final.max())
             if not (totals > 1).all():
                 raise UnprovenError
             self.log_scales[last_rows] += np.log(totals / ordered.TOP) + np.log(final.max())

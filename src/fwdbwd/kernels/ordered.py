@@ -24,6 +24,7 @@ from fwdbwd.kernels.simd import (
     fma,
     lane_max,
     lane_sum,
+    lanes_in,
     load,
     maximum,
     pointer,
@@ -161,12 +162,15 @@ def _move_by_links(operands: tuple[Any, ...], t: int, source: Pointer, target: P
     row = pointer(weights, min(t, len(weights) - 1), 0)
     n = len(links.starts) - 1
     store(target, width - LANES, splat(0.0))
+    head = splat(0.0)  # to load it after scalar stores would stall
     for j in range(n):
         total = 0.0
         for edge in range(links.starts[j], links.starts[j + 1]):
             total += row[columns[edge]] * source[links.sources[edge]]
         target[j] = total
-    return load(target, 0)
+        if j < LANES:
+            head = where(lanes_in(1 << j), splat(total), head)
+    return head
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -35,6 +36,11 @@ class Chart(ABC):
     lower: Floats
     upper: Floats
     log_odds: Floats | None = None  # where each stands now, if they are log-odds
+
+    @cached_property
+    def present(self) -> Floats:
+        """Most parameters stay there while differences are taken."""
+        return self.value(np.zeros(len(self.lower)))
 
     @abstractmethod
     def value(self, free: Floats) -> Floats: ...
@@ -186,7 +192,9 @@ class Coordinates(Generic[P]):
         )
 
     def model(self, free: Floats) -> P:
-        values = {key: chart.value(part) for key, chart, part in self._split(free)}
+        values = {
+            key: chart.value(part) if part.any() else chart.present for key, chart, part in self._split(free)
+        }
         for key, other, before in self._products:
             values[other] = values[other] * before / values[key]
         if not all(np.isfinite(value).all() for value in values.values()):

@@ -185,12 +185,14 @@ class ContinuousTime(Transition, ABC):
                 f"with exact times, rates must be below {_LARGEST_DENSITY:g}; use a finer unit of time"
             )
         times = lengths[None]
+        last_periods = np.zeros(len(lengths), np.intp)
         if self.periods:
+            last_periods = self._periods_at(ends, "left")
             after = [np.clip(ends - period.start, 0, lengths) for period in self.periods]
             times = -np.diff([lengths, *after, np.zeros_like(lengths)], axis=0)
         exact_moves = self.absorbing[self._ways.targets] | (self.exact != ABSORBING)
         kinds = distinct_rows(terms)[1] if self.terms else np.zeros(1, np.intp)
-        return Intervals(log_rates, times, self._periods_at(ends, "left"), is_exact, exact_moves, kinds)
+        return Intervals(log_rates, times, last_periods, is_exact, exact_moves, kinds)
 
     def _intervals_of(self, covariates: Floats) -> Intervals:
         is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
