@@ -295,3 +295,11 @@ def test_the_information_is_precise_in_every_direction(weakest, noise, most_call
     information = _information(gradient, np.zeros(6), np.zeros(6))
     assert_allclose(np.linalg.inv(information), axes / curvatures @ axes.T, rtol=1e-5, atol=1e-8)
     assert len(calls) <= most_calls
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e9, 3e9])
+def test_standard_errors_do_not_depend_on_the_offset(offset):
+    rng = np.random.default_rng(2)
+    x = 3 * (np.cumsum(rng.random(1500) < 0.05) % 2) + rng.normal(size=1500)
+    near, far = (fb.fit(each, 2).estimates().to_frame().se for each in (x, x + offset))
+    assert_allclose(far, near, rtol=0.01)

@@ -114,8 +114,7 @@ class Emission(Part, ABC):
         return self.discrete and not self.inputs
 
     @property
-    def is_costly(self) -> bool:
-        """Whether it has inputs, and no kernel for them."""
+    def has_inputs_but_no_kernel(self) -> bool:
         return bool(self.inputs) and type(self).fill_tile is Emission.fill_tile
 
     def fill_tile(self, x: Values, tile: Floats) -> None:

@@ -19,7 +19,7 @@ _FEWEST_ROWS = 256
 _MOST_CELLS = 1 << 27  # more may lie on disk, and their codes would fill the memory
 _MOST_DISTINCT = 1 << 13
 _LEAST_REPEATS = 4
-_MOST_INPUTS = 1 << 22  # rows times inputs, which are all in memory for a moment
+MOST_INPUTS = 1 << 22  # rows times inputs, which are all in memory for a moment
 
 
 class Repeats(NamedTuple):
@@ -60,7 +60,7 @@ def _as_integers(x: Values) -> NDArray[Any] | None:
 
 def repeats_in(x: Values, inputs: Inputs = ()) -> Repeats | None:
     """If its rows, with these inputs, repeat enough to gain by."""
-    if len(x) < _FEWEST_ROWS or len(x) * len(inputs) > _MOST_INPUTS or (cells := _as_integers(x)) is None:
+    if len(x) < _FEWEST_ROWS or len(x) * len(inputs) > MOST_INPUTS or (cells := _as_integers(x)) is None:
         return None
     if inputs and isinstance(x, Columns):
         cells = np.hstack([cells, design_matrix(x, spelt_out(inputs, x), len(x)).view(np.int64)])

@@ -142,9 +142,9 @@ class Core(Part):
         values = self.observations(data.values)
         if repeats is not None:
             return Repeated(self.emission, values, repeats)
-        return (Remembered if self.emission.is_costly and len(values) <= MIN_ROWS else Emitted)(
-            self.emission, values
-        )
+        return (
+            Remembered if self.emission.has_inputs_but_no_kernel and len(values) <= MIN_ROWS else Emitted
+        )(self.emission, values)
 
     def evidence(self, data: Sequences, emitted: Emitted | None = None) -> Evidence:
         evidence = emitted or self.emitted(data)

@@ -52,9 +52,8 @@ def _add_product_at(
 ) -> None:
     row = n * LANES
     for i in range(0, n * row, row):
-        for j in range(
-            0, row, 2 * LANES
-        ):  # two columns share each load; past the end, the last is done again
+        # Two columns share each load; past the end, the last is done again.
+        for j in range(0, row, 2 * LANES):
             other = min(j + LANES, row - LANES)
             first = second = splat(0.0)
             for k in range(n):

@@ -234,7 +234,7 @@ class LocalCorpus(Corpus):
             if moves := CountedMoves.of(model, data):
                 return _ToldCorpus(data, moves)
             repeats = None
-            if emission.rows_repeat or (emission.is_costly and not emission.memory):
+            if emission.rows_repeat or (emission.has_inputs_but_no_kernel and not emission.memory):
                 repeats = self._repeats or repeats_in(values, emission.inputs)
             inputs = self._inputs or RepeatedInputs.of(model, data)
         is_same = data is self.data and repeats is self._repeats and inputs is self._inputs

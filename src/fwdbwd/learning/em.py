@@ -1,6 +1,7 @@
 """The EM loop."""
 
 from collections.abc import Callable
+from copy import copy
 from enum import StrEnum
 from typing import Any, Protocol
 
@@ -144,25 +145,34 @@ class Run:
     def to_the_peak(
         self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], last: bool = False
     ) -> "Run":
-        """As advance, for a final climb. A probability may be rising from so near 0 that no gain shows it."""
-        limit = max(len(self.history), 1) + iterations
-        self.advance(iterations, tol, on_step, last)
-        while self.stop == Stop.CONVERGED and len(self.history) < limit and self._raise_rising(tol or 0):
-            on_step(self)
-            self.advance(limit - len(self.history), tol, on_step, last)
-        return self
+        """As advance, for a final climb. A probability may be rising from so near 0 that no gain shows it.
 
-    def _raise_rising(self, tol: float) -> bool:
+        Returns another run if raising that leads higher, unless it leads to a spike.
+        """
+        limit = max(len(self.history), 1) + iterations
+        run = self.advance(iterations, tol, on_step, last)
+        while run.stop == Stop.CONVERGED and len(run.history) < limit and (raised := run.raised(tol or 0)):
+            raised.advance(limit - len(raised.history), tol, on_step, last)
+            if raised.degenerate and not run.degenerate:
+                break
+            run = raised
+            on_step(run)
+        return run
+
+    def raised(self, tol: float) -> "Run | None":
+        """A copy with its tiny probabilities that are rising set higher, if that gains more than tol."""
         if not (self._knows_its_parameters and self.objective.has_update):
-            return False
+            return None
         for model in leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts)):
             model = self.objective.constrained(model)
             counts = self._expect(model)
             objective = counts.log_likelihood + self.rule.log_prior(model)
             if objective > self.history[-1] + tol:
-                self.record(model, counts, objective)
-                return True
-        return False
+                raised = copy(self)
+                raised.history = list(self.history)
+                raised.record(model, counts, objective)
+                return raised
+        return None
 
     @property
     def _knows_its_parameters(self) -> bool:

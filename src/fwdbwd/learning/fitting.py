@@ -141,7 +141,7 @@ def baum_welch(
     with watching("fitting", max_iter, kept) as on_step:
         run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
         run.plain_updates = _TEXTBOOK_UPDATES
-        run.to_the_peak(*limits, on_step, last=True)
+        run = run.to_the_peak(*limits, on_step, last=True)
     return report(run, objective, n_counted)
 
 

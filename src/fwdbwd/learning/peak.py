@@ -57,7 +57,10 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
     quick = np.reshape([gradient_there - gradient(at + step) for step in steps], steps.shape).T / _SHORT_STEP
     probe = np.random.default_rng(0).uniform(-1, -0.5, len(at))
     found = (gradient_there - gradient(at + _SHORT_STEP * probe)) / _SHORT_STEP
-    error = np.max(abs(found - quick @ probe) / (abs(quick) @ abs(probe) + _FLAT), initial=_SHORT_STEP)
+    sizes = abs(quick) @ abs(probe) + _FLAT
+    # A step that is lost in the rounding of a large value is so in the probe too, but spoils the symmetry.
+    errors = abs(found - quick @ probe) / sizes, abs(quick - quick.T) / np.sqrt(np.outer(sizes, sizes))
+    error = max(np.max(each, initial=_SHORT_STEP) for each in errors)
     curvatures, axes = np.linalg.eigh((quick + quick.T) / 2)
     is_rough = _PRECISE * curvatures < error * (((abs(quick) @ abs(axes)) * abs(axes)).sum(axis=0) + _FLAT)
     rough = axes[:, is_rough]

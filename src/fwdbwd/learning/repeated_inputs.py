@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.repeats import MOST_INPUTS
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.pieces import MIN_ROWS
 from fwdbwd.engine.transitions import Transitions
@@ -13,12 +14,11 @@ from fwdbwd.kernels.tiles import add_tile, look_up
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
 
-_MOST_INPUTS = 1 << 22  # rows times inputs, which are all in memory for a moment
 _MOST_CELLS = 1 << 18  # distinct rows times links, which every piece of the data adds to
 
 
 class RepeatedInputs:
-    """It is made once for a fit."""
+    """The distinct inputs of some data's moves, which all the passes of a fit share."""
 
     def __init__(self, model: Core, data: Sequences) -> None:
         self._names = model.transition.inputs
@@ -30,7 +30,7 @@ class RepeatedInputs:
     def of(model: Core, data: Sequences) -> "RepeatedInputs | None":
         """If there is something to gain."""
         transition, n_rows = model.transition, len(data.values)
-        if not (transition.rows_repeat and 0 < n_rows * len(transition.inputs) <= _MOST_INPUTS):
+        if not (transition.rows_repeat and 0 < n_rows * len(transition.inputs) <= MOST_INPUTS):
             return None
         found = RepeatedInputs(model, data)
         most = min(max(n_rows // 2, MIN_ROWS), _MOST_CELLS // transition.graph.n_links)

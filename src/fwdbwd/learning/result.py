@@ -104,7 +104,7 @@ class Fit(text.Report, Generic[E]):
     def estimates(self, level: float = 0.95) -> Estimates:
         """List each number of the model with its standard error and confidence interval.
 
-        The errors come from the observed information, which takes two passes over the data for each
+        The errors come from the observed information, which takes a pass or so over the data for each
         parameter. A number that has no standard error has a note on why not.
 
         Args:

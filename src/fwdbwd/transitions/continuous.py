@@ -50,7 +50,7 @@ def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None, dated: boo
 
 
 class _PlainWeights(Weights):
-    """Those of intervals of which none is in doubt. The gradient has a use for both facts."""
+    """Weights of which none is too small for plain arithmetic, with their intervals for the gradient."""
 
     def __init__(self, links: Floats, intervals: Intervals) -> None:
         super().__init__(links)
@@ -118,7 +118,7 @@ class ContinuousTime(Transition, ABC):
 
     @property
     def has_rate(self) -> NDArray[np.bool]:
-        """Which moves can happen. It leaves out any whose rate has been fixed at 0."""
+        """Which moves can happen: all that are allowed, unless its rates may be 0."""
         return self.allowed
 
     @cached_property

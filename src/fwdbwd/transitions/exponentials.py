@@ -93,9 +93,8 @@ class Plain(Arithmetic):
     def slopes(self, log_rates: Floats, times: Floats, pulls: Floats, kinds: Ints) -> Floats:
         work, rates, intervals = self._arguments(log_rates, times)
         tile = to_tile("exponentials", pulls.mT.reshape(len(times), self.n_states**2), len(intervals))
-        labels = to_tile(
-            "kinds", kinds[:, None].astype(np.float64) + 1, len(rates)
-        )  # the padding is a kind of its own
+        # The padding is 0, and so a kind of its own.
+        labels = to_tile("kinds", kinds[:, None].astype(np.float64) + 1, len(rates))
         out = scratch("slopes", rates.shape)
         out[:] = 0
         kernels.slopes(work, rates, intervals, labels, tile, out)

@@ -8,7 +8,7 @@ from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
-_NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
+NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
 _COMPUTED_ROUNDING = 1e-11  # of the spread of the values
 FEW_STEPS = 8
 THIN_SHARE = 0.1  # of the usual deviation
@@ -44,12 +44,12 @@ def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
 
 def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
     """States near their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
-    if deviations.min() >= THIN_SHARE * deviations.max() and (deviations > _NEAR_FLOOR * floors).all():
+    if deviations.min() >= THIN_SHARE * deviations.max() and (deviations > NEAR_FLOOR * floors).all():
         return []  # as for nearly every model of a search
     visited = (occupancy > UNVISITED)[:, None]
     usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
     few = (occupancy < FEW_STEPS + means.shape[1])[:, None]
-    thin = visited & ((deviations <= _NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
+    thin = visited & ((deviations <= NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
     spikes = []
     for state in np.flatnonzero(thin.any(axis=1)):
         near = abs(means - means[state]) < (_ISOLATED if few[state] else _ISOLATED_CROWD) * deviations

@@ -12,7 +12,7 @@ from fwdbwd.inference.core import Core
 from fwdbwd.kernels import small_em
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.corpus import Counts, LocalCorpus
-from fwdbwd.learning.guides.collapse import FEW_STEPS, THIN_SHARE
+from fwdbwd.learning.guides.collapse import FEW_STEPS, NEAR_FLOOR, THIN_SHARE
 from fwdbwd.learning.lanes.base import Climb, Lanes, counts_from, packed_chain, with_chain
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
@@ -98,7 +98,7 @@ class GaussianLanes(Lanes):
         return probs[:, :, 0].copy() if np.isfinite(sums).all() else None
 
     def _is_spiky(self, packed: Floats, sums: Floats) -> Any:
-        """A rough test, which only spares the race those starts that it would drop anyway."""
+        """A rough test, so that starts on their way to a spike do not crowd out the others."""
         n_cells = len(self._floors)
         variances = packed[:, -n_cells:]
         steps = sums[:, -3 * n_cells : -2 * n_cells]
@@ -106,7 +106,8 @@ class GaussianLanes(Lanes):
             (steps * np.log(variances)).sum(axis=1, keepdims=True) / steps.sum(axis=1, keepdims=True)
         )
         n_columns = n_cells // self._size
-        return ((steps < FEW_STEPS + n_columns) & (variances < THIN_SHARE**2 * usual)).any(axis=1)
+        is_thin = (steps < FEW_STEPS + n_columns) & (variances < THIN_SHARE**2 * usual)
+        return (is_thin | (variances <= NEAR_FLOOR**2 * self._floors)).any(axis=1)
 
     def _as_crowd(self, packed: Floats) -> Crowd:
         size = self._size
