@@ -37,11 +37,12 @@ def ten_starts(x: np.ndarray, size: int) -> list[tuple[float, GaussianHMM]]:
 
 
 def gain_over(fit: fb.Fit, x: np.ndarray, rivals: list[tuple[float, GaussianHMM]]) -> float:
-    """Over the best that is not a spike, or on its way to one. A spike of ours counts as a loss."""
+    """Over the best that plain EM does not take on to a spike. A spike of ours counts as a loss."""
 
     def is_sound(model: GaussianHMM) -> bool:
         emission = fb.Gaussian(model.means_.ravel(), model.covars_.ravel())
-        return not fb.baum_welch(fb.HMM(model.startprob_, model.transmat_, emission), x).degenerate
+        start = fb.HMM(model.startprob_, model.transmat_, emission)
+        return not fb.baum_welch(start, x, 1000, tol=None).degenerate
 
     peaks = (score for score, model in rivals if score < fit.log_likelihood + SAME_PEAK or is_sound(model))
     return -np.inf if fit.degenerate else fit.log_likelihood - max(peaks, default=fit.log_likelihood)
@@ -95,6 +96,7 @@ def real_data() -> None:
     ours, fit = timed(lambda: fb.fit(marks, 15, fb.Bernoulli))
     report("ChromHMM's sample, K = 15", ours, 146, 4, fit.log_likelihood + 715244.26)
     rain = pd.read_csv(SHARED / "seattle.csv").precipitation
+    fb.fit(rain, 2, fb.ZeroInflated(fb.Gamma), n_starts=4)  # so that compiling is not timed
     ours, fit = timed(lambda: fb.fit(rain, 3, fb.ZeroInflated(fb.Gamma)))
     report("Seattle's rain, zero-inflated gamma, K = 3", ours, 41, 30, fit.log_likelihood + 2598.95)
 

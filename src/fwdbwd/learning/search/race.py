@@ -22,6 +22,8 @@ STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
 SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
+_BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
+_EARLY_LEAPS = 4  # updates
 _ROUND_TOL = 1e-3
 _LAST_ROUND, _LAST_ROUND_TOL = 300, 1e-6
 _OPENING_ROUND = 15
@@ -85,6 +87,8 @@ class Search:
             Crowds(self._lanes, self._size, rng) if isinstance(self._lanes, GaussianLanes) else None
         )
         self._is_costly = not objective.has_update or template.emission.memory > 0
+        is_long = len(corpus.data.values) * self._size > _PATIENT_CELLS
+        self._is_brief = is_long and objective.has_update and objective.can_reorder
         self._leaps_together = isinstance(self._lanes, StackedLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
@@ -93,7 +97,12 @@ class Search:
     def _run(self, model: Core) -> Run:
         if not self._objective.has_update:
             return DirectRun(self._corpus, self._objective, model)
-        return LaneRun(self._lanes, model) if self._lanes else Run(self._corpus, self._objective, model)
+        if self._lanes:
+            return LaneRun(self._lanes, model)
+        run = Run(self._corpus, self._objective, model)
+        if self._is_brief:
+            run.plain_updates = _EARLY_LEAPS
+        return run
 
     def _fresh(self, number: int) -> list[Run]:
         self.n_starts += number
@@ -110,7 +119,7 @@ class Search:
         scale = max(len(self._corpus.data.values) / _SHORT_ROWS, 1)
         dropped = []
         going_on = runs
-        for iterations, kept in _ROUNDS:
+        for iterations, kept in _BRIEF_ROUNDS if self._is_brief else _ROUNDS:
             advance_all(going_on, iterations, _ROUND_TOL * scale, self._on_step)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
