@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import threading
+import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -271,3 +272,23 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     location, score = run_python(code, PYTHONPATH=str(tmp_path), **nowhere).rsplit(" ", 1)
     assert location.startswith(str(tmp_path))
     assert float(score) == pytest.approx(-5)
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs signals for one thread")
+def test_nothing_is_collected_after_an_interrupt_of_the_wait_for_a_helper(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    both_began, interrupted, finished = threading.Barrier(2), threading.Event(), threading.Event()
+    collected = []
+
+    def work(item):
+        both_began.wait(10)
+        if threading.current_thread() is not threading.main_thread():
+            time.sleep(0.2)  # the main thread has nothing left to do but wait
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupted.wait(2)
+            finished.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.in_order(work, [0, 1], lambda item, _: collected.append(item), interrupted.set)
+    assert finished.is_set()
+    assert len(collected) < 2

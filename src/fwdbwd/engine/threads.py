@@ -107,6 +107,11 @@ def in_order(
                 waiting[ticket] = result
                 collect_ready()
 
+    def wait_for_helpers() -> None:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
     helpers: list[Future[None]] = []
     try:
         if len(items) > 1:
@@ -114,12 +119,11 @@ def in_order(
                 for _ in range(min(thread_count(), len(items)) - 1):
                     helpers.append(_pool.submit(take_turns))
         take_turns()
+        wait_for_helpers()
     except BaseException as interrupt:
         failures.insert(0, interrupt)
         on_interrupt()
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
+        wait_for_helpers()  # so that nothing is collected once the caller has gone on
     if failures:
         raise failures[0]
 
