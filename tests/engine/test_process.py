@@ -274,7 +274,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     assert float(score) == pytest.approx(-5)
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs signals for one thread")
+@posix_only
 def test_nothing_is_collected_after_an_interrupt_of_the_wait_for_a_helper(monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: 2)
     both_began, interrupted, finished = threading.Barrier(2), threading.Event(), threading.Event()
@@ -288,7 +288,9 @@ def test_nothing_is_collected_after_an_interrupt_of_the_wait_for_a_helper(monkey
             interrupted.wait(2)
             finished.set()
 
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         threads.in_order(work, [0, 1], lambda item, _: collected.append(item), interrupted.set)
+    signal.signal(signal.SIGINT, previous)
     assert finished.is_set()
     assert len(collected) < 2
