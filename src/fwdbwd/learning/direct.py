@@ -1,6 +1,6 @@
 """Direct maximisation, for models whose M-step has no closed form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.plateaus import Plateaus
 from fwdbwd.learning.quasi_newton import maximise
 from fwdbwd.learning.side_by_side import LaneRun
 from fwdbwd.parameters.part import Key, Tree, parameters_of
@@ -21,6 +22,7 @@ from fwdbwd.parameters.part import Key, Tree, parameters_of
 _LEAST_SUPPORT = 0.002  # as a share of the steps, so that no first step is wild
 _PLATEAU, _SLOPE = 10.0, 7.0  # log-odds, either way
 _NEAR_LIMIT, _STEP_BACK = 7.0, 4.0  # in the logarithm of a parameter that has a largest value
+_ANOTHER_PEAK = 1e-3  # a smaller gain may be only a few more steps along the same plateau
 _FINER = 1e-4  # a quasi-Newton step can gain little and still be far from the peak
 
 
@@ -93,6 +95,17 @@ class DirectRun(Run):
                 if counts.log_likelihood + self.rule.log_prior(model) > self.history[-1] + tol:
                     self._accept(model, counts, on_step)
                     return
+
+    def _ways_up(self, iterations: int, tol: float) -> Iterator[Core]:
+        yield from super()._ways_up(iterations, tol)
+        if not (plateaus := Plateaus.around(self.model, self.rule, self.corpus)):
+            return
+        with suppress(FwdbwdError):  # what is fixed may leave no valid model there
+            yield from plateaus.with_rare_moves_raised(self.counts)
+            if slowed := plateaus.with_sudden_moves_slowed():
+                other = DirectRun(self.corpus, self.rule, slowed).advance(iterations, tol, lambda _: None)
+                if other.history[-1] > self.history[-1] + _ANOTHER_PEAK:
+                    yield other.model
 
     def advance(
         self, iterations: int, tol: float | None, on_step: Callable[[Run], None], last: bool = False

@@ -1,12 +1,13 @@
 """The EM loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from enum import StrEnum
 from typing import Any, Protocol
 
 import numpy as np
 
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import leaps
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
@@ -151,7 +152,9 @@ class Run:
         """
         limit = max(len(self.history), 1) + iterations
         run = self.advance(iterations, tol, on_step, last)
-        while run.stop == Stop.CONVERGED and len(run.history) < limit and (raised := run.raised(tol or 0)):
+        while run.stop == Stop.CONVERGED and len(run.history) < limit:
+            if not (raised := run.raised(limit - len(run.history), tol or 0)):
+                break
             raised.advance(limit - len(raised.history), tol, on_step, last)
             if raised.degenerate and not run.degenerate:
                 break
@@ -159,13 +162,19 @@ class Run:
             on_step(run)
         return run
 
-    def raised(self, tol: float) -> "Run | None":
-        """A copy with its tiny probabilities that are rising set higher, if that gains more than tol."""
-        if not (self._knows_its_parameters and self.objective.has_update):
-            return None
-        for model in leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts)):
+    def _ways_up(self, iterations: int, tol: float) -> Iterator[Core]:
+        """Models that may be higher, though the climb has stalled."""
+        if self._knows_its_parameters and self.objective.has_update:
+            yield from leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts))
+
+    def raised(self, iterations: int, tol: float) -> "Run | None":
+        """A copy that has taken the first of its ways up to gain more than tol."""
+        for model in self._ways_up(iterations, tol):
             model = self.objective.constrained(model)
-            counts = self._expect(model)
+            try:
+                counts = self._expect(model)
+            except FwdbwdError:  # it overflows, or cannot give the data
+                continue
             objective = counts.log_likelihood + self.rule.log_prior(model)
             if objective > self.history[-1] + tol:
                 raised = copy(self)

@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, unscored_rows
+from fwdbwd.data.design import Inputs, design_matrix, unscored_rows
 from fwdbwd.data.sequences import Sequences, offsets_of
 from fwdbwd.data.values import Values, as_array, concatenate
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
+from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import NO_COVARIATES, Transition
 
 _SCANNED_ROWS = 1 << 20
 _STRETCHES = 32
 _SCARCE_ROWS = 1000
+_TYPICAL_ROWS = 200
 
 
 class Request(NamedTuple):
@@ -125,3 +129,12 @@ def assemble(request: Request, data: Sequences, taken: list[Values], scans: list
         layout,
         rows,
     )
+
+
+def typical_inputs(transition: Transition, sample: Sequences) -> Floats:
+    """A few rows of them, with no outliers."""
+    if not transition.varies:
+        return NO_COVARIATES
+    covariates = design_matrix(sample.values, transition.inputs, len(sample.values))
+    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
+    return covariates[:: len(covariates) // _TYPICAL_ROWS + 1]

@@ -1,6 +1,6 @@
 """What transitions in continuous time share, whatever their rates depend on."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, Self
@@ -23,9 +23,10 @@ from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import sojourns
-from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transition, allowed_moves
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, allowed_moves
 from fwdbwd.transitions.exponentials import Plain
 from fwdbwd.transitions.intervals import Intervals
+from fwdbwd.transitions.log_linear import Levels, LogLinear
 from fwdbwd.transitions.long_run import log_stationary, relative_values
 from fwdbwd.transitions.reports import Reports
 from fwdbwd.transitions.ways import Ways, ways_of
@@ -37,6 +38,7 @@ _MOST_CHANGES = 100
 _INTERVAL, _TIME, _FIRST_TERM = range(3)  # among the inputs
 _SMALLEST = 1e-200  # a smaller chance may have lost digits to underflow
 _LOG_MOST_EVENTS = 200.0
+_SATURATION = 2.0  # the logarithm of a number of moves in an interval
 _LARGEST_DENSITY = 1e12  # the engine's guard against underflow has this much to spare
 
 
@@ -49,6 +51,11 @@ def inputs_for(time: Hashable, terms: Inputs, exact: Hashable | None, dated: boo
     return *inputs, Seen() if exact == ALL else Flag(*checks.column_names("exact", [exact]))
 
 
+def _usual_interval(covariates: Floats) -> float:
+    lengths = covariates[:, _INTERVAL]
+    return float(lengths[lengths > 0].mean()) if (lengths > 0).any() else 1.0
+
+
 class _PlainWeights(Weights):
     """Weights of which none is too small for plain arithmetic, with their intervals for the gradient."""
 
@@ -57,7 +64,7 @@ class _PlainWeights(Weights):
         self.intervals = intervals
 
 
-class ContinuousTime(Transition, ABC):
+class ContinuousTime(LogLinear):
     """The state may move at any time, and the rows are visits. Its matrix for a row is exp(Q × interval)."""
 
     allowed: NDArray[np.bool]
@@ -313,13 +320,22 @@ class ContinuousTime(Transition, ABC):
 
     def guessed(self, shares: Floats, covariates: Floats) -> Self:
         """As if each interval held one move at most."""
-        lengths = covariates[:, _INTERVAL]
-        usual = lengths[lengths > 0].mean() if (lengths > 0).any() else 1.0
         shares = shares / shares.sum(axis=1, keepdims=True)
-        leaving = -np.log(shares.diagonal().clip(0.05, 1 - 1e-6)) / usual
+        leaving = -np.log(shares.diagonal().clip(0.05, 1 - 1e-6)) / _usual_interval(covariates)
         moves = shares * self.is_move
         moves = (moves + 0.02 * moves.sum(axis=1, keepdims=True) + 1e-12) * self.is_move
         return self.with_rates(leaving[:, None] * moves / moves.sum(axis=1, keepdims=True).clip(1e-300))
+
+    def levels(self, covariates: Floats) -> Levels:
+        """The logarithm of each rate, per usual interval."""
+        terms, periods = self._terms_in(covariates), self._periods_at(covariates[:, _TIME], "left")
+        logs = np.empty((len(terms), len(self._ways.sources)))
+        for period in np.unique(periods).tolist():
+            logs[periods == period] = self.log_rates(terms[periods == period], period)
+        logs = np.where(logs > -np.inf, logs + np.log(_usual_interval(covariates)), 0)
+        in_period = periods[:, None] == 1 + np.arange(len(self.periods))
+        design = np.column_stack([np.ones(len(terms)), terms, in_period])
+        return Levels(self._in_matrices(logs), design, _SATURATION)
 
     @property
     def stationary_inputs(self) -> Inputs:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import learnt_terms, neutral_coefficients
 from fwdbwd.engine.blocks import Moves
@@ -17,6 +17,7 @@ from fwdbwd.kernels.pairs import PAIR_STEPS
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import (
     Effect,
+    Indices,
     Move,
     Parameter,
     Quantity,
@@ -28,12 +29,14 @@ from fwdbwd.parameters.domains import Coefficients
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.base import Allowed, Transition
+from fwdbwd.transitions.base import Allowed
+from fwdbwd.transitions.log_linear import Levels, LogLinear
 
 _LARGEST_COEFFICIENT = 1e150
+_SATURATION = 10.0  # log-odds
 
 
-class LogitTransition(Transition, name="logit"):
+class LogitTransition(LogLinear, name="logit"):
     """Transition probabilities that depend on covariates, through a multinomial logit.
 
     The weight of the move from state i to state j is `exp(intercepts[i, j] + slopes[i, j] @ covariates)`,
@@ -138,12 +141,23 @@ class LogitTransition(Transition, name="logit"):
         views = views_by_term("transition", entries, 2, ["Intercept", *self.covariates])
         return views | {"intercepts": View.of(entries[..., 0], 2), "slopes": View.of(entries[..., 1:], 2)}
 
-    def parameters(self) -> dict[str, Parameter]:
-        """The odds are against staying; for a state that cannot stay, against its first allowed move."""
+    def _compared(self) -> tuple[NDArray[np.bool], Indices]:
+        """The moves that have odds, and what each state's are against: staying, or else its first move."""
         states = np.arange(self.n_states)
         moves = np.ones((self.n_states,) * 2, bool) if self.allowed is None else self.allowed.copy()
-        moves[states, np.where(moves.diagonal(), states, moves.argmax(axis=1))] = False
-        exists = moves[..., None] & learnt_terms(self.covariates)
+        against = np.where(moves.diagonal(), states, moves.argmax(axis=1))
+        moves[states, against] = False
+        return moves, against
+
+    def levels(self, covariates: Floats) -> Levels:
+        moves, against = self._compared()
+        odds = self.log_odds(covariates)
+        odds = odds - odds[:, np.arange(self.n_states), against, None]
+        terms = np.column_stack([np.ones(len(odds)), covariates])
+        return Levels(np.where(moves, odds, 0), terms, _SATURATION)
+
+    def parameters(self) -> dict[str, Parameter]:
+        exists = self._compared()[0][..., None] & learnt_terms(self.covariates)
         declared = super().parameters()["coefficients"]
         return {"coefficients": replace(declared, exists=exists, named_parts=self._views)}
 

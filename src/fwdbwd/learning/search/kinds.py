@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import durations
@@ -12,15 +11,15 @@ from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order
 from fwdbwd.learning.quasi_newton import best_for_weights
+from fwdbwd.learning.sampling import typical_inputs
 from fwdbwd.learning.search.matching import generating_orders, improved_by_swaps
-from fwdbwd.parameters.coordinates import Scales, without_outliers
+from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.matrix import Matrix
 
-_MATCHED_ROWS = 200
 _SHUFFLES = 6
 _REORDERINGS = 3
 _NO_GAIN = 1e-6  # of a score that is about the number of states
@@ -80,21 +79,10 @@ def _order_of_direct_moves(model: Core, rules: Objective, allowed: Any, shares: 
     return improved_by_swaps(score, order) if rules.can_reorder else order
 
 
-def _typical_inputs(transition: Transition, sample: Sequences) -> Floats:
-    """A few rows of them, with no outliers."""
-    if not transition.varies:
-        return NO_COVARIATES
-    covariates = design_matrix(sample.values, transition.inputs, len(sample.values))
-    covariates = without_outliers(covariates[np.isfinite(covariates).all(axis=1)])
-    return covariates[:: len(covariates) // _MATCHED_ROWS + 1]
-
-
 def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
     if isinstance(transition, Durations):
-        return transition.as_markov(_typical_inputs(transition, sample))
-    return transition.graph.scatter(
-        transition.weights(_typical_inputs(transition, sample)).plain.mean(axis=0)
-    )
+        return transition.as_markov(typical_inputs(transition, sample))
+    return transition.graph.scatter(transition.weights(typical_inputs(transition, sample)).plain.mean(axis=0))
 
 
 def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> Transition:
@@ -104,13 +92,13 @@ def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> 
         counts = counts * (template.transition.given > 0)
         return template.transition.with_matrix(counts / counts.sum(axis=1, keepdims=True))
     shares = counts / counts.sum(axis=1, keepdims=True)
-    return _like_matrix(objective, shares, _typical_inputs(template.transition, sample))
+    return _like_matrix(objective, shares, typical_inputs(template.transition, sample))
 
 
 def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: Sequences) -> Core:
     """model: the run's, with a Matrix. Its states may come back in another order."""
     template: Any = objective.constraints.model
-    covariates = _typical_inputs(template.transition, sample)
+    covariates = typical_inputs(template.transition, sample)
     if not len(covariates):
         return model.replace(transition=template.transition)
     visits = run.occupancy + 1
