@@ -150,6 +150,15 @@ def test_rain_and_three_columns_of_rates():
     assert fb.fit(rates, 8).log_likelihood > -1077.355
 
 
+@pytest.mark.parametrize(("n_starts", "seed"), [(4, 0), (32, 7)])
+def test_a_dry_state_keeps_its_drizzle(n_starts, seed):
+    rain = pd.read_csv(shared_file("data/seattle.csv")).precipitation
+    drizzle = fb.ZeroInflated(fb.Gamma([15, 1], [0.025, 8]), [0.95, 0.2])
+    known = fb.baum_welch(fb.HMM([0.5, 0.5], [[0.85, 0.15], [0.15, 0.85]], drizzle), rain)
+    fit = fb.fit(rain, 2, fb.ZeroInflated(fb.Gamma), seed, n_starts=n_starts)
+    assert (fit.log_likelihood > known.log_likelihood - 0.01, fit.degenerate) == (True, False)
+
+
 def test_a_fit_says_how_many_starts_agreed():
     fit = fb.fit(np.random.default_rng(0).normal(size=200) + 9 * (np.arange(200) // 25 % 2), 2)
     assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2

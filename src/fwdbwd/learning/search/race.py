@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.inference.core import Core
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.corpus import LocalCorpus
@@ -17,6 +18,7 @@ from fwdbwd.learning.search.crowds import Crowds
 from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.learning.side_by_side import LaneRun, advance_all
+from fwdbwd.parameters.part import parts_of
 
 STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
@@ -27,6 +29,7 @@ _EARLY_LEAPS = 4  # updates
 _ROUND_TOL = 1e-3
 _LAST_ROUND, _LAST_ROUND_TOL = 300, 1e-6
 _OPENING_ROUND = 15
+_CLUSTERS = 8
 _NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
 _SHORT_ROWS = 1 << 12  # on more, the tolerances grow
 _AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
@@ -92,6 +95,8 @@ class Search:
         self._leaps_together = isinstance(self._lanes, StackedLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
+        has_zeros = any(isinstance(part, ZeroInflated) for _, _, part in parts_of(template))
+        self._probes_clusters = has_zeros and not (is_long or self.states_differ)
         self.n_starts = 0  # that have been made
 
     def _run(self, model: Core) -> Run:
@@ -167,6 +172,14 @@ class Search:
         advance_all(runs, _OPENING_ROUND, _ROUND_TOL, self._on_step)
         return [run for run in runs if standing(run) > (True, best.history[-1] + SAME_PEAK)]
 
+    def _narrower(self, best: Run) -> list[Run]:
+        """A state that is nearly all zeros may have a small cluster beside them, which few starts find."""
+        if not self._probes_clusters or best.degenerate:
+            return []
+        probs, likeness = best.smoothed(), 1 - np.eye(self._size)
+        models = [self._starts.neighbour(probs, likeness, narrow=True) for _ in range(_CLUSTERS)]
+        return self._race(self._rivals(models), best.history[-1])
+
     def support(self, runs: list[Run]) -> float:
         """The share of the starts that are at the best peak, or were nearly there when they were dropped."""
         best = runs[0]
@@ -229,4 +242,6 @@ class Search:
             idle = 0 if has_gained else idle + 1
             if idle >= max(patience, 1):
                 break
+        if n_starts:
+            runs = _distinct(runs + self._narrower(runs[0]))
         return _distinct(runs + self._other_openings(runs[0]))
