@@ -10,6 +10,7 @@ from fwdbwd.learning.lanes.gaussian import Crowd, GaussianLanes
 
 _CELLS = 1 << 16  # rows times states times starts
 _FEWEST, _MOST, _KEPT = 16, 192, 6
+_KEPT_AT_RANDOM = 2
 _PER_START = 4  # of the search
 _STARTS_PER_CROWD = 10  # of the search, for each affordable crowd in a later round
 _REROUTED = 8
@@ -98,16 +99,16 @@ class Crowds:
     def _winners(self, crowds: list[Crowd], count: int) -> list[Core]:
         return self._lanes.best_of(Crowd(*map(np.concatenate, zip(*crowds, strict=True))), count)
 
+    def _at_random(self, n_starts: int) -> Crowd:
+        return _at_random(self._lanes, min(self._affordable, _PER_START * n_starts), self._rng)
+
     def first(self, leader: Run, n_starts: int) -> list[Core]:
         """Of starts at random and near the leader; most are near it if it can spare a state."""
         if self._affordable < _FEWEST:
             return []
         lanes, rng = self._lanes, self._rng
         own = lanes.crowd_of([leader.model])
-        crowds = [
-            _at_random(lanes, min(self._affordable, _PER_START * n_starts), rng),
-            _rerouted(own, _REROUTED, rng),
-        ]
+        crowds = [self._at_random(n_starts), _rerouted(own, _REROUTED, rng)]
         rests, scores = lanes.climbed(_each_without_a_state(own), _SETTLING)
         spare = int(scores.argmax())
         if scores[spare] > leader.history[-1] - _NEEDED:
@@ -115,7 +116,10 @@ class Crowds:
         return self._winners(crowds, _KEPT)
 
     def further(self, origin: Run, n_starts: int) -> list[Core]:
-        """Of starts in which any one state is put to another use."""
+        """Of starts in which any one state is put to another use, and of starts at random.
+
+        Those race by themselves, as they would fall behind the ones that begin near a peak.
+        """
         if self._affordable < _FEWEST:
             return []
         lanes, rng = self._lanes, self._rng
@@ -124,4 +128,5 @@ class Crowds:
         size = origin.model.n_states
         each = self._affordable * n_starts // (_STARTS_PER_CROWD * size) + 1
         crowds = [_with_state_reused(lanes, rests, spare, each, rng) for spare in range(size)]
-        return self._winners([*crowds, _rerouted(own, _REROUTED, rng)], _KEPT)
+        near = self._winners([*crowds, _rerouted(own, _REROUTED, rng)], _KEPT)
+        return near + self._winners([self._at_random(n_starts)], _KEPT_AT_RANDOM)
