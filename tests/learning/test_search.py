@@ -159,6 +159,22 @@ def test_a_dry_state_keeps_its_drizzle(n_starts, seed):
     assert (fit.log_likelihood > known.log_likelihood - 0.01, fit.degenerate) == (True, False)
 
 
+@pytest.mark.parametrize("seed", [5, 6, 7])
+def test_a_dry_state_with_a_few_light_showers_is_no_spike(seed):
+    rng = np.random.default_rng(seed)
+    is_wet = np.cumsum(rng.random(150) < 0.1) % 2
+    is_zero = rng.random(150) < np.where(is_wet, 0.2, 0.9)
+    amounts = rng.gamma(np.where(is_wet, 1, 2), np.where(is_wet, 8, 0.3))
+    fit = fb.fit(np.where(is_zero, 0, np.ceil(10 * amounts) / 10), 2, fb.ZeroInflated(fb.Gamma))
+    assert fit.model.emission.zeros == pytest.approx([0.9, 0.2], abs=0.1)
+    assert fit.warnings == ()
+
+
+def test_more_states_than_short_data_needs_from_any_seed():
+    growth = pd.read_csv(shared_file("data/us_macro_growth.csv")).realgdp
+    assert np.ptp([fb.fit(growth, 4, seed=seed).log_likelihood for seed in range(6)]) < 0.01
+
+
 def test_a_fit_says_how_many_starts_agreed():
     fit = fb.fit(np.random.default_rng(0).normal(size=200) + 9 * (np.arange(200) // 25 % 2), 2)
     assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2

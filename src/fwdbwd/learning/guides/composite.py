@@ -16,6 +16,7 @@ from fwdbwd.data.values import (
 )
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
+from fwdbwd.emissions.gamma import Gamma
 from fwdbwd.emissions.independent import Independent, by_column, joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.multinomial import Multinomial
@@ -24,7 +25,7 @@ from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.zero_inflated import ZeroInflated, for_base
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted
-from fwdbwd.learning.guides.collapse import Spike
+from fwdbwd.learning.guides.collapse import THIN_SHARE, Spike
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Recipe, Tree
 from fwdbwd.support.checks import Floats
@@ -93,7 +94,10 @@ class _ZeroInflatedGuide(_CompositeGuide, family=ZeroInflated):
         return self.emission.with_values({"base": _values_of(base), "zeros": zeros})
 
     def spikes(self, emission: ZeroInflated, occupancy: Floats) -> list[Spike]:
-        return self._guides["base"].spikes(emission.base, occupancy * (1 - emission.zeros))
+        """A state may rest on its zeros. A few small values beside them have a small spread by nature."""
+        base = emission.base
+        is_broad = isinstance(base, Gamma) and base.shapes < THIN_SHARE**-2
+        return self._guides["base"].spikes(base, occupancy * np.where(is_broad, 1, 1 - emission.zeros))
 
     def sort_keys(self, emission: ZeroInflated) -> Floats:
         (law,) = emission.base.laws(None)
