@@ -15,3 +15,10 @@ def test_sparse_relative_values_solve_their_equation(monkeypatch):
     stationary = np.exp(long_run.log_stationary(graph, values))
     found = long_run.relative_values(graph, values, stationary, rewards)
     assert_allclose(found @ (np.eye(30) - matrix + stationary).T, rewards, atol=1e-9)
+
+
+def test_relative_values_of_very_rare_moves():
+    graph, rare = Graph.complete(2), 1e-18
+    values = graph.gather(np.array([[1, rare], [3 * rare, 1]]))[None]
+    found = long_run.relative_values(graph, values, np.array([[0.75, 0.25]]), np.array([[0.0, 1.0]]))
+    assert_allclose(np.diff(found), [[1 / (4 * rare)]], rtol=1e-12)

@@ -9,6 +9,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.support.checks import Floats
 
 _LARGEST_DENSE = 1000
+_LEAK = 1e-15  # so that groups of states with still rarer moves between them leave a solution
 
 
 def _eliminate(matrices: Floats) -> Floats:
@@ -81,8 +82,13 @@ def relative_values(graph: Graph, values: Floats, stationary: Floats, rewards: F
     """The h of (I - P + 1 stationary) h = rewards, (n, K), through which the distribution follows each P."""
     size = graph.n_states
     if size <= _LARGEST_DENSE or graph.incoming.dense:
-        balance = np.eye(size) - graph.scatter(values) + stationary[:, None]
-        return np.asarray(np.linalg.solve(balance, rewards[..., None])[..., 0])
+        # All in the scale of the moves, which may be too rare to show in 1 less the chance of staying.
+        moves = graph.scatter(values) * (1 - np.eye(size))
+        leaving = moves.sum(axis=2, keepdims=True)
+        pace = leaving.max(axis=1, keepdims=True).clip(1e-300)
+        balance = np.eye(size) * (leaving / pace + _LEAK) - moves / pace + stationary[:, None]
+        mean = (stationary * rewards).sum(axis=1, keepdims=True)
+        return np.asarray((np.linalg.solve(balance, (rewards - mean)[..., None]) / pace)[..., 0] + mean)
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
