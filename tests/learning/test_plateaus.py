@@ -74,3 +74,38 @@ def test_log_odds_far_too_low_or_too_high(intercept):
     moves = fb.LogitTransition(with_entry(intercepts, (0, 1), intercept), 0 * slopes, "z")
     fit = fb.baum_welch(fb.HMM([0.4, 0.3, 0.3], moves, truth.emission), x)
     assert fit.log_likelihood > truth.log_likelihood(x)
+
+
+def test_log_odds_far_too_low_beside_stop_probabilities():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"y": rng.normal(3 * (np.cumsum(rng.random(1000) < 0.1) % 2))})
+    x = fb.Sequences.from_frame(frame.assign(z=rng.normal(size=1000), id=frame.index // 50), by="id")
+
+    def peak(intercept):
+        moves = fb.LogitTransition([[0, intercept], [-2, 0]], np.zeros((2, 2)), "z")
+        start = fb.HMM([0.5, 0.5], moves, fb.Gaussian([0, 3], 1), final=[0.02, 0.02], columns=["y"])
+        return fb.baum_welch(start, x).log_likelihood
+
+    assert [peak(-40), peak(15)] == pytest.approx([peak(-2)] * 2, abs=1e-3)
+
+
+@pytest.mark.parametrize(("place", "change"), [((0, 3, 0), -25), ((2, 3, 1), -15)])
+def test_a_rate_far_too_low_beside_a_tied_slope(cav, place, change):
+    usual = np.dstack([np.log(np.where(USUAL > 0, USUAL, 1)), np.zeros((4, 4, 2))])
+
+    def peak(coefficients):
+        rates = fb.LinkedRates(coefficients, "years", "absorbing", ["sex", "age"], allowed=USUAL > 0)
+        return climbed(rates, cav, tied={"transition.age": True}).log_likelihood
+
+    assert peak(with_entry(usual, place, usual[place] + change)) == pytest.approx(peak(usual), abs=0.01)
+
+
+def test_a_stationary_start_with_moves_too_rare_to_show_beside_staying():
+    rng = np.random.default_rng(0)
+    x = {"y": rng.normal(3 * (np.arange(400) // 20 % 2)), "z": rng.normal(size=400)}
+
+    def peak(intercept):
+        moves = fb.LogitTransition(intercept * (1 - np.eye(2)), np.zeros((2, 2)), "z")
+        return fb.baum_welch(fb.HMM("stationary", moves, fb.Gaussian([0, 3], 1)), x).log_likelihood
+
+    assert peak(-40) == pytest.approx(peak(-3), abs=1e-3)

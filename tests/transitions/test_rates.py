@@ -261,9 +261,19 @@ def test_simulation_at_given_times():
 
 def test_a_rate_that_the_data_says_nothing_of_is_named():
     frame = FRAME[FRAME.state != "ill"]
-    warnings = " ".join(fitted(frame, allowed=np.triu(RATES) > 0).warnings)
+    warnings = " ".join(fitted(frame, allowed=[[0, 0, 1], [0, 0, 1], [0, 0, 0]]).warnings)
     assert 'cannot identify the rate "ill → dead"' in warnings
     assert not fitted(FRAME).warnings
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_formula_without_an_intercept_is_the_same_model(seed):
+    frame = panel(120, seed, hazard=2)
+    load = np.random.default_rng(seed).normal(50, 10, len(frame))
+    in_minutes = frame.assign(t=frame.t * 525_960, load=load)
+    usual, other = (fitted(in_minutes, rates={"formula": f"~ {start} + sex + load"}) for start in (1, 0))
+    assert other.log_likelihood == pytest.approx(usual.log_likelihood, abs=1e-3)
+    assert other.history[0] == pytest.approx(usual.history[0], abs=1e-3)
 
 
 def changed(subject, step, **cells):

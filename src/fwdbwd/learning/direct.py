@@ -96,14 +96,15 @@ class DirectRun(Run):
                     self._accept(model, counts, on_step)
                     return
 
-    def _ways_up(self, iterations: int, tol: float) -> Iterator[Core]:
-        yield from super()._ways_up(iterations, tol)
+    def _ways_up(self, iterations: int, tol: float, on_step: Callable[[Run], None]) -> Iterator[Core]:
+        yield from super()._ways_up(iterations, tol, on_step)
         if not (plateaus := Plateaus.around(self.model, self.rule, self.corpus)):
             return
         with suppress(FwdbwdError):  # what is fixed may leave no valid model there
             yield from plateaus.with_rare_moves_raised(self.counts)
-            if slowed := plateaus.with_sudden_moves_slowed():
-                other = DirectRun(self.corpus, self.rule, slowed).advance(iterations, tol, lambda _: None)
+            if slowed := plateaus.with_sure_moves_slowed():
+                other = DirectRun(self.corpus, self.rule, slowed)
+                other.advance(iterations, tol, lambda _: on_step(self))  # this run is still the best
                 if other.history[-1] > self.history[-1] + _ANOTHER_PEAK:
                     yield other.model
 

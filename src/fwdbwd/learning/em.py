@@ -146,14 +146,14 @@ class Run:
     def to_the_peak(
         self, iterations: int, tol: float | None, on_step: Callable[["Run"], None], last: bool = False
     ) -> "Run":
-        """As advance, for a final climb. A probability may be rising from so near 0 that no gain shows it.
+        """As advance, for a final climb. A climb can stall on a plateau, so it then looks for ways up.
 
-        Returns another run if raising that leads higher, unless it leads to a spike.
+        Returns the highest run that they lead to, short of a spike. That may be a copy of this one.
         """
         limit = max(len(self.history), 1) + iterations
         run = self.advance(iterations, tol, on_step, last)
         while run.stop == Stop.CONVERGED and len(run.history) < limit:
-            if not (raised := run.raised(limit - len(run.history), tol or 0)):
+            if not (raised := run.step_up(limit - len(run.history), tol or 0, on_step)):
                 break
             raised.advance(limit - len(raised.history), tol, on_step, last)
             if raised.degenerate and not run.degenerate:
@@ -162,14 +162,14 @@ class Run:
             on_step(run)
         return run
 
-    def _ways_up(self, iterations: int, tol: float) -> Iterator[Core]:
+    def _ways_up(self, iterations: int, tol: float, on_step: Callable[["Run"], None]) -> Iterator[Core]:
         """Models that may be higher, though the climb has stalled."""
         if self._knows_its_parameters and self.objective.has_update:
             yield from leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts))
 
-    def raised(self, iterations: int, tol: float) -> "Run | None":
+    def step_up(self, iterations: int, tol: float, on_step: Callable[["Run"], None]) -> "Run | None":
         """A copy that has taken the first of its ways up to gain more than tol."""
-        for model in self._ways_up(iterations, tol):
+        for model in self._ways_up(iterations, tol, on_step):
             model = self.objective.constrained(model)
             try:
                 counts = self._expect(model)

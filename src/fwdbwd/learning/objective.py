@@ -50,8 +50,9 @@ def bases_for(model: Core, sample: Sequences) -> dict[Key, Floats]:
                     part.inputs_of(name) if column is None else joint_inputs({column: part.inputs_of(name)})
                 )
                 covariates = design_matrix(sample.values, inputs, len(sample.values))
+                has_intercept = parameter.exists is None or bool(parameter.exists[..., 0].any())
                 bases[*path, name] = whitening(
-                    without_outliers(covariates) if path[0] != "emission" else covariates
+                    without_outliers(covariates) if path[0] != "emission" else covariates, has_intercept
                 )
     return bases
 

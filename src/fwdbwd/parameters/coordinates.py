@@ -224,7 +224,7 @@ def _chart(value: Floats, constraint: Constraint, units: Any, scales: Scales, ke
     return _AlongLink(value, constraint, units, scales.floors.get(key), basis)
 
 
-def whitening(covariates: Floats) -> Floats:
+def whitening(covariates: Floats, has_intercept: bool = True) -> Floats:
     """A basis for (intercept, slopes) whose steps move the fitted values by about 1, and independently.
 
     It is triangular, so that it is still a basis for whatever some constraints leave free.
@@ -233,16 +233,21 @@ def whitening(covariates: Floats) -> Floats:
     columns = np.vstack(
         [np.ones(max(len(known), 1)), known.T if len(known) else np.zeros((known.shape[1], 1))]
     )
+    columns[0] *= has_intercept  # without one, nothing can take up the terms' means
     basis = np.eye(len(columns))
+
+    def spread_of(column: Floats) -> float:
+        return float(column.std() if has_intercept else np.sqrt(np.square(column).mean()))
+
     for term in range(1, len(columns)):
         size = max(abs(columns[term].mean()), 1)
-        spread = columns[term].std()
+        spread = spread_of(columns[term])
         varies = spread > _ROUNDING * abs(columns[term].mean())
         for _ in range(2):  # once leaves the rounding of a large offset behind
             overlaps = np.einsum("in,n->i", columns[:term], columns[term]) / columns.shape[1]
             columns[term] -= np.einsum("i,in->n", overlaps, columns[:term])
             basis[term] -= overlaps @ basis[:term]
-        left = columns[term].std()
+        left = spread_of(columns[term])
         independent = varies and left > _COLLINEAR * spread
         columns[term] = columns[term] / left if independent else 0
         basis[term] /= left if independent else spread if varies else size

@@ -115,8 +115,8 @@ class ContinuousTime(LogLinear):
         """For its one parameter, from the gradient for each period's log_rates."""
 
     @abstractmethod
-    def with_rates(self, rates: Floats) -> Self:
-        """With these (K, K) rates, whatever the covariates and the time."""
+    def with_rates(self, rates: Floats, terms: Floats) -> Self:
+        """As near as it can come to these (K, K) rates, in every period and at (n, P) values of the terms."""
 
     @staticmethod
     def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
@@ -189,7 +189,9 @@ class ContinuousTime(LogLinear):
             raise FwdbwdError("the rates overflow at these covariates and times")
         if fastest > np.log(_LARGEST_DENSITY) and is_exact.any():
             raise FwdbwdError(
-                f"with exact times, rates must be below {_LARGEST_DENSITY:g}; use a finer unit of time"
+                f"with exact times, rates must be below {_LARGEST_DENSITY:g}; "
+                + ("check the slopes, or " if self.terms else "")
+                + "use a finer unit of time"
             )
         times = lengths[None]
         last_periods = np.zeros(len(lengths), np.intp)
@@ -324,7 +326,8 @@ class ContinuousTime(LogLinear):
         leaving = -np.log(shares.diagonal().clip(0.05, 1 - 1e-6)) / _usual_interval(covariates)
         moves = shares * self.is_move
         moves = (moves + 0.02 * moves.sum(axis=1, keepdims=True) + 1e-12) * self.is_move
-        return self.with_rates(leaving[:, None] * moves / moves.sum(axis=1, keepdims=True).clip(1e-300))
+        rates = leaving[:, None] * moves / moves.sum(axis=1, keepdims=True).clip(1e-300)
+        return self.with_rates(rates, self._terms_in(covariates))
 
     def levels(self, covariates: Floats) -> Levels:
         """The logarithm of each rate, per usual interval."""

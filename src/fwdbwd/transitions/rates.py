@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, learnt_terms, neutral_coefficients
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.constraints import solve_least_squares
 from fwdbwd.parameters.declarations import (
     Effect,
     Move,
@@ -115,11 +116,11 @@ class Rates(ContinuousTime, name="rates"):
         gradient[self.is_move] = slopes[0].sum(axis=0)
         return gradient
 
-    def with_rates(self, rates: Floats) -> Self:
+    def with_rates(self, rates: Floats, terms: Floats) -> Self:
         return self._changed(rates=rates)
 
     def restricted(self, allowed: NDArray[np.bool]) -> Self:
-        return super().restricted(allowed).with_rates(self.rates * allowed)
+        return super().restricted(allowed).with_values({"rates": self.rates * allowed})
 
     def _views(self) -> dict[str, View]:
         return dict.fromkeys(
@@ -222,11 +223,13 @@ class LinkedRates(ContinuousTime, name="linked-rates"):
         gradient[self.is_move] = np.vstack([totals.sum(axis=0), by_term, totals[1:]]).T
         return gradient
 
-    def with_rates(self, rates: Floats) -> Self:
-        coefficients = self.coefficients * np.append(
-            neutral_coefficients(self.terms), [0] * len(self.periods)
-        )
-        coefficients[self.is_move, 0] = np.log(rates[self.is_move]) * learnt_terms(self.terms)[0]
+    def with_rates(self, rates: Floats, terms: Floats) -> Self:
+        design = np.column_stack([np.ones(len(terms)), terms])
+        neutral, is_used = neutral_coefficients(self.terms), learnt_terms(self.terms)
+        is_used[1:] &= ~is_used[0]  # the slopes stand in only where there is no intercept
+        wanted = np.log(rates[self.is_move])[:, None] - np.einsum("np,p->n", design, neutral)
+        coefficients = np.zeros(self.coefficients.shape)
+        coefficients[self.is_move, : len(neutral)] = neutral + solve_least_squares(design * is_used, wanted)
         return self._changed(coefficients=coefficients)
 
     def restricted(self, allowed: NDArray[np.bool]) -> Self:

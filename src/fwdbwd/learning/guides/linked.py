@@ -50,8 +50,8 @@ class _LinkedGuide(Guide, family=Linked):
             if isinstance(parameter.domain, Coefficients):
                 inputs = emission.inputs_of(name)
                 own = design_matrix(values, inputs, len(values))
-                self._bases[name,] = whitening(own)
                 learnt = learnt_terms(inputs)
+                self._bases[name,] = whitening(own, has_intercept=learnt[0])
                 ones = np.eye(len(learnt))[0]
                 self._ones[name] = (
                     ones
