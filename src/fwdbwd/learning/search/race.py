@@ -44,6 +44,7 @@ _COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or wi
 _FIRST_COSTLY = 3  # for two stages of many sequences; if these all reach one peak, they will do
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
+_MANY_STATES = 8  # with these, a round tries only a few of the merges and splits
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
 
 
@@ -211,6 +212,8 @@ class Search:
         runs = self._race(runs + self._fresh(max(n_starts - self.n_starts, 0)))
         cells = len(self._corpus.data.values) * self._size
         affordable = min(_PATIENT_CELLS // cells, 2 * self._size**2 // 5 + 1, _MOST_PATIENCE)
+        if self._size >= _MANY_STATES:
+            affordable *= 2
         worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
         for number in range(_MOST_ROUNDS if n_starts else 0):
