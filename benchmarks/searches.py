@@ -1,10 +1,14 @@
 """Default fits, beside the best of ten starts of hmmlearn, and on the data that is hardest to search."""
 
 import logging
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -87,14 +91,29 @@ def traces() -> None:
     report(f"`fit_each`, {TRACES:,} traces of 100 to 1,000 steps, K = 3", ours, theirs, 20, gains)
 
 
+def by_chromhmm(files: list[Path]) -> tuple[str, float, float]:
+    """A remark, its seconds on two threads and its log-likelihood. Recorded ones, if it is not installed."""
+    if not shutil.which("ChromHMM"):
+        return " (recorded rival)", 146, -715244.26
+    options = ["-p", "2", "-nobed", "-nobrowser", "-noenrich", "-noimage", "-noautoopen"]
+    with tempfile.TemporaryDirectory() as folder:
+        for file in files:
+            shutil.copy(file, folder)
+        command = ["ChromHMM", "LearnModel", *options, ".", "learnt", "15", "hg18"]
+        seconds, _ = timed(lambda: subprocess.run(command, cwd=folder, capture_output=True, check=True))
+        header = Path(folder, "learnt", "model_15.txt").read_text().split()
+    return "", seconds, float(header[3])
+
+
 def real_data() -> None:
-    """Against recorded figures, not from this run: ChromHMM on two threads, and fwdbwd 0.1.0."""
+    """The rival for the rain is a recorded run of fwdbwd 0.1.0."""
     if not SHARED.exists():
         return
-    files = (SHARED / f"{cell}_chr11_binary.txt.gz" for cell in ("GM12878", "K562"))
+    files = [SHARED / f"{cell}_chr11_binary.txt.gz" for cell in ("GM12878", "K562")]
     marks = fb.Sequences([pd.read_csv(file, sep="\t", skiprows=1).to_numpy() for file in files])
     ours, fit = timed(lambda: fb.fit(marks, 15, fb.Bernoulli))
-    report("ChromHMM's sample, K = 15", ours, 146, 4, fit.log_likelihood + 715244.26)
+    remark, theirs, peak = by_chromhmm(files)
+    report(f"ChromHMM's sample, K = 15{remark}", ours, theirs, 4, fit.log_likelihood - peak)
     rain = pd.read_csv(SHARED / "seattle.csv").precipitation
     fb.fit(rain, 2, fb.ZeroInflated(fb.Gamma), n_starts=4)  # so that compiling is not timed
     ours, fit = timed(lambda: fb.fit(rain, 3, fb.ZeroInflated(fb.Gamma)))
