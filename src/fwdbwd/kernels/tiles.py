@@ -111,7 +111,7 @@ def set_rows(tile: Floats, start: int, stop: int, value: float) -> None:
 @kernel
 def add_tile(weights: Floats, codes: Ints, table: Floats) -> None:
     """table[codes[t]] += row t of a tile."""
-    length, columns, _ = weights.shape
+    length, columns, stride = weights.shape  # were it the constant LANES, AVX-512 would use slow gathers
     rows = pointer(codes, 0)
     for t in range(length):
         source = pointer(weights, t, 0, 0)
@@ -119,4 +119,4 @@ def add_tile(weights: Floats, codes: Ints, table: Floats) -> None:
             if lane * length + t < len(codes):
                 target = pointer(table, rows[lane * length + t], 0)
                 for k in range(columns):
-                    target[k] += source[k * LANES + lane]
+                    target[k] += source[k * stride + lane]
