@@ -46,6 +46,7 @@ _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it i
 _ROWS_PER_PARAMETER = 30
 _FEWEST_VISITS = 10
 _COSTLY_ROWS = 1 << 15
+_ALIKE = 0.03  # relative, of the steps in each state
 _TRIAL_UPDATES, _LONG_TRIAL = 8, 300
 _CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
 _CUT_ROWS = 1 << 20
@@ -283,6 +284,11 @@ def _is_costly(finished: list[Run]) -> bool:
     return bool(finished) and not finished[0].degenerate and finished[0].corpus.n_rows >= _COSTLY_ROWS
 
 
+def _is_twin(run: Run, leader: Run) -> bool:
+    """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
+    return np.allclose(np.sort(run.occupancy), np.sort(leader.occupancy), rtol=_ALIKE, atol=0)
+
+
 def _keeps_up(run: Run, finished: list[Run]) -> bool:
     """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
     if not _is_costly(finished):
@@ -319,6 +325,8 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
         close = number < _FINALISTS and abs(top - run.history[-1]) < _CLOSE_RACE and not run.degenerate
         if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
             break
+        if _is_costly(finished) and _is_twin(run, runs[0]):
+            continue
         if leaders.whole and _overtakes(run.on(corpus), finished):
             finished.append(climb(run))
         if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
