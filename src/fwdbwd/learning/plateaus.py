@@ -17,7 +17,8 @@ from fwdbwd.transitions.log_linear import Levels, LogLinear
 _SAMPLED_ROWS = 1 << 12
 _FEW_MOVES = 1.0, 0.03  # in all the data
 _FAR_FEWER = np.log(10)
-_FIRMLY = 1e3  # the weight of a level that is to stay as it is
+_FIRMLY = 1e6  # the weight of a level that is to stay as it is
+_RIDGE = 1e-13  # for terms that do not vary in the sample
 
 
 def _levels_in(transition: LogLinear, survey: sampling.Survey) -> Levels | None:
@@ -48,12 +49,23 @@ class Plateaus:
 
     def _steps_to(self, wanted: Floats, weights: Any = 1.0) -> Floats:
         """(K², P): of the steps that keep to what is fixed and tied, those nearest to these levels."""
+        from scipy import sparse
+        from scipy.sparse.linalg import spsolve
+
         values, terms, _ = self._levels
-        shortfalls = (wanted - values).reshape(len(terms), -1).T
-        rows = np.dstack([np.broadcast_to(terms, (len(shortfalls), *terms.shape)), shortfalls])
-        rows *= np.broadcast_to(weights, values.shape).reshape(len(terms), -1).T[..., None]
-        few: Any = np.linalg.qr(rows, "r")  # the same least squares in fewer rows, as ties join all the moves
-        return self._objective.constraints.of(self._key).least_squares(few[..., :-1], few[..., -1])
+        constraint = self._objective.constraints.of(self._key)
+        weights = np.broadcast_to(weights, values.shape).reshape(len(terms), -1)
+        pulls = np.einsum("nm,np->mp", weights * (wanted - values).reshape(weights.shape), terms)
+        blocks = np.einsum("nm,npq->mpq", weights, terms[:, :, None] * terms[:, None])
+        # The normal equations have a block for each move, which only ties join.
+        by_entry = sparse.bsr_array((blocks, np.arange(len(blocks)), np.arange(len(blocks) + 1)))
+        members = sparse.csr_array(
+            (np.ones(len(constraint.groups)), (np.flatnonzero(constraint.moves), constraint.groups)),
+            shape=(pulls.size, constraint.n_groups),
+        )
+        normal = members.T @ by_entry @ members
+        normal += sparse.diags_array(np.maximum(_RIDGE * normal.diagonal(), 1e-300))
+        return constraint.spread(spsolve(normal.tocsc(), members.T @ pulls.ravel())).reshape(pulls.shape)
 
     def _moved(self, steps: Floats) -> Core:
         parameter = parameters_of(self._model)[self._key]
