@@ -91,9 +91,9 @@ class DirectRun(Run):
         for number in np.flatnonzero(back * gradient > 0):
             with suppress(FwdbwdError):
                 model = coordinates.model(np.where(np.arange(len(back)) == number, back, 0))
-                counts = self.corpus.expect(model, self.rule.learns_emission)
-                if counts.log_likelihood + self.rule.log_prior(model) > self.history[-1] + tol:
-                    self._accept(model, counts, on_step)
+                if higher := self._if_higher(model, tol):
+                    self.record(*higher)
+                    on_step(self)
                     return
 
     def _ways_up(self, iterations: int, tol: float, on_step: Callable[[Run], None]) -> Iterator[Core]:

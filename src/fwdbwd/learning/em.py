@@ -167,19 +167,22 @@ class Run:
         if self._knows_its_parameters and self.objective.has_update:
             yield from leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts))
 
+    def _if_higher(self, model: Core, tol: float) -> tuple[Core, Counts, float] | None:
+        """The model with its counts and its objective, if that gains more than tol."""
+        try:
+            counts = self._expect(model)
+        except FwdbwdError:  # it overflows, or cannot give the data
+            return None
+        objective = counts.log_likelihood + self.rule.log_prior(model)
+        return (model, counts, objective) if objective > self.history[-1] + tol else None
+
     def step_up(self, iterations: int, tol: float, on_step: Callable[["Run"], None]) -> "Run | None":
         """A copy that has taken the first of its ways up to gain more than tol."""
         for model in self._ways_up(iterations, tol, on_step):
-            model = self.objective.constrained(model)
-            try:
-                counts = self._expect(model)
-            except FwdbwdError:  # it overflows, or cannot give the data
-                continue
-            objective = counts.log_likelihood + self.rule.log_prior(model)
-            if objective > self.history[-1] + tol:
+            if higher := self._if_higher(self.objective.constrained(model), tol):
                 raised = copy(self)
                 raised.history = list(self.history)
-                raised.record(model, counts, objective)
+                raised.record(*higher)
                 return raised
         return None
 
