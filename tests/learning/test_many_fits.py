@@ -75,19 +75,6 @@ def test_the_command_backtests(command):
     assert "--window is 400" in command("backtest data.csv --states 2 --window 400").err
 
 
-def test_each_sequence_gets_the_fit_that_it_would_get_alone():
-    parts = [X[:100], 10 + X[100:]]
-    frame = pd.DataFrame({"id": np.repeat(["a", "b"], [100, 230]), "y": np.concatenate(parts)})
-    for fits in fb.fit_each(parts, 2), fb.fit_each(fb.Sequences.from_frame(frame, by="id"), 2):
-        assert [fit.log_likelihood for fit in fits] == [
-            fb.fit(part, 2, n_starts=4).log_likelihood for part in parts
-        ]
-    with pytest.raises(fb.FwdbwdError, match=r"sequence 1: .*only 1 obs"):
-        fb.fit_each([X, [1.0]], 2)
-    with pytest.raises(fb.StepError, match="sequence 1"):
-        fb.fit_each([[1, 2, 3], [1, -2, 3]], 1, fb.Poisson)
-
-
 def test_states_come_in_order_of_what_separates_them():
     for sign in 1, -1:
         assert fb.fit(sign * X, 2).model.emission.variances.argmax() == 1

@@ -134,6 +134,12 @@ def lanes_in(builder: Any, bits: Any) -> Any:
 
 
 @_primitive(_mask, _vector)
+def is_number(builder: Any, value: Any) -> Any:
+    """Where it is not NaN."""
+    return builder.fcmp_ordered("ord", value, value)
+
+
+@_primitive(_mask, _vector)
 def sign_is_clear(builder: Any, value: Any) -> Any:
     """Tells +0.0 from -0.0, which comparisons cannot."""
     return builder.icmp_signed(">=", builder.bitcast(value, _LONGS), ir.Constant(_LONGS, None))
@@ -180,6 +186,16 @@ def pointer(_typing: Any, array: Any, *indices: Any) -> Any:
         )
 
     return types.CPointer(array.dtype)(array, types.StarArgTuple.from_types(indices)), emit
+
+
+@intrinsic
+def take_ticket(_typing: Any, counter: Any) -> Any:
+    """What a pointer's integer holds, which then goes up by one. No two threads get the same."""
+
+    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", values[0], context.get_constant(counter.dtype, 1), "monotonic")
+
+    return counter.dtype(counter), emit
 
 
 @intrinsic(prefer_literal=True)

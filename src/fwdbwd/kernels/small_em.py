@@ -1,4 +1,4 @@
-"""EM for small models, a model in each lane and all on the same data.
+"""A step of EM for small models, a model in each lane.
 
 A model is rows of (LANES,): K start probabilities, and K² links by target and then source. Its sums are the
 log-likelihood, and the counts of first states and of links. A Gaussian with D independent columns goes on
@@ -9,6 +9,7 @@ rounding does; a lane in which one is not scores NaN.
 """
 
 import math
+from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import LN2, exp, log
 from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
@@ -17,8 +18,8 @@ from fwdbwd.kernels.simd import (
     LANES,
     Lanes,
     Pointer,
-    any_lane,
     fma,
+    is_number,
     load,
     maximum,
     minimum,
@@ -35,6 +36,23 @@ _LOG_TWO_PI = math.log(math.tau)
 BLOCK = 32  # steps that are gone over several times, while they are in cache
 
 
+class Seats(NamedTuple):
+    """The Gaussian models that are in the lanes."""
+
+    lengths: Floats  # (LANES,), the rows of each one's data
+    floors: Floats  # (K D, LANES), of the variances
+    models: Floats  # (numbers, LANES)
+    sums: Floats
+    better: Floats
+
+
+class Work(NamedTuple):
+    terms: Floats  # (2 K D, LANES)
+    betas: Floats  # (BLOCK, K, LANES)
+    weights: Floats  # (rows, K, LANES)
+    probs: Floats
+
+
 @helper
 def _get(rows: Pointer, row: int) -> Lanes:
     return load(rows, row * LANES)
@@ -43,6 +61,12 @@ def _get(rows: Pointer, row: int) -> Lanes:
 @helper
 def _put(rows: Pointer, row: int, value: Lanes) -> None:
     store(rows, row * LANES, value)
+
+
+@helper
+def _values(x: Floats, t: int, d: int) -> Lanes:
+    cell = pointer(x, t, d, 0)
+    return splat(cell[0]) if x.shape[2] == 1 else _get(cell, 0)
 
 
 @helper
@@ -68,7 +92,7 @@ def _over_largest(logs: Floats, n: int) -> Lanes:
 @helper
 def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) -> Lanes:
     """Fill weights with each step's Gaussian densities over their largest, and sum the logs of those."""
-    n_rows, columns = x.shape
+    n_rows, columns, _ = x.shape
     cells = n * columns
     means = n + n * n
     for cell in range(cells):
@@ -83,19 +107,20 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
                 cell = k * columns + d
                 mean, factor, peak = _get(model, means + cell), _get(work, cell), _get(work, cells + cell)
                 for t in range(first, last):
-                    value, own = pointer(x, t, d)[0], pointer(weights, t, k, 0)
-                    density = _get(own, 0) if d else splat(0.0)
-                    if not math.isnan(value):
-                        gap = value - mean
-                        density += fma(gap * factor, gap, peak)
-                    _put(own, 0, density)
+                    value, own = _values(x, t, d), pointer(weights, t, k, 0)
+                    gap = value - mean
+                    density = where(is_number(value), fma(gap * factor, gap, peak), splat(0.0))
+                    _put(own, 0, _get(own, 0) + density if d else density)
         shifts += _over_largest(weights[first:last], n)
     return shifts
 
 
 @helper
-def _forward(opens: Ints, n: int, model: Pointer, weights: Floats, filtered: Floats) -> Lanes:
-    """It also divides the weights by each step's total. Returns the sum of the totals' logarithms."""
+def _forward(opens: Ints, lengths: Lanes, n: int, model: Pointer, weights: Floats, filtered: Floats) -> Lanes:
+    """It also divides the weights by each step's total. Returns the sum of the totals' logarithms.
+
+    Past a lane's length, its weights and probabilities become 0.
+    """
     exponents = splat(0.0)
     product = smallest = splat(1.0)
     for t in range(len(opens)):
@@ -104,22 +129,23 @@ def _forward(opens: Ints, n: int, model: Pointer, weights: Floats, filtered: Flo
             pointer(filtered, t, 0, 0),
             pointer(filtered, t - 1, 0, 0),
         )
-        total = splat(0.0)
+        total, least_prior = splat(0.0), splat(1.0)
         for j in range(n):
             prior = _get(model, j)
             if not pointer(opens, t)[0]:
                 prior = splat(0.0)
                 for i in range(n):
                     prior = fma(_get(before, i), _get(model, n + j * n + i), prior)
-                smallest = minimum(prior, smallest)
+                least_prior = minimum(prior, least_prior)
             _put(now, j, prior * _get(step, j))
             total += _get(now, j)
-        smallest = minimum(total, smallest)
-        factor = 1.0 / total
+        has_row = lengths > float(t)
+        smallest = where(has_row, minimum(minimum(total, least_prior), smallest), smallest)
+        factor = where(has_row, 1.0 / total, splat(0.0))
         for j in range(n):
             _put(now, j, _get(now, j) * factor)
             _put(step, j, _get(step, j) * factor)
-        product, gained = normal_forms(product * total)
+        product, gained = normal_forms(where(has_row, product * total, product))
         exponents += gained
     return where(smallest > _LEAST, exponents * LN2 + log(product), splat(math.nan))
 
@@ -131,7 +157,7 @@ def _goes_on(opens: Ints, t: int) -> bool:
 
 @helper
 def _look_back(
-    opens: Ints, n: int, model: Pointer, first: int, last: int, weights: Floats, betas: Floats
+    opens: Ints, lengths: Lanes, n: int, model: Pointer, first: int, last: int, weights: Floats, betas: Floats
 ) -> None:
     """For some steps, fill betas, and turn the weights into smoothed over predicted probabilities."""
     for t in range(last - 1, first - 1, -1):
@@ -141,10 +167,11 @@ def _look_back(
             pointer(betas, t - first, 0, 0),
         )
         goes_on = _goes_on(opens, t)
+        at_an_end = where(lengths > float(t + 1), splat(0.0), splat(1.0))
         for i in range(n):
             total = splat(1.0)
             if goes_on:
-                total = splat(0.0)
+                total = at_an_end
                 for j in range(n):
                     total = fma(_get(model, n + j * n + i), _get(later, j), total)
             _put(beta, i, total)
@@ -164,12 +191,13 @@ def _add_moments(x: Floats, n: int, k: int, model: Pointer, probs: Floats, sums:
         mean = _get(model, at)
         steps = moved = scatter = splat(0.0)
         for t in range(len(x)):
-            value = pointer(x, t, d)[0]
-            if not math.isnan(value):
-                prob, gap = _get(pointer(probs, t, k, 0), 0), value - mean
-                steps += prob
-                moved = fma(prob, gap, moved)
-                scatter = fma(prob * gap, gap, scatter)
+            value = _values(x, t, d)
+            is_seen = is_number(value)
+            prob = where(is_seen, _get(pointer(probs, t, k, 0), 0), splat(0.0))
+            gap = where(is_seen, value - mean, splat(0.0))
+            steps += prob
+            moved = fma(prob, gap, moved)
+            scatter = fma(prob * gap, gap, scatter)
         _add(sums, 1 + at, steps)
         _add(sums, 1 + at + n * columns, moved)
         _add(sums, 1 + at + 2 * n * columns, scatter)
@@ -179,6 +207,7 @@ def _add_moments(x: Floats, n: int, k: int, model: Pointer, probs: Floats, sums:
 def _backward(
     x: Floats,
     opens: Ints,
+    lengths: Lanes,
     n: int,
     model: Pointer,
     weights: Floats,
@@ -186,10 +215,13 @@ def _backward(
     betas: Floats,
     sums: Pointer,
 ) -> None:
-    """Turn the filtered probabilities into smoothed ones, and add up the sums."""
-    for last in range(len(opens), 0, -BLOCK):
-        first = max(last - BLOCK, 0)
-        _look_back(opens, n, model, first, last, weights, betas)
+    """Turn the filtered probabilities into smoothed ones, and add up the sums.
+
+    Blocks count from the first row, so that a lane's rounding does not depend on the others' lengths.
+    """
+    for first in range((len(opens) - 1) // BLOCK * BLOCK, -1, -BLOCK):
+        last = min(first + BLOCK, len(opens))
+        _look_back(opens, lengths, n, model, first, last, weights, betas)
         for i in range(n):
             for j in range(n):
                 total = splat(0.0)
@@ -229,44 +261,24 @@ def _maximise(n: int, floors: Floats, least: float, model: Pointer, sums: Pointe
         scatter = _get(sums, 1 + at + 2 * cells) - moved * shift
         variance = where(steps > least, scatter / steps, _get(model, at + cells))
         _put(better, at, _get(model, at) + shift)
-        _put(better, at + cells, maximum(variance, splat(floors[cell])))
+        _put(better, at + cells, maximum(variance, load(floors, cell)))
 
 
-@kernel
-def climb(
-    x: Floats,
-    opens: Ints,
-    floors: Floats,
-    least: float,
-    tol: float,
-    models: Floats,
-    sums: Floats,
-    work: Floats,
-    betas: Floats,
-    weights: Floats,
-    probs: Floats,
-    counts: Ints,
-) -> None:
-    """For each group of LANES, fill models from the first by EM, and the zeroed sums of each.
+@helper
+def update_gaussians(x: Floats, opens: Ints, least: float, seats: Seats, work: Work) -> None:
+    """One step of EM: fill the seats' sums and better models, and leave work.probs smoothed.
 
-    A group ends early once no lane gains tol; counts gets how many it made. opens: whether each row of x
-    opens a sequence. floors: of the variances. work: (2 K D, LANES) scratch, and betas: (BLOCK, K, LANES).
-    weights, probs: (rows, K, LANES); probs ends up smoothed by the last model.
+    x: (rows, D, LANES), or (rows, D, 1) if the lanes share it. It is NaN past the end of a lane's data.
     """
-    n = probs.shape[1]
-    for group in range(len(models)):
-        before = splat(-math.inf)
-        for number in range(models.shape[1]):
-            model, own = pointer(models, group, number, 0, 0), pointer(sums, group, number, 0, 0)
-            score = _weigh(x, n, model, pointer(work, 0, 0), weights)
-            score += _forward(opens, n, model, weights, probs)
-            _put(own, 0, score)
-            _backward(x, opens, n, model, weights, probs, betas, own)
-            counts[group] = number + 1
-            if number + 1 == models.shape[1] or (number and not any_lane(score - before > tol)):
-                break
-            _maximise(n, floors, least, model, own, pointer(models, group, number + 1, 0, 0))
-            before = score
+    n = work.probs.shape[1]
+    model, sums, lengths = pointer(seats.models, 0, 0), pointer(seats.sums, 0, 0), load(seats.lengths, 0)
+    for row in range(len(seats.sums)):
+        _put(sums, row, splat(0.0))
+    score = _weigh(x, n, model, pointer(work.terms, 0, 0), work.weights)
+    score += _forward(opens, lengths, n, model, work.weights, work.probs)
+    _put(sums, 0, score)
+    _backward(x, opens, lengths, n, model, work.weights, work.probs, work.betas, sums)
+    _maximise(n, seats.floors, least, model, sums, pointer(seats.better, 0, 0))
 
 
 @kernel
@@ -283,17 +295,18 @@ def update_chains(
     """One step of EM for the chains of any family: fill probs, the zeroed sums, and the better chains.
 
     evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten.
-    betas: as for climb. The others have the groups first.
+    betas: as in Work. The others have the groups first.
     """
     n = probs.shape[2]
-    no_columns = evidence[:, 0, :0, 0]
+    lengths = splat(float(len(opens)))
+    no_columns = evidence[:, 0, :0]
     for group in range(len(chains)):
         chain = pointer(chains, group, 0, 0)
         own = pointer(sums, group, 0, 0)
         score = splat(0.0)
         for first in range(0, len(opens), BLOCK):
             score += _over_largest(evidence[first : first + BLOCK, group], n)
-        score += _forward(opens, n, chain, evidence[:, group], probs[:, group])
+        score += _forward(opens, lengths, n, chain, evidence[:, group], probs[:, group])
         _put(own, 0, score)
-        _backward(no_columns, opens, n, chain, evidence[:, group], probs[:, group], betas, own)
+        _backward(no_columns, opens, lengths, n, chain, evidence[:, group], probs[:, group], betas, own)
         _maximise(n, no_columns[0], least, chain, own, pointer(better, group, 0, 0))

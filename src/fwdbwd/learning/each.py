@@ -1,28 +1,145 @@
 """A model of its own for each sequence."""
 
-from typing import Unpack
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from inspect import signature
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, OneSequence, Sequences, as_sequences
 from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.engine.threads import alone, in_order
+from fwdbwd.engine.threads import alone, in_order, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
+from fwdbwd.learning.em import Run
 from fwdbwd.learning.fitting import fit
+from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.learning.lanes.packed import Chores
 from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
+from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search import stages
+from fwdbwd.learning.search.together import Entry, best_of_each
+from fwdbwd.learning.task import Task
 from fwdbwd.support import checks
 
 _STARTS = 4  # beside those at random; more follow where they disagree
 _SHORT_ROWS = 1 << 14
+_BATCH_COST = 1 << 21  # products in a step of EM from every start; a thread takes a second or so
+_FEWEST_ROWS = 200  # a shorter sequence costs as much
+Collect: TypeAlias = Callable[[int, Fit], None]
 
 
 def read_for_many(call: str, x: Data, emission: Families, options: SelectOptions) -> Sequences:
     if options.get("checkpoint") is not None:
         raise FwdbwdError(f"{call} takes no checkpoint, as a file holds one fit")
     return read(x, wanted_by(emission, options))
+
+
+class _Ready(NamedTuple):
+    task: Task
+    entry: Entry
+    n_counted: float
+
+
+def _ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
+    """If it can be searched together with others."""
+    objective, simple, sample = stages.setting_for(plan, survey)
+    is_plain = simple is objective and objective.treats_states_alike and plan.n_states > 1
+    lanes = lanes_for(sample, objective) if is_plain else None
+    if not isinstance(lanes, GaussianLanes):
+        return None
+    return _Ready(task, Entry(lanes, task.rng, task.n_starts), survey.n_counted)
+
+
+def _do_all(chores: Chores) -> None:
+    while chores:
+        chores.popleft()()
+
+
+class _Each:
+    def __init__(self, data: Sequences, n_states: int, emission: Families, options: SelectOptions) -> None:
+        self._data = data
+        self._n_states = checks.whole_number("n_states", n_states, 1)
+        self._emission = emission
+        self._options = options | {"n_starts": options.get("n_starts", _STARTS)}
+        seed = options.get("seed", 0)
+        self._seeds = seed.spawn(len(data)) if isinstance(seed, np.random.Generator) else [seed] * len(data)
+        self._ready: dict[int, _Ready | None] = {}
+
+    @contextmanager
+    def _naming(self, index: int) -> Iterator[None]:
+        data = self._data
+        try:
+            yield
+        except StepError as error:
+            raise data.error_at(data.offsets[index] + error.step, error.problem) from None
+        except FwdbwdError as error:
+            name = data.origin.names[index] if data.origin and data.origin.names else index
+            raise FwdbwdError(f"sequence {checks.show(name)}: {error}") from None
+
+    def _task(self, index: int) -> Task:
+        x = as_sequences(self._data.one(index).values)
+        return Task(x, self._n_states, self._emission, self._options | {"seed": self._seeds[index]})
+
+    def _prepare(self, index: int) -> None:
+        if index not in self._ready:
+            with self._naming(index):
+                task = self._task(index)
+                self._ready[index] = task.surveyed(partial(_ready, task))
+
+    def _batches(self) -> list[list[int]]:
+        """Of the short sequences, if the model suits a search together."""
+        size, lengths = self._n_states, self._data.lengths
+        (short,) = np.nonzero(lengths <= GaussianLanes.most_cells // size)
+        if not len(short):
+            return []
+        self._prepare(short[0])
+        if not (first := self._ready[short[0]]):
+            return []
+        per_row = size * (size + first.entry.lanes.x.shape[1]) * max(first.task.n_starts, _STARTS)
+        costs = np.maximum(lengths[short], _FEWEST_ROWS) * per_row
+        numbers = costs.cumsum() // (_BATCH_COST * thread_count())
+        return [batch.tolist() for batch in np.split(short, np.flatnonzero(np.diff(numbers)) + 1)]
+
+    def _finish(self, index: int, ready: _Ready, run: Run, collect: Collect) -> None:
+        task = ready.task
+        with self._naming(index), unseen():
+            found = task.fit(stages.Leaders(run.objective, [run], True, ready.n_counted, task.n_starts))
+        if not found.degenerate:
+            collect(index, found)
+
+    def fit_together(self, collect: Collect) -> None:
+        """Those that can share a search, but for any that meet a spike: a single search has more ways out.
+
+        While one batch is searched, the one before is finished and the next is prepared.
+        """
+        chores: Chores = deque()
+        for batch, following in pairwise([*self._batches(), []]):
+            for index in batch:
+                self._prepare(index)
+            chores.extend(partial(self._prepare, index) for index in following)
+            taken = {index: ready for index in batch if (ready := self._ready.pop(index))}
+            runs = best_of_each([ready.entry for ready in taken.values()], chores) if taken else {}
+            _do_all(chores)
+            for index, ready in taken.items():
+                if ready.entry in runs:
+                    chores.append(partial(self._finish, index, ready, runs[ready.entry], collect))
+        _do_all(chores)
+
+    def fit_one(self, index: int) -> Fit:
+        with self._naming(index):
+            return self._task(index).fit()
+
+    def fit_beside_others(self, index: int) -> Fit:
+        with alone(), unseen():
+            return self.fit_one(index)
 
 
 def fit_each(
@@ -53,35 +170,20 @@ def fit_each(
     data = read_for_many(
         "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options
     )
-    options.setdefault("n_starts", _STARTS)
-    seed = options.pop("seed", 0)
-    seeds = seed.spawn(len(data)) if isinstance(seed, np.random.Generator) else [seed] * len(data)
-    fits: list[Fit] = []
-
-    def fit_one(index: int) -> Fit:
-        try:
-            return fit(
-                as_sequences(data.one(index).values), n_states, emission, **options | {"seed": seeds[index]}
-            )
-        except StepError as error:
-            raise data.error_at(data.offsets[index] + error.step, error.problem) from None
-        except FwdbwdError as error:
-            name = data.origin.names[index] if data.origin and data.origin.names else index
-            raise FwdbwdError(f"sequence {checks.show(name)}: {error}") from None
-
-    def fit_beside_others(index: int) -> Fit:
-        with alone(), unseen():
-            return fit_one(index)
-
+    signature(fit).bind(data, n_states, **options)  # it refuses a keyword that `fit` does not have
+    each = _Each(data, n_states, emission, options)
+    fits: dict[int, Fit] = {}
     with progress("fitting each sequence", len(data)) as step:
 
         def collect(index: int, found: Fit) -> None:
-            fits.append(found)
-            step(f"{index + 1} of {len(data)}")
+            fits[index] = found
+            step(f"{len(fits)} of {len(data)}")
 
+        each.fit_together(collect)
+        others = [index for index in range(len(data)) if index not in fits]
         if data.lengths.max(initial=0) <= _SHORT_ROWS:
-            in_order(fit_beside_others, range(len(data)), collect)
+            in_order(each.fit_beside_others, others, collect)
         else:  # each fit uses all the cores, and reports as it goes
-            for index in range(len(data)):
-                collect(index, fit_one(index))
-    return fits
+            for index in others:
+                collect(index, each.fit_one(index))
+    return [fits[index] for index in range(len(data))]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Literal, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -23,24 +23,20 @@ from fwdbwd.learning.arguments import (
     SelectOptions,
     TransitionKind,
     checked_limits,
-    kinds_of,
-    plan_for,
-    sample_request,
     start_to_hold,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
-from fwdbwd.learning.ordering import OrderBy, in_order, places_in
-from fwdbwd.learning.progress import Watcher, watching
+from fwdbwd.learning.ordering import OrderBy
+from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import race, stages
-from fwdbwd.learning.search.overlooked import with_overlooked_regimes
+from fwdbwd.learning.search import race
 from fwdbwd.learning.selection import Selection
+from fwdbwd.learning.task import Task
 from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -145,36 +141,6 @@ def baum_welch(
     return report(run, objective, n_counted)
 
 
-def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
-    return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
-
-
-def _best_run(
-    corpus: Corpus, plan: stages.Plan, search: Any, limits: tuple[int, float | None], watcher: Watcher
-) -> tuple[Run, Objective, float, int]:
-    """With its objective, the number of observations, and how many starts were made."""
-    if watcher.checkpoint and watcher.checkpoint.path is not None:
-        objective, n_counted = corpus.inspect(sample_request(plan), partial(_objective_of, plan))
-        template: Any = objective.constraints.model
-        description = objective.constraints.description + (
-            "" if plan.allowed is None else str(plan.allowed.tolist())
-        )
-        if saved := watcher.checkpoint.resumed(description):
-            model = in_shape_of(saved, template)
-            run = start_run(corpus.suited_to(model), objective, model)
-            return watcher.confirmed(run).to_the_peak(*limits, watcher), objective, n_counted, 1
-    watcher.searched = False
-    leaders: stages.Leaders = corpus.inspect(sample_request(plan), search)
-    watcher.searched = True
-    corpus = corpus.suited_to(leaders.runs[0].model)
-
-    def climb(run: Run) -> Run:
-        return run.to_the_peak(*limits, watcher)
-
-    best = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
-    return best, leaders.objective, leaders.n_counted, leaders.n_starts
-
-
 @overload
 def fit(
     x: Data | Corpus,
@@ -272,8 +238,9 @@ def fit(
         >>> fit.model.viterbi(x).segments().length.tolist()
         [25, 25, 25, 25]
     """
-    n_starts = checks.whole_number("n_starts", n_starts, 1)
-    options = FitOptions(
+    options = SelectOptions(
+        seed=seed,
+        initial=initial,
         transition=transition,
         covariates=covariates,
         columns=columns,
@@ -283,28 +250,12 @@ def fit(
         order_by=order_by,
         states=states,
         n_starts=n_starts,
+        max_iter=max_iter,
+        tol=tol,
         pseudocount=pseudocount,
+        checkpoint=checkpoint,
     )
-    limits = checked_limits(max_iter, tol)
-    rng = checks.generator(seed)
-    arguments = {**options, "initial": initial}
-    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, arguments)))
-    plan = plan_for(n_states, kinds_of(emission, arguments).with_terms(corpus), options)
-    if plan.transition:
-        corpus = corpus.with_lags(plan.transition.covariates)
-    if kept := Checkpoint.of(checkpoint):
-        kept.present = in_order
-    with watching(f"fitting {n_states} states", race.ITERATIONS * n_starts // race.STARTS, kept) as watcher:
-        search = partial(stages.search, plan, n_starts, rng, watcher)
-        best, objective, n_counted, n_made = _best_run(corpus, plan, search, limits, watcher)
-        watcher(best)
-    keys = None
-    if isinstance(plan.order_by, str):
-        keys = objective.constraints.by_state("order_by", plan.order_by, best.model)
-    elif plan.order_by:
-        request = sampling.Request(SAMPLE_ROWS // 8, best.model.emission.inputs)
-        keys = corpus.inspect(request, partial(places_in, plan.order_by, best.model))
-    return report(best.relabelled(in_order(best.model, objective, keys)), objective, n_counted, n_made)
+    return Task(x, n_states, emission, options).fit()
 
 
 def _start_for(n_states: int, initial: Initial) -> Initial:

@@ -139,7 +139,7 @@ class Objective:
         return model.with_values(as_tree(values))
 
     @cached_property
-    def _treats_states_alike(self) -> bool:
+    def treats_states_alike(self) -> bool:
         model: Any = self.constraints.model
         parameters = self.constraints.parameters.values()
         return (
@@ -153,7 +153,7 @@ class Objective:
     def permits(self, model: Core) -> bool:
         """Whether a model with its states in another order still keeps to the constraints."""
         start: Any = self.constraints.model
-        if self._treats_states_alike:
+        if self.treats_states_alike:
             return True
         ours, theirs = start.transition.graph, model.transition.graph
         if not (

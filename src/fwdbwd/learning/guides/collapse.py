@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.parameters.constraints import UNVISITED
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
@@ -42,17 +44,31 @@ def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
     return floors.clip(1e-150)
 
 
+def spikes_in_each(
+    means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats
+) -> tuple[Indices, Indices, NDArray[np.bool]]:
+    """States near their floor, or far thinner than the rest on a handful of steps, in several models.
+
+    means, deviations: (models, K, directions). Returns each spike's model and state, and if it is spurious.
+    """
+    steps = occupancy[..., None]
+    visited = steps > UNVISITED
+    total = np.maximum(steps.sum(axis=1, keepdims=True), UNVISITED)
+    usual = np.exp((steps * np.log(deviations)).sum(axis=1, keepdims=True) / total)
+    few = steps < FEW_STEPS + means.shape[2]
+    thin = visited & ((deviations <= NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
+    models, states = np.nonzero(thin.any(axis=2))
+    spike = models, states, None
+    reach = np.where(few[spike], _ISOLATED, _ISOLATED_CROWD) * deviations[models]
+    near = abs(means[models] - means[spike]) < reach
+    covering = visited[models, :, 0] & near.all(axis=2) & (thin[spike] & ~thin[models]).any(axis=2)
+    return models, states, covering.any(axis=1)
+
+
 def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
-    """States near their floor, or far thinner than the rest on a handful of steps. means: (K, directions)."""
+    """The same for one model."""
     if deviations.min() >= THIN_SHARE * deviations.max() and (deviations > NEAR_FLOOR * floors).all():
         return []  # as for nearly every model of a search
-    visited = (occupancy > UNVISITED)[:, None]
-    usual = np.exp(occupancy @ np.log(deviations) / max(occupancy.sum(), UNVISITED))
-    few = (occupancy < FEW_STEPS + means.shape[1])[:, None]
-    thin = visited & ((deviations <= NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
-    spikes = []
-    for state in np.flatnonzero(thin.any(axis=1)):
-        near = abs(means - means[state]) < (_ISOLATED if few[state] else _ISOLATED_CROWD) * deviations
-        covering = visited[:, 0] & near.all(axis=1) & (thin[state] & ~thin).any(axis=1)
-        spikes.append(Spike(int(state), float(occupancy[state]), bool(covering.any())))
-    return spikes
+    _, states, are_spurious = spikes_in_each(means[None], deviations[None], floors, occupancy[None])
+    found = zip(states.tolist(), occupancy[states].tolist(), are_spurious.tolist(), strict=True)
+    return [Spike(*each) for each in found]

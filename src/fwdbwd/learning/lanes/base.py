@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.engine.scratch import scratch
 from fwdbwd.inference.core import Core
-from fwdbwd.kernels.simd import LANES
-from fwdbwd.kernels.small_em import BLOCK
 from fwdbwd.learning.corpus import Counts, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.part import Tree
@@ -56,9 +53,6 @@ class Lanes(ABC):
         self._size: int = self._template.n_states
         self._opens = np.zeros(len(corpus.data.values), np.uint8)
         self._opens[corpus.data.first_rows] = 1
-
-    def _betas(self) -> Floats:
-        return scratch("beta", (BLOCK, self._size, LANES))
 
     @abstractmethod
     def climb(self, models: list[Core], iterations: int, tol: float) -> list[Climb]:

@@ -125,9 +125,8 @@ class StackedLanes(Lanes):
         probs = scratch("stacked probs", evidence.shape)
         sums = np.zeros((n_groups, 1 + n_numbers, LANES))
         chains = np.empty_like(stack.chains)
-        small_em.update_chains(
-            self._opens, UNVISITED, stack.chains, evidence, probs, self._betas(), sums, chains
-        )
+        betas = scratch("beta", (small_em.BLOCK, self._size, LANES))
+        small_em.update_chains(self._opens, UNVISITED, stack.chains, evidence, probs, betas, sums, chains)
         if (failed := ~np.isfinite(sums[:, 0])).any():
             np.copyto(probs, 0, where=failed[:, None])
         tally = emitted.tally(Block.of_rows("stacked weights", probs.reshape(n_rows, -1)))

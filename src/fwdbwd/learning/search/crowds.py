@@ -1,12 +1,14 @@
 """Crowds of starts for short Gaussian data, which cost next to nothing while they are mere numbers."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.inference.core import Core
-from fwdbwd.learning.em import Run
-from fwdbwd.learning.lanes.gaussian import Crowd, GaussianLanes
+from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.learning.lanes.packed import Crowd, Packed
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
 
 _CELLS = 1 << 16  # rows times states times starts
 _FEWEST, _MOST, _KEPT = 16, 192, 6
@@ -16,6 +18,7 @@ _STARTS_PER_CROWD = 10  # of the search, for each affordable crowd in a later ro
 _REROUTED = 8
 _NEEDED = 15.0  # in log-likelihood; a state that adds less may be better used in many other ways
 _SETTLING = 8  # iterations, for the others to take over a state's steps
+_TOL = 1e-2
 _NEVER = 1e-90  # a chance that EM cannot raise in that time
 
 
@@ -44,38 +47,39 @@ def _rerouted(leader: Crowd, number: int, rng: np.random.Generator) -> Crowd:
     return crowd._replace(initial=rng.dirichlet(np.full(size, 0.5), number), moves=moves)
 
 
-def _each_without_a_state(leader: Crowd) -> Crowd:
-    """Model k is the leader with no way into state k."""
-    size = leader.initial.shape[1]
-    crowd = leader.taken(np.zeros(size, np.intp))
-    is_open = np.where(np.eye(size, dtype=bool), _NEVER, 1)
+def _each_without_a_state(leaders: Crowd) -> Crowd:
+    """K models for each leader, of which the kth has no way into state k."""
+    n_leaders, size = leaders.initial.shape
+    crowd = leaders.taken(np.arange(n_leaders).repeat(size))
+    is_open = np.tile(np.where(np.eye(size, dtype=bool), _NEVER, 1), (n_leaders, 1))
     moves = (crowd.moves + 0.01) * is_open[:, None]
     return crowd._replace(initial=is_open / (size - 1), moves=moves / moves.sum(axis=2, keepdims=True))
 
 
 def _with_state_reused(
-    lanes: GaussianLanes, rests: Crowd, spare: int, number: int, rng: np.random.Generator
+    lanes: GaussianLanes, rests: Crowd, spares: Indices, n_each: int, rng: np.random.Generator
 ) -> Crowd:
-    """The spare state shares another's steps: for long stretches, in turns, or at random."""
-    initial, moves, means, variances = rests.taken(np.full(number, spare))
-    size = initial.shape[1]
+    """A spare state shares another's steps: for long stretches, in turns, or at random."""
+    spare = spares.repeat(n_each)
+    initial, moves, means, variances = rests.taken(spare)
+    number, size = initial.shape
     each = np.arange(number)
-    is_narrow = each % 2 == 0
-    opens = each % 12 == 0
+    is_narrow = each % n_each % 2 == 0
+    opens = each % n_each % 12 == 0
     values = lanes.x[np.where(opens, 0, rng.integers(len(lanes.x), size=number))]
-    misfits = np.nan_to_num((values[:, None] - means) ** 2 / variances).sum(axis=2)
-    misfits[:, spare] = np.inf
+    gaps = np.where(np.isnan(values[:, None]), 0, values[:, None] - means)
+    misfits = (gaps**2 / variances).sum(axis=2)
+    misfits[each, spare] = np.inf
     shared = misfits.argmin(axis=1)
 
-    towards = np.nan_to_num(values - means[each, shared])
-    means[:, spare] = means[each, shared] + towards * np.where(is_narrow, 1, 0.3)[:, None]
+    means[each, spare] = means[each, shared] + gaps[each, shared] * np.where(is_narrow, 1, 0.3)[:, None]
     narrowing = 10 ** np.where(is_narrow, rng.uniform(-1.4, -0.2, number), rng.uniform(-0.2, 0.2, number))
-    variances[:, spare] = variances[each, shared] * narrowing[:, None]
+    variances[each, spare] = variances[each, shared] * narrowing[:, None]
 
     shares = np.where(is_narrow, 0.1, 0.5)
-    moves[:, spare] = moves[each, shared]
+    moves[each, spare] = moves[each, shared]
     staying = moves[each, shared, shared]
-    moves[:, :, spare] = moves[each, :, shared] * shares[:, None]
+    moves[each, :, spare] = moves[each, :, shared] * shares[:, None]
     moves[each, :, shared] *= 1 - shares[:, None]
     memories = np.where(
         is_narrow, rng.choice([0, 0.4, 0.8], number), rng.choice([-0.98, -0.9, 0, 0.9], number)
@@ -84,49 +88,75 @@ def _with_state_reused(
         moves[each, source, spare] += staying * memories * pull
         moves[each, source, shared] -= staying * memories * pull
     initial[:] = 1 / size
-    initial[opens] = 0.99 * np.eye(size)[spare] + 0.01 / size
+    initial[opens] = 0.99 * np.eye(size)[spare[opens]] + 0.01 / size
     return Crowd(initial, 0.98 * moves + 0.02 / size, means, variances)
 
 
 class Crowds:
-    """Each gives the winners of a race, which have yet to converge."""
+    """For some sets of data, longest first. Each call gives winners of races, which have yet to converge."""
 
-    def __init__(self, lanes: GaussianLanes, n_states: int, rng: np.random.Generator) -> None:
+    def __init__(self, lanes: list[GaussianLanes], rngs: list[np.random.Generator], n_starts: int) -> None:
+        self.climber = lanes[0].climber_with(lanes[1:])
         self._lanes = lanes
-        self._rng = rng
-        self._affordable = min(_CELLS // (len(lanes.x) * n_states), _MOST)
+        self._rngs = rngs
+        self._n_starts = n_starts
+        self._size = lanes[0].objective.constraints.model.n_states
+        self._affordable = [min(max(_CELLS // (len(each.x) * self._size), _FEWEST), _MOST) for each in lanes]
 
-    def _winners(self, crowds: list[Crowd], count: int) -> list[Core]:
-        return self._lanes.best_of(Crowd(*map(np.concatenate, zip(*crowds, strict=True))), count)
+    def _packed(self, crowds: list[tuple[int, Crowd]]) -> Packed:
+        owners, each = zip(*crowds, strict=True)
+        everyone = Crowd(*map(np.concatenate, zip(*each, strict=True)))
+        return self.climber.packed(everyone, np.repeat(owners, [len(crowd.initial) for crowd in each]))
 
-    def _at_random(self, n_starts: int) -> Crowd:
-        return _at_random(self._lanes, min(self._affordable, _PER_START * n_starts), self._rng)
+    def _winners(self, models: Packed, count: int) -> Packed:
+        entered = np.bincount(models.owners)
+        for iterations, kept in (7, entered * 2 // 5), (12, entered // 7), (25, 0 * entered):
+            models = self.climber.sound(self.climber.climbed(models, iterations, _TOL))
+            models = models.leading(np.maximum(kept, count), _TOL)
+        return models
 
-    def first(self, leader: Run, n_starts: int) -> list[Core]:
-        """Of starts at random and near the leader; most are near it if it can spare a state."""
-        if self._affordable < _FEWEST:
-            return []
-        lanes, rng = self._lanes, self._rng
-        own = lanes.crowd_of([leader.model])
-        crowds = [self._at_random(n_starts), _rerouted(own, _REROUTED, rng)]
-        rests, scores = lanes.climbed(_each_without_a_state(own), _SETTLING)
-        spare = int(scores.argmax())
-        if scores[spare] > leader.history[-1] - _NEEDED:
-            crowds.append(_with_state_reused(lanes, rests, spare, 2 * self._affordable, rng))
-        return self._winners(crowds, _KEPT)
+    def _at_random(self, owner: int) -> tuple[int, Crowd]:
+        number = min(self._affordable[owner], _PER_START * self._n_starts)
+        return owner, _at_random(self._lanes[owner], number, self._rngs[owner])
 
-    def further(self, origin: Run, n_starts: int) -> list[Core]:
+    def _with_rests(self, leaders: Packed) -> Iterator[tuple[int, Crowd, Crowd, Floats]]:
+        """Each leader's owner and itself, its K models without a state, and how much lower those score."""
+        climber, size = self.climber, self._size
+        crowd = climber.crowd_of(leaders.numbers)
+        rests = climber.packed(_each_without_a_state(crowd), leaders.owners.repeat(size))
+        rests = climber.climbed(rests, _SETTLING, _TOL)
+        losses = np.nan_to_num(leaders.scores[:, None] - rests.scores.reshape(-1, size), nan=np.inf)
+        for place, owner in enumerate(leaders.owners.tolist()):
+            own_rests = climber.crowd_of(rests.numbers[place * size : (place + 1) * size])
+            yield owner, crowd.taken([place]), own_rests, losses[place]
+
+    def first(self, leaders: Packed) -> Packed:
+        """Of starts at random and near the leaders; most are near one if it can spare a state."""
+        crowds = []
+        for owner, leader, rests, losses in self._with_rests(leaders):
+            lanes, rng = self._lanes[owner], self._rngs[owner]
+            crowds += [self._at_random(owner), (owner, _rerouted(leader, _REROUTED, rng))]
+            if losses.min() < _NEEDED:
+                spare, number = losses.argmin(axis=0, keepdims=True), 2 * self._affordable[owner]
+                crowds.append((owner, _with_state_reused(lanes, rests, spare, number, rng)))
+        return self._winners(self._packed(crowds), _KEPT)
+
+    def further(self, origins: Packed) -> Packed:
         """Of starts in which any one state is put to another use, and of starts at random.
 
         Those race by themselves, as they would fall behind the ones that begin near a peak.
         """
-        if self._affordable < _FEWEST:
-            return []
-        lanes, rng = self._lanes, self._rng
-        own = lanes.crowd_of([origin.model])
-        rests, _ = lanes.climbed(_each_without_a_state(own), _SETTLING)
-        size = origin.model.n_states
-        each = self._affordable * n_starts // (_STARTS_PER_CROWD * size) + 1
-        crowds = [_with_state_reused(lanes, rests, spare, each, rng) for spare in range(size)]
-        near = self._winners([*crowds, _rerouted(own, _REROUTED, rng)], _KEPT)
-        return near + self._winners([self._at_random(n_starts)], _KEPT_AT_RANDOM)
+        near, at_random = [], []
+        for owner, origin, rests, _ in self._with_rests(origins):
+            lanes, rng = self._lanes[owner], self._rngs[owner]
+            each = self._affordable[owner] * self._n_starts // (_STARTS_PER_CROWD * self._size) + 1
+            near.append((owner, _with_state_reused(lanes, rests, np.arange(self._size), each, rng)))
+            near.append((owner, _rerouted(origin, _REROUTED, rng)))
+            at_random.append(self._at_random(owner))
+        winners = self._winners(self._packed(near), _KEPT)
+        return winners.joined(self._winners(self._packed(at_random), _KEPT_AT_RANDOM))
+
+
+def suit_crowds(lanes: GaussianLanes) -> bool:
+    """Whether the data is so short that a single fit gains by them."""
+    return _CELLS // (len(lanes.x) * lanes.objective.constraints.model.n_states) >= _FEWEST

@@ -1,6 +1,7 @@
 """Looking for the best of the likelihood's many peaks: many short runs, with the best carried on."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.stacked import StackedLanes
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.search.crowds import Crowds
+from fwdbwd.learning.search.crowds import Crowds, suit_crowds
 from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.learning.side_by_side import LaneRun, advance_all
@@ -26,23 +27,23 @@ SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
 _BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
 _EARLY_LEAPS = 4  # updates
-_ROUND_TOL = 1e-3
-_LAST_ROUND, _LAST_ROUND_TOL = 300, 1e-6
-_OPENING_ROUND = 15
+ROUND_TOL = 1e-3
+LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
+OPENING_ROUND = 15
 _CLUSTERS = 8
-_NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
+NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
 _SHORT_ROWS = 1 << 12  # on more, the tolerances grow
 _AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
-_WORTHWHILE = 0.2  # a gain that earns another round, on small data
-_MOST_ROUNDS = 60
-_FEWEST_AGREEING = 3
+WORTHWHILE = 0.2  # a gain that earns another round, on small data
+MOST_ROUNDS = 60
+FEWEST_AGREEING = 3
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
 _NEARLY = 3.0  # in log-likelihood
 _NEXT_IN_LINE = 20.0  # likewise
 _COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or with joint states
 _FIRST_COSTLY = 3  # for two stages of many sequences; if these all reach one peak, they will do
-_HIGH_PEAKS = 6
+HIGH_PEAKS = 6
 _MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
 _MANY_STATES = 8  # with these, a round tries only a few of the merges and splits
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
@@ -64,10 +65,20 @@ def _distinct(runs: list[Run]) -> list[Run]:
     return distinct
 
 
+def origin_rank(idle: Any, n_peaks: Any) -> Any:
+    """Which peak to look around. After a round in vain, the other high ones take turns with the best."""
+    return np.where(idle % 2, (idle // 2 + 1) % n_peaks, 0)
+
+
 def _origin(runs: list[Run], idle: int) -> Run:
-    """The peak to look around. After a round in vain, the other high ones take turns with the best."""
-    sound = [run for run in runs[:_HIGH_PEAKS] if not run.degenerate]
-    return sound[(idle // 2 + 1) % len(sound)] if sound and idle % 2 else runs[0]
+    sound = [run for run in runs[:HIGH_PEAKS] if not run.degenerate]
+    return sound[int(origin_rank(idle, len(sound)))] if sound and idle % 2 else runs[0]
+
+
+def affordable_rounds(n_rows: int, n_states: int) -> int:
+    """How many rounds without a gain a search may spend while its starts disagree."""
+    rounds = min(_PATIENT_CELLS // (n_rows * n_states), 2 * n_states**2 // 5 + 1, _MOST_PATIENCE)
+    return 2 * rounds if n_states >= _MANY_STATES else rounds
 
 
 class Search:
@@ -87,9 +98,7 @@ class Search:
         self._on_step = on_step
         self._size = template.n_states
         self._lanes = lanes_for(corpus, objective)
-        self._crowds = (
-            Crowds(self._lanes, self._size, rng) if isinstance(self._lanes, GaussianLanes) else None
-        )
+        self._rng = rng
         self._is_costly = not objective.has_update or template.emission.memory > 0
         is_long = len(corpus.data.values) * self._size > _PATIENT_CELLS
         self._is_brief = is_long and objective.has_update and objective.can_reorder
@@ -126,7 +135,7 @@ class Search:
         dropped = []
         going_on = runs
         for iterations, kept in _BRIEF_ROUNDS if self._is_brief else _ROUNDS:
-            advance_all(going_on, iterations, _ROUND_TOL * scale, self._on_step)
+            advance_all(going_on, iterations, ROUND_TOL * scale, self._on_step)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
             dropped += distinct[len(runs) :]
@@ -142,7 +151,7 @@ class Search:
                 break
             least = run.history[-1] - _NEXT_IN_LINE
             group = [each for each in runs[first : first + together] if standing(each) > (True, least)]
-            advance_all(group, _LAST_ROUND, _LAST_ROUND_TOL * scale**3, self._on_step)
+            advance_all(group, LAST_ROUND, LAST_ROUND_TOL * scale**3, self._on_step)
             if not all(run.degenerate for run in group):
                 break
             first += len(group)
@@ -153,6 +162,16 @@ class Search:
         for run in runs:
             run.arrivals = 0  # it is not independent of the leader
         return runs
+
+    def _from_crowds(self, origin: Run, n_starts: int, is_first: bool) -> list[Core]:
+        lanes = self._lanes
+        if not (isinstance(lanes, GaussianLanes) and suit_crowds(lanes)):
+            return []
+        crowds = Crowds([lanes], [self._rng], n_starts)
+        packed = lanes.packed([origin.model])
+        packed.scores[:] = origin.history[-1]
+        winners = crowds.first(packed) if is_first else crowds.further(packed)
+        return [lanes.unpacked(numbers) for numbers in winners.numbers]
 
     def _neighbours(self, origin: Run, number: int, some_narrow: bool) -> list[Core]:
         if number <= 0:
@@ -168,9 +187,9 @@ class Search:
         if self._lanes is None or len(self._corpus.data) > 1 or best.degenerate:
             return []
         model = loosened(best.model, self._objective)
-        others = np.delete(np.eye(self._size).clip(_NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
+        others = np.delete(np.eye(self._size).clip(NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
         runs = self._rivals([model.with_values({"start": {"initial": opening}}) for opening in others])
-        advance_all(runs, _OPENING_ROUND, _ROUND_TOL, self._on_step)
+        advance_all(runs, OPENING_ROUND, ROUND_TOL, self._on_step)
         return [run for run in runs if standing(run) > (True, best.history[-1] + SAME_PEAK)]
 
     def _narrower(self, best: Run) -> list[Run]:
@@ -197,7 +216,7 @@ class Search:
         if self._size == 1:
             return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
         if self._starts.are_told:
-            return [run.advance(_LAST_ROUND, _ROUND_TOL, self._on_step) for run in self._fresh(1)]
+            return [run.advance(LAST_ROUND, ROUND_TOL, self._on_step) for run in self._fresh(1)]
         if self._is_costly:
             n_starts = min(
                 n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY)
@@ -205,20 +224,18 @@ class Search:
         runs = [*map(self._carried, earlier or ())]
         if self._is_costly and n_starts > _FIRST_COSTLY and self._starts.has_two_stages:
             runs += self._fresh(_FIRST_COSTLY)
-            advance_all(runs, _LAST_ROUND, _ROUND_TOL, self._on_step)
+            advance_all(runs, LAST_ROUND, ROUND_TOL, self._on_step)
             runs = _distinct(runs)
             if len(runs) == 1 and not runs[0].degenerate:
                 return runs
         runs = self._race(runs + self._fresh(max(n_starts - self.n_starts, 0)))
         cells = len(self._corpus.data.values) * self._size
-        affordable = min(_PATIENT_CELLS // cells, 2 * self._size**2 // 5 + 1, _MOST_PATIENCE)
-        if self._size >= _MANY_STATES:
-            affordable *= 2
-        worthwhile = _WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
+        affordable = affordable_rounds(len(self._corpus.data.values), self._size)
+        worthwhile = WORTHWHILE * max(cells / _PATIENT_CELLS, 1)
         idle = 0  # rounds since the last gain
-        for number in range(_MOST_ROUNDS if n_starts else 0):
+        for number in range(MOST_ROUNDS if n_starts else 0):
             best = runs[0]
-            if best.arrivals >= max(_CONSENSUS * self.n_starts, _FEWEST_AGREEING) and not best.degenerate:
+            if best.arrivals >= max(_CONSENSUS * self.n_starts, FEWEST_AGREEING) and not best.degenerate:
                 break
             disagree = self.support(runs) < _AGREEMENT
             if disagree and not patient:
@@ -226,11 +243,7 @@ class Search:
             patience = affordable if disagree else 1
             often_collapses = sum(run.degenerate for run in runs) > _OFTEN * len(runs)
             origin = _origin(runs, idle)
-            models = []
-            if self._crowds and (patience > 1 or not number):
-                models = (
-                    self._crowds.further(origin, n_starts) if number else self._crowds.first(origin, n_starts)
-                )
+            models = self._from_crowds(origin, n_starts, not number) if patience > 1 or not number else []
             models += self._neighbours(origin, max(n_starts // 2, 1) - len(models), some_narrow=patience > 1)
             rivals = self._rivals(models)
             if often_collapses:

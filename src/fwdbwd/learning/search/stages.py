@@ -151,6 +151,8 @@ def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     if not (whole and isinstance(template.start, Vector)):  # a stretch of a sample may open in any state
         simple = simple.replace(start=Vector(np.full(plan.n_states, 1 / plan.n_states)))
         kept.remove("start")
+    elif simple is template:
+        return objective
     return objective.carried_to(simple, kept, plan.pseudocount)
 
 
@@ -201,10 +203,15 @@ def _search_a_part(
     )
 
 
-def search(
-    plan: Plan, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None], survey: Survey
-) -> Leaders:
-    """Search the sample, wherever it lies."""
+class Setting(NamedTuple):
+    """What a search begins with."""
+
+    objective: Objective
+    simple: Objective  # that the starts climb
+    sample: LocalCorpus
+
+
+def setting_for(plan: Plan, survey: Survey) -> Setting:
     survey.require_observations()
     if plan.n_states > survey.n_observed:
         raise FwdbwdError(
@@ -219,6 +226,16 @@ def search(
         require_exact_rows_to_show(objective.constrained(template), sample.data)
         if survey.whole:
             require_distinct_terms(template, sample.data)
+    return Setting(objective, simple, sample)
+
+
+def search(
+    plan: Plan, survey: Survey, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None]
+) -> Leaders:
+    """Search the sample, wherever it lies."""
+    objective, simple, sample = setting_for(plan, survey)
+    template: Any = objective.constraints.model
+    with survey.placing_errors():
         searcher = Search(sample, simple, rng, on_step)
         earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
         runs = searcher.best_runs(n_left, earlier)[:_RESERVES]

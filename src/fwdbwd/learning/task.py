@@ -1,0 +1,111 @@
+"""A fit from nothing, from its checked arguments to its result."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fwdbwd.data.reading import read
+from fwdbwd.data.sequences import Data
+from fwdbwd.learning import sampling
+from fwdbwd.learning.arguments import (
+    MAX_ITER,
+    SAMPLE_ROWS,
+    TOL,
+    Families,
+    SelectOptions,
+    checked_limits,
+    kinds_of,
+    plan_for,
+    sample_request,
+    wanted_by,
+)
+from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.direct import start_run
+from fwdbwd.learning.em import Run
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.ordering import in_order, places_in
+from fwdbwd.learning.progress import Watcher, watching
+from fwdbwd.learning.result import Fit, report
+from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search.overlooked import with_overlooked_regimes
+from fwdbwd.support import checks
+
+Result = TypeVar("Result")
+
+
+class _Best(NamedTuple):
+    run: Run
+    objective: Objective
+    n_counted: float  # observations
+    n_starts: int  # that were made
+
+
+def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
+    return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
+
+
+class Task:
+    """It takes the arguments of `fit`."""
+
+    def __init__(self, x: Data | Corpus, n_states: int, emission: Families, options: SelectOptions) -> None:
+        self.n_starts = checks.whole_number("n_starts", options.get("n_starts", race.STARTS), 1)
+        self._limits = checked_limits(options.get("max_iter", MAX_ITER), options.get("tol", TOL))
+        self.rng: np.random.Generator = checks.generator(options.get("seed", 0))
+        corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
+        kinds = kinds_of(emission, options).with_terms(corpus)
+        self.plan = plan_for(n_states, kinds, options | {"n_starts": self.n_starts})
+        self._corpus = corpus.with_lags(self.plan.transition.covariates) if self.plan.transition else corpus
+        self._checkpoint = Checkpoint.of(options.get("checkpoint"))
+        if self._checkpoint:
+            self._checkpoint.present = in_order
+
+    def surveyed(self, use: Callable[[stages.Plan, Survey], Result]) -> Result:
+        """What a function makes of a sample of the data, wherever that lies."""
+        return self._corpus.inspect(sample_request(self.plan), partial(use, self.plan))
+
+    def _resumed(self, watcher: Watcher) -> _Best | None:
+        if not self._checkpoint or self._checkpoint.path is None:
+            return None
+        objective, n_counted = self.surveyed(_objective_of)
+        template: Any = objective.constraints.model
+        allowed = "" if self.plan.allowed is None else str(self.plan.allowed.tolist())
+        if not (saved := self._checkpoint.resumed(objective.constraints.description + allowed)):
+            return None
+        model = in_shape_of(saved, template)
+        run = watcher.confirmed(start_run(self._corpus.suited_to(model), objective, model))
+        return _Best(run.to_the_peak(*self._limits, watcher), objective, n_counted, 1)
+
+    def _searched(self, watcher: Watcher) -> stages.Leaders:
+        watcher.searched = False
+        leaders = self.surveyed(partial(stages.search, n_starts=self.n_starts, rng=self.rng, on_step=watcher))
+        watcher.searched = True
+        return leaders
+
+    def _climbed(self, leaders: stages.Leaders, watcher: Watcher) -> _Best:
+        def climb(run: Run) -> Run:
+            return run.to_the_peak(*self._limits, watcher)
+
+        corpus = self._corpus.suited_to(leaders.runs[0].model)
+        run = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
+        return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
+
+    def _in_order(self, run: Run, objective: Objective) -> Run:
+        order_by, keys = self.plan.order_by, None
+        if isinstance(order_by, str):
+            keys = objective.constraints.by_state("order_by", order_by, run.model)
+        elif order_by:
+            request = sampling.Request(SAMPLE_ROWS // 8, run.model.emission.inputs)
+            keys = self._corpus.inspect(request, partial(places_in, order_by, run.model))
+        return run.relabelled(in_order(run.model, objective, keys))
+
+    def fit(self, leaders: stages.Leaders | None = None) -> Fit:
+        """leaders: those of a search that has been made already."""
+        label, total = f"fitting {self.plan.n_states} states", race.ITERATIONS * self.n_starts // race.STARTS
+        with watching(label, total, self._checkpoint) as watcher:
+            best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
+            watcher(best.run)
+        return report(self._in_order(best.run, best.objective), best.objective, best.n_counted, best.n_starts)
