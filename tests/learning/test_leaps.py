@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
-from fwdbwd.kernels.secants import bend
+from fwdbwd.kernels.secants import Ways, aim
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.parameters.part import as_tree, values_of
 
@@ -53,9 +53,11 @@ def test_secants_give_newtons_step_on_a_quadratic():
     curvature = factor @ factor.T + np.eye(5)
     moves = np.linalg.eigh(curvature)[1].T  # which are conjugate, so that none undoes another
     secants = np.stack([moves, moves @ curvature, moves @ curvature / weights], axis=1)
-    steps = np.array([gradient / weights])
-    bend(secants[None].copy(), np.array([7]), np.array([gradient]), steps, np.empty((5, 2)))
-    assert_allclose(steps[0], np.linalg.solve(curvature, gradient))
+    points = np.array([[np.zeros(5), gradient, gradient / weights]])
+    ways = Ways(np.zeros(1), points, secants[None].copy(), np.array([7]), np.full(1, np.inf), np.zeros(1))
+    targets = np.empty((1, 5))
+    aim(ways, np.full(5, np.inf), np.empty((3, 5)), np.empty((5, 2)), targets)
+    assert_allclose(targets[0], np.linalg.solve(curvature, gradient))
 
 
 @pytest.mark.parametrize("name", ["counts", "full", "angles", "symbols"])

@@ -1,9 +1,30 @@
 """The direction of L-BFGS, with EM's own step in the place of the gradient's."""
 
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
 from fwdbwd.kernels.jit import Floats, Ints, brief, helper
 
+Mask = NDArray[np.bool]
 PLACE, GRADIENT, STEP = range(3)  # of a point, or the changes in them that make a secant
 _MOST_STRETCH = 30.0
+_FIRST_REACH = 4.0  # steps of EM
+GROWTH = 3.0  # of the reach, with a leap that gains; one that does not shrinks it as much
+_LEAST_CURVATURE = 0.2  # of what was expected; where the likelihood is not concave, a secant is bent to this
+
+
+class Ways(NamedTuple):
+    """Where some models stand, and what their ways there have shown of the likelihood's curvature."""
+
+    scores: Floats  # (models,)
+    points: Floats  # (models, 3, numbers): the place, the gradient there, and the step that EM takes
+    secants: Floats  # (models, slots, 3, numbers): how far it moved, and how its gradient and its step fell
+    counts: Ints  # of the secants so far; the latest are in a ring
+    reach: Floats  # the most that a leap may hope to gain, to first order
+    hoped: Floats  # by the latest
 
 
 @helper
@@ -20,29 +41,109 @@ def _add(share: float, added: Floats, out: Floats) -> None:
         out[i] += share * added[i]
 
 
-@brief
-def bend(secants: Floats, counts: Ints, gradients: Floats, steps: Floats, work: Floats) -> None:
-    """Turn each model's step of EM into a quasi-Newton step. gradients is overwritten.
+@helper
+def _copy(source: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        out[i] = source[i]
 
-    secants: (models, slots, 3, numbers); how far a model moved, and how its gradient and its step fell on the
-    way. counts: how many each has had; the latest are in a ring. work: (slots, 2) scratch.
+
+@helper
+def _copy_point(source: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        _copy(source[row], out[row])
+
+
+@helper
+def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, work: Floats) -> None:
+    """Turn a step of EM into a quasi-Newton step. gradient is overwritten."""
+    n_slots = len(secants)
+    kept = min(count, n_slots)
+    for age in range(kept):
+        secant = secants[(count - 1 - age) % n_slots]
+        curvature = _dot(secant[PLACE], secant[GRADIENT])
+        share = _dot(secant[PLACE], gradient) / curvature
+        _add(-share, secant[GRADIENT], gradient)
+        _add(-share, secant[STEP], step)
+        work[age, 0] = curvature
+        work[age, 1] = share
+    if kept:  # what no secant accounts for is taken to be as slow as the latest
+        latest = secants[(count - 1) % n_slots]
+        stretch = work[0, 0] / _dot(latest[GRADIENT], latest[STEP])
+        _add(min(max(stretch, 1.0), _MOST_STRETCH) - 1, step, step)
+    for age in range(kept - 1, -1, -1):
+        secant = secants[(count - 1 - age) % n_slots]
+        _add(work[age, 1] - _dot(secant[GRADIENT], step) / work[age, 0], secant[PLACE], step)
+
+
+@brief
+def aim(ways: Ways, longest: Floats, spare: Floats, work: Floats, targets: Floats) -> None:
+    """Fill the places to try next. A model's hope is 0 if a plain update is worth more than a leap.
+
+    longest: of a leap, along each axis. spare: (3, numbers) scratch, and work: (slots, 2).
     """
-    n_slots = secants.shape[1]
-    for model in range(len(counts)):
-        count, gradient, step = counts[model], gradients[model], steps[model]
-        kept = min(count, n_slots)
-        for age in range(kept):
-            secant = secants[model, (count - 1 - age) % n_slots]
-            curvature = _dot(secant[PLACE], secant[GRADIENT])
-            share = _dot(secant[PLACE], gradient) / curvature
-            _add(-share, secant[GRADIENT], gradient)
-            _add(-share, secant[STEP], step)
-            work[age, 0] = curvature
-            work[age, 1] = share
-        if kept:  # what no secant accounts for is taken to be as slow as the latest
-            latest = secants[model, (count - 1) % n_slots]
-            stretch = work[0, 0] / _dot(latest[GRADIENT], latest[STEP])
-            _add(min(max(stretch, 1.0), _MOST_STRETCH) - 1, step, step)
-        for age in range(kept - 1, -1, -1):
-            secant = secants[model, (count - 1 - age) % n_slots]
-            _add(work[age, 1] - _dot(secant[GRADIENT], step) / work[age, 0], secant[PLACE], step)
+    gradient, step = spare[GRADIENT], spare[STEP]
+    for model in range(len(targets)):
+        point = ways.points[model]
+        _copy(point[GRADIENT], gradient)
+        _copy(point[STEP], step)
+        _bend(ways.secants[model], ways.counts[model], gradient, step, work)
+        hoped, plain = _dot(point[GRADIENT], step), _dot(point[GRADIENT], point[STEP])
+        excess = 0.0
+        for i in range(len(step)):
+            excess = max(excess, abs(step[i]) / longest[i])
+        within_bounds = hoped / excess
+        _copy(point[PLACE], targets[model])
+        is_uphill = ways.counts[model] > 0 and hoped > 0 and ways.reach[model] > plain > 0
+        if is_uphill and within_bounds > min(plain, hoped):
+            ways.hoped[model] = min(hoped, within_bounds, ways.reach[model])
+            _add(ways.hoped[model] / hoped, step, targets[model])
+        else:
+            ways.hoped[model] = 0
+            ways.counts[model] = 0
+            ways.reach[model] = _FIRST_REACH * plain
+            _add(1.0, point[STEP], targets[model])
+
+
+@helper
+def _fill_secant(before: Floats, after: Floats, are_angles: Mask, secant: Floats) -> None:
+    for i in range(len(are_angles)):
+        moved = after[PLACE, i] - before[PLACE, i]
+        if are_angles[i] and abs(moved) > math.pi:
+            moved = (moved + math.pi) % math.tau - math.pi
+        secant[PLACE, i] = moved
+        secant[GRADIENT, i] = before[GRADIENT, i] - after[GRADIENT, i]
+        secant[STEP, i] = before[STEP, i] - after[STEP, i]
+
+
+@helper
+def _is_finite(secant: Floats) -> bool:
+    total = 0.0
+    for row in range(len(secant)):
+        for value in secant[row]:
+            total += 0 * value
+    return total == 0
+
+
+@brief
+def visit(ways: Ways, scores: Floats, points: Floats, are_angles: Mask, secant: Floats, gained: Mask) -> None:
+    """Learn from a point for each model, and move those that score higher there. secant: scratch."""
+    for model in range(len(scores)):
+        before, after = ways.points[model], points[model]
+        _fill_secant(before, after, are_angles, secant)
+        curvature, expected = _dot(secant[PLACE], secant[GRADIENT]), _dot(secant[PLACE], before[GRADIENT])
+        has_gained = gained[model] = scores[model] > ways.scores[model]
+        is_flat = has_gained and expected > 0 and curvature < _LEAST_CURVATURE * expected
+        if is_flat:
+            lacking = (_LEAST_CURVATURE * expected - curvature) / (expected - curvature)
+            _add(lacking, after[GRADIENT], secant[GRADIENT])
+            _add(lacking, after[STEP], secant[STEP])
+        if (is_flat or curvature > 0) and _is_finite(secant):
+            _copy_point(secant, ways.secants[model, ways.counts[model] % ways.secants.shape[1]])
+            ways.counts[model] += 1
+        if not has_gained:
+            ways.reach[model] = ways.hoped[model] / GROWTH
+            continue
+        if math.isnan(ways.reach[model]) or GROWTH * expected > ways.reach[model]:
+            ways.reach[model] = GROWTH * expected
+        ways.scores[model] = scores[model]
+        _copy_point(after, before)

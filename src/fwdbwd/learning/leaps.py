@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.kernels.secants import GRADIENT, PLACE, bend
+from fwdbwd.kernels import secants
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.domains import Simplex, wrapped
+from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.part import as_tree, parameters_of, values_of
 from fwdbwd.support.checks import Floats
 
@@ -21,72 +21,41 @@ _RAISED = 1e-2, 1e-4, 1e-6
 _MOST_TRIES = 4
 _MOST_SECANTS, _FEWEST_SECANTS = 30, 2
 _MOST_CELLS = 1 << 20  # secants times numbers, of one model
-_FIRST_REACH = 4.0  # steps of EM
-_GROWTH = 3.0  # of the reach, with a leap that gains; one that does not shrinks it as much
-_LEAST_CURVATURE = 0.2  # of what was expected; where the likelihood is not concave, a secant is bent to this
-
-
-def _dots(left: Floats, right: Floats) -> Floats:
-    return np.asarray(np.einsum("mn,mn->m", left, right))
 
 
 class Leaps:
-    """Where some models stand, and what their ways there have shown of the likelihood's curvature.
-
-    A point is (models, 3, numbers): the place, the gradient there, and the step that EM takes from there.
-    """
+    """Of some models. Points are (models, 3, numbers): the place, the gradient, and EM's step."""
 
     def __init__(self, scores: Floats, points: Floats, are_angles: NDArray[np.bool], longest: Floats) -> None:
         n_models, _, n_numbers = points.shape
-        self._scores = scores
-        self._points = points
+        n_slots = min(max(_MOST_CELLS // n_numbers, _FEWEST_SECANTS), _MOST_SECANTS)
         self._are_angles = are_angles
         self._longest = longest
-        n_slots = min(max(_MOST_CELLS // n_numbers, _FEWEST_SECANTS), _MOST_SECANTS)
-        self._secants = np.empty((n_models, n_slots, 3, n_numbers))
-        self._counts = np.zeros(n_models, np.intp)
-        self._reach = np.zeros(n_models)  # the most that a leap may hope to gain, to first order
-        self._hoped = np.zeros(n_models)  # by the latest
+        self._spare = np.empty((3, n_numbers))
+        self._work = np.empty((n_slots, 2))
+        self._ways = secants.Ways(
+            scores.copy(),
+            points.copy(),
+            np.empty((n_models, n_slots, 3, n_numbers)),
+            np.zeros(n_models, np.intp),
+            np.zeros(n_models),
+            np.zeros(n_models),
+        )
 
-    @np.errstate(all="ignore")
     def targets(self) -> tuple[Floats, NDArray[np.bool]]:
         """The places to try next, and for which models those are worth more than a plain update."""
-        places, gradients, plain_steps = self._points.swapaxes(0, 1)
-        steps = plain_steps.copy()
-        bend(self._secants, self._counts, gradients.copy(), steps, np.empty((self._secants.shape[1], 2)))
-        hoped, plain = _dots(gradients, steps), _dots(gradients, plain_steps)
-        is_worthwhile = (self._counts > 0) & (hoped > 0) & (self._reach > plain) & (plain > 0)
-        within_bounds = hoped / (abs(steps) / self._longest).max(axis=1)
-        is_worthwhile &= within_bounds > np.minimum(plain, hoped)
-        self._hoped = np.where(is_worthwhile, np.min([hoped, within_bounds, self._reach], axis=0), 0)
-        self._counts[~is_worthwhile] = 0
-        self._reach = np.where(is_worthwhile, self._reach, _FIRST_REACH * plain)
-        leaps = steps * (self._hoped / hoped)[:, None]
-        return places + np.where(is_worthwhile[:, None], leaps, plain_steps), is_worthwhile
+        targets = np.empty((len(self._ways.scores), len(self._longest)))
+        secants.aim(self._ways, self._longest, self._spare, self._work, targets)
+        return targets, self._ways.hoped > 0
 
     def fall_back(self) -> None:
         """After targets of which one could not be scored."""
-        self._reach = self._hoped / _GROWTH
+        self._ways.reach[:] = self._ways.hoped / secants.GROWTH
 
-    @np.errstate(all="ignore")
     def visit(self, scores: Floats, points: Floats) -> NDArray[np.bool]:
         """Learn from a point for each model, and move to those that score higher. Returns which did."""
-        secants = self._points - points
-        secants[:, PLACE] *= -1
-        if self._are_angles.any():
-            secants[:, PLACE, self._are_angles] = wrapped(secants[:, PLACE, self._are_angles])
-        curvature = _dots(secants[:, PLACE], secants[:, GRADIENT])
-        expected = _dots(secants[:, PLACE], self._points[:, GRADIENT])
-        has_gained = scores > self._scores
-        is_flat = has_gained & (expected > 0) & (curvature < _LEAST_CURVATURE * expected)
-        lacking = np.where(is_flat, (_LEAST_CURVATURE * expected - curvature) / (expected - curvature), 0)
-        secants[:, GRADIENT:] += lacking[:, None, None] * points[:, GRADIENT:]
-        (taught,) = np.nonzero((is_flat | (curvature > 0)) & np.isfinite(secants).all(axis=(1, 2)))
-        self._secants[taught, self._counts[taught] % self._secants.shape[1]] = secants[taught]
-        self._counts[taught] += 1
-        self._reach = np.where(has_gained, np.fmax(self._reach, _GROWTH * expected), self._hoped / _GROWTH)
-        self._points = np.where(has_gained[:, None, None], points, self._points)
-        self._scores = np.where(has_gained, scores, self._scores)
+        has_gained = np.empty(len(scores), bool)
+        secants.visit(self._ways, scores, points, self._are_angles, self._spare, has_gained)
         return has_gained
 
 
