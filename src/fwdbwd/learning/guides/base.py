@@ -73,7 +73,8 @@ class Guide:
     def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
         """Starting values from a rough assignment of steps to states, (n, K)."""
         emission = self.emission
-        weights = weights + self.blur * weights.mean(axis=0)
+        if self.blur:
+            weights = weights + self.blur * weights.mean(axis=0)
         declared = parameters_of(emission).items()
         smoothing = {
             key: np.full(1, 1e-3) for key, each in declared if isinstance(each.domain, Simplex | Probability)

@@ -29,6 +29,7 @@ _BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which ru
 _EARLY_LEAPS = 4  # updates
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
+_ROUGH_TOL = 3e-3
 OPENING_ROUND = 15
 _CLUSTERS = 8
 NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
@@ -82,7 +83,10 @@ def affordable_rounds(n_rows: int, n_states: int) -> int:
 
 
 class Search:
-    """The objective's model has a Matrix and a start Vector."""
+    """The objective's model has a Matrix and a start Vector.
+
+    is_final: or else it is on a part of the data, so that it needs no patience and no precise peaks.
+    """
 
     def __init__(
         self,
@@ -90,6 +94,7 @@ class Search:
         objective: Objective,
         rng: np.random.Generator,
         on_step: Callable[[Run], None],
+        is_final: bool = True,
     ) -> None:
         template = objective.constraints.model
         assert isinstance(template, Core)
@@ -99,6 +104,7 @@ class Search:
         self._size = template.n_states
         self._lanes = lanes_for(corpus, objective)
         self._rng = rng
+        self._is_final = is_final
         self._is_costly = not objective.has_update or template.emission.memory > 0
         is_long = len(corpus.data.values) * self._size > _PATIENT_CELLS
         self._is_brief = is_long and objective.has_update and objective.can_reorder
@@ -132,6 +138,7 @@ class Search:
         """All the runs, best first. The leader is climbed until it is clear that it will not collapse."""
         share = len(runs) / STARTS
         scale = max(len(self._corpus.data.values) / _SHORT_ROWS, 1)
+        last_tol = LAST_ROUND_TOL * scale**3 if self._is_final else _ROUGH_TOL
         dropped = []
         going_on = runs
         for iterations, kept in _BRIEF_ROUNDS if self._is_brief else _ROUNDS:
@@ -151,7 +158,7 @@ class Search:
                 break
             least = run.history[-1] - _NEXT_IN_LINE
             group = [each for each in runs[first : first + together] if standing(each) > (True, least)]
-            advance_all(group, LAST_ROUND, LAST_ROUND_TOL * scale**3, self._on_step)
+            advance_all(group, LAST_ROUND, last_tol, self._on_step)
             if not all(run.degenerate for run in group):
                 break
             first += len(group)
@@ -207,11 +214,10 @@ class Search:
         arrivals = sum(run.arrivals for run in near if abs(best.history[-1] - run.history[-1]) < _NEARLY)
         return 0.0 if best.degenerate else arrivals / max(self.n_starts, 1)
 
-    def best_runs(self, n_starts: int, earlier: list[Run] | None = None, patient: bool = True) -> list[Run]:
+    def best_runs(self, n_starts: int, earlier: list[Run] | None = None) -> list[Run]:
         """Runs to distinct peaks, best first. They may not have converged yet.
 
         earlier: runs on a part of the data, to carry on beside the new starts.
-        patient: whether to keep on while the starts disagree, as far as the size of the data allows.
         """
         if self._size == 1:
             return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
@@ -238,7 +244,7 @@ class Search:
             if best.arrivals >= max(_CONSENSUS * self.n_starts, FEWEST_AGREEING) and not best.degenerate:
                 break
             disagree = self.support(runs) < _AGREEMENT
-            if disagree and not patient:
+            if disagree and not self._is_final:
                 break
             patience = affordable if disagree else 1
             often_collapses = sum(run.degenerate for run in runs) > _OFTEN * len(runs)

@@ -187,8 +187,8 @@ def _search_a_part(
     if len(data.values) <= 2 * n_rows or n_rows < _ROWS_PER_PARAMETER * objective.n_parameters:
         return [], n_starts, 0
     part = LocalCorpus(data).inspect(sampling.Request(n_rows), lambda survey: survey.sample)
-    searcher = Search(LocalCorpus(part), objective, rng, on_step)
-    runs = searcher.best_runs(n_starts, patient=False)
+    searcher = Search(LocalCorpus(part), objective, rng, on_step, is_final=False)
+    runs = searcher.best_runs(n_starts)
     leader = runs[0]
     moves = leader.counts.links.reshape(template.n_states, -1)
     visits = moves.sum(axis=1) - moves.diagonal()
