@@ -76,7 +76,7 @@ def test_a_fit_depends_on_no_other_sequence_and_on_no_thread(monkeypatch):
 
     expected = figures(fb.fit_each(TRACES, 3))
     assert figures(fb.fit_each([x], 3)[0] for x in TRACES[:6]) == expected[:6]
-    monkeypatch.setattr(each, "_BATCH_COST", 50_000)
+    monkeypatch.setattr(each, "_BATCH_COST", 200_000)
     for n_threads in "1", "2":
         monkeypatch.setenv("FWDBWD_NUM_THREADS", n_threads)
         assert figures(fb.fit_each(TRACES[::-1], 3)) == expected[::-1]
@@ -104,7 +104,7 @@ def test_each_fit_is_at_least_as_high_as_a_climb_from_the_truth():
     ],
     ids=str,
 )
-def test_each_sequence_gets_the_fit_that_it_would_get_alone(options):
+def test_on_clear_data_each_fit_is_that_of_a_single_search(options):
     parts = [X[:50], np.tile(X, 45) if not options else X, 1e6 - 1e3 * X[50:]]
     frame = pd.DataFrame({"id": np.repeat(list("abc"), list(map(len, parts))), "y": np.concatenate(parts)})
     alone = [fb.fit(part, 2, n_starts=4, **options) for part in parts]
@@ -122,11 +122,18 @@ def test_a_sequence_whose_starts_all_collapse_gets_a_search_of_its_own():
         assert (not fit.degenerate, fit.log_likelihood) >= (not alone.degenerate, alone.log_likelihood - 0.01)
 
 
+def test_sequences_too_wide_for_a_batch_are_fitted_singly(monkeypatch):
+    for most in 0, 100:
+        monkeypatch.setattr(each, "_MOST_VALUES", most)
+        found = [fit.log_likelihood for fit in fb.fit_each([X, X[:60]], 2)]
+        assert found == pytest.approx([fb.fit(x, 2).log_likelihood for x in (X, X[:60])], abs=1e-5)
+
+
 def test_an_error_names_its_sequence(monkeypatch):
-    monkeypatch.setattr(each, "_BATCH_COST", 50_000)
+    monkeypatch.setattr(each, "_BATCH_COST", 200_000)
     with pytest.raises(fb.FwdbwdError, match=r"sequence 40: .*only 1 obs"):
         fb.fit_each([*TRACES, [1.0]], 2)
     with pytest.raises(fb.StepError, match="sequence 1"):
         fb.fit_each([[1, 2, 3], [1, -2, 3]], 1, fb.Poisson)
-    with pytest.raises(TypeError, match="n_strats"):
+    with pytest.raises(TypeError, match=r"fit_each.*n_strats"):
         fb.fit_each(TRACES, 2, n_strats=8)

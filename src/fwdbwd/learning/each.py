@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from inspect import signature
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias, Unpack
 
@@ -15,9 +14,9 @@ from fwdbwd.data.sequences import Data, OneSequence, Sequences, as_sequences
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine.threads import alone, in_order, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
 from fwdbwd.learning.em import Run
-from fwdbwd.learning.fitting import fit
 from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.packed import Chores
@@ -25,18 +24,22 @@ from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
+from fwdbwd.learning.search.race import affordable_rounds
 from fwdbwd.learning.search.together import Entry, best_of_each
 from fwdbwd.learning.task import Task
 from fwdbwd.support import checks
 
-_STARTS = 4  # beside those at random; more follow where they disagree
+_STARTS = 4  # beside those at random
 _SHORT_ROWS = 1 << 14
-_BATCH_COST = 1 << 21  # products in a step of EM from every start; a thread takes a second or so
-_FEWEST_ROWS = 200  # a shorter sequence costs as much
+_MOST_VALUES = 1 << 17  # of a sequence in a batch, as each thread holds a copy for every lane
+_BATCH_COST = 1 << 23  # products in a step of EM, times starts and rounds; a second or so for a thread
+_FEWEST_ROWS, _FEWEST_ROUNDS = 200, 4  # a search with fewer costs about as much
 Collect: TypeAlias = Callable[[int, Fit], None]
 
 
 def read_for_many(call: str, x: Data, emission: Families, options: SelectOptions) -> Sequences:
+    if unknown := sorted(options.keys() - SelectOptions.__optional_keys__):
+        raise TypeError(f"{call}() got an unexpected keyword argument {unknown[0]!r}")
     if options.get("checkpoint") is not None:
         raise FwdbwdError(f"{call} takes no checkpoint, as a file holds one fit")
     return read(x, wanted_by(emission, options))
@@ -48,7 +51,7 @@ class _Ready(NamedTuple):
     n_counted: float
 
 
-def _ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
+def _made_ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
     """If it can be searched together with others."""
     objective, simple, sample = stages.setting_for(plan, survey)
     is_plain = simple is objective and objective.treats_states_alike and plan.n_states > 1
@@ -92,10 +95,10 @@ class _Each:
         if index not in self._ready:
             with self._naming(index):
                 task = self._task(index)
-                self._ready[index] = task.surveyed(partial(_ready, task))
+                self._ready[index] = task.surveyed(partial(_made_ready, task))
 
     def _batches(self) -> list[list[int]]:
-        """Of the short sequences, if the model suits a search together."""
+        """Of the short sequences, if the model suits a search together. They are enough to fill the lanes."""
         size, lengths = self._n_states, self._data.lengths
         (short,) = np.nonzero(lengths <= GaussianLanes.most_cells // size)
         if not len(short):
@@ -103,9 +106,12 @@ class _Each:
         self._prepare(short[0])
         if not (first := self._ready[short[0]]):
             return []
-        per_row = size * (size + first.entry.lanes.x.shape[1]) * max(first.task.n_starts, _STARTS)
-        costs = np.maximum(lengths[short], _FEWEST_ROWS) * per_row
-        numbers = costs.cumsum() // (_BATCH_COST * thread_count())
+        n_columns = first.entry.lanes.x.shape[1]
+        short = short[lengths[short] * n_columns <= _MOST_VALUES]
+        rounds = np.array([affordable_rounds(max(length, 1), size) for length in lengths[short].tolist()])
+        climbs = max(first.task.n_starts, _STARTS) * np.maximum(rounds, _FEWEST_ROUNDS)
+        costs = np.maximum(lengths[short], _FEWEST_ROWS) * size * (size + n_columns) * climbs
+        numbers = costs.clip(max=_BATCH_COST // LANES).cumsum() // (_BATCH_COST * thread_count())
         return [batch.tolist() for batch in np.split(short, np.flatnonzero(np.diff(numbers)) + 1)]
 
     def _finish(self, index: int, ready: _Ready, run: Run, collect: Collect) -> None:
@@ -115,7 +121,7 @@ class _Each:
         if not found.degenerate:
             collect(index, found)
 
-    def fit_together(self, collect: Collect) -> None:
+    def fit_together(self, collect: Collect, on_round: Callable[[], None]) -> None:
         """Those that can share a search, but for any that meet a spike: a single search has more ways out.
 
         While one batch is searched, the one before is finished and the next is prepared.
@@ -126,7 +132,7 @@ class _Each:
                 self._prepare(index)
             chores.extend(partial(self._prepare, index) for index in following)
             taken = {index: ready for index in batch if (ready := self._ready.pop(index))}
-            runs = best_of_each([ready.entry for ready in taken.values()], chores) if taken else {}
+            runs = best_of_each([ready.entry for ready in taken.values()], chores, on_round) if taken else {}
             _do_all(chores)
             for index, ready in taken.items():
                 if ready.entry in runs:
@@ -170,7 +176,6 @@ def fit_each(
     data = read_for_many(
         "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options
     )
-    signature(fit).bind(data, n_states, **options)  # it refuses a keyword that `fit` does not have
     each = _Each(data, n_states, emission, options)
     fits: dict[int, Fit] = {}
     with progress("fitting each sequence", len(data)) as step:
@@ -179,7 +184,8 @@ def fit_each(
             fits[index] = found
             step(f"{len(fits)} of {len(data)}")
 
-        each.fit_together(collect)
+        with progress("searching", 0) as tell:
+            each.fit_together(collect, lambda: tell(f"{len(fits)} of {len(data)}"))
         others = [index for index in range(len(data)) if index not in fits]
         if data.lengths.max(initial=0) <= _SHORT_ROWS:
             in_order(each.fit_beside_others, others, collect)

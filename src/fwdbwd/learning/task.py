@@ -49,7 +49,7 @@ def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
 
 
 class Task:
-    """It takes the arguments of `fit`."""
+    """One fit, with its data read and its arguments checked. The options are those of `fit`."""
 
     def __init__(self, x: Data | Corpus, n_states: int, emission: Families, options: SelectOptions) -> None:
         self.n_starts = checks.whole_number("n_starts", options.get("n_starts", race.STARTS), 1)

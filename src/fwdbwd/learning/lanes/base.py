@@ -56,4 +56,4 @@ class Lanes(ABC):
 
     @abstractmethod
     def climb(self, models: list[Core], iterations: int, tol: float) -> list[Climb]:
-        """It ends early once no model gains tol."""
+        """A model's climb ends early once it gains no more than tol."""

@@ -56,6 +56,7 @@ class GaussianLanes(Lanes):
         reached, scores, counts = self.climber.histories(self.packed(models), iterations, tol)
 
         def after(place: int, updates: int) -> tuple[Core, Counts]:
+            # The kernel keeps only the last model that gained, which is the one that a run asks for.
             model = self.unpacked(reached.numbers[place], models[place]) if updates else models[place]
             return model, self.counts(reached.sums[place])
 

@@ -98,6 +98,9 @@ class Climber:
         means, variances = numbers[:, size + size**2 :].reshape(-1, 2, *self._floors[0].shape).swapaxes(0, 1)
         return Crowd(numbers[:, :size], moves, means, variances)
 
+    def _by_step(self, name: str) -> Floats:
+        return scratch(name, (len(self._sets.opens), self._size, LANES))
+
     def _memory(self, n_numbers: int) -> tuple[Floats, small_em.Seats, small_climbs.Kept, small_em.Work]:
         x, _, opens, floors = self._sets
         n_cells = floors.shape[1]
@@ -105,7 +108,6 @@ class Climber:
         rows = aligned_copy(np.zeros((1 + n_cells + 3 * n_numbers + 2 * n_sums, LANES)))
         models, better, kept = rows[: 3 * n_numbers].reshape(3, n_numbers, LANES)
         sums, kept_sums = rows[3 * n_numbers : -n_cells - 1].reshape(2, n_sums, LANES)
-        by_step = len(opens), self._size, LANES
         return (
             x[..., None] if len(floors) == 1 else scratch("x", (len(opens), x.shape[1], LANES)),
             small_em.Seats(rows[-1], rows[-n_cells - 1 : -1], models, sums, better),
@@ -113,8 +115,8 @@ class Climber:
             small_em.Work(
                 scratch("work", (2 * n_cells, LANES)),
                 scratch("beta", (small_em.BLOCK, self._size, LANES)),
-                scratch("evidence", by_step),
-                scratch("predicted", by_step),
+                self._by_step("evidence"),
+                self._by_step("predicted"),
             ),
         )
 
@@ -145,10 +147,10 @@ class Climber:
         return self.histories(models, iterations, tol)[0]
 
     def smoothed(self, model: Packed) -> Floats | None:
-        """For one model, if the kernel can vouch for it."""
+        """For one model, if the kernel can vouch for it. It climbs on this thread, in the first lane."""
         if not np.isfinite(self.climbed(model, 0, 0.0).sums).all():
             return None
-        return scratch("predicted", (len(self._sets.opens), self._size, LANES))[:, :, 0].copy()
+        return self._by_step("predicted")[:, :, 0].copy()
 
     @np.errstate(all="ignore")
     def sound(self, models: Packed) -> Packed:

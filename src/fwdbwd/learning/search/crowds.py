@@ -1,6 +1,6 @@
 """Crowds of starts for short Gaussian data, which cost next to nothing while they are mere numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -130,16 +130,22 @@ class Crowds:
             own_rests = climber.crowd_of(rests.numbers[place * size : (place + 1) * size])
             yield owner, crowd.taken([place]), own_rests, losses[place]
 
-    def first(self, leaders: Packed) -> Packed:
-        """Of starts at random and near the leaders; most are near one if it can spare a state."""
+    def first(self, leaders: Packed, settled: Container[int] = ()) -> Packed:
+        """Of starts at random and near the leaders; most are near one if it can spare a state.
+
+        settled: the owners that get none unless they can spare a state.
+        """
         crowds = []
         for owner, leader, rests, losses in self._with_rests(leaders):
+            has_a_spare = losses.min() < _NEEDED
+            if owner in settled and not has_a_spare:
+                continue
             lanes, rng = self._lanes[owner], self._rngs[owner]
             crowds += [self._at_random(owner), (owner, _rerouted(leader, _REROUTED, rng))]
-            if losses.min() < _NEEDED:
+            if has_a_spare:
                 spare, number = losses.argmin(axis=0, keepdims=True), 2 * self._affordable[owner]
                 crowds.append((owner, _with_state_reused(lanes, rests, spare, number, rng)))
-        return self._winners(self._packed(crowds), _KEPT)
+        return self._winners(self._packed(crowds), _KEPT) if crowds else leaders.taken(slice(0))
 
     def further(self, origins: Packed) -> Packed:
         """Of starts in which any one state is put to another use, and of starts at random.

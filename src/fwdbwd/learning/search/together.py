@@ -4,6 +4,7 @@ It has the rounds of a single search, and draws all its rivals from crowds. Each
 numbers and its own patience, so its result does not depend on the others.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from fwdbwd.learning.em import Run
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.packed import Chores, Packed
 from fwdbwd.learning.search import race
-from fwdbwd.learning.search.crowds import Crowds
+from fwdbwd.learning.search.crowds import Crowds, suit_crowds
 from fwdbwd.learning.search.starts import Starts
 from fwdbwd.learning.side_by_side import LaneRun
 from fwdbwd.parameters.declarations import Indices
 
 _ROUNDS = (30, 2), (100, 2)  # iterations, then models kept
 _FIRST_ROUND = 15
+_AGREEING_ON_LONG_DATA = 2  # starts; crowds cost much there, and seldom beat a peak that two have found
 _LOOSENED = 1e-4
 
 
@@ -73,35 +75,40 @@ class _JointSearch:
         crowd = crowd._replace(initial=openings, moves=crowd.moves + _LOOSENED / size)
         return self._climbed(self._climber.packed(crowd, leaders.owners.repeat(size)), race.OPENING_ROUND)
 
-    def leaders(self) -> Packed:
+    def leaders(self, on_round: Callable[[], None]) -> Packed:
         """A set has none if all its starts collapse."""
         everyone = np.arange(len(self._lanes))
         starts = self._climber.climbed(self._starts, _FIRST_ROUND, race.ROUND_TOL)
         peaks = self._peaks(self._race(starts), everyone)
         affordable = np.array([race.affordable_rounds(len(each.x), self._size) for each in self._lanes])
+        is_long = np.array([not suit_crowds(each) for each in self._lanes])
+        enough = np.where(is_long, _AGREEING_ON_LONG_DATA, race.FEWEST_AGREEING)
         best = np.full(len(self._lanes), -np.inf)
         idle = np.zeros(len(self._lanes), np.intp)  # rounds since the last gain
         for number in range(race.MOST_ROUNDS):
+            on_round()
             owners, firsts, n_peaks = np.unique(peaks.owners, return_index=True, return_counts=True)
             has_gained = peaks.scores[firsts] > best[owners] + race.WORTHWHILE
             best[owners] = peaks.scores[firsts]
             idle[owners] = rounds = np.where(has_gained, 0, idle[owners] + 1)
-            disagree = peaks.arrivals[firsts] < race.FEWEST_AGREEING
-            goes_on = rounds < np.where(disagree, affordable[owners], 1)
+            agree = peaks.arrivals[firsts] >= enough[owners]
+            goes_on = rounds < np.where(agree, 1, affordable[owners])
             if not goes_on.any():
                 break
             origins = peaks.taken((firsts + race.origin_rank(rounds, n_peaks))[goes_on])
-            rivals = self._crowds.further(origins) if number else self._crowds.first(origins)
+            settled = set(owners[agree & is_long[owners]].tolist())
+            rivals = self._crowds.further(origins) if number else self._crowds.first(origins, settled)
             peaks = self._peaks(peaks.joined(self._race(rivals)), origins.owners)
         rivals = self._other_openings(peaks.leading(1, race.SAME_PEAK))
         return self._peaks(peaks.joined(rivals), everyone).leading(1, race.SAME_PEAK)
 
 
-def best_of_each(entries: list[Entry], chores: Chores) -> dict[Entry, Run]:
+def best_of_each(entries: list[Entry], chores: Chores, on_round: Callable[[], None]) -> dict[Entry, Run]:
     """For those that have a sound peak. Some of the chores may be left."""
     entries = sorted(entries, key=lambda entry: -len(entry.lanes.x))
     runs: dict[Entry, Run] = {}
-    for owner, numbers, sums, arrivals in zip(*_JointSearch(entries, chores).leaders(), strict=True):
+    leaders = _JointSearch(entries, chores).leaders(on_round)
+    for owner, numbers, sums, arrivals in zip(*leaders, strict=True):
         lanes = entries[owner].lanes
         run = runs[entries[owner]] = LaneRun(lanes, lanes.unpacked(numbers))
         run.record(run.model, lanes.counts(sums), float(sums[0]))
