@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import LN2, exp, log
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, template
 from fwdbwd.kernels.scaled import LOG_FLUSHED
 from fwdbwd.kernels.simd import (
     LANES,
@@ -264,7 +264,7 @@ def _maximise(n: int, floors: Floats, least: float, model: Pointer, sums: Pointe
         _put(better, at + cells, maximum(variance, load(floors, cell)))
 
 
-@helper
+@template
 def update_gaussians(x: Floats, opens: Ints, least: float, seats: Seats, work: Work) -> None:
     """One step of EM: fill the seats' sums and better models, and leave work.probs smoothed.
 
