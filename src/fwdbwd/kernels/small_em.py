@@ -31,7 +31,7 @@ from fwdbwd.kernels.simd import (
 from fwdbwd.kernels.wide import normal_forms
 
 _LEAST = 1e-130
-_LEAST_SHARE = 1e-100  # a probability on its way to 0 stops here, and so never trips the guard
+LEAST_SHARE = 1e-100  # a probability on its way to 0 stops here, and so never trips the guard
 _LOG_TWO_PI = math.log(math.tau)
 BLOCK = 32  # steps that are gone over several times, while they are in cache
 
@@ -251,7 +251,7 @@ def _maximise(n: int, floors: Floats, least: float, model: Pointer, sums: Pointe
         for k in range(n):
             at = first + k * stride
             before = _get(model, at)
-            share = maximum(_get(sums, 1 + at) / total, minimum(before, splat(_LEAST_SHARE)))
+            share = maximum(_get(sums, 1 + at) / total, minimum(before, splat(LEAST_SHARE)))
             _put(better, at, where(total > least, share, before))
     cells = len(floors)
     for cell in range(cells):

@@ -91,7 +91,7 @@ class DirectRun(Run):
         for number in np.flatnonzero(back * gradient > 0):
             with suppress(FwdbwdError):
                 model = coordinates.model(np.where(np.arange(len(back)) == number, back, 0))
-                if higher := self._if_higher(model, tol):
+                if higher := self.if_higher(model, tol):
                     self.record(*higher)
                     on_step(self)
                     return

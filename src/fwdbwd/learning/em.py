@@ -167,7 +167,7 @@ class Run:
         if self._knows_its_parameters and self.objective.has_update:
             yield from leaps.with_rising_raised(self.model, self.rule.update(self.model, self.counts))
 
-    def _if_higher(self, model: Core, tol: float) -> tuple[Core, Counts, float] | None:
+    def if_higher(self, model: Core, tol: float) -> tuple[Core, Counts, float] | None:
         """The model with its counts and its objective, if that gains more than tol."""
         try:
             counts = self._expect(model)
@@ -179,7 +179,7 @@ class Run:
     def step_up(self, iterations: int, tol: float, on_step: Callable[["Run"], None]) -> "Run | None":
         """A copy that has taken the first of its ways up to gain more than tol."""
         for model in self._ways_up(iterations, tol, on_step):
-            if higher := self._if_higher(self.objective.constrained(model), tol):
+            if higher := self.if_higher(self.objective.constrained(model), tol):
                 raised = copy(self)
                 raised.history = list(self.history)
                 raised.record(*higher)

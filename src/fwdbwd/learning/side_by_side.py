@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.lanes.base import Climb, Lanes
 from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
+from fwdbwd.learning.lanes.stretches import StretchLanes
 from fwdbwd.support.checks import Floats
 
 _UPDATES_IN_LANES = 150  # in a call; a climb that needs more is better off leaping
@@ -123,3 +124,22 @@ def advance_all(runs: list[Run], iterations: int, tol: float | None, on_step: On
             run.advance(iterations, tol, lambda run: None)
 
     in_order(advance, runs, lambda run, _: on_step(run))
+
+
+def advance_by_stretches(
+    runs: list[Run], lanes: StretchLanes, iterations: int, tol: float, on_step: OnStep
+) -> None:
+    """Move each run to where it climbs on the stretches. One that this does not raise climbs on its data."""
+    misled = []
+    batches = (runs[first : first + lanes.width] for first in range(0, len(runs), lanes.width))
+    climbs = (lanes.climb([run.model for run in batch], iterations, tol) for batch in batches)
+    for run, climb in zip(runs, chain.from_iterable(climbs), strict=True):
+        scores = climb.scores
+        higher = np.isfinite(scores).all() and run.if_higher(climb.after(len(scores) - 1)[0], 0)
+        if not higher:
+            misled.append(run)
+            continue
+        run.record(*higher)
+        run.stop = Stop.CONVERGED if len(scores) > 1 and scores[-1] - scores[-2] < tol else Stop.MAX_ITER
+        on_step(run)
+    advance_all(misled, iterations, tol, on_step)

@@ -9,12 +9,15 @@ from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.lanes.base import Lanes
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.stacked import StackedLanes
+from fwdbwd.learning.lanes.stretches import StretchLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.part import is_built_in
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.starts import Vector
 
 _MOST_STATES = 16
+_MOST_FOR_STRETCHES = 8  # states, and columns; with more, the engine is as quick
+_SHORTEST_STRETCHES = 100  # rows, on average
 
 
 def kind_of_lanes(objective: Objective) -> type[Lanes] | None:
@@ -47,3 +50,18 @@ def lanes_for(corpus: Corpus, objective: Objective) -> Lanes | None:
     data = corpus.data
     is_small = 0 < len(data.values) * objective.constraints.model.n_states <= kind.most_cells
     return kind(corpus, objective) if is_small and data.weights is None and data.known is None else None
+
+
+def stretches_for(corpus: LocalCorpus, objective: Objective) -> StretchLanes | None:
+    """For data that is too long for other lanes."""
+    model: Any = objective.constraints.model
+    data = corpus.data
+    suits = (
+        kind_of_lanes(objective) is GaussianLanes
+        and objective.treats_states_alike
+        and max(model.n_states, model.emission.n_columns) <= _MOST_FOR_STRETCHES
+        and len(data.values) >= _SHORTEST_STRETCHES * len(data)
+        and data.weights is None
+        and data.known is None
+    )
+    return StretchLanes(corpus, objective) if suits else None

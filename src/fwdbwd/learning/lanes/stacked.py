@@ -28,35 +28,36 @@ from fwdbwd.support.checks import Floats
 _CHAINS = ("the chains",)  # beside the keys of the emission's parameters
 
 
-class _Stack(NamedTuple):
+class Stack(NamedTuple):
     """Many models. The emission's states run by group of lanes, then by a model's own state, then by lane."""
 
     chains: Floats  # (groups, K + K², LANES)
     emission: Emission
+    n_models: int  # copies of the first fill the last group
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """What a pass over the data says of a stack."""
 
-    stack: _Stack
+    stack: Stack
     sums: Floats  # (groups, 1 + K + K², LANES)
     statistics: Any  # of the emission
-    updated: _Stack
+    updated: Stack
 
     @property
     def scores(self) -> Floats:
         return self.sums[:, 0].ravel()
 
 
-def _numbers_of(stack: _Stack) -> dict[Key, Floats]:
+def _numbers_of(stack: Stack) -> dict[Key, Floats]:
     return values_of(stack.emission) | {_CHAINS: stack.chains}
 
 
 class _StackLeaps:
     """The leaps of a stack's models, each of which has its own."""
 
-    def __init__(self, first: _Step, objective: Objective, states_of: Indices) -> None:
-        chains, self._emission = first.stack
+    def __init__(self, first: Step, objective: Objective, states_of: Indices) -> None:
+        chains, self._emission, self._n_models = first.stack
         n_models, size = states_of.shape
         models = np.arange(n_models).reshape(-1, 1, LANES)
         # The start is one row of probabilities, and each state's links another.
@@ -75,19 +76,20 @@ class _StackLeaps:
             self._axes.longest[self._own[0]],
         )
 
-    def _points(self, step: _Step) -> Floats:
+    def _points(self, step: Step) -> Floats:
         gradient = step.stack.emission.gradient(step.statistics) | {_CHAINS[0]: step.sums[:, 1:]}
         point = self._axes.point(_numbers_of(step.stack), gradient, _numbers_of(step.updated))
         return np.ascontiguousarray(point[:, self._own].swapaxes(0, 1))
 
-    def leap(self, step_from: Callable[[_Stack], _Step]) -> tuple[_Step | None, NDArray[np.bool]]:
+    def leap(self, step_from: Callable[[Stack], Step]) -> tuple[Step | None, NDArray[np.bool]]:
         """The pass at the next places, if it could be made, and which models took a plain update there."""
         targets, are_leaps = self._leaps.targets()
         place = np.empty(targets.size)
         place[self._own] = targets
         try:
             values = self._axes.values(place)
-            step = step_from(_Stack(values.pop(_CHAINS), self._emission.with_values(as_tree(values))))
+            chains = values.pop(_CHAINS)
+            step = step_from(Stack(chains, self._emission.with_values(as_tree(values)), self._n_models))
             self._leaps.visit(step.scores, self._points(step))
         except (FwdbwdError, np.linalg.LinAlgError):  # one has leapt out of the models that there are
             self._leaps.fall_back()
@@ -99,13 +101,14 @@ class StackedLanes(Lanes):
     most_cells = 1 << 15
     width = 32
     fewest = 2
+    first_round = PLAIN_UPDATES  # iterations; the starts of a search leap only in its later, longer rounds
 
     def _states_of(self, n_groups: int) -> Indices:
         """Each model's states in a stack: (models, K)."""
         places = np.arange(n_groups * self._size * LANES).reshape(n_groups, self._size, LANES)
         return places.swapaxes(1, 2).reshape(-1, self._size)
 
-    def _stack(self, models: list[Core]) -> _Stack:
+    def _stack(self, models: list[Core]) -> Stack:
         n_groups = -(-len(models) // LANES)
         padded = models + models[:1] * (n_groups * LANES - len(models))
         order = self._states_of(n_groups).ravel().argsort()
@@ -113,9 +116,9 @@ class StackedLanes(Lanes):
         values = {key: np.concatenate([own[key] for own in each])[order] for key in each[0]}
         chains = np.array(list(map(packed_chain, padded))).reshape(n_groups, LANES, -1)
         emission = models[0].emission.taken(order % self._size).with_values(as_tree(values))
-        return _Stack(np.ascontiguousarray(chains.swapaxes(1, 2)), emission)
+        return Stack(np.ascontiguousarray(chains.swapaxes(1, 2)), emission, len(models))
 
-    def _step(self, stack: _Stack) -> _Step:
+    def _step(self, stack: Stack) -> Step:
         n_rows = len(self._opens)
         n_groups, n_numbers, _ = stack.chains.shape
         emitted = self.corpus.emitted(self._template.replace(emission=stack.emission))
@@ -130,9 +133,11 @@ class StackedLanes(Lanes):
         if (failed := ~np.isfinite(sums[:, 0])).any():
             np.copyto(probs, 0, where=failed[:, None])
         tally = emitted.tally(Block.of_rows("stacked weights", probs.reshape(n_rows, -1)))
-        statistics = emitted.statistics(tally)
-        updated = _Stack(chains, self.objective.updated_emission(stack.emission, statistics))
-        return _Step(stack, sums, statistics, updated)
+        return self._with_update(stack, sums, emitted.statistics(tally), chains)
+
+    def _with_update(self, stack: Stack, sums: Floats, statistics: Any, better_chains: Floats) -> Step:
+        emission = self.objective.updated_emission(stack.emission, statistics)
+        return Step(stack, sums, statistics, Stack(better_chains, emission, stack.n_models))
 
     @np.errstate(all="ignore")
     def climb(self, models: list[Core], iterations: int, tol: float) -> list[Climb]:
@@ -142,8 +147,7 @@ class StackedLanes(Lanes):
         is_kept = [np.ones(len(best), bool)]  # for each step, by which models
         is_climbing = np.isfinite(best)
         n_wasted = np.zeros(len(best), int)
-        # A search's first round has PLAIN_UPDATES iterations, so its starts leap only in the later ones.
-        leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > PLAIN_UPDATES else None
+        leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > self.first_round else None
         for _ in range(iterations):
             step, is_plain = leaps.leap(self._step) if leaps else (self._step(steps[-1].updated), True)
             if step is None:
@@ -160,7 +164,7 @@ class StackedLanes(Lanes):
 
         def after(model: int, updates: int) -> tuple[Core, Counts]:
             group, lane = divmod(model, LANES)
-            (chains, emission), sums, *_ = steps[kept[model][updates]]
+            (chains, emission, _), sums, *_ = steps[kept[model][updates]]
             values = as_tree(values_of(emission.taken(states_of[model])))
             reached = with_chain(models[model], chains[group, :, lane].copy(), values)
             return reached, counts_from(sums[group, :, lane].copy(), self._size, None)

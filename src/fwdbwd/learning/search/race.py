@@ -1,6 +1,7 @@
 """Looking for the best of the likelihood's many peaks: many short runs, with the best carried on."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,21 +12,22 @@ from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import DirectRun
 from fwdbwd.learning.em import Run, Stop
-from fwdbwd.learning.lanes.choice import lanes_for
+from fwdbwd.learning.lanes.choice import lanes_for, stretches_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.stacked import StackedLanes
+from fwdbwd.learning.lanes.stretches import BRIEF_FIRST_ROUND, StretchLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds, suit_crowds
 from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.starts import Starts, loosened
-from fwdbwd.learning.side_by_side import LaneRun, advance_all
+from fwdbwd.learning.side_by_side import LaneRun, advance_all, advance_by_stretches
 from fwdbwd.parameters.part import parts_of
 
 STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
 SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
-_BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
+_BRIEF_ROUNDS = (BRIEF_FIRST_ROUND, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
 _EARLY_LEAPS = 4  # updates
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
@@ -134,6 +136,17 @@ class Search:
         carried.arrivals = run.arrivals
         return carried
 
+    @cached_property
+    def _stretches(self) -> StretchLanes | None:
+        return None if self._lanes else stretches_for(self._corpus, self._objective)
+
+    def _advance(self, runs: list[Run], iterations: int, tol: float) -> None:
+        # With no starts of its own, a search has only a few runs that are near their peaks.
+        if runs and self.n_starts and self._stretches:
+            advance_by_stretches(runs, self._stretches, iterations, tol, self._on_step)
+        else:
+            advance_all(runs, iterations, tol, self._on_step)
+
     def _race(self, runs: list[Run], to_beat: float = -np.inf) -> list[Run]:
         """All the runs, best first. The leader is climbed until it is clear that it will not collapse."""
         share = len(runs) / STARTS
@@ -142,7 +155,7 @@ class Search:
         dropped = []
         going_on = runs
         for iterations, kept in _BRIEF_ROUNDS if self._is_brief else _ROUNDS:
-            advance_all(going_on, iterations, ROUND_TOL * scale, self._on_step)
+            self._advance(going_on, iterations, ROUND_TOL * scale)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
             dropped += distinct[len(runs) :]
