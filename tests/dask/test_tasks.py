@@ -19,7 +19,9 @@ MODEL = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 1], [1, 1])
 @pytest.mark.parametrize("scheduler", ["threads", "synchronous", "dask.distributed"])
 def test_persisted_input_with_a_client_and_a_configured_scheduler(scheduler):
     x = MODEL.simulate(4000, 0).observations
-    with Client(processes=False, n_workers=1, dashboard_address=None), dask.config.set(scheduler=scheduler):
+    # With no address it would still take the usual port, and fail if another cluster has that.
+    no_dashboard = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with Client(processes=False, n_workers=1, **no_dashboard), dask.config.set(scheduler=scheduler):
         blocks = (dask_array.from_array(x, chunks=300) + 0).persist()
         assert fwdbwd.dask.log_likelihood(MODEL, blocks) == pytest.approx(MODEL.log_likelihood(x), rel=1e-12)
         assert_allclose(np.asarray(fwdbwd.dask.smooth(MODEL, blocks).probs), MODEL.smooth(x).probs, atol=1e-9)
