@@ -61,6 +61,16 @@ def _made_ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
     return _Ready(task, Entry(lanes, task.rng, task.n_starts), survey.n_counted)
 
 
+def _cost(n_rows: int, n_states: int, per_row: int) -> int:
+    """Of a sequence in a batch. Long ones count for less, so that enough come together to fill the lanes.
+
+    Large models and many starts always count in full, as the batch's memory grows with them.
+    """
+    n_rows = max(n_rows, _FEWEST_ROWS)
+    in_full = per_row * n_rows * max(affordable_rounds(n_rows, n_states), _FEWEST_ROUNDS)
+    return max(min(in_full, _BATCH_COST // LANES), per_row * _FEWEST_ROWS * _FEWEST_ROUNDS)
+
+
 def _do_all(chores: Chores) -> None:
     while chores:
         chores.popleft()()
@@ -98,7 +108,7 @@ class _Each:
                 self._ready[index] = task.surveyed(partial(_made_ready, task))
 
     def _batches(self) -> list[list[int]]:
-        """Of the short sequences, if the model suits a search together. They are enough to fill the lanes."""
+        """Of the short sequences, if the model suits a search together."""
         size, lengths = self._n_states, self._data.lengths
         (short,) = np.nonzero(lengths <= GaussianLanes.most_cells // size)
         if not len(short):
@@ -108,10 +118,9 @@ class _Each:
             return []
         n_columns = first.entry.lanes.x.shape[1]
         short = short[lengths[short] * n_columns <= _MOST_VALUES]
-        rounds = np.array([affordable_rounds(max(length, 1), size) for length in lengths[short].tolist()])
-        climbs = max(first.task.n_starts, _STARTS) * np.maximum(rounds, _FEWEST_ROUNDS)
-        costs = np.maximum(lengths[short], _FEWEST_ROWS) * size * (size + n_columns) * climbs
-        numbers = costs.clip(max=_BATCH_COST // LANES).cumsum() // (_BATCH_COST * thread_count())
+        per_row = size * (size + n_columns) * max(first.task.n_starts, _STARTS)
+        costs = [_cost(length, size, per_row) for length in lengths[short].tolist()]
+        numbers = np.cumsum(costs) // (_BATCH_COST * thread_count())
         return [batch.tolist() for batch in np.split(short, np.flatnonzero(np.diff(numbers)) + 1)]
 
     def _finish(self, index: int, ready: _Ready, run: Run, collect: Collect) -> None:

@@ -79,14 +79,13 @@ class Climber:
         offsets = np.cumsum([0, *map(len, sets)])
         self._sets = small_climbs.Sets(np.concatenate(sets), offsets, opens, floors.reshape(n_sets, -1))
 
-    def packed(self, crowd: Crowd, owners: Indices, arrivals: int = 0) -> Packed:
+    def packed(self, crowd: Crowd, owners: Indices) -> Packed:
         """With no forbidden move, and nothing below its floor."""
         moves = crowd.moves * self._allowed
         moves /= moves.sum(axis=2, keepdims=True)
         parts = crowd.initial, moves.mT, crowd.means, np.maximum(crowd.variances, self._floors[owners])
-        return self.unscored(
-            np.hstack([own.reshape(len(own), math.prod(own.shape[1:])) for own in parts]), owners, arrivals
-        )
+        rows = [own.reshape(len(own), math.prod(own.shape[1:])) for own in parts]  # there may be none
+        return self.unscored(np.hstack(rows), owners)
 
     def unscored(self, numbers: Floats, owners: Indices, arrivals: int = 0) -> Packed:
         sums = np.full((len(owners), 1 + numbers.shape[1] + self._floors[0].size), np.nan)
