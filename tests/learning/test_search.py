@@ -165,12 +165,23 @@ def test_an_update_on_stretches_is_the_textbooks_with_an_even_start_after_each_c
 
 def test_a_run_is_not_misled_by_a_move_that_falls_on_a_cut():
     x = np.random.default_rng(0).normal(np.repeat([0, 50], 2048))
-    hmm = fb.HMM([0.5, 0.5], [[0.999, 0.001], [0.001, 0.999]], fb.Gaussian([0, 50], [1, 1]))
+    hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 50], [1, 1]))
     corpus, objective, lanes = on_stretches(hmm, x)
-    run = Run(corpus, objective, hmm.core)
-    advance_by_stretches([run], lanes, 5, 1e-3, id)
-    assert fb.HMM.of(run.model).transition[0, 1] == pytest.approx(1 / 2048)
-    assert run.history[-1] == pytest.approx(fb.HMM.of(run.model).log_likelihood(x), rel=1e-12)
+    runs = [Run(corpus, objective, hmm.core) for _ in range(2)]
+    for _ in range(2):
+        advance_by_stretches(runs, lanes, 5, 1e-3, id)
+    reached = fb.HMM.of(runs[0].model)
+    assert reached.transition[0, 1] == pytest.approx(1 / 2048)
+    assert runs[0].history[-1] == pytest.approx(reached.log_likelihood(x), rel=1e-12)
+
+
+@pytest.mark.parametrize(("stay", "is_cut"), [(0.95, True), (0.9995, False)])
+def test_data_with_few_moves_is_not_cut(stay, is_cut):
+    hmm = fb.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], fb.Gaussian([0, 1], [1, 1]))
+    corpus, objective, lanes = on_stretches(hmm, hmm.simulate(10_000, seed=0).observations)
+    runs = [Run(corpus, objective, hmm.core) for _ in range(2)]
+    advance_by_stretches(runs, lanes, 3, 1e-9, id)
+    assert (runs[0].history != Run(corpus, objective, hmm.core).advance(3, 1e-9, id).history) == is_cut
 
 
 def test_one_island_in_a_long_genome():

@@ -193,8 +193,10 @@ def fit_each(
             fits[index] = found
             step(f"{len(fits)} of {len(data)}")
 
-        with progress("searching", 0) as tell:
-            each.fit_together(collect, lambda: tell(f"{len(fits)} of {len(data)}"))
+        with progress("", 0) as tell:  # it lends its words to the outer one, and counts no step
+            each.fit_together(
+                collect, lambda: tell(f"{len(fits)} of {len(data)}, searching the next together")
+            )
         others = [index for index in range(len(data)) if index not in fits]
         if data.lengths.max(initial=0) <= _SHORT_ROWS:
             in_order(each.fit_beside_others, others, collect)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from itertools import chain, pairwise, takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.lanes.base import Climb, Lanes
 from fwdbwd.learning.lanes.choice import lanes_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.lanes.stretches import StretchLanes
+from fwdbwd.learning.lanes.stretches import StretchLanes, forgets_soon
 from fwdbwd.support.checks import Floats
 
 _UPDATES_IN_LANES = 150  # in a call; a climb that needs more is better off leaping
 _THREADED_CELLS = 1 << 16  # rows times states, from which an E-step is mostly outside the interpreter
+_CONTENDING = 20.0  # in log-likelihood, below the best run
 OnStep = Callable[[Run], None]
 
 
@@ -126,20 +127,25 @@ def advance_all(runs: list[Run], iterations: int, tol: float | None, on_step: On
     in_order(advance, runs, lambda run, _: on_step(run))
 
 
+def _cuts_do_little_harm(runs: list[Run]) -> bool:
+    """Spare states may be slow on any data, so it is enough that one good model forgets soon."""
+    least = max(run.history[-1] for run in runs) - _CONTENDING
+    return any(forgets_soon(run.model, run.occupancy) for run in runs if run.history[-1] > least)
+
+
 def advance_by_stretches(
     runs: list[Run], lanes: StretchLanes, iterations: int, tol: float, on_step: OnStep
 ) -> None:
-    """Move each run to where it climbs on the stretches. One that this does not raise climbs on its data."""
-    misled = []
-    batches = (runs[first : first + lanes.width] for first in range(0, len(runs), lanes.width))
-    climbs = (lanes.climb([run.model for run in batch], iterations, tol) for batch in batches)
-    for run, climb in zip(runs, chain.from_iterable(climbs), strict=True):
-        scores = climb.scores
-        higher = np.isfinite(scores).all() and run.if_higher(climb.after(len(scores) - 1)[0], 0)
-        if not higher:
-            misled.append(run)
-            continue
-        run.record(*higher)
-        run.stop = Stop.CONVERGED if len(scores) > 1 and scores[-1] - scores[-2] < tol else Stop.MAX_ITER
-        on_step(run)
-    advance_all(misled, iterations, tol, on_step)
+    """Move runs to where they climb on the stretches. Any that this does not suit or raise climb as usual."""
+    suited = runs if len(runs) >= lanes.fewest and _cuts_do_little_harm(runs) else []
+    moved = []
+    for first in range(0, len(suited), lanes.width):
+        batch = suited[first : first + lanes.width]
+        for run, climb in zip(batch, lanes.climb([run.model for run in batch], iterations, tol), strict=True):
+            model, _ = climb.after(len(climb.scores) - 1)
+            if np.isfinite(climb.scores).all() and (higher := run.if_higher(model, tol)):
+                run.record(*higher)
+                run.stop = Stop.MAX_ITER  # only the data as it is can show that it has converged
+                moved.append(run)
+                on_step(run)
+    advance_all([run for run in runs if run not in moved], iterations, tol, on_step)

@@ -101,7 +101,7 @@ class StackedLanes(Lanes):
     most_cells = 1 << 15
     width = 32
     fewest = 2
-    first_round = PLAIN_UPDATES  # iterations; the starts of a search leap only in its later, longer rounds
+    longest_plain = PLAIN_UPDATES  # iterations; so short a climb is from rough starts, and takes no leaps
 
     def _states_of(self, n_groups: int) -> Indices:
         """Each model's states in a stack: (models, K)."""
@@ -147,7 +147,7 @@ class StackedLanes(Lanes):
         is_kept = [np.ones(len(best), bool)]  # for each step, by which models
         is_climbing = np.isfinite(best)
         n_wasted = np.zeros(len(best), int)
-        leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > self.first_round else None
+        leaps = _StackLeaps(steps[0], self.objective, states_of) if iterations > self.longest_plain else None
         for _ in range(iterations):
             step, is_plain = leaps.leap(self._step) if leaps else (self._step(steps[-1].updated), True)
             if step is None:

@@ -20,12 +20,23 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.settling import ratio_or
 from fwdbwd.support.checks import Floats
 
-BRIEF_FIRST_ROUND = 7  # iterations, of a search on long data
 _LONGEST = 1024  # rows
+_REMEMBERED = 0.1  # of the steps
+
+
+@np.errstate(under="ignore")
+def forgets_soon(model: Any, steps: Floats) -> bool:
+    """Whether most steps' states are forgotten well within a stretch. If not, cuts would stand in for moves.
+
+    steps: how many are in each state.
+    """
+    shares = steps / steps.sum()
+    returns = np.linalg.matrix_power(model.transition.given, _LONGEST // 4).diagonal()
+    return bool(shares @ (returns - shares) < _REMEMBERED)
 
 
 class StretchLanes(StackedLanes):
-    first_round = BRIEF_FIRST_ROUND
+    longest_plain = 7
 
     def __init__(self, corpus: LocalCorpus, objective: Objective) -> None:
         super().__init__(corpus, objective)

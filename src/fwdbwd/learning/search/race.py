@@ -15,7 +15,7 @@ from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.lanes.choice import lanes_for, stretches_for
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.lanes.stacked import StackedLanes
-from fwdbwd.learning.lanes.stretches import BRIEF_FIRST_ROUND, StretchLanes
+from fwdbwd.learning.lanes.stretches import StretchLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds, suit_crowds
 from fwdbwd.learning.search.matching import likeness_of
@@ -27,7 +27,7 @@ STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
 SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
-_BRIEF_ROUNDS = (BRIEF_FIRST_ROUND, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
+_BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
 _EARLY_LEAPS = 4  # updates
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
@@ -142,7 +142,7 @@ class Search:
 
     def _advance(self, runs: list[Run], iterations: int, tol: float) -> None:
         # With no starts of its own, a search has only a few runs that are near their peaks.
-        if runs and self.n_starts and self._stretches:
+        if self.n_starts and self._stretches:
             advance_by_stretches(runs, self._stretches, iterations, tol, self._on_step)
         else:
             advance_all(runs, iterations, tol, self._on_step)
