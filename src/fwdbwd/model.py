@@ -376,7 +376,7 @@ class HMM(Inference, text.Report, Generic[E]):
         return Prediction.of(self.core.joint, probs, level, self._layout(data), values)
 
     def pseudo_residuals(
-        self, x: Data, kind: Literal["ordinary", "forecast"] = "ordinary", seed: Seed = None
+        self, x: Data, kind: Literal["ordinary", "forecast"] | None = None, seed: Seed = None
     ) -> Floats:
         """Score each observation on a scale that is standard normal if the model is right.
 
@@ -385,7 +385,8 @@ class HMM(Inference, text.Report, Generic[E]):
         Args:
             x: One sequence of T steps, or a `Sequences`.
             kind: "ordinary" predicts each step from all the others, which finds outliers. "forecast" predicts
-                it from the earlier ones.
+                it from the earlier ones. By default it is "ordinary", except in a model with lags of the
+                observations, which has only the other kind.
             seed: Places each count at random within its jump of the cdf, which small counts need in order to
                 be normal. By default, a count gets the middle of its jump. The zeros of a zero-inflated
                 continuous family are always placed at random.
@@ -398,7 +399,13 @@ class HMM(Inference, text.Report, Generic[E]):
             >>> hmm.pseudo_residuals([0.1, -0.4, 7.0, 2.9]).round(1).tolist()
             [-0.2, -0.9, 4.2, 0.2]
         """
+        kind = kind or ("forecast" if self.core.feeds_back else "ordinary")
         checks.one_of("kind", kind, "ordinary", "forecast")
+        if kind == "ordinary" and self.core.feeds_back:
+            raise FwdbwdError(
+                "in this model later steps depend on an observation itself, and not only on its state, so it "
+                'has no ordinary residuals; use kind="forecast"'
+            )
         data = self._read(x)
         weights_of = prediction.log_given_the_rest if kind == "ordinary" else prediction.log_predicted
         logs = weights_of(self.core.joint, data)

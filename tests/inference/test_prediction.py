@@ -145,3 +145,37 @@ def test_the_command_spreads_the_residuals_of_counts(command):
     command("simulate counts.json -n 3000 --seed 0 -o drawn.csv")
     rows = command("check counts.json drawn.csv").rows
     assert stats.kstest([float(row["forecast_residual"]) for row in rows], "norm").pvalue > 0.01
+
+
+def test_a_model_with_lags_has_no_ordinary_residuals(command):
+    hmm, x = fb.HMM([1], [[1]], fb.Regression([0], [[0.9]], [1], lags=1)), np.array([0, 0.5, 3, 0.2, 0])
+    with pytest.raises(fb.FwdbwdError, match='no ordinary residuals; use kind="forecast"'):
+        hmm.pseudo_residuals(x, "ordinary")
+    assert_allclose(hmm.pseudo_residuals(x)[1:], x[1:] - 0.9 * x[:-1])
+    hmm.save("m.json")
+    row = command("check m.json data.csv", "\n".join(map(str, x))).rows[2]
+    assert ("residual" in row, float(row["forecast_residual"])) == (False, pytest.approx(2.55))
+
+
+def test_a_forecast_has_the_symbols_of_each_column():
+    sky, wind = (
+        fb.Categorical([[0.9, 0.1], [0.2, 0.8]], ["sun", "rain"]),
+        fb.Categorical([[1, 0], [0.5, 0.5]]),
+    )
+    hmm = fb.HMM(
+        [1, 0],
+        [[0.7, 0.3], [0, 1]],
+        fb.Independent({"sky": sky, "wind": wind, "heat": fb.Gaussian([9, 5], [1, 1])}),
+    )
+    ahead = hmm.forecast({"sky": ["sun"], "wind": [0], "heat": [9]}, 1)
+    assert list(ahead.symbol_probs) == ["sky", "wind"]
+    assert_allclose(ahead.symbol_probs["sky"], [[0.69, 0.31]])
+    assert_allclose(ahead.to_frame()[["P(sky=rain)", "P(wind=1)", "mean_heat"]], [[0.31, 0.15, 7.8]])
+
+
+def test_a_forecast_of_symbols_that_depend_on_earlier_ones():
+    x = np.random.default_rng(0).integers(0, 3, 200)
+    hmm = fb.fit({"c": x}, 1, fb.Categorical.using(probs="~ C(lag(c))")).model
+    counts = np.histogram2d(x[:-1], x[1:], 3)[0]
+    chain = counts / counts.sum(axis=1, keepdims=True)
+    assert_allclose(hmm.forecast({"c": [0, 1]}, 2).symbol_probs, [chain[1], chain[1] @ chain], atol=3e-3)

@@ -121,9 +121,9 @@ def test_terms_that_are_collinear_where_they_count_are_refused():
     frame = pd.DataFrame({"id": np.arange(120) // 3, "wave": np.arange(120) % 3, "y": np.sin(np.arange(120))})
     x = fb.Sequences.from_frame(frame, by="id")
     with pytest.raises(
-        fb.FwdbwdError, match=r"that the moves depend on, the term C\(wave\)\[2\] is collinear"
+        fb.FwdbwdError, match=r"that the moves depend on, the term I\(wave \*\* 2\) is collinear"
     ):
-        fb.fit(x, 2, columns="y", transition="~ C(wave)")
+        fb.fit(x, 2, columns="y", transition="~ wave + I(wave**2)")
     with pytest.raises(fb.FwdbwdError, match="first rows of the sequences, the term wave never changes"):
         fb.fit(x, 2, columns="y", initial="~ wave")
 

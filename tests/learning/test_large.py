@@ -52,7 +52,7 @@ def test_an_unfit_output_is_refused():
 
 
 def start_long_fit(*options):
-    """Three states on plain noise, which EM takes a very long time over."""
+    """The command with no tolerance, so that its fit never ends however quick the machine is."""
     np.savetxt("noise.csv", np.random.default_rng(0).normal(size=150_000), "%.4f", header="x", comments="")
     arguments = [
         "fit",
@@ -65,8 +65,9 @@ def start_long_fit(*options):
         "kept.json",
         *options,
     ]
+    code = "import fwdbwd, runpy; fwdbwd.fit.__kwdefaults__['tol'] = None; runpy.run_module('fwdbwd')"
     return subprocess.Popen(
-        [sys.executable, "-m", "fwdbwd", *arguments],
+        [sys.executable, "-c", code, *arguments],
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )

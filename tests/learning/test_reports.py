@@ -78,7 +78,7 @@ def test_a_columns_name_changes_no_standard_error():
 def test_rounding_noise_is_not_the_resolution_of_the_data(covariance):
     def fitted(t):
         x = np.c_[np.sin(2 * np.pi * t / 7), np.cos(2 * np.pi * t / 7)]
-        return fb.fit(x, 4, fb.Gaussian.using(covariance=covariance), n_starts=8)
+        return fb.fit(x, 4, fb.Gaussian.using(covariance=covariance))
 
     t = np.arange(700)
     assert fitted(t).log_likelihood == pytest.approx(fitted(t % 7).log_likelihood, rel=1e-6)

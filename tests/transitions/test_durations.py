@@ -283,3 +283,19 @@ def test_the_cows():
 def test_refusals(make, message):
     with pytest.raises(fb.FwdbwdError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("laws", "x"),
+    [
+        ([fb.Categorical([[0, 0, 1]]), fb.Poisson(2)], [1, 0, 0, -1]),
+        ([fb.Categorical([[0] * 39 + [1]]), fb.Poisson(2)], [0] * 45),
+        ([fb.Poisson(0.5), fb.Poisson(2)], [0] * 500),
+    ],
+)
+def test_a_stream_keeps_the_visits_that_will_outlast_a_likelier_one(laws, x):
+    hmm = fb.HMM([0.5, 0.5], fb.Durations([[0, 1], [1, 0]], laws), fb.Gaussian([0, 40], [1, 1]))
+    stream, expected = hmm.stream(), hmm.filter(x)
+    assert_allclose(stream.update(x), expected.probs, rtol=1e-8, atol=1e-200)
+    assert stream.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-10)
+    assert len(x) > 4 or stream.log_likelihood == pytest.approx(-767.3689, abs=1e-4)

@@ -177,6 +177,7 @@ def test_empty_sequences_and_the_command(command):
     assert command("decode m.json data.csv", "n\n1\n0\n").out.split()[1:] == ["1,M", "0,M"]
 
 
-def test_known_integers_are_indices_with_or_without_gaps():
+def test_known_integers_are_names_with_or_without_gaps():
     hmm = fb.HMM([1, 0, 0], [[0, 0.5, 0.5]] * 3, fb.Gaussian([0, 5], [1, 1]), silent=[0])
-    assert hmm.viterbi([0.0, 0.0, 0.0], known=[1, 1, None]).path.tolist() == [1, 1, 0]
+    assert hmm.viterbi([0.0, 0.0, 0.0], known=[2, 2, None]).labels.tolist() == [2, 2, 1]
+    assert hmm.viterbi([5.0, 5.0, 5.0], known=[1, 1, 2]).labels.tolist() == [1, 1, 2]

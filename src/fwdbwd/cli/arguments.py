@@ -13,6 +13,9 @@ SPELLINGS = {
     "Sequences.from_frame(by=)": "--by NAME",
     "Sequences.from_frame(fill_gaps=True)": "--fill-gaps",
     "pass the columns that the model reads and no others": "say --keep-order",
+    "pass the data as an array": "say --keep-order",
+    "fit(x, n_states, known=states)": "--states K --known NAME",
+    "known": "--known",
     "columns=": "--column",
     "a dict with a family for each": "--emission COLUMN=FAMILY for each",
     "several sequences go in a Sequences": "for several sequences, use --by or --blocks",
@@ -49,6 +52,17 @@ SPELLINGS = {
 }
 
 
+class _Once(argparse.Action):
+    """For an option that takes one value, of which argparse would keep the last in silence."""
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None
+    ) -> None:
+        if vars(namespace).setdefault("given", {}).setdefault(self.dest, values) != values:
+            raise argparse.ArgumentError(self, "is given twice, with different values")
+        setattr(namespace, self.dest, values)
+
+
 def _delimiter(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if len(text) != 1 or not text.isascii() or text in '"\r\n':
@@ -80,8 +94,8 @@ def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
     verb.add_argument(
         "data",
         metavar="DATA",
-        nargs="?" if optional else None,
-        help="a table, FASTA or FASTQ; - is standard input",
+        nargs="*" if optional else "+",
+        help="a table, FASTA or FASTQ; - is standard input; several files are several sequences",
     )
     add = verb.add_argument_group("reading DATA").add_argument
     add(
@@ -91,8 +105,28 @@ def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
         default=[],
         help="a column of observations, a range such as 3-12 or first:last, or all; may be repeated",
     )
-    add("--by", metavar="NAME", help="the column that says which sequence each row belongs to")
-    add("--blocks", action=argparse.BooleanOptionalAction, help="whether an empty line ends a sequence")
+    add(
+        "--by",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="a column that names each row's sequence; may be repeated",
+    )
+    either = argparse.BooleanOptionalAction
+    add(
+        "--bin-size",
+        metavar="N",
+        type=_count,
+        help="the bases in a step: in each row, or in each bin of an interval",
+    )
+    add(
+        "--no-bins",
+        dest="bins",
+        action="store_false",
+        help="take an interval as one step, whatever its width",
+    )
+    add("--comments", action=either, help="whether a line that starts with # is a comment")
+    add("--blocks", action=either, help="whether an empty line ends a sequence")
     add("--fill-gaps", action="store_true", help="fill holes in the clock with missing steps")
     add("--sheet", metavar="NAME", help="which sheet of an .xlsx workbook")
     add("--encoding", metavar="NAME", type=_encoding, help="if it is not UTF-8, UTF-16 or Windows-1252")
@@ -102,7 +136,7 @@ def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
     add("--sort", metavar="NAME", help="put the rows in order of this column of dates or numbers")
     add("--keep-order", action="store_true", help="take the rows as they are, even if dates go back")
     add("--skip", metavar="N", type=_lines, help="lines to pass over at the top")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether the first line names the columns")
+    add("--header", action=either, help="whether the first line names the columns")
 
 
 def _counts(text: str) -> list[int]:
@@ -182,6 +216,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--lags", metavar="P", type=_count, help="earlier observations that a regression depends on")
     add("--form", choices=["intercept", "mean"], help="of a regression with lags; mean is Hamilton's")
     add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
+    add("--known", metavar="NAME", help="a column with the state of each row where it is known")
     add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
     add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
@@ -192,6 +227,7 @@ def _add_verb(
     verbs: Any, name: str, summary: str, *, model: bool = True, data: bool = True, table: bool = True
 ) -> Any:
     verb = verbs.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    verb.register("action", None, _Once)
     if model:
         verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
     if data:
@@ -257,9 +293,6 @@ def parser() -> argparse.ArgumentParser:
     _add_verb(verbs, "smooth", "each state's probability at each step, given all the data")
     decode = _add_verb(verbs, "decode", "the likeliest path of states (Viterbi)")
     decode.add_argument("--segments", action="store_true", help="print runs of one state instead of rows")
-    decode.add_argument(
-        "--bin-size", metavar="N", type=_count, help="the bases in each row, which gives segments coordinates"
-    )
     explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook", table=False)
     explain.add_argument(
         "--rows", metavar="N", type=_count, default=200, help="rows per table; 0 for all (200)"

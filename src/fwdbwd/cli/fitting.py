@@ -15,9 +15,10 @@ from fwdbwd.data.values import Coded, Columns, Values
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.labels import set_apart
 from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.io.readers.dataset import Dataset
-from fwdbwd.io.readers.files import Input
+from fwdbwd.io.readers.files import Input, opened
 from fwdbwd.io.writers import WRITERS
 from fwdbwd.learning import fitting
 from fwdbwd.learning.arguments import kinds_of, wanted_by
@@ -28,21 +29,31 @@ from fwdbwd.model import HMM, load
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 
-_SHOWN_WARNINGS = 3
-
 
 def _numbered(column: Values) -> Values:
     """Symbols that are all written as whole numbers become numbers, as they would be in Python."""
-    if isinstance(column, Coded) and all(map(is_written_integer, column.symbols)):
+    if isinstance(column, Coded) and all(is_written_integer(str(symbol)) for symbol in column.symbols):
         return Coded(column.codes, tuple(map(int, column.symbols)), column.ordered)
     return column
+
+
+def _as_known(labels: Any, states: Any) -> Any:
+    """A label that is written as a state's name is that name."""
+    if labels is None:
+        return None
+    by_text = {str(state): state for state in states or ()}
+    numbered: Any = _numbered(labels)
+    symbols = tuple(
+        by_text.get(text, number) for text, number in zip(labels.symbols, numbered.symbols, strict=True)
+    )
+    return Coded(labels.codes[:], symbols, labels.ordered)
 
 
 def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe[Any], Any]:
     """The file, its observations, their family, and their labels if there are any."""
     recipes = models.recipes_of(arguments)
     request = inputs.reading_options(arguments)
-    labels = getattr(arguments, "labels", None)
+    labels = getattr(arguments, "labels", None) or arguments.known
     if None not in recipes:
         if {*request.columns} - {*recipes}:
             raise FwdbwdError(
@@ -61,8 +72,8 @@ def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe
     request.labels = labels
     dataset = Dataset(file, request)
     assert isinstance(dataset.x.values, Columns)
-    columns = {name: _numbered(column) for name, column in dataset.x.values.columns.items()}
-    states = None if labels is None else columns.pop(labels)
+    columns = {name: _numbered(column) for name, column in dataset.x.values.columns.items() if name != labels}
+    states = None if labels is None else dataset.x.values.columns[labels]
     if not arguments.emission and isinstance(next(iter(columns.values())), Coded):
         recipe = Categorical.using(**recipe.options)
     covariates = {name: columns.pop(name) for name in request.covariates}
@@ -108,23 +119,27 @@ def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit
             raise FwdbwdError("with --start, the emission and the covariates are those of the model")
         hmm = load(arguments.model)
         dataset = inputs.dataset_for(hmm, arguments, file)
+        x, labels = set_apart(dataset.x, arguments.known)
+        options["known"] = labels and _as_known(labels.values, hmm.states)
         with dataset.naming_rows():
-            return _learner(arguments).baum_welch(hmm, dataset.x, checkpoint=checkpoint, **options), dataset
+            return _learner(arguments).baum_welch(hmm, x, checkpoint=checkpoint, **options), dataset
     if arguments.labels is not None and (
         models.describes_moves(arguments)
-        or given(arguments, "checkpoint", "scheduler")
+        or given(arguments, "checkpoint", "scheduler", "known", "order_by")
         or constraints(arguments)
     ):
-        raise FwdbwdError("--labels takes none of --checkpoint, --scheduler, --covariate and the constraints")
+        raise FwdbwdError(
+            "--labels takes none of --checkpoint, --scheduler, --covariate and the constraints; for those, "
+            "say --states K --known NAME"
+        )
     dataset, x, recipe, labels = _read(arguments, file)
     options |= {"emission": recipe, "seed": arguments.seed}
     with dataset.naming_rows():
-        if labels is not None:
-            return fit_supervised(x, labels, **options), dataset
-        options |= models.moves(arguments)
-        return _learner(arguments).fit(
-            x, **_states(arguments.states), checkpoint=checkpoint, **options
-        ), dataset
+        if arguments.labels is not None:
+            return fit_supervised(x, _as_known(labels, ()), **options), dataset
+        options |= models.moves(arguments) | _states(arguments.states)
+        known = _as_known(labels, options.get("states"))
+        return _learner(arguments).fit(x, known=known, checkpoint=checkpoint, **options), dataset
 
 
 def _keep_unfinished(hmm: HMM, path: str, checkpoint: str | None) -> None:
@@ -142,11 +157,13 @@ def fit(arguments: Namespace) -> None:
     _check_folder(arguments.checkpoint)
     path, checkpoint = arguments.output or "-", Checkpoint(arguments.checkpoint)
     try:
-        with Input(arguments.data) as file:
+        with opened(arguments.data) as file:
             result, dataset = _fit(arguments, file, checkpoint)
     except KeyboardInterrupt:
         if hmm := checkpoint.model:
             _keep_unfinished(hmm, path, arguments.checkpoint)
+        else:
+            output.note("interrupted before there was a model of this kind to keep")
         raise
     if checkpoint.carried_on:
         output.note(f"carried on from {arguments.checkpoint}")
@@ -157,8 +174,9 @@ def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
     options = given(arguments, "criterion", "seed", "pseudocount", "max_iter") | constraints(arguments)
     options |= models.moves(arguments)
-    with Input(arguments.data) as file:
-        dataset, x, recipe, _ = _read(arguments, file)
+    with opened(arguments.data) as file:
+        dataset, x, recipe, labels = _read(arguments, file)
+        options["known"] = _as_known(labels, ())
         if max(arguments.states, default=0) > len(x.values):
             raise FwdbwdError(
                 f"--states goes up to {max(arguments.states)}, but there are {len(x.values)} rows"
@@ -173,13 +191,11 @@ def select(arguments: Namespace) -> None:
 def backtest(arguments: Namespace) -> None:
     names = "seed", "pseudocount", "max_iter", "window", "refit_every", "growing", "level"
     options = given(arguments, *names) | constraints(arguments) | _states(arguments.states)
-    with Input(arguments.data) as file:
-        dataset, x, recipe, _ = _read(arguments, file)
+    with opened(arguments.data) as file:
+        dataset, x, recipe, options["known"] = _read(arguments, file)
         with dataset.naming_rows():
             result = fwdbwd.backtest(x, emission=recipe, **models.moves(arguments) | options)
         batches = (tables.backtest(result, batch.table, places) for batch, places in dataset.batches())
         output.write_tables(arguments, batches)
-    output.note(*dataset.notes(), *result.warnings[:_SHOWN_WARNINGS])
-    if len(result.warnings) > _SHOWN_WARNINGS:
-        output.note(f"the fits gave {len(result.warnings) - _SHOWN_WARNINGS} more warning(s)")
+    output.note(*dataset.notes(), *result.warnings)
     output.note(f"the mean log score is {result.mean_log_score:.6f}, from {len(result.fits)} fit(s)")

@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fwdbwd.data.design import Term
 from fwdbwd.data.lags import Lag
 from fwdbwd.data.values import Columns
@@ -25,16 +23,21 @@ from fwdbwd.parameters.part import parts_of
 
 def refuse_overwriting(arguments: Namespace) -> None:
     for option in "output", "checkpoint":
-        written = getattr(arguments, option, None)
-        data = Path(getattr(arguments, "data", None) or "-")
-        if written and written != "-" and data.is_dir() and data.resolve() in Path(written).resolve().parents:
-            raise FwdbwdError(
-                f"--{option} {written} would become a part of the data; write it outside {data}"
-            )
-        for name in ("model", "data", "future", "covariates") if written and Path(written).is_file() else ():
-            path = getattr(arguments, name, None)
-            path = "/dev/stdin" if path == "-" else path
-            if path and Path(path).exists() and Path(path).samefile(str(written)):
+        written = getattr(arguments, option, None) or "-"
+        read = [("data", path) for path in getattr(arguments, "data", ())]
+        read += [(name, getattr(arguments, name, None)) for name in ("model", "future", "covariates")]
+        for name, given in read if written != "-" else ():
+            path = Path("/dev/stdin" if given == "-" else given or "")
+            if (
+                given
+                and name == "data"
+                and path.is_dir()
+                and path.resolve() in Path(written).resolve().parents
+            ):
+                raise FwdbwdError(
+                    f"--{option} {written} would become a part of the data; write it outside {path}"
+                )
+            if given and Path(written).is_file() and path.exists() and path.samefile(written):
                 raise FwdbwdError(
                     f"--{option} {written} would overwrite the {name} file; choose another name"
                 )
@@ -45,7 +48,7 @@ def reading_options(arguments: Namespace) -> Request:
         raise FwdbwdError("--by and --blocks each say what the sequences are; give one of them")
     if arguments.fill_gaps and arguments.keep_order:
         raise FwdbwdError("--fill-gaps goes by the clock, which --keep-order sets aside; give one of them")
-    options = ["by", "blocks", "sort", "keep_order", "fill_gaps"]
+    options = ["by", "blocks", "sort", "keep_order", "fill_gaps", "bins", "bin_size", "comments"]
     options += ["missing", "delimiter", "decimal", "skip", "header", "encoding", "sheet"]
     return Request(arguments.column, **{name: getattr(arguments, name) for name in options})
 
@@ -81,6 +84,7 @@ def request_for(hmm: HMM, arguments: Namespace) -> Request:
     request.time = None if hmm.core.wanted.time is None else str(hmm.core.wanted.time)
     request.count = hmm.emission.n_columns
     request.symbols = _symbols(hmm.emission)
+    request.labels = getattr(arguments, "known", None)
     return request
 
 
@@ -98,14 +102,16 @@ def covariates_in(path: str | None, hmm: HMM, past: Dataset | None = None) -> Co
     with Input(path) as file:
         future = Dataset(file, request, names)
     rows: Any = slice(None)
-    if past and (by := past.source.by) and by.strip() in future.source.headings:
+    if past and any(heading.strip() in future.source.headings for heading in past.source.by):
+        by = past.source.by
         with Input(path) as file:
             future = Dataset(file, replace(request, by=by), names)
-        rows = in_order_of(past.source.names, np.repeat(future.source.names, future.x.lengths).tolist(), by)
+        rows = in_order_of(past.source.names, [future.source.names[each] for each in future.x.groups], by)
     values = future.x.values
     assert isinstance(values, Columns)
     return values[:][rows]
 
 
 def dataset_for(hmm: HMM, arguments: Namespace, file: Input) -> Dataset:
-    return Dataset(file, request_for(hmm, arguments), own_columns(hmm))
+    request, names = request_for(hmm, arguments), own_columns(hmm)
+    return Dataset(file, request, names and (*names, *filter(None, [request.labels])))

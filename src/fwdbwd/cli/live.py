@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from fwdbwd.cli import inputs, output, tables
 from fwdbwd.data.clocks import Timeline
-from fwdbwd.data.values import Columns
+from fwdbwd.data.values import Columns, as_array
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io.readers.dataset import refuse_disorder
@@ -27,6 +27,11 @@ def _filtered(hmm: HMM, batch: Batch, streams: dict[int, Stream], source: Source
     values, probs = batch.values, np.empty((len(batch.values), hmm.n_states))
     if names := inputs.own_columns(hmm):
         values = Columns(dict(zip(names, values.columns.values(), strict=True)))
+    # Only these rows' own dates are read, and not all that the pipe has had.
+    values = Columns(
+        values.columns
+        | {name: as_array(values.columns[name]) for name in hmm.covariates if name in values.columns}
+    )
     sequences = np.zeros(len(values), int) if batch.sequences is None else batch.sequences
     order = np.argsort(sequences, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(sequences[order])) + 1):

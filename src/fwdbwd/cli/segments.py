@@ -1,5 +1,6 @@
 """Runs of one state, placed by the file's own coordinates where it has them."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from fwdbwd.data.clocks import Rows
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.results import runs
 from fwdbwd.io.readers.dataset import Dataset
+from fwdbwd.io.readers.several import FILE
 from fwdbwd.model import HMM
 from fwdbwd.support.disk import DiskArray
 
@@ -84,8 +86,11 @@ def _extents(dataset: Dataset, columns: tuple[int, ...], bin_size: int | None) -
 
 def _sequence_names(dataset: Dataset, sequences: Rows) -> Any:
     source = dataset.source
-    if source.by is not None:
-        return source.keys().take(sequences)
+    if source.by:
+        names = source.keys().columns[-1].take(sequences)
+        if source.by == (FILE,):  # chr1.csv names chr1
+            return pa.array([Path(name).name.partition(".")[0] for name in names.to_pylist()])
+        return names
     if source.sequence_name is None:
         raise FwdbwdError("BED needs named sequences: say --by NAME")
     return pa.repeat(source.sequence_name, len(sequences))
@@ -108,8 +113,9 @@ def segments(hmm: HMM, dataset: Dataset, path: Any, bin_size: int | None, as_bed
     """Without coordinates, positions count rows from 1 within each sequence and include the end."""
     plan = dataset.source.plan
     has_intervals = bool(plan and plan.intervals)
-    if bin_size is not None and (has_intervals or plan is None):
-        raise FwdbwdError("--bin-size is for a table with no start and end of its own")
+    if bin_size is not None and plan is None:
+        raise FwdbwdError("--bin-size is for a table")
+    bin_size = None if has_intervals else bin_size  # the reader has cut those into bins
     if bin_size is not None and not 0 < bin_size * int(dataset.offsets[-1]) < _LARGEST:
         raise FwdbwdError(f"--bin-size is {bin_size}; it must be 1 or more, and no longer than a genome")
     columns = _coordinate_columns(dataset) if has_intervals or bin_size or as_bed else ()

@@ -38,9 +38,7 @@ def beside(table: pa.Table, results: dict[str, Any]) -> pa.Table:
 
 def by_sequence(dataset: Dataset, sequences: Any, results: dict[str, Any]) -> pa.Table:
     source = dataset.source
-    return beside(
-        pa.table({} if source.by is None else {source.by: source.keys().take(np.asarray(sequences))}), results
-    )
+    return beside(source.keys().take(np.asarray(sequences)) if source.by else pa.table({}), results)
 
 
 def scores(dataset: Dataset, log_likelihoods: Floats) -> pa.Table:

@@ -14,7 +14,7 @@ from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
-from fwdbwd.io.readers.files import Input
+from fwdbwd.io.readers.files import Input, opened
 from fwdbwd.model import HMM, load
 from fwdbwd.support.disk import DiskArray
 from fwdbwd.support.text import printable
@@ -74,7 +74,8 @@ def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     )
     columns = ahead.observation_columns()
     if any(laws := ahead.laws):
-        columns |= headed("residual", residuals(dataset.x), hmm.data_columns, laws)
+        if not hmm.core.feeds_back:
+            columns |= headed("residual", residuals(dataset.x), hmm.data_columns, laws)
         columns |= headed("forecast_residual", residuals(dataset.x, "forecast"), hmm.data_columns, laws)
     rows = (
         tables.probabilities(
@@ -87,8 +88,10 @@ def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
 
 def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     texts = [trellis.to_text(arguments.rows or None) for trellis in hmm.trellis(dataset.x)]
-    if dataset.source.by is not None:
-        titles = (f"{printable(dataset.source.by)} {printable(name)}" for name in dataset.source.names)
+    if by := dataset.source.by:
+        titles = (
+            printable(" ".join(map(str, chain(*zip(by, name, strict=True))))) for name in dataset.source.names
+        )
         texts = list(chain.from_iterable(zip(titles, texts, strict=True)))
     output.write_text(arguments.output, "\n\n".join(texts))
 
@@ -139,10 +142,10 @@ def _with_model(arguments: Namespace) -> None:
         known = inputs.covariates_in(arguments.covariates, hmm)
         drawn = hmm.simulate(len(known) if known else arguments.length, arguments.seed, covariates=known)
         output.write_tables(arguments, [tables.simulation(hmm, drawn, known)])
-    elif arguments.data is None:
+    elif not arguments.data:
         _plot(arguments, hmm, None)
     else:
-        with Input(arguments.data) as file:
+        with opened(arguments.data) as file:
             _on_data(arguments, hmm, file)
 
 
@@ -151,6 +154,9 @@ def _on_data(arguments: Namespace, hmm: HMM, file: Input) -> None:
         live.filter_pipe(arguments, hmm, file)
         return
     dataset = inputs.dataset_for(hmm, arguments, file)
+    plan = dataset.source.plan
+    if arguments.bin_size and not (getattr(arguments, "segments", False) or (plan and plan.intervals)):
+        raise FwdbwdError("--bin-size is for intervals, or for decode --segments")
     with dataset.naming_rows():
         _ON_DATA[arguments.verb](arguments, hmm, dataset)
     output.note(*dataset.notes())
@@ -178,8 +184,8 @@ def run(arguments: Namespace) -> None:
         and not getattr(arguments, "segments", False)
     ):
         raise FwdbwdError("BED is for decode --segments")
-    if getattr(arguments, "bin_size", None) is not None and not arguments.segments:
-        raise FwdbwdError("--bin-size is for decode --segments")
+    if getattr(arguments, "bin_size", None) == 0:
+        raise FwdbwdError("--bin-size is 0; it must be 1 or more")
     verb = {"fit": fitting.fit, "select": fitting.select, "backtest": fitting.backtest}.get(
         arguments.verb, _with_model
     )

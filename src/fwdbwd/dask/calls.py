@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property, partial
 from itertools import pairwise as neighbours
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from dask import array as dask_array
 
+from fwdbwd.dask.collections import with_states_apart
 from fwdbwd.dask.spread import Spread, in_window
 from fwdbwd.dask.tasks import opaque, task
 from fwdbwd.data.frames import Origin
@@ -16,10 +17,10 @@ from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.calls import Inference, States, each_pair
+from fwdbwd.inference.calls import Inference, each_pair
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import States, state_indices
 from fwdbwd.inference.outputs import Output, check_output
-from fwdbwd.inference.paths import state_indices
 from fwdbwd.inference.results import BestPath, Layout, Smoothed
 from fwdbwd.learning import fitting
 from fwdbwd.learning.arguments import Families, wanted_by
@@ -28,6 +29,8 @@ from fwdbwd.learning.selection import Selection
 from fwdbwd.model import HMM
 from fwdbwd.support import checks
 
+By: TypeAlias = Hashable | list[Hashable] | None
+
 
 class _LazySmoothed(Smoothed):
     @cached_property
@@ -35,16 +38,14 @@ class _LazySmoothed(Smoothed):
         return self.probs.argmax(axis=1)
 
 
-def _spread(hmm: Inference, x: object, by: Hashable | None, known: States | None = None) -> Spread:
+def _spread(hmm: Inference, x: object, by: By, known: States | None = None) -> Spread:
     if not isinstance(hmm, Inference):
         raise FwdbwdError(f"fwdbwd.dask takes a model first, and then the data; got a {type(hmm).__name__}")
+    x, known = with_states_apart(x, by, known)
+    spread = Spread(x, by, hmm.core.wanted)
     if known is None:
-        return Spread(x, by, hmm.core.wanted)
-    if by is not None and hasattr(x, "divisions"):
-        raise FwdbwdError(
-            "known cannot follow the rows of a Dask frame that by regroups; collect the frame first"
-        )
-    return Spread(x, by, hmm.core.wanted, partial(state_indices, "known", known, hmm.states, gaps=True))
+        return spread
+    return spread.with_known(state_indices("known", known, hmm.states, spread.whole, gaps=True))
 
 
 def _layout(hmm: Inference, spread: Spread) -> Layout:
@@ -127,9 +128,7 @@ def _path(model: Core, data: Sequences) -> Any:
     return path[_own_rows(data)]
 
 
-def log_likelihood(
-    hmm: Inference, x: object, *, known: States | None = None, by: Hashable | None = None
-) -> Any:
+def log_likelihood(hmm: Inference, x: object, *, known: States | None = None, by: By = None) -> Any:
     """Compute the log-likelihood of data in a Dask collection.
 
     This is `HMM.log_likelihood`, with the model as the first argument. The result is computed at once.
@@ -138,10 +137,10 @@ def log_likelihood(
         hmm: The model.
         x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
             each item. Local data is cut up and sent out.
-        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
-            on a Dask frame. By default, no state is known.
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        known: (T,), each row's state, and None where it is not known; or the name of a column of those. They
+            are held in this process. By default, no state is known.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
 
     Returns:
         A float for one sequence. For several, a NumPy array with a value for each, in the order of their
@@ -165,7 +164,7 @@ def smooth(
     *,
     known: States | None = None,
     out: Output | None = None,
-    by: Hashable | None = None,
+    by: By = None,
 ) -> Smoothed:
     """Compute each state's probability at each step of a Dask collection, given its whole sequence.
 
@@ -179,11 +178,11 @@ def smooth(
             each item. Local data is cut up and sent out.
         pairwise: "sum" adds the (K, K) expected counts of the moves. "each" adds a Dask array with a (K, K)
             matrix for each move. By default, neither is computed.
-        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
-            on a Dask frame. By default, no state is known.
+        known: (T,), each row's state, and None where it is not known; or the name of a column of those. They
+            are held in this process. By default, no state is known.
         out: A (T, K) array to fill with the probabilities, one partition at a time. It is then `.probs`.
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
 
     Returns:
         A `Smoothed`, whose `.probs` (T, K) and `.path` (T,) are Dask arrays unless `out` is given.
@@ -216,7 +215,7 @@ def viterbi(
     *,
     known: States | None = None,
     out: Output | None = None,
-    by: Hashable | None = None,
+    by: By = None,
 ) -> BestPath:
     """Find the likeliest path of states for data in a Dask collection.
 
@@ -228,11 +227,11 @@ def viterbi(
         hmm: The model.
         x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
             each item. Local data is cut up and sent out.
-        known: (T,), a state for each step, with None where it is not known. It cannot be combined with `by`
-            on a Dask frame. By default, no state is known.
+        known: (T,), each row's state, and None where it is not known; or the name of a column of those. They
+            are held in this process. By default, no state is known.
         out: A (T,) array of integers to fill with the path, one partition at a time. It is then `.path`.
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
 
     Returns:
         A `BestPath`, whose `.path` (T,) is a Dask array unless `out` is given.
@@ -250,7 +249,7 @@ def viterbi(
     return BestPath(path, spread.whole.per_sequence(log_probs), _layout(hmm, spread))
 
 
-def baum_welch(hmm: HMM, x: object, *arguments: Any, by: Hashable | None = None, **options: Any) -> Fit:
+def baum_welch(hmm: HMM, x: object, *arguments: Any, by: By = None, **options: Any) -> Fit:
     """Improve a model by EM, on data in a Dask collection.
 
     This is `fwdbwd.baum_welch`, with the work of each iteration spread over the partitions.
@@ -260,8 +259,8 @@ def baum_welch(hmm: HMM, x: object, *arguments: Any, by: Hashable | None = None,
         x: A Dask array, Series or DataFrame, which is one sequence of T steps, or a bag with a sequence in
             each item. Local data is cut up and sent out.
         *arguments: The further arguments of `fwdbwd.baum_welch`, in its order.
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
         **options: The arguments of `fwdbwd.baum_welch` by name, such as `max_iter` or `fixed`.
 
     Returns:
@@ -274,7 +273,7 @@ def baum_welch(hmm: HMM, x: object, *arguments: Any, by: Hashable | None = None,
         >>> fb.dask.baum_welch(start, x).model.emission.means.round().tolist()
         [1.0, 6.0]
     """
-    return fitting.baum_welch(hmm, _spread(hmm, x, by), *arguments, **options)
+    return fitting.baum_welch(hmm, _spread(hmm, x, by, options.pop("known", None)), *arguments, **options)
 
 
 def fit(
@@ -282,7 +281,7 @@ def fit(
     n_states: int,
     emission: Families = Gaussian,
     *arguments: Any,
-    by: Hashable | None = None,
+    by: By = None,
     **options: Any,
 ) -> Fit:
     """Fit a model to data in a Dask collection, with no starting values.
@@ -296,8 +295,8 @@ def fit(
         n_states: K, the number of states.
         emission: The family, in any form that `fwdbwd.fit` takes.
         *arguments: The further arguments of `fwdbwd.fit`, in its order.
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
         **options: The arguments of `fwdbwd.fit` by name, such as `n_starts` or `transition`.
 
     Returns:
@@ -309,6 +308,7 @@ def fit(
         >>> fb.dask.fit(x, 2, n_starts=2).model.emission.means.round().tolist()
         [1.0, 6.0]
     """
+    x, options["known"] = with_states_apart(x, by, options.get("known"))
     spread = Spread(x, by, wanted_by(emission, options))
     return fitting.fit(spread, n_states, emission, *arguments, **options)
 
@@ -319,7 +319,7 @@ def select(
     emission: Families = Gaussian,
     criterion: Literal["bic", "aic"] = "bic",
     *,
-    by: Hashable | None = None,
+    by: By = None,
     **options: Any,
 ) -> Selection:
     """Fit a model for each number of states to data in a Dask collection, and pick the best.
@@ -332,8 +332,8 @@ def select(
         n_states: The numbers of states to try. By default, 1 to 5.
         emission: The family, in any form that `fwdbwd.select` takes.
         criterion: What picks the best, "bic" or "aic".
-        by: The column of a DataFrame that says which sequence each row belongs to. By default, the frame is
-            one sequence.
+        by: The column of a DataFrame that says which sequence each row belongs to, or a list of them. By
+            default, the frame is one sequence.
         **options: The arguments of `fwdbwd.select` by name, such as `n_starts`.
 
     Returns:
@@ -345,6 +345,7 @@ def select(
         >>> fb.dask.select(x, [1, 2], n_starts=2).best.model.n_states
         2
     """
+    x, options["known"] = with_states_apart(x, by, options.get("known"))
     return fitting.select(
         Spread(x, by, wanted_by(emission, options)), n_states, emission, criterion, **options
     )

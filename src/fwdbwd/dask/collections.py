@@ -12,11 +12,12 @@ from distributed import Client
 from fwdbwd.dask import tables
 from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
 from fwdbwd.data.design import require_covariates
-from fwdbwd.data.frames import Origin
+from fwdbwd.data.frames import Origin, as_keys
 from fwdbwd.data.reading import Wanted, check_names, read
 from fwdbwd.data.sequences import Offsets, Sequences, offsets_of
 from fwdbwd.data.values import UNNAMED, Columns, Values, as_columns, as_values
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.labels import States, names_a_column, set_apart
 from fwdbwd.support import checks
 
 _ROWS_SENT = 1 << 20
@@ -59,9 +60,10 @@ def _from_bag(bag: Any, wanted: Wanted) -> Parts:
     first = next((part for part, own in zip(parts, lengths, strict=True) if own.sum()), parts[0])
     (names,) = compute([task(_column_names, first)])
     values = [task(lambda data: _with_columns(data.values, names, wanted), part) for part in parts]
-    return Parts(
-        values, offsets_of([own.sum() for own in lengths]), _layout(offsets_of(np.concatenate(lengths)), True)
-    )
+    found = compute([task(lambda data: data.origin.warnings if data.origin else (), part) for part in parts])
+    origin = Origin(warnings=tuple(dict.fromkeys(warning for own in found for warning in own)))
+    whole = _layout(offsets_of(np.concatenate(lengths)), True, origin)
+    return Parts(values, offsets_of([own.sum() for own in lengths]), whole)
 
 
 def _from_array(array: Any) -> Parts:
@@ -81,14 +83,19 @@ def _from_local(data: Sequences, client: Client | None) -> Parts:
     return Parts(values, bounds, data.replace(values=np.broadcast_to(np.nan, n_rows)))
 
 
+def _keyed(frame: Any, by: list[Any]) -> Sequences:
+    """The frame's sequences, with none of its data."""
+    return Sequences.from_frame(frame[by].assign(**{_ROW: 0}), by)
+
+
 def _tally(frame: Any, by: Any) -> tuple[list[Any], list[int], bool]:
     """The sequences in a partition, their rows there, and whether each one's rows are together."""
-    if by is None:
+    if not (by and len(frame)):
         return [None] * bool(len(frame)), [len(frame)] * bool(len(frame)), True
-    codes, names = frame[by].factorize()
-    if (codes < 0).any():
-        raise FwdbwdError(f"column {checks.show(by)} is missing in a row")
-    return names.tolist(), np.bincount(codes).tolist(), bool((np.diff(codes) >= 0).all())
+    data = _keyed(frame, by)
+    assert data.origin
+    assert data.origin.rows is not None
+    return list(data.names), data.lengths.tolist(), bool((np.diff(data.origin.rows) > 0).all())
 
 
 def _regrouped(
@@ -101,7 +108,8 @@ def _regrouped(
     firsts = offsets_of([sum(t[1]) for t in tallies])
 
     def numbered(frame: Any, number_of: dict[Any, int], first: int) -> Any:
-        sequence = frame[by].astype(object).map(number_of).astype(np.int64)
+        keys = zip(*(frame[name] for name in by), strict=True) if len(by) > 1 else frame[by[0]]
+        sequence = np.fromiter(map(number_of.__getitem__, keys), np.int64, len(frame))
         return frame.assign(**{_SEQUENCE: sequence, _ROW: first + np.arange(len(frame)), _INDEX: frame.index})
 
     marked = [task(numbered, part, numbers, first) for part, first in zip(parts, firsts, strict=False)]
@@ -123,14 +131,19 @@ def _regrouped(
     return held(ordered, even_locally=True)
 
 
+def _with_key_columns(frame: Any, by: tuple[Any, ...]) -> Any:
+    if frame.index.name in set(by) - set(getattr(frame, "columns", ())):
+        frame = frame.reset_index()
+    for name in by:
+        checks.one_of("by", name, *getattr(frame, "columns", ()))
+    return frame
+
+
 def _from_frame(frame: Any, by: Any, wanted: Wanted) -> Parts:
     from dask.dataframe.utils import make_meta
 
-    check_names(wanted, by)
-    if by is not None:
-        if by == frame.index.name and by not in getattr(frame, "columns", ()):
-            frame = frame.reset_index()
-        checks.one_of("by", by, *getattr(frame, "columns", ()))
+    check_names(wanted, by := as_keys(by))
+    frame, by = _with_key_columns(frame, by), list(by)
     parts = held(list(frame.to_delayed()))
     tallies = compute([task(_tally, part, by) for part in parts])
     lengths: dict[Any, int] = {}
@@ -148,14 +161,17 @@ def _from_frame(frame: Any, by: Any, wanted: Wanted) -> Parts:
     bounds = offsets_of(sizes)
     columns, warnings = tables.settled(parts, bounds, by, wanted) if parts else (None, [])
     values = [task(lambda rows: _with_columns(as_values(rows), columns, wanted), part) for part in parts]
-    offsets = offsets_of([lengths.get(None, 0)] if by is None else list(lengths.values()))
-    origin = Origin(by=by, names=None if by is None else tuple(lengths), warnings=tuple(warnings))
-    return Parts(values, bounds, _layout(offsets, by is not None, origin))
+    offsets = offsets_of(list(lengths.values()) if by else [lengths.get(None, 0)])
+    origin = Origin(by=tuple(by), names=tuple(lengths) if by else None, warnings=tuple(warnings))
+    return Parts(values, bounds, _layout(offsets, bool(by), origin))
 
 
 def as_parts(x: Any, by: Any, wanted: Wanted) -> Parts:
     if not dask.is_dask_collection(x):
-        return _from_local(read(x if by is None else Sequences.from_frame(x, by), wanted), current_client())
+        return _from_local(
+            read(x if by is None or isinstance(x, Sequences) else Sequences.from_frame(x, by), wanted),
+            current_client(),
+        )
     if hasattr(x, "_meta") and hasattr(x, "divisions"):
         return _from_frame(x, by, wanted)
     if by is not None:
@@ -165,3 +181,19 @@ def as_parts(x: Any, by: Any, wanted: Wanted) -> Parts:
     if isinstance(x, dask_bag.Bag):
         return _from_bag(x, wanted)
     raise FwdbwdError(f"x must be a Dask array, bag, Series or DataFrame; got {type(x).__name__}")
+
+
+def with_states_apart(x: Any, by: Any, states: States | None) -> tuple[Any, Any]:
+    """As set_apart. The states of a frame come here, and are put in the order that `by` gives the rows."""
+    if states is None:
+        return x, None
+    if not dask.is_dask_collection(x):
+        return set_apart(x if by is None else Sequences.from_frame(x, by), states)
+    if not hasattr(x, "columns"):
+        return x, states
+    if names_a_column(states, x.columns):
+        x, states = x.drop(columns=[states]), x[states].compute()
+    if keys := as_keys(by):
+        layout = _keyed(_with_key_columns(x, keys)[list(keys)].compute(), list(keys))
+        states = Sequences.of(layout.matching("known", states), layout.offsets)
+    return x, states

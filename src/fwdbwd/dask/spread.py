@@ -48,11 +48,9 @@ class Slab(NamedTuple):
         return Window(self.piece.start - self.start, self.piece.stop - self.start, entry, last)
 
 
-def _slab_data(
-    offsets: Offsets, weights: Floats | None, wanted: Wanted, known: Any, *pieces: Values
-) -> Sequences:
+def _slab_data(offsets: Offsets, weights: Floats | None, wanted: Wanted, *pieces: Values) -> Sequences:
     data = Sequences.of(concatenate(list(pieces)), offsets, None, weights)
-    return read(data, wanted).replace(known=known, several=False)
+    return read(data, wanted).replace(several=False)
 
 
 def _rows(start: int, stop: int, held: Any) -> Values:
@@ -135,17 +133,12 @@ class _SlabJoiner(Joiner):
 
 
 class Spread(Corpus):
-    """known: a function from the data's layout to each row's known state, if any are."""
-
-    def __init__(
-        self, x: Any, by: Any, wanted: Wanted, known: Callable[[Sequences], Any] | None = None
-    ) -> None:
+    def __init__(self, x: Any, by: Any, wanted: Wanted) -> None:
         parts = as_parts(x, by, wanted)
         self.whole = whole = parts.whole
         self.warnings = whole.origin.warnings if whole.origin else ()
         self.bounds = np.unique(parts.bounds)
         self.slabs: list[Slab] = []
-        states = None if known is None else known(whole)
         offsets = np.unique(whole.offsets)  # the engine takes no empty sequences
         weights = None if whole.weights is None else whole.weights[whole.lengths > 0]
         sources, reader = held(parts.values), opaque(wanted)
@@ -156,10 +149,7 @@ class Spread(Corpus):
             made = partial(
                 _slab_data, bounds.clip(low, high) - low, None if weights is None else weights[first:last]
             )
-            own_states = None if states is None else opaque(states[low:high])
-            data = task(
-                made, reader, own_states, *_pieces(sources, parts.bounds, [0] * len(sources), low, high)
-            )
+            data = task(made, reader, *_pieces(sources, parts.bounds, [0] * len(sources), low, high))
             self.slabs.append(Slab(data, low, Piece(number, start, stop, bounds, start == low, stop == high)))
         self._hold([slab.data for slab in self.slabs])
 
@@ -224,7 +214,7 @@ class Spread(Corpus):
     def suited_to(self, model: Core) -> Corpus:
         def compact(model: Core, data: Sequences) -> Sequences:
             try:
-                return data.replace(values=model.worked_out(data.values))
+                return model.worked_out(data)
             except StepError:  # the E-step meets the same value, and knows its place
                 return data
 
@@ -233,8 +223,17 @@ class Spread(Corpus):
         return self
 
     @property
-    def n_rows(self) -> int:
-        return int(self.bounds[-1])
+    def layout(self) -> Sequences:
+        return self.whole
+
+    def with_known(self, known: Any) -> "Spread":
+        def given(own: Any, data: Sequences) -> Sequences:
+            return data.replace(known=own[: len(data.values)])
+
+        self.whole = self.whole.replace(known=known)
+        own = (opaque(known[slab.start : slab.piece.stop + MARGIN]) for slab in self.slabs)
+        self._hold([task(given, states, slab.data) for states, slab in zip(own, self.slabs, strict=True)])
+        return self
 
     def _taken(self, stretches: list[tuple[int, int]]) -> list[Any]:
         sources = [slab.data for slab in self.slabs]
@@ -249,7 +248,7 @@ class Spread(Corpus):
         return self.run_beside(calls, self.slabs)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:
-        whole = self.whole.replace(values=np.empty(0), origin=_names_in(self.whole.origin))
+        whole = self.whole.replace(values=np.empty(0), origin=_names_in(self.whole.origin), known=None)
 
         def scan(first_row: int, window: Window, data: Sequences) -> sampling.Scan:
             try:
@@ -257,11 +256,11 @@ class Spread(Corpus):
             except StepError as error:
                 raise whole.error_at(first_row + error.step, error.problem) from None
 
-        def survey(taken: list[Values], scans: list[Any]) -> Result:
+        def survey(known: Any, taken: list[Values], scans: list[Any]) -> Result:
             with alone():
-                return use(sampling.assemble(request, whole, taken, scans))
+                return use(sampling.assemble(request, whole.replace(known=known), taken, scans))
 
         scans = [task(partial(scan, slab.start, slab.window()), slab.data) for slab in self.slabs]
         taken = self._taken(sampling.stretches(self.n_rows, request.n_rows))
-        result: Result = compute([task(survey, taken, scans)])[0]
+        result: Result = compute([task(survey, opaque(self.whole.known), taken, scans)])[0]
         return result

@@ -21,9 +21,7 @@ def _as_index(times: Any) -> Any:
 
 def _frequency(latest: Any) -> Any:
     seconds = np.asarray((latest.tz_localize(None) - pd.Timestamp(0)).total_seconds())
-    scale = Scale(((dates.readings(seconds).ways[0], Unit.OWN),)).with_grid(
-        seconds, np.zeros(len(seconds), np.intp), True
-    )
+    scale = Scale(((dates.as_floats, Unit.OWN),)).with_grid(seconds, np.zeros(len(seconds), np.intp), True)
     if scale.weekdays:
         return pd.offsets.BDay()
     if latest.freq is not None or scale.step is None:

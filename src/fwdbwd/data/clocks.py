@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data import dates
+from fwdbwd.data.spellings import DATE, MISSING_NUMBER
 from fwdbwd.errors import argument
 from fwdbwd.support.checks import Floats, show
 
@@ -18,6 +19,11 @@ _ON_THE_GRID = 0.12  # how far a step may be from the usual one: months differ b
 _GRID_SHARE = 0.6
 _HOLE = 1.5  # usual steps
 _LONGEST_HOLIDAY = 3.5  # weekdays from one row to the next
+
+
+def _month_starts(years: Floats, months_later: Any) -> Floats:
+    months = (years - 1970) * 12 + months_later
+    return dates.as_floats(np.where(abs(months) < 1e6, months, np.nan).astype("M8[M]").astype("M8[s]"))
 
 
 class Unit(Enum):
@@ -86,11 +92,11 @@ class Scale:
             values = np.nan_to_num(read(cells))
             if finer_unit in _MONTHS_IN:
                 months = (values - 1) * _MONTHS_IN[finer_unit]
-            elif finer_unit is Unit.WEEKS:
-                seconds = seconds + dates.week_starts(values)
+            elif finer_unit is Unit.WEEKS:  # week 53 must end before the next year's week 0
+                seconds = seconds + np.minimum(values, 52.1) * 7 * dates.DAY
             else:
                 seconds = seconds + values * _SECONDS_IN[finer_unit]
-        return np.asarray((dates.month_starts(coarse, months) if unit is Unit.YEARS else coarse) + seconds)
+        return np.asarray((_month_starts(coarse, months) if unit is Unit.YEARS else coarse) + seconds)
 
     def with_grid(self, times: Floats, groups: Rows, dated: bool) -> "Scale":
         """The scale with the grid that this sample of its times keeps to."""
@@ -220,10 +226,11 @@ class Timeline:
         return found, missing
 
     def _misprint(self, cells: Any, unread: Rows) -> Place | None:
-        place = dates.first_stranger(cells.take(unread)) if len(unread) else None
-        if place is None:
-            return None
-        return Place(self.n_rows + int(unread[place]), show(_written([cells], unread[place])))
+        for row, cell in zip(unread, dates.as_arrow(cells.take(unread)).to_pylist(), strict=True):
+            text = str(cell).strip()
+            if text.lower() not in (*MISSING_NUMBER, "nat") and not DATE.fullmatch(text):
+                return Place(self.n_rows + int(row), show(text))
+        return None
 
     def add(self, columns: Sequence[Any], groups: Rows | None = None) -> list[Rows]:
         """Take in the clock's columns for some more rows, and each row's sequence.

@@ -1,8 +1,10 @@
 """The one rule for which columns of a table are its clock and which its data.
 
-It goes by types and values, never by names, and sees only the columns that nobody has named.
+It sees only the columns that nobody has named, and goes by their types and values. A name may cause a
+refusal, but never a choice.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
@@ -18,6 +20,9 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
 
 SAMPLE_ROWS = 10_000
+_TIME = re.compile(
+    r"(t|ts|time|timestamp|date|datetime|days?|years?|seconds?)([ _.]\W*(m?s|sec|min|h|d)\W*)?", re.I
+)
 
 
 class Holds(Enum):
@@ -193,6 +198,14 @@ class Roles:
         ]
         chosen = [column for column in columns if column.pattern is Pattern.VARIES]
         doubtful = [column for column in columns if self._is_doubtful(column)]
+        for column in chosen if count is None and len(chosen) > 1 else ():
+            if _TIME.fullmatch(str(column.name).strip()) and len(np.unique(column.known)) == len(
+                column.known
+            ):
+                raise FwdbwdError(
+                    f"the column {show(column.name)} is headed like a time, but its values are in no order; "
+                    f"sort the rows by it, or if it is data, name the columns with {argument('columns=')}"
+                )
         if count is None and chosen:
             for column in doubtful:
                 if not (column.whole and column.lean == 1):
@@ -208,6 +221,12 @@ class Roles:
         if not chosen or len(chosen) != (count or len(chosen)):
             raise FwdbwdError(self._unclear(chosen, count))
         return tuple(column.name for column in self._columns if column in chosen)
+
+    @property
+    def may_end_in_totals(self) -> bool:
+        """A last row that has a date is a step, and so is one that has a time and no label."""
+        is_dated = any(column.kind is Kind.DATE or unit is Unit.YEARS for column, unit in self._parts)
+        return not self._parts or (not is_dated and bool(self._of_kind(Kind.TEXT)))
 
     @property
     def has_data(self) -> bool:

@@ -1,4 +1,4 @@
-"""Reading a column's cells as numbers, dates or times of day. Arrow does the parsing."""
+"""The one reading of a column's cells as numbers, dates or times of day. pandas parses the dates."""
 
 import re
 from collections.abc import Callable
@@ -12,76 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fwdbwd.data import spellings
 from fwdbwd.data.frames import IN_UTC, PARTLY_IN_UTC
+from fwdbwd.data.spellings import CLOCK_FACE, DIGITS, FORMS, NUMBER, TIDYING
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
-MISSING_NUMBER = (*MISSING, "-", "–", "—", ".", "?")
 HOUR, DAY = 3600.0, 86400.0
-
-_DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
-_RUN_TOGETHER = re.compile(rf"(18|19|20)\d\d(0[1-9]|1[0-2])|{_DIGITS}(([01]\d|2[0-4])([0-5]\d){{0,2}})?")
-_YEAR_FIRST = re.compile(r"(19|20)\d\d\D?[01]\d(\D?[0-5]\d){0,4}Z?")  # with any marks between the parts
-_MONTH = (
-    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
-    r"|(nov|dec)(ember)?)"
-)
-DATE = re.compile(
-    r"(?i:((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d+([-/._])\d+\4\d+|\d\d?[- ][a-z]{3,9}[- ]\d+|[a-z]{3,9} \d\d?, \d{4}|\d{4}年\d\d?月\d\d?日"
-    rf"|\d\d?\.?[ /]?{_MONTH}[ /]?\d\d(\d\d)?|{_MONTH} \d\d? \d{{4}}|\d{{4}}-{_MONTH}-\d\d?"
-    rf"|{_DIGITS})(,?[ T]\d.*)?"
-    r"|\d{4}([-/ ]?[QMW]\d\d?|[-/]\d\d)|([a-z]{3,9}[- ]|Q\d[- ]|\d\d?/|(0\d|1[0-2])-)\d{4}"
-    rf"|\d{{4}}-\d\d-\d\d/\d{{4}}-\d\d-\d\d|{_MONTH}-\d\d|\d{{4}}[- ]{_MONTH})"
-)
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?", re.IGNORECASE)
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_MONTHS = "JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"
-_PART_OF_YEAR = re.compile(rf"Q[1-4]|{_MONTH}", re.IGNORECASE)
-_DAY_FORMS = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d-%b-%Y", "%d %b %Y", "%b %d, %Y", "%b %d %Y", "%d%b%Y", "%d/%b/%Y", "%d. %b %Y"),
-)
-_FORMS = (
-    *(form.replace("%Y", year) for form in _DAY_FORMS for year in ("%y", "%Y")),
-    *("%Y%m%d", "%Y_%m_%d", "%Y-%b-%d", "%Y年%m月%d日", "%b-%d"),
-    *("%Y-%m", "%Y/%m", "%YM%m", "%m/%Y", "%m-%Y", "%b %Y", "%b-%Y", "%b-%y", "%Y %b", "%Y-%b"),
-)
-_PERIOD_FORMS = (
-    r"^(?P<year>\d{4})[-/ ]?(?P<unit>[QW])(?P<n>\d\d?)$",
-    r"^(?P<unit>Q)(?P<n>\d)[- ](?P<year>\d{4})$",
-)
-_AROUND_THE_DAY = r"^(MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? |,?[ T]\d\d?:\d\d.*$|/\d{4}-\d\d-\d\d$"
-_CLOCK_FACE = (
-    r"(?:^|[ T])(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[AP]M)? ?"
-    r"(?P<zone>[A-Z]*) ?(?P<ahead>[+-]\d\d?)?:?(?P<minutes_ahead>\d\d)?$"
-)
-# Hours ahead of UTC, for the zones whose clocks change in summer. Only differences matter.
-_ZONES = {
-    "BST": 1,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "MEZ": 1,
-    "MESZ": 2,
-    "EET": 2,
-    "EEST": 3,
-    "EST": -5,
-    "EDT": -4,
-    "CST": -6,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "AEST": 10,
-    "AEDT": 11,
-    "NZST": 12,
-    "NZDT": 13,
-}
 _TRIED_CELLS = 100
 _FEWEST_MONTHS = 4  # that tell 2001.01 from a price
+_LAST_YEAR = 2040  # that two digits stand for, unless the dates run across it
 
 
 class Kind(Enum):
@@ -102,201 +42,176 @@ class Readings(NamedTuple):
     ways: tuple[Reading, ...] = ()  # 01/02/2024 has two
 
 
-def _arrow(cells: Any) -> Any:
+def as_arrow(cells: Any) -> Any:
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
-    if cells.dtype.kind != "O":
-        return pa.array(cells)
     with suppress(pa.ArrowException):
         if not hasattr(next(iter(cells), None), "start_time"):  # pandas' periods are read as their text
             return pa.array(cells, from_pandas=True)
     return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
-def _floats(cells: Any) -> Floats:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64)
+def as_text(cells: Any) -> list[str]:
+    """The cells that are not empty, as they would be written."""
+    return [str(cell).strip() for cell in as_arrow(cells).drop_null().to_pylist()]
 
 
 def _text(cells: Any) -> Any:
-    return pc.utf8_upper(pc.utf8_trim_whitespace(_arrow(cells).cast(pa.string())))
+    return pc.utf8_upper(pc.utf8_trim_whitespace(as_arrow(cells).cast(pa.string())))
 
 
-def _typed(cells: Any) -> Floats:
+def as_floats(cells: Any) -> Floats:
+    """Numbers, written or not, with NaN for other text; and typed times as seconds."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
         return np.asarray(cells, np.float64)
-    cells = _arrow(cells)
+    cells = as_arrow(cells)
     if isinstance(cells.type, pa.ExtensionType):  # a period's ordinal
         cells = cells.cast(cells.type.storage_type)
-    if not pa.types.is_temporal(cells.type):
-        return _floats(cells)
-    if pa.types.is_date(cells.type):
-        cells = cells.cast(pa.timestamp("s"))
-    ticks = cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64())
-    return _floats(ticks) / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+    if "string" in str(cells.type):
+        cells = pc.if_else(pc.match_substring_regex(_text(cells), NUMBER), _text(cells), None)
+    if pa.types.is_temporal(cells.type):
+        cells = cells.cast(pa.timestamp("s")) if pa.types.is_date(cells.type) else cells
+        ticks = as_floats(cells.cast(pa.int32() if cells.type.bit_width == 32 else pa.int64()))
+        return ticks / {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[cells.type.unit]
+    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False), np.float64)
 
 
-def _written_numbers(cells: Any) -> Floats:
-    text = _text(cells)
-    return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None))
+def _looked_up(text: Any, table: dict[str, int]) -> Floats:
+    return as_floats(pc.take(pa.array(table.values()), pc.index_in(text, pa.array(table))))
 
 
 def _time_of_day(cells: Any) -> Floats:
     """Seconds after midnight, less the zone's lead on UTC."""
-    found = pc.extract_regex(_text(cells), _CLOCK_FACE)
-
-    def number(name: str) -> Floats:
-        return _written_numbers(pc.struct_field(found, name))
-
-    def looked_up(name: str, table: dict[str, int]) -> Floats:
-        places = pc.index_in(pc.struct_field(found, name), pa.array(table)).fill_null(-1)
-        return np.asarray(np.append(list(table.values()), np.nan)[np.asarray(places)])
-
-    half_day = looked_up("half", {"AM": 0, "PM": 12})
-    hours = np.where(np.isnan(half_day), number("hour"), number("hour") % 12 + half_day)
-    ahead = number("ahead") + np.copysign(np.nan_to_num(number("minutes_ahead")), number("ahead")) / 60
-    hours -= np.nan_to_num(ahead) + np.nan_to_num(looked_up("zone", _ZONES))
-    return np.asarray(hours * HOUR + number("minute") * 60 + np.nan_to_num(number("second")))
+    field = partial(pc.struct_field, pc.extract_regex(_text(cells), CLOCK_FACE))
+    hours, ahead = as_floats(field("hour")), as_floats(field("ahead"))
+    minutes, seconds, minutes_ahead = (np.nan_to_num(as_floats(field(name))) for name in ("m", "s", "lead"))
+    half_day = _looked_up(field("half"), {"AM": 0, "PM": 12})
+    hours = np.where(np.isnan(half_day), hours, hours % 12 + half_day)
+    hours -= np.nan_to_num(ahead + np.copysign(minutes_ahead, ahead) / 60)
+    hours -= np.nan_to_num(_looked_up(field("zone"), spellings.ZONES))
+    return np.asarray(hours * HOUR + minutes * 60 + seconds)
 
 
-def _day(form: str, cells: Any) -> Floats:
-    days = pc.replace_substring_regex(_text(cells), _AROUND_THE_DAY, "")
-    days = pc.replace_substring_regex(days, r"SEPT\b", "SEP")
-    return _typed(pc.strptime(days, format=form, unit="s", error_is_null=True))
+def _tidied(cells: Any) -> tuple[Any, Any]:
+    """Each cell with any time of day set off by colons, and its day as fields with spaces between them."""
+    text = days = pc.replace_substring_regex(_text(cells), *TIDYING[0])
+    for pattern, replacement in TIDYING[1:]:
+        days = pc.replace_substring_regex(days, pattern, replacement)
+    return text, days.to_numpy(zero_copy_only=False)
 
 
-def _date(form: str, cells: Any) -> Floats:
-    if form == _DAY_FORMS[0]:
+def _parsed(form: str, days: Any, last_year: int = _LAST_YEAR) -> Any:
+    import pandas as pd
+
+    found = pd.to_datetime(days, format=form, errors="coerce")
+    return found.where(found.year <= last_year, found - pd.DateOffset(years=100)) if "%y" in form else found
+
+
+def _last_year(form: str, days: Any) -> int:
+    """Years of two digits lie in the shortest span that holds them all."""
+    years = np.unique(_parsed(form, days).year.dropna())
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    return 1999 + int(years[gaps.argmax()]) % 100 if gaps.argmax() else _LAST_YEAR
+
+
+def _date(form: str, last_year: int, cells: Any) -> Floats:
+    if form == FORMS[0]:
         for kind in pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
             with suppress(pa.ArrowException):  # ISO 8601 throughout is many times quicker
-                return _typed(_arrow(cells).cast(kind))
-    return np.asarray(_day(form, cells) + np.nan_to_num(_time_of_day(cells)))
+                return as_floats(_text(cells).cast(kind))
+    text, days = _tidied(cells)
+    return as_floats(_parsed(form, days, last_year).to_numpy()) + np.nan_to_num(_time_of_day(text))
 
 
-def month_starts(years: Floats, months_later: Any = 0) -> Floats:
-    """The instants at which these months begin."""
-    months = (years - 1970) * 12 + months_later
-    known = abs(months) < 1e6
-    starts = np.where(known, months, 0).astype(np.int64).astype("datetime64[M]").astype("datetime64[s]")
-    return np.where(known, starts.astype(np.float64), np.nan)
-
-
-def week_starts(weeks: Floats) -> Floats:
-    """Seconds into the year. Week 53 must end before the next year's week 0."""
-    return np.asarray(np.minimum(weeks, 52.1) * 7 * DAY)
-
-
-def _period(pattern: str, cells: Any) -> Floats:
-    found = pc.extract_regex(_text(cells), pattern)
-    years = _written_numbers(pc.struct_field(found, "year"))
-    numbers = _written_numbers(pc.struct_field(found, "n"))
-    quarters = np.asarray(pc.equal(pc.struct_field(found, "unit"), "Q").fill_null(False))
-    return np.where(
-        quarters, month_starts(years, 3 * (numbers - 1)), month_starts(years) + week_starts(numbers)
-    )
-
-
-def _digits_as_date(numbers: Reading, units: tuple[float, ...], cells: Any) -> Floats:
-    """As in 202401 or 20240131. units: the seconds in each pair of digits after the month."""
-    rest = numbers(cells)
-    seconds: Any = -DAY if units else 0.0  # days count from 1
-    for unit in reversed(units):
-        rest, count = np.divmod(rest, 100)
-        seconds = seconds + count * unit
-    years, months = np.divmod(rest, 100)
-    return np.asarray(month_starts(years, months - 1) + seconds)
-
-
-def _without_marks(cells: Any) -> Floats:
-    return _written_numbers(pc.replace_substring_regex(_text(cells), r"\D", ""))
+def _ways_to_read_dates(cells: Any) -> tuple[Reading, ...]:
+    """Those that make sense of the most of the first cells, if that is at least half of them."""
+    sample = _tidied(cells[:_TRIED_CELLS])[1]
+    found = {form: _parsed(form, sample).dropna() for form in FORMS}
+    most = max(*map(len, found.values()), len(sample) / 2)
+    spans = {form: days.max() - days.min() for form, days in found.items() if len(days) == most}
+    # A rare form is a rival only where it brings the dates much closer together.
+    usual = [span / 2 for form, span in spans.items() if form not in spellings.RARE_FORMS]
+    forms = [
+        form for form in spans if form not in spellings.RARE_FORMS or all(spans[form] < s for s in usual)
+    ]
+    every = _tidied(cells)[1] if "%y" in "".join(forms) else None
+    return tuple(partial(_date, form, _last_year(form, every) if "%y" in form else 0) for form in forms)
 
 
 @np.errstate(all="ignore")
-def _months_as_hundredths(numbers: Reading, cells: Any) -> Floats:
-    """As in 2001.01, where October is 2001.1."""
-    return np.round(numbers(cells) * 100, 6)
+def _digits(cells: Any) -> Any:
+    """Numbers as text. Those that could be years have months for hundredths: October is 2001.1."""
+    numbers = as_floats(cells)
+    numbers = np.where(numbers < 1e4, np.round(numbers * 100, 6), numbers)
+    is_whole = (numbers % 1 == 0) & (abs(numbers) < 1e15)
+    return pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers)).cast(pa.string())
+
+
+def from_digits(cells: Any) -> Floats:
+    """The reading of dates such as 202401 and 20240131."""
+    text = _digits(cells)
+    return _date("%Y %m" if pc.max(pc.utf8_length(text)).as_py() == 6 else "%Y %m %d", 0, text)
+
+
+def are_digits(cells: Any, sure: bool = False) -> bool:
+    """Whether these numbers are dates whose digits run together. sure: they are dates of some kind."""
+    if not (as_floats(cells[:_TRIED_CELLS]) >= 1800).any():
+        return False
+    rows = np.union1d(np.arange(min(len(cells), _TRIED_CELLS)), np.linspace(0, len(cells) - 1, _TRIED_CELLS))
+    numbers = as_floats(cells.take(rows.astype(int)) if hasattr(cells, "take") else cells[rows.astype(int)])
+    texts = _digits(numbers).drop_null().to_pylist()
+    if len(set(map(len, texts))) > 1 or not (any if sure else all)(map(DIGITS.fullmatch, texts)):
+        return False
+    is_price = np.nanmax(numbers) < 1e4 and len({text[4:] for text in texts}) < _FEWEST_MONTHS
+    is_count = len(texts[0]) == 6 and len({text[:4] for text in texts}) == 1  # 200001, 200002, ...
+    return sure or not (is_price or is_count)
 
 
 def _part_of_year(cells: Any) -> Floats:
-    names = pa.array([*_MONTHS, "Q1", "Q2", "Q3", "Q4"])
-    return _floats(pc.index_in(pc.utf8_slice_codeunits(_text(cells), 0, 3), names)) % 12 + 1
-
-
-def _of_digits(read: Reading, cells: Any) -> Readings | None:
-    """Dates whose digits run together, if that is what these numbers are."""
-    numbers = read(cells[:_TRIED_CELLS])
-    texts = [f"{number:.15g}" for number in numbers[~np.isnan(numbers)].tolist()]
-    if len({len(text) for text in texts}) != 1 or not all(map(_RUN_TOGETHER.fullmatch, texts)):
-        return None
-    units = (DAY, HOUR, 60.0, 1.0)[: len(texts[0][6:]) // 2]
-    if not units and len({text[:4] for text in texts}) == 1:  # 200001, 200002, ... are as likely a count
-        return None
-    return Readings(Kind.DATE, (partial(_digits_as_date, read, units),))
-
-
-@np.errstate(invalid="ignore")
-def _of_numbers(read: Reading, cells: Any) -> Readings:
-    dated = _of_digits(read, cells)
-    if (
-        not dated
-        and len(np.unique(_months_as_hundredths(read, cells[:_TRIED_CELLS]) % 100)) >= _FEWEST_MONTHS
-    ):
-        dated = _of_digits(partial(_months_as_hundredths, read), cells)
-    return dated or Readings(Kind.NUMBER, (read,))
-
-
-def _ways_to_read_dates(sample: Any) -> tuple[Reading, ...]:
-    """Those that make sense of the most cells, if that is at least half of them."""
-    days = [partial(_day, form) for form in _FORMS]
-    dates = [partial(_date, form) for form in _FORMS]
-    periods = [partial(_period, pattern) for pattern in _PERIOD_FORMS]
-    seconds = [read(sample) for read in (*days, *periods)]
-    counts = [np.count_nonzero(each > -3e10) for each in seconds]  # 01/02/03 is not in the year 1
-    if 2 * max(counts) < len(sample):
-        return ()
-    return tuple(read for read, count in zip((*dates, *periods), counts, strict=True) if count == max(counts))
+    names = *spellings.MONTHS, "Q1", "Q2", "Q3", "Q4"
+    first_letters = pc.utf8_slice_codeunits(_text(cells), 0, 3)
+    return _looked_up(first_letters, {name: place % 12 + 1 for place, name in enumerate(names)})
 
 
 def readings(cells: Any) -> Readings:
     """What a NumPy or Arrow column holds, by its type or by most of its first cells."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
-        return _of_numbers(_typed, cells)
-    cells = _arrow(cells)
-    kind = cells.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return Readings(Kind.DATE, (_typed,))
-    if pa.types.is_time(kind):
-        return Readings(Kind.TIME_OF_DAY, (_typed,))
-    if pa.types.is_duration(kind) or getattr(kind, "extension_name", "") == "pandas.period":
-        return Readings(Kind.DURATION, (_typed,))
-    tests = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_boolean,
-        pa.types.is_decimal,
-        pa.types.is_null,
-    )
-    if any(test(kind) for test in tests):
-        return _of_numbers(_typed, cells)
-    if not any(
-        test(kind) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view)
-    ):
-        return Readings(Kind.TEXT)
-    sample = _text(cells.drop_null()[:_TRIED_CELLS])
-    texts = sample.to_pylist()
+    if not (isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf"):
+        cells = as_arrow(cells)
+        kind = str(getattr(cells.type, "extension_name", cells.type))
+        for prefixes, meaning in (
+            (("timestamp", "date"), Kind.DATE),
+            (("time",), Kind.TIME_OF_DAY),
+            (("duration", "pandas.period"), Kind.DURATION),
+        ):
+            if kind.startswith(prefixes):
+                return Readings(meaning, (as_floats,))
+        cells = cells.drop_null()
+        if kind.removeprefix("large_").startswith("string"):
+            if found := _of_text(cells):
+                return found
+        elif not kind.startswith(("int", "uint", "float", "halffloat", "double", "decimal", "bool", "null")):
+            return Readings(Kind.TEXT)
+    if are_digits(cells):
+        return Readings(Kind.DATE, (from_digits,))
+    return Readings(Kind.NUMBER, (as_floats,))
+
+
+def _of_text(cells: Any) -> Readings | None:
+    """None if it is written numbers."""
+    texts = _text(cells[:_TRIED_CELLS]).to_pylist()
 
     def mostly(pattern: str | re.Pattern[str]) -> bool:
         return 2 * sum(bool(re.fullmatch(pattern, text)) for text in texts) > len(texts)
 
-    if not texts or mostly(_NUMBER):
-        return _of_numbers(_written_numbers, cells)
-    ways = _ways_to_read_dates(sample) if mostly(DATE) else ()
-    if not ways and mostly(_YEAR_FIRST) and (dated := _of_digits(_without_marks, cells)):
-        return dated
-    if mostly(DATE):
-        return Readings(Kind.DATE, ways)
-    if mostly(_TIME_OF_DAY):
+    if not texts or mostly(NUMBER):
+        return None
+    if mostly(r"\d{4}-(0\d|1[0-2])-\d\d([ T].*)?"):  # pandas need not be imported to tell
+        return Readings(Kind.DATE, (partial(_date, FORMS[0], 0),))
+    if mostly(spellings.DATE) or mostly(spellings.YEAR_FIRST):
+        return Readings(Kind.DATE, _ways_to_read_dates(cells))
+    if mostly(r"\d+:\d\d(:\d\d(\.\d+)?)?( ?[AP]M)?"):
         return Readings(Kind.TIME_OF_DAY, (_time_of_day,))
-    if mostly(_PART_OF_YEAR):
+    if mostly(f"Q[1-4]|{spellings.MONTH}"):
         return Readings(Kind.PART_OF_YEAR, (_part_of_year,))
     return Readings(Kind.TEXT)
 
@@ -311,9 +226,8 @@ def as_days(cells: Any) -> Floats | None:
     best, *others = (days for days in each if np.count_nonzero(np.isfinite(days)) == most)
     for days in others:
         if (differ := abs(days - best) > 0).any():
-            raise StepError(
-                "the date could have its day or its month first; write it as 2024-01-31", int(differ.argmax())
-            )
+            problem = "the date could have its day or its month first; write it as 2024-01-31"
+            raise StepError(problem, int(differ.argmax()))
     return best
 
 
@@ -323,29 +237,7 @@ def have_zone(cells: NDArray[Any]) -> bool | None:
         if cells.dtype.metadata == PARTLY_IN_UTC:
             raise FwdbwdError("the dates of some sequences have a time zone, and those of others have none")
         return None if np.isnat(cells).all() else cells.dtype.metadata == IN_UTC
-    if cells.dtype.kind not in "OU" or readings(cells).kind is not Kind.DATE:
+    if readings(cells).kind is not Kind.DATE:
         return None
-    found = pc.extract_regex(_text(_arrow(cells).drop_null()[:_TRIED_CELLS]), _CLOCK_FACE).drop_null()
+    found = pc.extract_regex(_text(as_arrow(cells).drop_null()[:_TRIED_CELLS]), CLOCK_FACE).drop_null()
     return any(face["zone"] or face["ahead"] for face in found.to_pylist())
-
-
-def as_text(cells: Any) -> list[str]:
-    """The cells that are not empty, as they would be written."""
-    return [str(cell).strip() for cell in _arrow(cells).drop_null().to_pylist()]
-
-
-def first_stranger(cells: Any) -> int | None:
-    """The place of the first cell that neither stands for a missing value nor looks like a date."""
-    text = _text(cells).fill_null("")
-    for cell in pc.unique(text).to_pylist():
-        if cell.lower() not in (*MISSING_NUMBER, "nat") and not DATE.fullmatch(cell):
-            return int(pc.index(text, cell).as_py())
-    return None
-
-
-def codes(cells: Any) -> Floats:
-    """A number for each distinct cell, and NaN for an empty one."""
-    try:
-        return _floats(pc.index_in(_arrow(cells), pc.unique(_arrow(cells)), skip_nulls=True))
-    except pa.ArrowException:  # lists and structs
-        return np.arange(len(cells), dtype=np.float64)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.lags import Derived, Lag, Marker, key_of, spelt_out
+from fwdbwd.data.times import with_times_read
 from fwdbwd.data.values import (
     UNNAMED,
     Columns,
@@ -151,6 +152,8 @@ def steady(x: Values, inputs: Inputs, observed: tuple[Any, ...] | None = None) -
     n_rows = len(x)
     sources = sources_of(inputs)
     lags = {}
+    if isinstance(x, Columns):
+        x = Columns(with_times_read(x.columns, inputs), x.inputs)
     for lag in (source for source in sources if isinstance(source, Lag)):
         name = observed[lag.place] if lag.column is UNNAMED and observed else lag.column
         cells = np.zeros(n_rows) if name is Marker.ROW else require_covariates(x, (name,))[name]
@@ -207,6 +210,10 @@ def require_known(matrix: Floats, inputs: Inputs, purpose: str = "a simulated st
         step, column = np.argwhere(~np.isfinite(matrix))[0]
         raise refusal_of_input(inputs[column], matrix[step, column], step, f"{purpose} needs a number")
     return matrix
+
+
+def design_at(table: Columns, inputs: Inputs) -> Floats:
+    return require_known(design_matrix(table, inputs, len(table)), inputs, "a prediction")
 
 
 def unscored_rows(x: Values, inputs: Inputs) -> NDArray[np.bool]:

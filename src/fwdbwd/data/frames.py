@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.support import checks
 
 Rows = NDArray[np.intp]
 IN_UTC = {"zone": "UTC"}  # the metadata of times that had a zone, for which NumPy has no type
@@ -69,8 +70,8 @@ class Origin:
     library: str | None = None
     index: Any = None  # a pandas index
     rows: Rows | None = None  # the frame's row for each, unless they are alike
-    by: Any = None  # the column that names the sequences
-    names: tuple[Any, ...] | None = None  # of the sequences
+    by: tuple[Any, ...] = ()  # the columns that name the sequences
+    names: tuple[Any, ...] | None = None  # of the sequences: tuples, if there are several such columns
     observed: tuple[Any, ...] | None = None  # the columns that the caller has named as data
 
     # Until a model has read the table, the frames that it came from. From then on, what was found.
@@ -85,6 +86,13 @@ class Origin:
         import narwhals as nw
 
         return Origin(frame.implementation.value, nw.maybe_get_index(frame), frames=(frame,))
+
+    def keys_of(self, sequence: int) -> dict[Any, Any]:
+        """A sequence's value in each column of `by`."""
+        name = self.names[sequence] if self.names else None
+        return dict(
+            zip(self.by, name if isinstance(name, tuple) and len(self.by) > 1 else [name], strict=False)
+        )
 
     def native_column(self, name: Any) -> Any:
         """A column with the type that it has in the frames, or None if they disagree or there are none."""
@@ -117,6 +125,11 @@ class Origin:
             rows=None if self.rows is None else self.rows[rows],
             frames=(self.frames[0][rows],) if self.frames and len(self.frames) == 1 else self.frames and (),
         )
+
+
+def as_keys(by: Any) -> tuple[Any, ...]:
+    """The argument `by`, as columns. A tuple is one name, as pandas has it."""
+    return () if by is None else checks.names("by", by, None) if isinstance(by, list) else (by,)
 
 
 def joined(origins: list[Origin]) -> Origin:

@@ -43,6 +43,10 @@ class Lag:
     place: int = 0
 
 
+def column_behind(source: Any) -> Any:
+    return source.column if isinstance(source, Lag) else source
+
+
 def lagged_in(sources: tuple[Any, ...]) -> tuple[tuple[Lag, ...], int]:
     """The columns that are lagged, each as a Lag of no steps, and the longest lag."""
     lags = [lag for lag in sources if isinstance(lag, Lag)]

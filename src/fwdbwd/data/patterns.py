@@ -7,6 +7,8 @@ from math import lgamma, log
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fwdbwd.data import dates
 from fwdbwd.data.clocks import Rows, earlier_rows, steps_within, usual_step
@@ -61,12 +63,21 @@ def _never_repeats(keys: Floats, groups: Rows) -> bool:
     return bool(odds > NO_ACCIDENT * (2 if (keys % 1).any() else 1))
 
 
+def _codes(cells: Any) -> Floats:
+    """A number for each distinct cell, and NaN for an empty one."""
+    cells = dates.as_arrow(cells)
+    try:
+        return dates.as_floats(pc.index_in(cells, pc.unique(cells), skip_nulls=True))
+    except pa.ArrowException:  # lists and structs
+        return np.arange(len(cells), dtype=np.float64)
+
+
 class Column:
     def __init__(self, name: Any, cells: Any, groups: Rows) -> None:
         self.name = name
         self.cells = cells
         self.kind, self.ways = dates.readings(cells)
-        self.keys = self.ways[0](cells) if self.ways else dates.codes(cells)
+        self.keys = self.ways[0](cells) if self.ways else _codes(cells)
         known = np.isfinite(self.keys)
         self.known = self.keys[known]
         self._groups = groups[known]

@@ -7,9 +7,9 @@ import numpy as np
 
 from fwdbwd.data.design import Inputs, covariates_in, require_covariates, sources_of
 from fwdbwd.data.frames import FILLED, Origin
-from fwdbwd.data.lags import lagged_in, with_lags
+from fwdbwd.data.lags import Lag, lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
-from fwdbwd.data.times import Interval
+from fwdbwd.data.times import Interval, with_times_read
 from fwdbwd.data.values import UNNAMED, Columns, as_array, as_columns
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fwdbwd.data.columns import Roles
 
 _ORDER_ROWS = 1000
+_LEAST_DATE = 180_000  # as a number
 
 
 class Wanted(NamedTuple):
@@ -45,6 +46,12 @@ class Wanted(NamedTuple):
     def named(self) -> tuple[Any, ...]:
         return (*(self.columns or ()), *self.covariates)
 
+    def read_in(self, covariates: dict[Any, Any], before: Floats | None = None) -> dict[Any, Any]:
+        """The covariates with their times read. before: as for `read`."""
+        lagged, lag = lagged_in(self.sources)[0], Lag(self.time, 0)
+        earlier = before[..., lagged.index(lag)] if before is not None and lag in lagged else None
+        return with_times_read(covariates, self.inputs, earlier)
+
     def chosen_by(self, roles: "Roles") -> tuple[tuple[Any, ...], list[str]]:
         """The observed columns, and warnings about those that are left out."""
         from fwdbwd.data.columns import Holds
@@ -58,14 +65,14 @@ class Wanted(NamedTuple):
         return chosen, roles.left_out(chosen)
 
 
-def check_names(wanted: Wanted, by: Any) -> None:
+def check_names(wanted: Wanted, by: tuple[Any, ...]) -> None:
     for name in wanted.covariates:
         if name in (wanted.columns or ()):
             raise FwdbwdError(f"the column {show(name)} cannot be both observed and a covariate")
-    if by is not None and by in wanted.named:
+    for name in set(by) & set(wanted.named):
         raise FwdbwdError(
-            f"the column {show(by)} names the sequences, as {argument('by')}, so it cannot also be data or a "
-            "covariate; copy it under another name"
+            f"the column {show(name)} names the sequences, as {argument('by')}, so it cannot also be data or "
+            "a covariate; copy it under another name"
         )
 
 
@@ -104,13 +111,16 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
         return x.replace(origin=found), wanted
 
     from fwdbwd.data.clocks import Timeline
-    from fwdbwd.data.tables import Table, refuse_disorder
+    from fwdbwd.data.tables import Table, refuse_disorder, refuse_totals
+    from fwdbwd.data.totals import tally
 
     table = Table(x.values, x.groups, origin, named)
     is_filled = origin.rows is not None and bool((origin.rows == FILLED).any())
     sample = table.sample()
     roles = table.roles(sample if origin.rows is None else sample[origin.rows[sample] != FILLED])
     columns, warnings = wanted.chosen_by(roles) if is_table else (wanted.columns, [])
+    if isinstance(x.values, Columns) and columns and wanted.time is None and roles.may_end_in_totals:
+        refuse_totals(tally(x.values.columns[name]) for name in columns)
     if wanted.time is None and roles.clock and not set(roles.clock.names) & set(columns or ()):
         if not is_filled:
             timeline = Timeline(roles.clock)
@@ -130,7 +140,7 @@ def _refuse_falling_dates(data: Sequences, covariates: dict[Any, Any]) -> None:
         return
     for name, column in covariates.items():
         cells = as_array(column[:n_rows])
-        if cells.dtype.kind not in "MOU":
+        if cells.dtype.kind not in "MOU" and not (cells.dtype.kind in "iuf" and cells[0] > _LEAST_DATE):
             continue
 
         from fwdbwd.data import dates
@@ -140,7 +150,7 @@ def _refuse_falling_dates(data: Sequences, covariates: dict[Any, Any]) -> None:
         if steps and all(np.count_nonzero(each < 0) > 1 and not (each > 0).any() for each in steps):
             raise FwdbwdError(
                 f"the dates in {show(name)} run backwards; sort the rows, oldest first. If they are not the "
-                "times of the rows, give them as numbers"
+                "times of the rows, give them as numbers of days"
             )
 
 
@@ -152,7 +162,7 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     data = as_sequences(x)
     if type(data.values) is not Columns and not wanted.inputs and data.origin is None:
         return data
-    check_names(wanted, data.origin and data.origin.by)
+    check_names(wanted, data.origin.by if data.origin else ())
     if (
         isinstance(data.values, Columns)
         and data.values.inputs
@@ -166,7 +176,7 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     if data.origin and data.origin.frames is not None:
         data, wanted = _settled(data, wanted)
     values = data.values
-    covariates = require_covariates(values, wanted.covariates)
+    covariates = wanted.read_in(require_covariates(values, wanted.covariates), before)
     if not isinstance(values, Columns):
         if not wanted.inputs:
             return data

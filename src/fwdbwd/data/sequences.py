@@ -104,7 +104,7 @@ class Sequences:
     weights: Floats | None
     origin: Origin | None
     several: bool  # False for the one sequence of a call that was given no Sequences
-    known: NDArray[np.integer[Any]] | None  # each row's state, or UNKNOWN_STATE
+    known: Rows | None  # each row's state, or UNKNOWN_STATE
     window: Window | None
 
     def __init__(self, sequences: Iterable[Data], weights: ArrayLike | None = None) -> None:
@@ -181,7 +181,7 @@ class Sequences:
     def from_frame(
         cls,
         frame: Frame,
-        by: Hashable | None = None,
+        by: Hashable | list[Hashable] | None = None,
         columns: Hashable | Iterable[Hashable] | None = None,
         *,
         weights: Hashable | None = None,
@@ -193,8 +193,8 @@ class Sequences:
 
         Args:
             frame: A pandas or Polars frame with a row for each step.
-            by: The column, or level of a pandas index, that names each row's sequence. By default, the whole
-                frame is one sequence.
+            by: The column, or level of a pandas index, that names each row's sequence; or a list of those
+                that do so together. By default, the whole frame is one sequence.
             columns: The column or columns that hold the observations, unless the model or the call names
                 them. By default, the columns' types and values decide.
             weights: A column that holds each sequence's weight in all of its rows. By default, each counts
@@ -203,7 +203,7 @@ class Sequences:
                 `to_frame()` leaves them out again.
 
         Returns:
-            A `Sequences` whose `names` are the values of `by`.
+            A `Sequences` whose `names` are the values of `by`, as tuples if it lists several columns.
 
         Examples:
             >>> frame = pd.DataFrame({"id": ["a", "b", "a"], "level": [0.1, 2.8, -0.4]})
@@ -214,10 +214,11 @@ class Sequences:
         table = frames.wrapped(frame)
         if not hasattr(table, "columns"):
             raise FwdbwdError(f"from_frame takes a pandas or Polars DataFrame; got {checks.show(frame)}")
-        groups, names = (np.zeros(len(table), np.intp), None) if by is None else _grouped(table, by)
+        keys = frames.as_keys(by)
+        groups, names = _grouped(table, keys) if keys else (np.zeros(len(table), np.intp), None)
         rows = np.argsort(groups, kind="stable")
-        table = table.drop([by] if by in table.columns else [])[rows]
-        offsets = offsets_of(np.bincount(groups, minlength=1 if by is None else 0))
+        table = table.drop([key for key in keys if key in table.columns])[rows]
+        offsets = offsets_of(np.bincount(groups, minlength=0 if keys else 1))
         counted = None
         if weights is not None:
             counted = _weights_in(as_columns(as_values(table), (weights,)), offsets)
@@ -226,9 +227,9 @@ class Sequences:
         observed = None if columns is None else checks.column_names("columns", columns)
         if observed:
             as_columns(values, observed)
-        origin = replace(Origin.of(table), rows=rows, by=by, names=names, observed=observed)
+        origin = replace(Origin.of(table), rows=rows, by=keys, names=names, observed=observed)
         sequences = cls.of(values, offsets, origin, counted)
-        sequences.several = by is not None
+        sequences.several = bool(keys)
         return _with_gaps_filled(sequences) if fill_gaps else sequences
 
     def replace(self, **changes: Any) -> "Sequences":
@@ -299,19 +300,20 @@ class Sequences:
     def __repr__(self) -> str:
         return f"<Sequences: {len(self)} sequences, {len(self.values)} steps>"
 
-    def matching(self, name: str, steps: Any, by_frame_row: bool = False) -> Values:
-        """The values of an argument with an entry for each step. A Series follows the rows of the frame."""
+    def matching(self, name: str, steps: Any) -> Values:
+        """The values of an argument with an entry for each row of the table, in the order of the steps."""
         other = as_sequences(steps)
-        rows = self.origin.rows if self.origin else None
-        follows_frame = rows is not None and not other.several and (by_frame_row or other.origin is not None)
-        n_steps = np.count_nonzero(rows != FILLED) if follows_frame else len(self.values)
+        rows = self.origin.rows if self.origin and not other.several else None
+        if rows is not None and FILLED in rows and len(other.values) == len(rows):
+            rows = None  # it covers the filled steps too, which the table lacks
+        n_steps = int(self.offsets[-1] if rows is None else np.count_nonzero(rows != FILLED))
         if len(other.values) != n_steps:
             nested = len(other.values) == len(self) and isinstance(other.values[:1], np.ndarray)
             advice = "; a list for each sequence goes in a Sequences" if nested and self.several else ""
             raise FwdbwdError(f"{name} has {len(other.values)} steps, but x has {n_steps}{advice}")
         if other.several and not np.array_equal(other.offsets, self.offsets):
             raise FwdbwdError(f"the sequences in {name} and in x differ in their lengths")
-        if rows is None or not follows_frame:
+        if rows is None:
             return other.values[:n_steps]
         values = as_array(other.values) if isinstance(other.values, str) else other.values
         places = np.sort(rows[rows != FILLED]).searchsorted(rows)
@@ -334,12 +336,8 @@ class Sequences:
         if not self.several:
             return StepError(problem, row)
         sequence = int(np.searchsorted(self.offsets, row, side="right")) - 1
-        origin = self.origin
-        called = (
-            f"{origin.by} {checks.show(origin.names[sequence])}"
-            if origin and origin.names is not None
-            else ""
-        )
+        keys = self.origin.keys_of(sequence) if self.origin else {}
+        called = ", ".join(f"{column} {checks.show(key)}" for column, key in keys.items())
         return StepError(problem, row - self.offsets[sequence], sequence, called)
 
 
@@ -359,18 +357,22 @@ def rows_of(offsets: Offsets, index: int) -> slice:
     return slice(int(offsets[index]), int(offsets[index + 1]))
 
 
-def _grouped(table: Any, by: Hashable) -> tuple[Rows, tuple[Any, ...]]:
+def _grouped(table: Any, by: tuple[Any, ...]) -> tuple[Rows, tuple[Any, ...]]:
     """Each row's sequence, and the names of the sequences."""
     index = Origin.of(table).index
     levels = [name for name in getattr(index, "names", ()) if name is not None]
-    checks.one_of("by", by, *table.columns, *levels)
-    keys = table.get_column(by) if by in table.columns else index.get_level_values(by)
+    columns = []
+    for name in by:
+        checks.one_of("by", name, *table.columns, *levels)
+        columns.append(
+            (table.get_column(name) if name in table.columns else index.get_level_values(name)).to_list()
+        )
+        if any(map(is_missing, set(columns[-1]))):
+            row = list(map(is_missing, columns[-1])).index(True)
+            raise FwdbwdError(f"column {checks.show(name)} is missing in row {row}")
     number_of: dict[Any, int] = {}
-    groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys.to_list()], np.intp)
-    for key, number in number_of.items():
-        if is_missing(key):
-            raise FwdbwdError(f"column {checks.show(by)} is missing in row {np.argmax(groups == number)}")
-    return groups, tuple(number_of)
+    keys = zip(*columns, strict=True) if len(by) > 1 else columns[0]
+    return np.array([number_of.setdefault(key, len(number_of)) for key in keys], np.intp), tuple(number_of)
 
 
 def _weights_in(column: Columns, offsets: Offsets) -> Floats:

@@ -1,14 +1,15 @@
 """Applying the rule for columns and clocks to a table in memory."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from fwdbwd.data.clocks import Timeline
 from fwdbwd.data.columns import SAMPLE_ROWS, Roles, telling_rows
 from fwdbwd.data.frames import Origin, Rows
+from fwdbwd.data.totals import ends_in_totals
 from fwdbwd.data.values import Columns, Values, as_array
-from fwdbwd.errors import FwdbwdError
-from fwdbwd.support.checks import show
+from fwdbwd.errors import FwdbwdError, argument
+from fwdbwd.support.checks import Floats, show
 
 
 class Table:
@@ -18,7 +19,7 @@ class Table:
         columns = values.columns if isinstance(values, Columns) else {}
         arrays = {name: as_array(column) for name, column in columns.items() if name not in named}
         levels = origin.index_levels().items()
-        self._index = {name: cells for name, cells in levels if name not in columns and name != origin.by}
+        self._index = {name: cells for name, cells in levels if name not in columns and name not in origin.by}
         self._columns = {name: array for name, array in arrays.items() if array.ndim == 1}
         self._groups = groups
 
@@ -59,6 +60,14 @@ def refuse_disorder(timeline: Timeline, several: bool) -> None:
         )
 
 
+def refuse_totals(tallies: Iterable[Floats]) -> None:
+    if ends_in_totals(tallies):
+        raise FwdbwdError(
+            "the last row is the sum of the others, so it looks like a row of totals; drop it, or if it is a "
+            f"step, {argument('pass the data as an array')}"
+        )
+
+
 def missing_steps(values: Values, groups: Rows, origin: Origin) -> Rows:
     """How many steps the clock passes over before each row."""
     table = Table(values, groups, origin, origin.observed or ())
@@ -67,5 +76,5 @@ def missing_steps(values: Values, groups: Rows, origin: Origin) -> Rows:
         raise FwdbwdError("fill_gaps needs a column or index of times, most of them evenly spaced")
     timeline = Timeline(clock)
     missing = table.follow(timeline)
-    refuse_disorder(timeline, origin.by is not None)
+    refuse_disorder(timeline, bool(origin.by))
     return missing[timeline.best]

@@ -7,7 +7,9 @@ import numpy as np
 
 from fwdbwd.data.lags import Derived, Lag
 from fwdbwd.data.values import (
+    Coded,
     Columns,
+    Values,
     are_numbers,
     as_array,
     as_quantities,
@@ -18,23 +20,65 @@ from fwdbwd.data.values import (
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.support.checks import Floats, show
 
-
-def as_times(name: str, given: Any) -> Floats:
-    """Numbers or dates, of which one may stand alone."""
-    try:
-        times = as_quantities(as_values(list(given) if np.ndim(given) else [given]))
-    except (FwdbwdError, TypeError):
-        times = np.array([np.nan])
-    if not np.isfinite(times).all():
-        raise FwdbwdError(f"{argument(name)} is {show(given)}; it must hold numbers or dates")
-    return times
+_TRIED_CELLS = 100
+_MOST_DAYS = 1e5
 
 
-def are_dates(cells: Any) -> bool:
+def as_dates(cells: Values, dated: bool | None = None) -> Values:
+    """Numbers such as 20240131 as dates, and any other cells as they are.
+
+    dated: whether the column is known to hold dates. If not known, its values tell.
+    """
+    if dated is False or not are_numbers(as_array(cells[:_TRIED_CELLS])):
+        return cells
     from fwdbwd.data import dates
 
-    array = as_array(as_values(cells if np.ndim(cells) or hasattr(cells, "symbols") else [cells]))
-    return not are_numbers(array) and dates.readings(array).kind is dates.Kind.DATE
+    if dates.are_digits(as_array(cells) if isinstance(cells, Coded) else cells, sure=bool(dated)):
+        return dates.from_digits(as_array(cells[:])).astype("datetime64[s]")
+    return cells
+
+
+def as_times(name: str, given: Any, dated: bool | None = None) -> tuple[Floats, bool]:
+    """Numbers or dates, of which one may stand alone; and whether they are dates."""
+    try:
+        cells = as_dates(as_values(list(given) if np.ndim(given) else [given]), dated)
+        if np.isfinite(times := as_quantities(cells)).all():
+            return times, are_dates(cells)
+    except (FwdbwdError, TypeError):
+        pass
+    raise FwdbwdError(f"{argument(name)} is {show(given)}; it must hold numbers or dates")
+
+
+def are_dates(cells: Values) -> bool:
+    """Numbers are none, unless as_dates has made them so."""
+    from fwdbwd.data import dates
+
+    return not are_numbers(as_array(cells)) and dates.readings(as_array(cells)).kind is dates.Kind.DATE
+
+
+def _coded(cells: Any) -> Any:
+    """Written dates as symbols, so that any slice of them is read as the whole column is."""
+    if not (isinstance(cells, np.ndarray) and cells.dtype.kind in "OU" and cells.ndim == 1):
+        return cells
+    if not are_dates(cells[:_TRIED_CELLS]) or not any(isinstance(cell, str) for cell in cells[:_TRIED_CELLS]):
+        return cells
+    import pandas as pd
+
+    codes, symbols = pd.factorize(cells)
+    return Coded(codes, tuple(symbols.tolist()))
+
+
+def with_times_read(columns: dict[Any, Any], inputs: tuple[Any, ...], before: Any = None) -> dict[Any, Any]:
+    """These covariates, with each column of dates in a form that says how it is to be read.
+
+    before: the times of earlier rows, as they were read. Days since 1970 have fewer digits than a date.
+    """
+    columns = {name: _coded(cells) for name, cells in columns.items()}
+    for each in inputs:
+        if isinstance(each, _OfTimes) and each.column in columns:
+            were_numbers = each.dated is None and before is not None and (before > _MOST_DAYS).any()
+            return columns | {each.column: as_dates(columns[each.column], not were_numbers and each.dated)}
+    return columns
 
 
 def require_kind(name: str, is_dated: bool, dated: bool | None) -> None:
@@ -59,10 +103,13 @@ class _OfColumn(Derived):
 
 
 @dataclass(frozen=True)
-class Interval(_OfColumn):
-    """The time since the row before, which is NaN in a sequence's first row. Dates count in days."""
+class _OfTimes(_OfColumn):
+    dated: bool | None = field(default=None, compare=False)  # whether the model's are dates, if it knows
 
-    dated: bool | None = field(default=None, compare=False)
+
+@dataclass(frozen=True)
+class Interval(_OfTimes):
+    """The time since the row before, which is NaN in a sequence's first row. Dates count in days."""
 
     @property
     def sources(self) -> tuple[Any, ...]:
@@ -101,7 +148,7 @@ class Flag(_OfColumn):
 
 
 @dataclass(frozen=True)
-class IsDated(_OfColumn):
+class IsDated(_OfTimes):
     """1 if a column of times holds dates, and 0 if it holds numbers or durations."""
 
     def column_in(self, x: Columns) -> Floats:
@@ -137,7 +184,7 @@ class Period(_OfColumn):
 
 @dataclass(frozen=True)
 class Entry(Derived):
-    """1 in a row whose observation only these states can give, unless that held of the row before too.
+    """1 in a row whose observation only these states can give, unless an earlier row was such.
 
     It takes an emission to tell, so Dynamics fills it in.
     """

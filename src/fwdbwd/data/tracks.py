@@ -8,6 +8,7 @@ import numpy as np
 from fwdbwd.data import frames
 from fwdbwd.data.clocks import usual_step
 from fwdbwd.data.sequences import Frame, Sequences
+from fwdbwd.data.times import as_dates
 from fwdbwd.data.values import as_columns, as_numbers, as_quantities, as_values, naming_column, refuse_values
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats, show
@@ -57,7 +58,7 @@ def tracks(
     frame: Frame,
     x: Hashable = "x",
     y: Hashable = "y",
-    by: Hashable | None = None,
+    by: Hashable | list[Hashable] | None = None,
     time: Hashable | None = None,
     degrees: bool = False,
 ) -> Any:
@@ -67,7 +68,7 @@ def tracks(
         frame: A pandas or Polars frame with a row for each position.
         x: The column of x coordinates, or of longitudes.
         y: The column of y coordinates, or of latitudes.
-        by: The column that names each track. By default, all rows are one track.
+        by: The column or columns that name each track. By default, all rows are one track.
         time: The column that puts each track in order; the rows then come back in that order. If most
             intervals are alike, a step across a missed position is missing. By default, the rows are taken as
             they come.
@@ -109,7 +110,7 @@ def tracks(
     times = np.zeros(len(table))
     if time is not None:
         with naming_column(time):
-            times = as_quantities(columns[time])
+            times = as_quantities(as_dates(columns[time]))
             if not np.isfinite(times).all():
                 raise StepError("the time is missing, or cannot be read", int(np.isfinite(times).argmin()))
     order = np.lexsort((times, groups))

@@ -1,7 +1,7 @@
 """Observations, whatever they came as, in a form that can be sliced by time without copying."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Number
@@ -31,15 +31,14 @@ class Coded:
     codes: NDArray[np.integer[Any]]
     symbols: tuple[Any, ...]
     ordered: bool = False  # whether the order of the symbols means something, so that a fit keeps it
-    declared: bool = (
-        False  # whether a frame lists them as its categories, of which the first is the reference
-    )
+    declared: bool = False  # whether a frame lists them as its categories, the first being the reference
+    findings: dict[Hashable, Any] = field(default_factory=dict)  # about the symbols, shared by all slices
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: Any) -> "Coded":
-        return Coded(self.codes[rows], self.symbols, self.ordered, self.declared)
+        return Coded(self.codes[rows], self.symbols, self.ordered, self.declared, self.findings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +86,8 @@ def objects(items: Iterable[Any]) -> NDArray[np.object_]:
 
 
 def _column(series: Any) -> Values:
+    if str(series.dtype) == "Boolean" and series.null_count():  # as floats, they would be no factor
+        return Coded(np.nan_to_num(frames.to_array(series), nan=-1).astype(np.int8), (False, True))
     categories = frames.ordered_categories(series)
     if categories is None:
         own = getattr(series.to_native(), "cat", None) if series.implementation.is_pandas() else None
@@ -262,6 +263,8 @@ def as_numbers(x: Values, n_columns: int | None) -> Floats:
         return x[:, None]
     if isinstance(x, Columns) and list(x.columns) == [UNNAMED]:
         return as_numbers(x.columns[UNNAMED], n_columns)
+    if isinstance(x, Coded) and x.symbols == (False, True):
+        x = np.where(x.codes[:] < 0, np.nan, x.codes[:])
     array = _numbers_by_column(x) if isinstance(x, Columns) else as_array(x)
     if array.dtype.kind not in "biuf":
         plain = array.dtype.kind == "O" and set(map(type, array.flat)) <= {float, int, type(None)}
@@ -298,6 +301,12 @@ def are_numbers(cells: NDArray[Any]) -> bool:
 
 def as_quantities(x: Values) -> Floats:
     """One column of an input as (n,) numbers. Dates count days from 1970, and durations count days."""
+    if isinstance(x, Coded):  # any date of the column may show which of the day and the month comes first
+        if "quantities" not in x.findings:
+            with suppress(StepError):  # which is raised below, with its step
+                x.findings["quantities"] = np.append(as_quantities(objects(x.symbols)), np.nan)
+        if "quantities" in x.findings:
+            return np.asarray(x.findings["quantities"].take(x.codes[:]))
     cells = as_array(x)
     if cells.ndim == 1 and not are_numbers(cells):
         from fwdbwd.data.dates import as_days

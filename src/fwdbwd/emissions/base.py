@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Values, as_numbers, as_values
-from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.emissions.repeats import repeats_in
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat
@@ -154,6 +154,10 @@ class Emission(Part, ABC):
     def laws(self, x: Values | None) -> list[Law | None]:
         """Each column's distribution, or None if it has no order. x: the steps, if they are known."""
 
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        """The same for the columns that hold symbols, with None for the others."""
+        return [None] * self.n_columns
+
     def observed(self, x: Values) -> Floats:
         """The values that the laws are about, (n, columns). NaN is missing."""
         return as_numbers(x, self.n_columns)
@@ -196,6 +200,9 @@ class _Forgetful(Emission):
 
     def laws(self, x: Values | None) -> list[Law | None]:
         return self._emission.taken(self._owners).laws(x)
+
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        return self._emission.taken(self._owners).symbol_laws(x)
 
     def observed(self, x: Values) -> Floats:
         return self._emission.observed(x)

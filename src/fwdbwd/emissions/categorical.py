@@ -14,7 +14,7 @@ from fwdbwd.data.values import (
 )
 from fwdbwd.emissions.alphabet import Alphabet
 from fwdbwd.emissions.base import Emission, block_of
-from fwdbwd.emissions.laws import Law, TableLaw
+from fwdbwd.emissions.laws import Law, SymbolLaw, TableLaw
 from fwdbwd.engine.blocks import Block
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import add_tile, look_up
@@ -130,6 +130,9 @@ class Categorical(ProbabilityTable, name="categorical"):
     def codes(self, x: Values) -> Indices:
         """Each step's place among the symbols, or their number if it is missing."""
         return self._alphabet.encode(x)
+
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        return [SymbolLaw(self.symbols, self.probs[None])]
 
     def _as_numbers(self) -> Floats:
         return np.array(

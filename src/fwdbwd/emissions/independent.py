@@ -16,7 +16,7 @@ from fwdbwd.data.values import (
 )
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission
-from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.emissions.per_state import PerState, awaits_a_fit
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import scratch
@@ -99,6 +99,10 @@ class Independent(Emission, name="independent"):
         return tuple(self._parts)
 
     @property
+    def state_names(self) -> tuple[Any, ...] | None:
+        return next(filter(None, (part.state_names for part in self._parts.values())), None)
+
+    @property
     def parts(self) -> dict[Any, Any]:
         return {name: part.given for name, part in self._parts.items()}
 
@@ -161,6 +165,10 @@ class Independent(Emission, name="independent"):
     def laws(self, x: Values | None) -> list[Law | None]:
         columns = {} if x is None else {name: column for name, _, column in self._each(x)}
         return [part.laws(columns.get(name))[0] for name, part in self._parts.items()]
+
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        columns = {} if x is None else {name: column for name, _, column in self._each(x)}
+        return [part.symbol_laws(columns.get(name))[0] for name, part in self._parts.items()]
 
     def observed(self, x: Values) -> Floats:
         return np.hstack([part.observed(column) for _, part, column in self._each(x)])

@@ -5,7 +5,7 @@ Methods take values of shape (n, 1) and answer with (n, K).
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,17 @@ from fwdbwd.parameters.domains import wrapped
 from fwdbwd.support.checks import Floats
 
 _BISECTIONS = 64
+
+
+class SymbolLaw(NamedTuple):
+    """For a column whose values need have no order."""
+
+    symbols: tuple[Any, ...]
+    probs: Floats  # (n, K, symbols), where n is 1 unless they differ from step to step
+
+    def mixed(self, weights: Floats) -> Floats:
+        """Under each row's mixture of states: (n, symbols)."""
+        return np.asarray((weights[:, None] @ self.probs)[:, 0])
 
 
 class Law(ABC):
@@ -212,6 +223,10 @@ class CircularLaw(ScipyLaw):
     def __init__(self, distribution: Any, centre: Any = 0.0) -> None:
         super().__init__(distribution)
         self._centre = centre
+
+    def mean(self) -> Floats:
+        """The mean direction. SciPy would integrate for each one."""
+        return np.array(np.broadcast_arrays(*self._law.args)[1])
 
     def facing(self, weights: Floats) -> Law:
         """The circle is cut opposite the mean direction, so that an interval is the arc around that."""

@@ -14,7 +14,7 @@ from fwdbwd.emissions import normal_by_step  # noqa: F401 (its forms register th
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep
 from fwdbwd.emissions.family import check_log_evidence
-from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.parameters.declarations import (
     Effect,
@@ -58,6 +58,8 @@ class Linked(Emission, name="linked"):
         coefficients: A dict with the same keys. Each array has the parameter's shape and a further last axis,
             such as (K, 1 + P), with an intercept and then a slope for each term. They are on the scale of the
             link: the logarithm of a positive parameter, and the log-odds of a probability.
+        possible: For probabilities over categories, a dict with a (K, S) mask of those that each state can
+            give. By default, every state can give them all.
 
     Examples:
         >>> family = fb.Linked(fb.Poisson([1, 1]), {"rates": ["temp"]}, {"rates": [[0, 0.1], [2, -0.1]]})
@@ -67,7 +69,11 @@ class Linked(Emission, name="linked"):
     """
 
     def __init__(
-        self, base: Emission, terms: Mapping[str, Iterable[Hashable]], coefficients: Mapping[str, ArrayLike]
+        self,
+        base: Emission,
+        terms: Mapping[str, Iterable[Hashable]],
+        coefficients: Mapping[str, ArrayLike],
+        possible: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         if not (
             isinstance(base, Emission)
@@ -97,10 +103,36 @@ class Linked(Emission, name="linked"):
                 checks.wrong_shape(name, given.shape, shape, "with an intercept, then a slope for each term")
             self.coefficients[name] = given
             self._domains[name] = parameter.domain
+        self.possible = {name: self._checked_mask(name, mask) for name, mask in (possible or {}).items()}
         self._keys: dict[str, Key] = {key[-1]: key for key in parameters_of(base)}
         self._inputs = tuple(
             dict.fromkeys([*base.inputs, *(each for own in self.terms.values() for each in own)])
         )
+
+    def _checked_mask(self, name: str, given: ArrayLike) -> NDArray[np.bool]:
+        mask = checks.non_negative(f"possible[{name!r}]", given, 2) > 0
+        is_table = isinstance(self._domains.get(name), Simplex)
+        if not (is_table and mask.shape == self.coefficients[name].shape[:2] and mask.any(axis=1).all()):
+            raise FwdbwdError(f"possible[{name!r}] must give each state some of the categories of a formula")
+        return mask
+
+    def arguments(self) -> dict[str, Any]:
+        masks = {name: tuple(map(tuple, mask.tolist())) for name, mask in self.possible.items()}
+        own = {"base": self.base, "terms": self.terms, "coefficients": self.coefficients}
+        return own | ({"possible": masks} if masks else {})
+
+    def _has_odds(self, name: str) -> NDArray[np.bool]:
+        """(K, S). The log-odds are against the first category that a state can give."""
+        mask = self.possible.get(name, np.ones(self.coefficients[name].shape[:-1], bool))
+        return np.asarray(mask & (mask.cumsum(axis=-1) > 1))
+
+    def against_references(self) -> Self:
+        """The same family, with 0 for the coefficients that are no parameters."""
+        coefficients = dict(self.coefficients)
+        for name, mask in self.possible.items():
+            references = coefficients[name][np.arange(self.n_states), mask.argmax(axis=1), None]
+            coefficients[name] = (coefficients[name] - references) * mask[..., None]
+        return self._changed(coefficients=coefficients)
 
     @property
     def inputs(self) -> Inputs:
@@ -120,8 +152,8 @@ class Linked(Emission, name="linked"):
             if name in self.terms:
                 value = self.coefficients[name]
                 exists = None
-                if isinstance(domain, Simplex):  # the log-odds are against the first category
-                    exists = np.broadcast_to(np.arange(value.shape[-2])[:, None] > 0, value.shape)
+                if isinstance(domain, Simplex):
+                    exists = np.broadcast_to(self._has_odds(name)[..., None], value.shape)
                 parameter = linear_predictor(
                     name, Parameter(Coefficients(), value=value, exists=exists), self.terms[name]
                 )
@@ -136,6 +168,9 @@ class Linked(Emission, name="linked"):
         )
 
     def with_values(self, values: Tree) -> Self:
+        if "possible" in values:
+            masks = {name: self._checked_mask(name, mask) for name, mask in values["possible"].items()}
+            return self._changed(possible=masks).against_references()
         plain = {name: value for name, value in values.items() if name not in self.terms}
         coefficients = {name: values.get(name, own) for name, own in self.coefficients.items()}
         return self._changed(base=self._base_with(plain) if plain else self.base, coefficients=coefficients)
@@ -145,7 +180,10 @@ class Linked(Emission, name="linked"):
 
     def taken(self, states: Indices) -> Self:
         coefficients = {name: own[states] for name, own in self.coefficients.items()}
-        return self._changed(base=self.base.taken(states), coefficients=coefficients, n_states=len(states))
+        possible = {name: mask[states] for name, mask in self.possible.items()}
+        return self._changed(
+            base=self.base.taken(states), coefficients=coefficients, possible=possible, n_states=len(states)
+        )
 
     def units(self) -> dict[str, Any]:
         units = (self.base.children().get("base") or self.base).units()
@@ -162,6 +200,8 @@ class Linked(Emission, name="linked"):
         for name, coefficients in self.coefficients.items():
             columns = np.ascontiguousarray(self._own_columns(design, name).T)
             sums = np.einsum("...p,pn->...n", coefficients[..., 1:], columns) + coefficients[..., :1]
+            if name in self.possible:
+                sums[~self.possible[name]] = -np.inf
             linked[name] = np.moveaxis(sums, -1, 0)
         return linked
 
@@ -241,6 +281,13 @@ class Linked(Emission, name="linked"):
             np.full(1, np.nan) if x is None else x
         )
 
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        design = design_matrix(x, self._inputs, 1 if x is None else len(x))
+        return [
+            law and law._replace(probs=self.values_at(np.where(np.isinf(design), np.nan, design))["probs"])
+            for law in self.base.symbol_laws(x)
+        ]
+
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         """Each step is drawn from a state of its own."""
         design = require_known(design_matrix(x, self._inputs, len(states)), self._inputs)
@@ -257,6 +304,8 @@ class Linked(Emission, name="linked"):
             parameter = parameters[name]
             scale, effect = _SCALES.get(parameter.domain.link, ("", Effect.DIFFERENCE))
             label = scale + parameter.singular(name)
+            if name in self.possible:
+                coefficients = np.where(self._has_odds(name)[..., None], coefficients, np.nan)
             entries = coefficients.reshape(self.n_states, -1, coefficients.shape[-1]).swapaxes(0, 1)
             own = getattr(self.base, "symbols", names)
             own = own if own and len(own) == len(entries) else range(1, len(entries) + 1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.categorical import Categorical
-from fwdbwd.emissions.laws import Law
+from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
@@ -64,7 +64,6 @@ class Observed(Emission, name="observed"):
                 )
         self.symbols = *self.states, *self.censored
         self._recorded = Categorical(np.eye(self.n_states, len(self.symbols)), self.symbols)
-        self.probs = self._recorded.probs  # of what a visit records
         self.unknown = None
 
     def arguments(self) -> dict[str, Any]:
@@ -93,6 +92,9 @@ class Observed(Emission, name="observed"):
 
     def laws(self, x: Values | None) -> list[Law | None]:
         return [None]
+
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        return self._recorded.symbol_laws(x)
 
     def observed(self, x: Values) -> Floats:
         return np.full((len(x), 1), np.nan)

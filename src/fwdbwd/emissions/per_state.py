@@ -17,7 +17,7 @@ from fwdbwd.data.values import (
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission, is_opaque
 from fwdbwd.emissions.exactly import Exactly
-from fwdbwd.emissions.laws import Law, SideBySideLaw
+from fwdbwd.emissions.laws import Law, SideBySideLaw, SymbolLaw
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link
@@ -216,6 +216,22 @@ class PerState(Emission, name="per-state"):
         return [
             SideBySideLaw(laws, sizes, order) if all(laws) else None for laws in zip(*by_group, strict=True)
         ]
+
+    def symbol_laws(self, x: Values | None) -> list[SymbolLaw | None]:
+        """Over the symbols of all its families, if each of those has symbols or gives one exact value."""
+        laws = {}
+        for number, group in self._groups.items():
+            law = group.symbol_laws(x)[0]
+            if isinstance(group, Exactly):
+                law = SymbolLaw((group.value,), np.ones((1, 1, 1)))
+            if law is None:
+                return [None] * self.n_columns
+            laws[number] = law
+        symbols = tuple(dict.fromkeys(symbol for law in laws.values() for symbol in law.symbols))
+        probs = np.zeros((max(len(law.probs) for law in laws.values()), self.n_states, len(symbols)))
+        for number, law in laws.items():
+            probs[:, self.states_of[number][:, None], list(map(symbols.index, law.symbols))] = law.probs
+        return [SymbolLaw(symbols, probs)]
 
     def observed(self, x: Values) -> Floats:
         return (

@@ -116,8 +116,10 @@ class Ahead:
         )
 
     @cached_property
-    def _drawn(self) -> tuple[Floats, Floats]:
-        """The share of simulated paths in each state at each step, and their values: (steps, paths, D)."""
+    def _drawn(self) -> tuple[Floats, Floats, dict[int, list[Floats]]]:
+        """From simulated paths: each step's share in each state, the values (steps, paths, D), and the
+        probabilities of the symbols of each column that has any.
+        """
         core = self.core
         n_rows = len(self.steps.table)
         n_paths = int(np.clip(_DRAWS // (n_rows * core.emission.n_columns), _FEWEST_PATHS, _MOST_PATHS))
@@ -128,6 +130,7 @@ class Ahead:
         rng = np.random.default_rng(self._seed)
         shares = np.empty((n_rows, core.n_states))
         values = np.empty(shape)
+        symbols: dict[int, list[Floats]] = {}
         for sequence, probs in enumerate(self.first_probs):
             first = rng.choice(core.n_states, n_paths, p=probs)
             for number, (states, row) in enumerate(
@@ -135,7 +138,15 @@ class Ahead:
             ):
                 shares[number] = np.bincount(states, minlength=core.n_states) / n_paths
                 values[number] = core.emission.observed(row)
-        return shares, values
+                for column, law in enumerate(core.emission.symbol_laws(row)):
+                    if law:
+                        symbols.setdefault(column, []).append(
+                            law.mixed(np.eye(core.n_states)[states]).mean(axis=0)
+                        )
+        return shares, values, symbols
+
+    def symbol_probs(self, column: int) -> Floats:
+        return np.array(self._drawn[2][column])
 
     def quantile(self, level: float) -> Floats:
         return np.asarray(np.quantile(self._drawn[1], level, axis=1, method="inverted_cdf"))

@@ -207,9 +207,7 @@ class Streams:
                 states[:] = to_tile("streams", rows, len(states))
         if not transition.varies:
             return transition.constant.leaving(0, 1).plain_and_wide.reshape(-1)
-        values = (
-            dynamics.with_entries(data.values, wide.log(self._wide(rows))) if dynamics.entry else data.values
-        )
+        values = (dynamics.with_entries(data, wide.log(self._wide(rows))) if dynamics.entry else data).values
         inputs = design_matrix(values, transition.inputs, len(data))
         inputs[opening] = 0
         require_numbers(inputs, transition.inputs)

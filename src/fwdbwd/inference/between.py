@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.frames import Origin, make_frame
 from fwdbwd.data.sequences import Sequences, offsets_of
-from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Seen, are_dates, as_times
+from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Seen, as_times
 from fwdbwd.data.values import Columns, as_array, as_values, blanked, objects
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
@@ -47,16 +47,16 @@ def _clock(rates: ContinuousTime, data: Sequences) -> Floats:
 def _asked(rates: ContinuousTime, data: Sequences, times: Any) -> tuple[Any, Floats]:
     """The times as they are to be shown, and as numbers."""
     assert isinstance(data.values, Columns)
-    is_dated = IsDated(rates.time).column_in(data.values).any()
+    is_dated = bool(IsDated(rates.time).column_in(data.values).any())
     if times is None:
         clock = _clock(rates, data)
         numbers = np.linspace(clock.min(), clock.max(), _USUAL_TIMES)
         return (numbers * 86400e3).astype("datetime64[ms]") if is_dated else numbers, numbers
-    numbers = as_times("times", times)
+    numbers, are_dates = as_times("times", times, is_dated)
     cells = as_array(as_values(list(times) if np.ndim(times) else [times]))
     if (np.diff(numbers) < 0).any():
         raise FwdbwdError("times must rise")
-    if len(cells) and len(data.values) and is_dated != are_dates(cells):
+    if len(cells) and len(data.values) and is_dated != are_dates:
         raise FwdbwdError(
             f"times must be {'dates' if is_dated else 'numbers'}, as {checks.show(rates.time)} is"
         )
@@ -81,7 +81,7 @@ def _with_times(core: Core, rates: ContinuousTime, data: Sequences, times: Float
     new_clock = clock[rows]
     new_clock[is_added] = times[which]
     with data.placing_errors():
-        inputs = design_matrix(core.dynamics.with_entries(data.values), rates.inputs, len(clock))[rows]
+        inputs = design_matrix(core.dynamics.with_entries(data).values, rates.inputs, len(clock))[rows]
         terms = design_matrix(data.values, rates.terms, len(clock))[visits]
     columns = dict(zip(rates.inputs, inputs.T, strict=True))
     columns[rates.time] = new_clock

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fwdbwd.inference import between, paths, ranking, unseen
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import States, set_apart, state_indices
 from fwdbwd.inference.outputs import LastRows, Output, output_array
 from fwdbwd.inference.results import BestPath, Filtered, Layout, Path, Simulation, Smoothed, StateForecast
 from fwdbwd.inference.stream import Stream
@@ -26,9 +27,6 @@ from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import NO_COVARIATES
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.silent import Silent
-
-States: TypeAlias = Iterable[Any] | Sequences
-"""A state for each step, by name or index. Plain integers are always indices."""
 
 
 def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
@@ -135,10 +133,11 @@ class Inference(checks.Immutable):
         return self.core.wanted.covariates
 
     def _read(self, x: Data, known: States | None = None) -> Sequences:
-        data = self.core.read(x)
         if known is None:
-            return data
-        return data.replace(known=paths.state_indices("known", known, self.states, data, gaps=True))
+            return self.core.read(x)
+        x, known = set_apart(x, known)
+        data = self.core.read(x)
+        return data.replace(known=state_indices("known", known, self.states, data, gaps=True))
 
     def _layout(self, data: Sequences) -> Layout:
         return Layout(self.core.states, data.offsets if data.several else None, data.origin)
@@ -152,8 +151,8 @@ class Inference(checks.Immutable):
 
         Args:
             x: One sequence of T steps, or a `Sequences`.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
 
         Returns:
             A float, or an array with one for each of several sequences. It is -inf for data that the model
@@ -174,8 +173,8 @@ class Inference(checks.Immutable):
 
         Args:
             x: One sequence of T steps, or a `Sequences`.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
             out: (T, K), an array to write `probs` to, such as a memory-mapped one. By default, a new one.
 
         Returns:
@@ -209,8 +208,8 @@ class Inference(checks.Immutable):
             x: One sequence of T steps, or a `Sequences`.
             pairwise: "sum" also gives the expected count of each transition, (K, K). "each" gives its
                 probability at each step, (T - 1, K, K). By default, neither is computed.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
             out: (T, K), an array to write `probs` to, such as a memory-mapped one. By default, a new one.
 
         Returns:
@@ -249,8 +248,8 @@ class Inference(checks.Immutable):
 
         Args:
             x: One sequence of T steps, or a `Sequences`.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
             out: (T,), an integer array to write `path` to, such as a memory-mapped one. By default, a new
                 one.
 
@@ -281,8 +280,8 @@ class Inference(checks.Immutable):
         Args:
             x: One sequence of T steps, or a `Sequences`.
             n: How many paths to find. Fewer come back if fewer are possible.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
 
         Returns:
             A list of `BestPath`, each as `viterbi` gives one. For a `Sequences`, a list of such lists.
@@ -305,8 +304,8 @@ class Inference(checks.Immutable):
 
         Args:
             x: One sequence of T steps, or a `Sequences`.
-            path: (T,), each step's state by name or index, end to end for a `Sequences`. Plain integers are
-                always indices.
+            path: (T,), each row's state, in the table's own order; or the name of a column of those. A label
+                is a state's name, or else its index.
 
         Returns:
             A float, or an array with one for each of several sequences. It is -inf for an impossible path.
@@ -316,8 +315,9 @@ class Inference(checks.Immutable):
             >>> round(hmm.path_log_prob([0.1, 1.6, 3.2], [0, 0, 1]), 2)
             -7.16
         """
+        x, path = set_apart(x, path)
         data = self._read(x)
-        indices = paths.state_indices("path", path, self.states, data)
+        indices = state_indices("path", path, self.states, data, gaps=False)
         core = self.core.joint
         indices = core.lifted(indices, data.offsets)
         with data.placing_errors():
@@ -334,8 +334,8 @@ class Inference(checks.Immutable):
             x: One sequence of T steps, or a `Sequences`.
             n: How many paths to draw.
             seed: A whole number or a NumPy Generator. By default, each call draws afresh.
-            known: (T,), each step's state by name or index, and None where it is not known. By default, none
-                is.
+            known: (T,), each row's state, and None where it is not known; or the name of a column of those.
+                A label is a state's name, or else its index. By default, no state is known.
 
         Returns:
             The paths as state indices, (n, T).

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import worked_out
+from fwdbwd.data.design import feeds_back, worked_out
 from fwdbwd.data.reading import Wanted, read
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
 from fwdbwd.data.values import Columns, Values, as_array
@@ -121,6 +121,11 @@ class Core(Part):
         inputs = tuple(dict.fromkeys((*self.start.inputs, *self.transition.covariates, *emission.inputs)))
         return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs)
 
+    @property
+    def feeds_back(self) -> bool:
+        """Whether a step depends on earlier observations."""
+        return feeds_back(self.wanted.inputs, self.wanted.columns)
+
     def read(self, x: Any) -> Sequences:
         return self.transition.prepared(read(x, self.wanted), self.initial_time)
 
@@ -128,15 +133,17 @@ class Core(Part):
         """The values in the plainest form that the emission takes."""
         return _plainest(self.emission, values)
 
-    def worked_out(self, values: Values) -> Values:
-        """The values in a form that is quick to go over many times."""
+    def worked_out(self, data: Sequences) -> Sequences:
+        """The data in a form that is quick to go over many times."""
+        values = data.values
         plain = self.observations(values)
         compact = self.emission.compact(plain)
         if compact is plain:
             compact = values
         elif isinstance(values, Columns) and plain is not values:
             compact = Columns(dict.fromkeys(values.columns, compact), values.inputs)
-        return self.dynamics.with_entries(worked_out(compact, self.wanted.inputs))
+        compact = worked_out(compact, self.wanted.inputs)
+        return self.dynamics.with_entries(data if compact is values else data.replace(values=compact))
 
     def emitted(self, data: Sequences, repeats: Repeats | None = None) -> Emitted:
         values = self.observations(data.values)

@@ -12,9 +12,10 @@ from fwdbwd.engine.joins import Solution
 from fwdbwd.engine.problem import Evidence
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import precision
-from fwdbwd.inference.calls import Inference, States
+from fwdbwd.inference.calls import Inference
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.evidence import Emitted
+from fwdbwd.inference.labels import States
 from fwdbwd.inference.outputs import Output
 from fwdbwd.inference.results import Filtered
 from fwdbwd.support import checks

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
-from fwdbwd.data.values import as_array, is_hashable, missing_rows, objects
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
@@ -13,40 +12,11 @@ from fwdbwd.engine.transitions import Transitions
 from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.inference.results import Path
-from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.structured import SilentDynamics, VisitDynamics
 
 _BLOCK_LINKS = 1 << 20
-
-
-def state_indices(
-    name: str, given: Any, states: tuple[Any, ...], data: Sequences, gaps: bool = False
-) -> Path:
-    """A user's state for each step, by name or index, as indices. gaps: whether some may be missing."""
-    if gaps and isinstance(given, list) and all(each is None or type(each) is int for each in given):
-        given = np.array(given, float)  # plain integers are indices, with or without gaps among them
-    steps = as_array(data.matching(name, given))
-    numbers = range(len(states))
-    if steps.ndim == 1 and steps.dtype.kind in "biuf":
-        indices = np.where(np.isin(steps, numbers), steps, UNKNOWN_STATE).astype(np.intp)
-    else:
-        steps = steps if steps.ndim == 1 else objects(map(tuple, steps.tolist()))
-        index_of = {label: index for labels in (numbers, states) for index, label in enumerate(labels)}
-        found = (
-            index_of.get(step, UNKNOWN_STATE) if is_hashable(step) else UNKNOWN_STATE
-            for step in steps.tolist()
-        )
-        indices = np.fromiter(found, np.intp)
-    wrong = indices == UNKNOWN_STATE
-    if gaps:
-        wrong &= ~missing_rows(steps)
-    if wrong.any():
-        row = int(wrong.argmax())
-        problem = f"is neither a state's name nor an index from 0 to {len(states) - 1}"
-        raise data.error_at(row, f"{checks.show(steps[row])} in {name} {problem}")
-    return indices
 
 
 def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -> None:

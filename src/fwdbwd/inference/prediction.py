@@ -7,13 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Emission
-from fwdbwd.emissions.categorical import Categorical
-from fwdbwd.emissions.laws import Law
-from fwdbwd.emissions.linked import Linked
+from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import solve
 from fwdbwd.engine.visits import VisitPass, evidence_of, with_proven_cuts
@@ -53,7 +50,8 @@ class Prediction(Probabilities, text.Report):
         lower: The lower end of its central interval, shaped like `mean`.
         upper: The upper end of that interval.
         level: The probability that the interval covers.
-        symbol_probs: (n, S), the probability of each of the S symbols, for a `Categorical` emission.
+        symbol_probs: (n, S), the probability of each of the S symbols, for a `Categorical` emission. If
+            the data has several columns, it is a dict with such an array for each column of symbols.
         path: (n,), the index of each step's likeliest state.
         labels: (n,), that path as state names.
         times: The dates or other times of the steps, or None if they are not known.
@@ -136,30 +134,35 @@ class Prediction(Probabilities, text.Report):
     def upper(self) -> Floats:
         return self.quantile((1 + self.level) / 2)
 
-    @property
-    def symbol_probs(self) -> Floats:
-        """For a Categorical emission, the probability of each of its symbols: (n, S)."""
-        emission = self._emission
-        if not self._symbols:
-            raise FwdbwdError("symbol_probs needs a Categorical emission")
-        if isinstance(emission, Linked):
-            probs = emission.values_at(design_matrix(self._values, emission.inputs, len(self.probs)))["probs"]
-            return np.asarray(np.einsum("nk,nks->ns", self.probs, probs))
-        assert isinstance(emission, Categorical)
-        return np.asarray(self.probs @ emission.probs)
+    @cached_property
+    def _symbol_laws(self) -> list[SymbolLaw | None]:
+        return self._emission.symbol_laws(self._values)
+
+    @cached_property
+    def _symbol_probs(self) -> dict[int, Floats]:
+        """By the number of the column."""
+        return {index: law.mixed(self._weights) for index, law in enumerate(self._symbol_laws) if law}
 
     @property
-    def _symbols(self) -> tuple[Any, ...]:
-        family = self._emission.base if isinstance(self._emission, Linked) else self._emission
-        return family.symbols if isinstance(family, Categorical) else ()
+    def symbol_probs(self) -> Any:
+        """The probability of each symbol, (n, S). With several columns, a dict of those by name."""
+        if not self._symbol_probs:
+            raise FwdbwdError("symbol_probs needs a Categorical emission")
+        if len(self._symbol_laws) == 1:
+            return self._symbol_probs[0]
+        assert self._columns
+        return {self._columns[index]: probs for index, probs in self._symbol_probs.items()}
 
     def observation_columns(self) -> dict[str, Floats]:
         """What is predicted of the observations, by column heading."""
         columns: dict[str, Floats] = {}
         for name in ("mean", "lower", "upper") if any(self.laws) else ():
             columns |= headed(name, getattr(self, name), self._columns, self.laws)
-        if self._symbols:
-            columns |= {f"P({s})": p for s, p in zip(self._symbols, self.symbol_probs.T, strict=True)}
+        for index, law in enumerate(self._symbol_laws):
+            if law and law.symbols[: len(self.layout.states)] != self._emission.state_names:
+                prefix = f"{self._columns[index]}=" if self._columns and len(self._symbol_laws) > 1 else ""
+                each = zip(law.symbols, self._symbol_probs[index].T, strict=True)
+                columns |= {f"P({prefix}{symbol})": probs for symbol, probs in each}
         return columns
 
     def blocks(self) -> list[text.Block]:
@@ -211,9 +214,18 @@ class _FedBack(Prediction):
     def quantile(self, level: float) -> Floats:
         return self._with_first(self._first.quantile(level), self._ahead.quantile(level))
 
-    @property
-    def _symbols(self) -> tuple[Any, ...]:
-        return ()
+    @cached_property
+    def _symbol_laws(self) -> list[SymbolLaw | None]:
+        return self._emission.symbol_laws(self._ahead.first_rows)
+
+    @cached_property
+    def _symbol_probs(self) -> dict[int, Floats]:
+        firsts = {
+            index: law.mixed(self._ahead.first_probs) for index, law in enumerate(self._symbol_laws) if law
+        }
+        return {
+            index: self._with_first(own, self._ahead.symbol_probs(index)) for index, own in firsts.items()
+        }
 
     def _part(self, index: int, rows: slice, layout: Layout) -> Self:
         return replace(self, probs=self.probs[rows], layout=layout, _rows=self._rows[rows])

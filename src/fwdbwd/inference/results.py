@@ -15,6 +15,7 @@ from fwdbwd.data.values import objects
 from fwdbwd.support.checks import Floats
 
 Path = NDArray[np.intp]
+_SEGMENT_COLUMNS = "start", "end", "length", "state"
 _SCANNED_ROWS = 1 << 20
 
 
@@ -95,8 +96,9 @@ class _PerStep:
         origin = self.layout.origin or Origin()
         if origin.names is None:
             return {"sequence": sequences}
-        taken = origin.by in ("start", "end", "length", "state")
-        return {"sequence" if taken else origin.by: objects(origin.names)[sequences]}
+        keys = [origin.keys_of(sequence) for sequence in range(len(origin.names))]
+        taken = {name: "sequence" if len(origin.by) == 1 else f"sequence_{name}" for name in _SEGMENT_COLUMNS}
+        return {taken.get(by, by): objects(own[by] for own in keys)[sequences] for by in origin.by}
 
     def segments(self) -> Any:
         """Make a table of the runs of steps that `path` spends in one state.
@@ -138,7 +140,7 @@ class _PerStep:
         return self._part(
             index,
             rows,
-            Layout(self.layout.states, None, origin and replace(origin.taken(rows), by=None, names=None)),
+            Layout(self.layout.states, None, origin and replace(origin.taken(rows), by=(), names=None)),
         )
 
     def __iter__(self) -> Iterator[Self]:

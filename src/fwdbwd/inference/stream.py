@@ -135,8 +135,9 @@ class Stream:
         entry = state.entry
         with counting_from(state.n_steps):
             log_evidence = self._core.evidence(steps).rows(0, n_steps)
-            if dynamics.entry:
-                steps = steps.replace(values=dynamics.with_entries(steps.values, state.log_evidence[-1:]))
+            if dynamics.entry and state.n_steps:
+                latest = wide.log(self._run(state).tables[1, :, -1]) + state.log_evidence[-1]
+                steps = dynamics.with_entries(steps, latest[None])
             covariates = dynamics.inputs_into(steps, 0, n_steps, openings_count=state.n_steps > 0)
             if not state.n_steps and dynamics.starts_differ:
                 entry = wide.exp(dynamics.log_starts_of(steps)[0])

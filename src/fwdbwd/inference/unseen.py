@@ -9,7 +9,7 @@ from fwdbwd.data.design import Term, covariates_in, design_matrix, feeds_back, r
 from fwdbwd.data.lags import Lag, lagged_in, last_values, pushed, with_lags
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.times import Flag
-from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_values, concatenate
+from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_columns, as_values, concatenate
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.parameters.declarations import Indices
@@ -66,6 +66,7 @@ def _blank(
     table: OneSequence | None,
     n_rows: int,
     with_start: bool = True,
+    before: Floats | None = None,
 ) -> Columns:
     """Rows with nothing observed, and their covariates from the table."""
     wanted = covariates_ahead(core, with_start)
@@ -77,7 +78,7 @@ def _blank(
                 f"the model depends on {checks.show(list(wanted))}; give their values as {argument(name)}"
             )
         values = as_values(table)
-        covariates = require_covariates(values, wanted)
+        covariates = core.wanted.read_in(require_covariates(values, wanted), before)
         if len(values) != n_rows:
             raise FwdbwdError(
                 f"{argument(name)} has {len(values)} rows; it must have {n_rows}, one for each step"
@@ -96,14 +97,14 @@ def _with_lags(core: Core, table: Columns, offsets: Indices, before: Floats) -> 
     )
 
 
-def in_order_of(names: Sequence[Any], owners: list[Any], by: Any) -> Indices:
+def in_order_of(names: Sequence[Any], owners: list[Any], by: Sequence[Any]) -> Indices:
     """The order of the rows of `future` that puts the sequences as the data has them."""
     number_of = {name: number for number, name in enumerate(names)}
     numbers = np.array([number_of.get(owner, -1) for owner in owners], np.intp)
     if (numbers < 0).any() or np.ptp(np.bincount(numbers, minlength=max(len(names), 1))):
+        keys = " and ".join(map(checks.show, by))
         raise FwdbwdError(
-            f"{argument('future')} must have as many rows for each {checks.show(by)} of the data, "
-            "and no others"
+            f"{argument('future')} must have as many rows for each {keys} of the data, and no others"
         )
     return np.argsort(numbers, kind="stable")
 
@@ -114,14 +115,19 @@ def after(core: Core, past: Sequences, future: OneSequence | None, n_steps: int)
     )
     given: Any = None if future is None else as_values(future)
     origin = past.origin
-    if origin and origin.names is not None and isinstance(given, Columns) and origin.by in given.columns:
-        future = given[in_order_of(origin.names, as_array(given.columns[origin.by]).tolist(), origin.by)]
-    table = _blank(core, names, "future", future, len(past) * n_steps, not past.lengths.all())
+    if origin and origin.names and isinstance(given, Columns) and set(origin.by) & set(given.columns):
+        owners = zip(
+            *(as_array(cells).tolist() for cells in as_columns(given, origin.by).columns.values()),
+            strict=True,
+        )
+        own = [tuple(origin.keys_of(sequence).values()) for sequence in range(len(past))]
+        future = given[in_order_of(own, list(owners), origin.by)]
     sources = core.wanted.sources
     before = np.empty((len(past), 0, 0))
     if lagged_in(sources)[1]:
         assert isinstance(past.values, Columns)
         before = last_values(past.values, sources, past.offsets)
+    table = _blank(core, names, "future", future, len(past) * n_steps, not past.lengths.all(), before)
     return _with_lags(core, table, n_steps * np.arange(len(past) + 1), before)
 
 
@@ -146,7 +152,8 @@ def started_as_in(core: Core, table: OneSequence | None) -> Core:
             "covariates, or give the model a start, as in hmm.replace(initial=[1, 0, 0])"
         )
     first = core.read(values[:1])
-    return core.replace(start=Vector(1.0 * (core.dynamics.log_origin_of(first) > -np.inf)))
+    possible = core.dynamics.log_origin_of(first) > -np.inf
+    return core.replace(start=Vector(possible / max(possible.sum(), 1)))
 
 
 def is_drawn_row_by_row(core: Core) -> bool:

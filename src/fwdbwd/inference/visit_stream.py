@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
@@ -15,6 +16,8 @@ from fwdbwd.support.json_arrays import listed, unlisted
 from fwdbwd.transitions.durations import Durations
 
 _LOG_FORGOTTEN = -700.0
+_AHEAD = np.array([0, 1, 4, 16, 64, 256])  # steps, at which visits are held against each other
+_BETWEEN_PURGES = 16  # visits
 
 
 class _Open(NamedTuple):
@@ -42,7 +45,8 @@ def _log_sum(logs: Floats, axis: Any) -> Floats:
 class VisitStream(Stream):
     """Its entry holds the visits under way at the first row of its window, with that row's evidence.
 
-    One is forgotten once another of its state is e^700 times as likely both to go on and to end.
+    One is forgotten once a later one of its state is e^700 times as likely to go on and to end, now and
+    further ahead. An earlier one cannot stand in for it, as that must end sooner.
     """
 
     def __init__(self, model: Model, lag: int) -> None:
@@ -50,6 +54,10 @@ class VisitStream(Stream):
         assert isinstance(self._core.transition, Durations)
         self._durations = self._core.transition
         self._under_way = self._core.start.follows_transition
+        laws = self._durations.children()
+        self._has_gaps = np.zeros(self._core.n_states, bool)
+        for number, states in self._durations.states_of.items():
+            self._has_gaps[states] = hasattr(getattr(laws[number], "base", laws[number]), "symbols")
         self._tables: dict[bytes, Floats] = {}
         width = 2 + len(self._durations.inputs) + self._core.n_states
         self._state = self._state._replace(entry=np.empty((0, width)))
@@ -84,11 +92,20 @@ class VisitStream(Stream):
             weights,
         )
 
+    def _are_outdone(self, visits: _Open) -> NDArray[np.bool]:
+        """(n, K). A law that rules some lengths out can make any visit the only one left."""
+        ahead = np.concatenate([self._chances(visits._replace(ages=visits.ages + steps)) for steps in _AHEAD])
+        chances = ahead + visits.weights
+        best_later = np.maximum.accumulate(chances[:, ::-1], axis=1)[:, ::-1]
+        return np.asarray((chances < best_later + _LOG_FORGOTTEN).all(axis=0) & ~self._has_gaps)
+
     def _tidied(self, visits: _Open) -> tuple[_Open, float]:
         """Normalised, and without those that are forgotten; and what they were divided by."""
         chances = self._chances(visits) + visits.weights
         total = float(_log_sum(chances[LASTS].ravel(), 0))
-        matters = (chances > chances.max(axis=1, keepdims=True) + _LOG_FORGOTTEN).any(axis=0)
+        matters = chances[LASTS] > -np.inf
+        if len(visits.ages) % _BETWEEN_PURGES == 0:
+            matters &= ~self._are_outdone(visits)
         kept = matters.any(axis=1)
         weights = np.where(matters, visits.weights, -np.inf)[kept] - (total if total > -np.inf else 0)
         return _Open(visits.ages[kept], visits.kinds[kept], visits.inputs[kept], weights), total

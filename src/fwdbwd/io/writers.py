@@ -13,7 +13,8 @@ from fwdbwd.engine.threads import in_order
 from fwdbwd.io.readers.cells import as_text
 from fwdbwd.io.readers.delimited import VERBATIM
 
-_FORMULA = r"^(\s*(?:=.|[-+@].*[(|!]))"
+_FORMULA = r"^\s*[-+=@]."
+_SIGNED_NUMBER = r"(?i)^\s*[-+]((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|\d+ days .\d[\d:.]*)$"
 _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x{9f}]"
 _BATCH_ROWS = 1 << 18
 
@@ -42,7 +43,10 @@ def _delimited_cells(column: Any, delimiter: str, verbatim: bool) -> Any:
     if _is_number(column):
         return cells
     if not verbatim:  # a leading apostrophe keeps a spreadsheet from running the text
-        cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
+        runs = pc.and_not(
+            *(pc.match_substring_regex(cells, pattern) for pattern in (_FORMULA, _SIGNED_NUMBER))
+        )
+        cells = pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
     special, content = f'"\r\n{delimiter}', _content(cells)
     if not any(mark in content for mark in special.encode()):
         return cells

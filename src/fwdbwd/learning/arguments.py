@@ -8,11 +8,15 @@ from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import is_formula
 from fwdbwd.data.reading import Wanted
+from fwdbwd.data.sequences import Data, Sequences
+from fwdbwd.data.values import Coded
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import States, labels_in, set_apart
 from fwdbwd.learning import durations, guides, sampling
 from fwdbwd.learning.checkpoint import Checkpoint
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.ordering import OrderBy, checked_order
 from fwdbwd.learning.search import race, stages
@@ -46,6 +50,7 @@ class FitOptions(TypedDict, total=False):
     transition: TransitionKind
     covariates: Iterable[Hashable]
     columns: Hashable | Iterable[Hashable] | None
+    known: States | None
     allowed: Allowed
     fixed: Fixed
     tied: Tied
@@ -128,6 +133,25 @@ def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     return wanted._replace(columns=wanted.columns or columns)
 
 
+def corpus_for(
+    x: Data | Corpus, known: States | None, reader: Callable[[Data], Sequences]
+) -> tuple[Corpus, Coded | None]:
+    """The data of a fit, and the labels of its steps if any are given."""
+    if not isinstance(x, Corpus):
+        rest, known = set_apart(x, known)
+        x = LocalCorpus(reader(rest))
+    return x, None if known is None else labels_in("known", known, x.layout)
+
+
+def _with_state_names(recipe: Recipe[Any], states: tuple[Any, ...]) -> Recipe[Any]:
+    """For any family whose observations are the states."""
+    if isinstance(parts := recipe.options.get("parts"), Mapping):
+        named = {column: _with_state_names(guides.as_recipe(part), states) for column, part in parts.items()}
+        return Recipe(recipe.family, {"parts": named})
+    takes_them = "states" in guides.options_of(recipe.family)
+    return Recipe(recipe.family, {"states": states} | recipe.options) if takes_them else recipe
+
+
 def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     """kinds: with their formulas as terms."""
     n_states = checks.whole_number("n_states", n_states, 1)
@@ -156,9 +180,7 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     states = options.get("states")
     states = order_by.states if states is None and isinstance(order_by, Core) else states
     states = None if states is None else checks.names("states", states, n_states)
-    emission = kinds.emission
-    if states and "states" in guides.options_of(emission.family):
-        emission = Recipe(emission.family, {"states": states} | emission.options)
+    emission = _with_state_names(kinds.emission, states) if states else kinds.emission
     return stages.Plan(
         emission,
         n_states,

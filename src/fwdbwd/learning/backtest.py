@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.design import unscored_rows
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import Values, blanked, missing_rows
 from fwdbwd.emissions.gaussian import Gaussian
@@ -16,8 +17,8 @@ from fwdbwd.errors import FwdbwdError, StepError, argument, counting_from
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.prediction import Prediction
 from fwdbwd.inference.results import Layout, Probabilities
-from fwdbwd.learning.arguments import Families, SelectOptions
-from fwdbwd.learning.each import read_for_many
+from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
+from fwdbwd.learning.each import check_options
 from fwdbwd.learning.fitting import fit
 from fwdbwd.learning.ordering import profiles
 from fwdbwd.learning.progress import progress
@@ -57,7 +58,7 @@ class Backtest(Probabilities):
         mean_log_score: The mean of the scores that are not NaN. Higher is better.
         fits: A dict of each `Fit`, by the first step that it predicts.
         start: The first step that was predicted, which equals `window`.
-        warnings: Those of the fits, each once, with the first step that it is about.
+        warnings: Those about the table, then those of the fits, each with the first step that it is about.
         times: The dates or other times of the steps, or None if they are not known.
 
     Examples:
@@ -85,11 +86,12 @@ class Backtest(Probabilities):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Those of the fits, each once, with the first step that it is about."""
+        """Those about the table, then those of the fits, each once with the first step that it is about."""
         first_steps = {
             warning: start for start, fit in reversed(self.fits.items()) for warning in fit.warnings
         }
-        return tuple(f"from step {start}: {warning}" for warning, start in reversed(first_steps.items()))
+        of_fits = (f"from step {start}: {warning}" for warning, start in reversed(first_steps.items()))
+        return *(self.layout.origin.warnings if self.layout.origin else ()), *of_fits
 
     def _of_observations(self, name: str) -> Floats:
         if name not in self._spreads:
@@ -214,7 +216,10 @@ def backtest(
         checks.whole_number("refit_every", refit_every, 1),
     )
     level = checks.share("level", level)
-    data = read_for_many("backtest", x, emission, options)
+    check_options("backtest", options)
+    if options.get("known") is not None:
+        raise FwdbwdError("backtest takes no known states, as a label may rest on later steps")
+    data = read(x, wanted_by(emission, options))
     n_steps = len(data.values)
     if len(data) != 1:
         raise FwdbwdError(f"a backtest is of one sequence, and there are {len(data)}; take one at a time")

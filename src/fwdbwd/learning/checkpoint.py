@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,6 +90,20 @@ class Checkpoint:
             checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         )
 
+    @cached_property
+    def _saved(self) -> tuple[Core, Any] | None:
+        """The model in the file, and the notes beside it."""
+        if self.path is None or not Path(self.path).exists():
+            return None
+        with modelfile.reading(self.path) as fields:
+            return modelfile.build(fields, HMM).core, fields.get("checkpoint")
+
+    @property
+    def earlier(self) -> Core | None:
+        """The model that a fit would carry on from, if it turns out to be the same fit."""
+        model, notes = self._saved or (None, None)
+        return model if isinstance(notes, dict) and notes.get("log_likelihood") is not None else None
+
     def resumed(self, constraints: str, start: Core | None = None) -> Core | None:
         """The model to carry on from. An unfinished search is repeated, being quick beside the climb.
 
@@ -99,11 +114,9 @@ class Checkpoint:
         if start or constraints != "[]":
             origin = _text_of(start) if start else _FROM_NOTHING
             self._start = hashlib.sha256(f"{origin}{constraints}".encode()).hexdigest()[:16]
-        if not Path(self.path).exists():
+        if self._saved is None:
             return None
-        with modelfile.reading(self.path) as fields:
-            model: Core = modelfile.build(fields, HMM).core
-        notes = fields.get("checkpoint")
+        model, notes = self._saved
         if not isinstance(notes, dict):
             raise FwdbwdError(
                 f"{self.path} is a finished model and no checkpoint, so it is left as it is; name "
@@ -141,6 +154,8 @@ class Checkpoint:
 
     def offer(self, run: Run, searched: bool) -> None:
         """Keep the run's model if it is the best. Any climb on all the data beats any run of the search."""
+        if run.objective.stands_in:
+            return
         if self._best is None or (searched, True, run.history[-1]) > self._best[:3]:
             offered = _Best(
                 searched,

@@ -118,9 +118,14 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
         raise FwdbwdError(f"the fits are to different columns: {checks.show(columns)}")
     if len({getattr(fit.model.core.transition, "exact", None) for fit in (smaller, larger)}) > 1:
         raise FwdbwdError("the fits differ in which times are exact, so their likelihoods cannot be compared")
-    ranges = smaller.data_ranges(), larger.data_ranges()
-    if all(ranges) and ranges[0] != ranges[1]:
-        raise FwdbwdError("the fits are to different values, so their likelihoods cannot be compared")
+    first, second = smaller.fingerprint(), larger.fingerprint()
+    if not (
+        first is None or second is None or (first.shape == second.shape and np.allclose(first, second, 1e-12))
+    ):
+        raise FwdbwdError(
+            "the fits are to different values, sequences or known states, so their likelihoods cannot be "
+            "compared"
+        )
     statistic = 2 * (larger.log_likelihood - smaller.log_likelihood)
     df = larger.n_parameters - smaller.n_parameters
     note = _obstacle(smaller, larger)

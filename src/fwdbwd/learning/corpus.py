@@ -22,6 +22,7 @@ from fwdbwd.inference.evidence import Emitted
 from fwdbwd.learning import sampling
 from fwdbwd.learning.repeated_inputs import MoveTable, RepeatedInputs
 from fwdbwd.learning.told import CountedMoves
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES
 
@@ -46,6 +47,15 @@ class Corpus(ABC):
 
     warnings: tuple[str, ...] = ()  # about the table that it came from
 
+    @property
+    @abstractmethod
+    def layout(self) -> Sequences:
+        """Its sequences, their weights and the known states. Its values are not to be read."""
+
+    @abstractmethod
+    def with_known(self, known: Indices) -> "Corpus":
+        """The same data, given each row's state or UNKNOWN_STATE."""
+
     @abstractmethod
     def expect(self, model: Core, with_emission: bool) -> Counts: ...
 
@@ -57,8 +67,8 @@ class Corpus(ABC):
         """use(a survey of the data), run where the data lies."""
 
     @property
-    @abstractmethod
-    def n_rows(self) -> int: ...
+    def n_rows(self) -> int:
+        return int(self.layout.offsets[-1])
 
     @abstractmethod
     def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
@@ -212,8 +222,11 @@ class LocalCorpus(Corpus):
         return probs
 
     @property
-    def n_rows(self) -> int:
-        return len(self.data.values)
+    def layout(self) -> Sequences:
+        return self.data
+
+    def with_known(self, known: Indices) -> "LocalCorpus":
+        return LocalCorpus(self.data.replace(known=known))
 
     def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
         return [self.data.values[start:stop] for start, stop in stretches]
@@ -228,14 +241,12 @@ class LocalCorpus(Corpus):
     def suited_to(self, model: Core) -> "LocalCorpus":
         emission = model.emission
         with self.data.placing_errors():
-            values = model.worked_out(self.data.values)
-        data = self.data if values is self.data.values else self.data.replace(values=values)
-        with data.placing_errors():
+            data = model.worked_out(self.data)
             if moves := CountedMoves.of(model, data):
                 return _ToldCorpus(data, moves)
             repeats = None
             if emission.rows_repeat or (emission.has_inputs_but_no_kernel and not emission.memory):
-                repeats = self._repeats or repeats_in(values, emission.inputs)
+                repeats = self._repeats or repeats_in(data.values, emission.inputs)
             inputs = self._inputs or RepeatedInputs.of(model, data)
         is_same = data is self.data and repeats is self._repeats and inputs is self._inputs
         return self if is_same else LocalCorpus(data, repeats, inputs)

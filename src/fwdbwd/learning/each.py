@@ -9,11 +9,13 @@ from typing import NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 
-from fwdbwd.data.reading import read
-from fwdbwd.data.sequences import Data, OneSequence, Sequences, as_sequences
+from fwdbwd.data.frames import Origin
+from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.sequences import OneSequence, Sequences, as_sequences, rows_of
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine.threads import alone, in_order, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.labels import labels_in, names_for, set_apart
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
 from fwdbwd.learning.em import Run
@@ -37,12 +39,32 @@ _FEWEST_ROWS, _FEWEST_ROUNDS = 200, 4  # a search with fewer costs about as much
 Collect: TypeAlias = Callable[[int, Fit], None]
 
 
-def read_for_many(call: str, x: Data, emission: Families, options: SelectOptions) -> Sequences:
+def check_options(call: str, options: SelectOptions) -> None:
     if unknown := sorted(options.keys() - SelectOptions.__optional_keys__):
         raise TypeError(f"{call}() got an unexpected keyword argument {unknown[0]!r}")
     if options.get("checkpoint") is not None:
         raise FwdbwdError(f"{call} takes no checkpoint, as a file holds one fit")
-    return read(x, wanted_by(emission, options))
+
+
+def _warnings_of_each(given: Sequences, data: Sequences, wanted: Wanted) -> list[tuple[str, ...]]:
+    """Those about the table's columns, and those about each sequence's own stretch of its clock."""
+    warnings = data.origin.warnings if data.origin else ()
+    if not (warnings and given.origin):
+        return [warnings] * len(data)
+    from fwdbwd.data.clocks import Timeline
+    from fwdbwd.data.tables import Table
+
+    table = Table(given.values, given.groups, given.origin, (*wanted.named, *(given.origin.observed or ())))
+    clock = table.roles(table.sample()).clock
+
+    def about(rows: slice) -> list[str]:
+        assert clock
+        table.follow(timeline := Timeline(clock), rows)
+        return timeline.warnings() if timeline.n_rows else []
+
+    of_all = set(about(slice(None))) & set(warnings) if clock else set()
+    others = [warning for warning in warnings if warning not in of_all]
+    return [(*others, *(about(rows_of(data.offsets, index)) if of_all else ())) for index in range(len(data))]
 
 
 class _Ready(NamedTuple):
@@ -77,9 +99,15 @@ def _do_all(chores: Chores) -> None:
 
 
 class _Each:
-    def __init__(self, data: Sequences, n_states: int, emission: Families, options: SelectOptions) -> None:
-        self._data = data
+    def __init__(self, given: Sequences, n_states: int, emission: Families, options: SelectOptions) -> None:
+        given, known = set_apart(given, options.get("known"))
+        wanted = wanted_by(emission, options)
+        self._data = data = read(given, wanted)
+        self._warnings = _warnings_of_each(given, data, wanted)
         self._n_states = checks.whole_number("n_states", n_states, 1)
+        self._labels = None if known is None else labels_in("known", known, data)
+        if self._labels is not None and options.get("states") is None:  # so that all the fits agree on them
+            options = options | {"states": names_for(self._labels, self._n_states)}
         self._emission = emission
         self._options = options | {"n_starts": options.get("n_starts", _STARTS)}
         seed = options.get("seed", 0)
@@ -99,7 +127,10 @@ class _Each:
 
     def _task(self, index: int) -> Task:
         x = as_sequences(self._data.one(index).values)
-        return Task(x, self._n_states, self._emission, self._options | {"seed": self._seeds[index]})
+        x.origin = Origin(warnings=self._warnings[index]) if self._warnings[index] else None
+        known = None if self._labels is None else self._labels[rows_of(self._data.offsets, index)]
+        options = self._options | {"seed": self._seeds[index], "known": known}
+        return Task(x, self._n_states, self._emission, options)
 
     def _prepare(self, index: int) -> None:
         if index not in self._ready:
@@ -182,9 +213,8 @@ def fit_each(
         >>> [fit.model.emission.means.round().tolist() for fit in fb.fit_each(traces, 2)]
         [[10.0, 15.0], [10.0, 20.0]]
     """
-    data = read_for_many(
-        "fit_each", sequences if isinstance(sequences, Sequences) else Sequences(sequences), emission, options
-    )
+    check_options("fit_each", options)
+    data = sequences if isinstance(sequences, Sequences) else Sequences(sequences)
     each = _Each(data, n_states, emission, options)
     fits: dict[int, Fit] = {}
     with progress("fitting each sequence", len(data)) as step:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, covariates_in, design_matrix, require_known, steady
+from fwdbwd.data.design import Inputs, covariates_in, design_at, steady
 from fwdbwd.data.frames import make_frame
 from fwdbwd.data.sequences import OneSequence, as_sequences
-from fwdbwd.data.values import Columns, as_array, objects
+from fwdbwd.data.values import UNNAMED, Columns, as_array, as_values, objects
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
@@ -33,20 +33,16 @@ class Predictable(NamedTuple):
     entries: Any = None  # names for a further axis, if that is not the states'
 
 
-def _design(table: Columns, inputs: Inputs) -> Floats:
-    return require_known(design_matrix(table, inputs, len(table)), inputs, "a prediction")
-
-
 def _of_transition(name: str, model: Core, table: Columns, **options: Any) -> Floats:
-    function, inputs, _ = model.transition.predictions()[name]
-    takes = list(inspect.signature(function).parameters)[1:]
+    predicted = model.transition.predictions()[name]
+    takes = list(inspect.signature(predicted.function).parameters)[1:]
     if set(options) - set(takes):
         raise FwdbwdError(f"{name} takes {', '.join(takes) or 'no further argument'}")
-    return function(_design(table, inputs), **options)
+    return predicted.at(table, **options)
 
 
 def _of_start(model: Core, table: Columns) -> Floats:
-    return np.exp(model.dynamics.log_origins(_design(table, model.dynamics.first_names)))
+    return np.exp(model.dynamics.log_origins(design_at(table, model.dynamics.first_names)))
 
 
 def _of_parameter(path: Key, name: str, model: Core, table: Columns) -> Floats:
@@ -58,7 +54,7 @@ def _of_parameter(path: Key, name: str, model: Core, table: Columns) -> Floats:
         part = part.children()[child]
     if isinstance(part, Linked) and name in part.terms:
         design = np.zeros((len(table), len(part.inputs)))
-        design[:, [part.inputs.index(each) for each in part.terms[name]]] = _design(table, part.terms[name])
+        design[:, [part.inputs.index(each) for each in part.terms[name]]] = design_at(table, part.terms[name])
         own = part.values_at(design)[name]
     else:
         parameter = part.parameters()[name]
@@ -82,7 +78,7 @@ def _of_mean(column: int, model: Core, table: Columns) -> Floats:
     if names:
         emission = emission.children()[names[column]]  # type: ignore[assignment]
         table = Columns({names[column]: table.columns[names[column]]}, table.inputs)
-    _design(table, emission.inputs)
+    design_at(table, emission.inputs)
     law = emission.laws(table if emission.inputs else None)[0 if names else column]
     if law is None:
         raise FwdbwdError("a mean needs observations that are numbers")
@@ -125,8 +121,8 @@ def predictable(model: Core, what: str) -> Predictable:
     if not model.start.reads_evidence:
         known["initial"] = Predictable(_of_start, model.dynamics.first_names, Link.LOGIT)
     if not transition.is_by_move_number:
-        for name, (_, inputs, link) in transition.predictions().items():
-            known[name] = Predictable(partial(_of_transition, name), inputs, link)
+        for name, own in transition.predictions().items():
+            known[name] = Predictable(partial(_of_transition, name), own.inputs, own.link)
     known = _of_emission(model) | known
     checks.one_of("what", what, *known)
     return known[what]
@@ -141,13 +137,17 @@ def predict(
     options: dict[str, Any],
 ) -> Any:
     wanted = predictable(model, what)
-    if at is None and (needed := covariates_in(wanted.inputs)):
-        raise FwdbwdError(f"{what} depends on {checks.show(list(needed))}; give their values as at=")
+    # A total has no end, so the only time that it may need is its start.
+    start = {model.wanted.time: options["since"]} if what == "total" and "since" in options else {}
+    if at is None and (needed := [name for name in covariates_in(wanted.inputs) if name not in start]):
+        raise FwdbwdError(f"{what} depends on {checks.show(needed)}; give their values as at=")
     if options and what not in model.transition.predictions():
         raise FwdbwdError(f"{what} takes no further argument")
     given = as_sequences(_as_columns(at))
-    table = steady(given.values, wanted.inputs, model.wanted.columns)
     n_rows = len(given.values)
+    own = given.values.columns if isinstance(given.values, Columns) else {UNNAMED: given.values}
+    starts = {name: as_values([time] * n_rows) for name, time in start.items()}
+    table = steady(Columns(own | starts), wanted.inputs, model.wanted.columns)
 
     def values_of(model: Core) -> Floats:
         values = wanted.values(model, table, **options)

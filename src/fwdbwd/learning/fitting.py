@@ -7,11 +7,12 @@ from typing import Literal, TypeVar, Unpack, overload
 import numpy as np
 
 from fwdbwd.data.reading import read
-from fwdbwd.data.sequences import Data
+from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import States, as_indices
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
@@ -23,12 +24,14 @@ from fwdbwd.learning.arguments import (
     SelectOptions,
     TransitionKind,
     checked_limits,
+    corpus_for,
     start_to_hold,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
-from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.direct import start_run
+from fwdbwd.learning.formulas import with_zeros_ruled_out
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
 from fwdbwd.learning.ordering import OrderBy
 from fwdbwd.learning.progress import watching
@@ -64,7 +67,8 @@ def _objective_around(
         return Objective(constraints, guides.Guide(model.emission, values), {}, {}), survey.n_counted
     with survey.placing_errors():
         guide, bases = guides.guide_for(model.emission, values), bases_for(model, survey.sample)
-    return Objective(constraints, guide, bases, pseudocounts_for(constraints, pseudocount)), survey.n_counted
+    pseudocounts, least = pseudocounts_for(constraints, pseudocount), pseudocount / survey.n_counted
+    return Objective(constraints, guide, bases, pseudocounts, least_rate=least), survey.n_counted
 
 
 def baum_welch(
@@ -79,6 +83,7 @@ def baum_welch(
     initial: Initial | None = None,
     allowed: Allowed = None,
     tied: Tied = None,
+    known: States | None = None,
 ) -> Fit[E]:
     """Improve a given model by the Baum-Welch algorithm (EM).
 
@@ -95,13 +100,15 @@ def baum_welch(
         fixed: A list of what to hold as it is: "initial", "transition", "final", "emission", a column, or a
             parameter such as "means". It may also be a dict of values as for `fit`, in which True holds a
             parameter as it is. By default, everything is learnt.
-        pseudocount: A number added to the expected count of every probability that is learnt.
+        pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
+            rate falls below this number over the number of steps.
         checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
             default, nothing is saved.
         initial: "free", "stationary", "given" or a (K,) vector to hold, as for `fit`. By default, the model
             keeps its kind of start.
         allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, those of the model.
         tied: The parameters that share a value, as for `fit`. By default, none do.
+        known: Each row's state where it is known, as for `fit`. By default, none is.
 
     Returns:
         A `Fit`, whose `model` is the improved model.
@@ -123,9 +130,12 @@ def baum_welch(
     if start is not None or (initial is not None and model.start.follows_transition):
         model = model.replace(start=as_start(hmm.initial if start is None else start, model.transition))
     holds_start = start is not None and isinstance(model.start, Vector)
+    model, fixed = with_zeros_ruled_out(model, fixed)
     constraints = Constraints(model, fixed, tied, ["initial"] if holds_start else [])
     require_learnable(model, constraints)
-    corpus = x if isinstance(x, Corpus) else LocalCorpus(model.read(x))
+    corpus, labels = corpus_for(x, known, model.read)
+    if labels is not None:
+        corpus = corpus.with_known(as_indices("known", labels, model.states, corpus.layout))
     request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
     objective, n_counted = corpus.inspect(
         request, partial(_objective_around, model, constraints, pseudocount)
@@ -178,6 +188,7 @@ def fit(
     transition: TransitionKind = None,
     covariates: Iterable[Hashable] = (),
     columns: Hashable | Iterable[Hashable] | None = None,
+    known: States | None = None,
     allowed: Allowed = None,
     fixed: Fixed = None,
     tied: Tied = None,
@@ -209,6 +220,9 @@ def fit(
         covariates: The columns of x that the transitions depend on; ["a", "b"] is like the formula "~ a + b".
         columns: The observed column of a table, or a list of them. By default, the columns' types and values
             decide.
+        known: (T,), each row's state in the table's own order, and None where it is not known; or the name of
+            a column of those. A label is a name from `states`, or else an index; without `states`, other
+            labels become the names. The likelihood is then that of the data and these states together.
         allowed: A (K, K) mask of the possible moves, or "left-to-right", in which a state stays or goes on to
             the next. By default, all moves are possible.
         fixed: Values to hold, by the name of the parameter, as in `{"means": 0}`. They are broadcast to its
@@ -223,7 +237,8 @@ def fit(
         max_iter: The most iterations of the final climb; by default, 1,000.
         tol: That climb stops when an iteration gains less log-likelihood than this; by default, 1e-6.
             None runs all `max_iter`.
-        pseudocount: A number added to the expected count of every probability that is learnt.
+        pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
+            rate falls below this number over the number of steps.
         checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
             default, nothing is saved.
 
@@ -244,6 +259,7 @@ def fit(
         transition=transition,
         covariates=covariates,
         columns=columns,
+        known=known,
         allowed=allowed,
         fixed=fixed,
         tied=tied,
@@ -281,7 +297,8 @@ def select(
         emission: The family of the observations, as for `fit`.
         criterion: "bic" or "aic". The fit with the lowest value is the best.
         **options: Passed to `fit`, except `checkpoint`. Constraints that suit any number of states are
-            `allowed="left-to-right"`, `initial=[1]`, and a single value or True in `fixed` and `tied`.
+            `allowed="left-to-right"`, `initial=[1]`, and a single value or True in `fixed` and `tied`. With
+            `known`, numbers of states that are too few for its labels are left out.
 
     Returns:
         A `Selection`, which prints as a table and has the chosen fit as `best`.
@@ -301,7 +318,10 @@ def select(
         raise FwdbwdError(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
-    corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
+    corpus, labels = corpus_for(x, options.get("known"), lambda x: read(x, wanted_by(emission, options)))
+    if labels is not None:
+        options["known"] = Sequences.of(labels, corpus.layout.offsets)
+        sizes = {size for size in sizes if size >= len(labels.symbols)} or {max(sizes)}
     fits = {}
     initial = options.get("initial", "free")
     for size in sorted(sizes):

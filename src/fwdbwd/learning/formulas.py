@@ -1,23 +1,30 @@
 """The formulas among the arguments of a fit, which become terms once they have seen the data."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fwdbwd.data.design import Inputs, coding_of, design_matrix, is_formula
-from fwdbwd.data.lags import Lag
+from fwdbwd.data.design import Inputs, Term, coding_of, design_matrix, is_formula
+from fwdbwd.data.lags import column_behind
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import missing_rows
+from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus
-from fwdbwd.parameters.part import Recipe
+from fwdbwd.parameters.domains import Simplex
+from fwdbwd.parameters.naming import Fixed
+from fwdbwd.parameters.part import Recipe, as_tree, parts_of
 
 _LEARNT_ROWS = 1 << 20
 _FORMULA_OPTIONS = "covariates", "formula"
-Convert = Callable[[str], Inputs]
+Convert = Callable[[str, str], Inputs]
+"""From a field of Kinds, and a formula there, to its inputs."""
 
 
 class Kinds(NamedTuple):
@@ -28,35 +35,64 @@ class Kinds(NamedTuple):
     initial: Any
 
     def converted(self, convert: Convert) -> "Kinds":
-        return Kinds(*(_converted(each, convert) if isinstance(each, Recipe) else each for each in self))  # type: ignore[arg-type]
+        emission, transition, initial = (
+            _converted(kind, partial(convert, role)) if isinstance(kind, Recipe) else kind
+            for role, kind in self._asdict().items()
+        )
+        return Kinds(emission, transition, initial)
 
-    def formulas(self) -> list[str]:
-        texts: list[str] = []
+    def formulas(self) -> list[tuple[str, str]]:
+        """Each with its role, which is the field that it is in."""
+        found: list[tuple[str, str]] = []
 
-        def note(text: str) -> Inputs:
-            texts.append(text)
+        def note(role: str, text: str) -> Inputs:
+            found.append((role, text))
             return ()
 
         self.converted(note)
-        return list(dict.fromkeys(texts))
+        return list(dict.fromkeys(found))
 
     def factors(self) -> set[Any]:
         """The columns that the formulas say are levels."""
-        return {column for text in self.formulas() for column in _factors(text)}
+        return {column for _, text in self.formulas() for column in _factors(text)}
 
     def with_sources(self) -> "Kinds":
         """Each formula as the columns and lags that it reads, which is all that reading the data needs."""
-        return self.converted(_sources)
+        return self.converted(lambda _, text: _sources(text))
 
-    def with_terms(self, corpus: Corpus) -> "Kinds":
-        texts = self.formulas()
+    def with_terms(self, corpus: Corpus, earlier: Core | None = None) -> "Kinds":
+        """earlier: the model that the fit carries on from, whose formulas keep their knots and levels."""
+        texts = [text for _, text in self.formulas()]
         if not texts:
             return self
         request = sampling.Request(_LEARNT_ROWS, essential_rows=partial(_telling_rows, texts))
-        return self.converted(corpus.inspect(request, partial(_terms, texts)).__getitem__)
+        terms = corpus.inspect(request, self._terms) | (_terms_of(earlier) if earlier else {})
+        return self.converted(lambda *key: terms[key])
+
+    def _idle_rows(self, role: str, survey: sampling.Survey) -> NDArray[np.bool]:
+        """Those of the sample whose covariates count for nothing in this role."""
+        values = survey.sample.values
+        rows = np.arange(len(values)) if survey.rows is None else survey.rows
+        if role == "transition" and self.transition:
+            idle = self.transition.family.idle_rows(survey.layout, str(self.initial) == "stationary")
+            return np.pad(np.isin(rows, idle), (0, len(values) - len(rows)))
+        if not survey.whole:  # a level may be in use in the rows that the sample lacks
+            return np.zeros(len(values), bool)
+        return missing_rows(values) if role == "emission" else ~np.isin(rows, survey.layout.first_rows)
+
+    def _terms(self, survey: sampling.Survey) -> dict[tuple[str, str], Inputs]:
+        from fwdbwd.data.formulas.coding import learnt
+        from fwdbwd.data.formulas.parsing import parsed
+
+        survey.require_observations()
+        with survey.placing_errors():
+            return {
+                (role, text): learnt(parsed(text), survey.sample.values, self._idle_rows(role, survey))
+                for role, text in self.formulas()
+            }
 
 
-def _converted(recipe: Recipe[Any], convert: Convert) -> Recipe[Any]:
+def _converted(recipe: Recipe[Any], convert: Callable[[str], Inputs]) -> Recipe[Any]:
     def inner(emission: Any) -> Recipe[Any]:
         return _converted(guides.as_recipe(emission), convert)
 
@@ -103,13 +139,18 @@ def _telling_rows(texts: list[str], values: Any) -> Any:
     return telling_rows(tuple(source for text in texts for source in _sources(text)), values)
 
 
-def _terms(texts: list[str], survey: sampling.Survey) -> dict[str, Inputs]:
-    from fwdbwd.data.formulas.coding import learnt
-    from fwdbwd.data.formulas.parsing import parsed
-
-    survey.require_observations()
-    with survey.placing_errors():
-        return {text: learnt(parsed(text), survey.sample.values) for text in texts}
+def _terms_of(model: Core) -> dict[tuple[str, str], Inputs]:
+    roles = {
+        "emission": model.emission.inputs,
+        "transition": model.transition.covariates,
+        "initial": model.start.inputs,
+    }
+    return {
+        (role, term.coding.formula.text): term.coding.terms()
+        for role, inputs in roles.items()
+        for term in map(column_behind, inputs)
+        if isinstance(term, Term) and not term.number
+    }
 
 
 def require_distinct_terms(model: Core, data: Sequences) -> None:
@@ -120,7 +161,7 @@ def require_distinct_terms(model: Core, data: Sequences) -> None:
         (model.start.inputs, is_first, "the first rows of the sequences"),
         (model.transition.regressors, ~is_first, "the rows that the moves depend on"),
     ):
-        terms = tuple(each.column if isinstance(each, Lag) else each for each in inputs)
+        terms = tuple(map(column_behind, inputs))
         coding = coding_of(terms)
         if coding is None or not rows.any():
             continue
@@ -133,3 +174,22 @@ def require_distinct_terms(model: Core, data: Sequences) -> None:
             raise FwdbwdError(
                 f"in {where}, {error}, or merge a level that is not in them with another"
             ) from None
+
+
+def with_zeros_ruled_out(model: Core, fixed: Fixed) -> tuple[Core, Fixed]:
+    """Probabilities with a formula have no values to hold, but a state may never give some category."""
+    if not isinstance(fixed, Mapping):
+        return model, fixed
+    for path, prefix, part in parts_of(model):
+        for name in part.terms if isinstance(part, Linked) else ():
+            assert isinstance(part, Linked)
+            if prefix + name not in fixed or not isinstance(part.domain_of(name), Simplex):
+                continue
+            with suppress(TypeError, ValueError):  # Constraints says what is wrong
+                given = np.broadcast_to(
+                    np.array(fixed[prefix + name], float), part.coefficients[name].shape[:2]
+                )
+                if not (abs(given) > 0).any():
+                    model = model.with_values(as_tree({(*path, "possible"): {name: np.isnan(given)}}))
+                    fixed = {key: value for key, value in fixed.items() if key != prefix + name}
+    return model, fixed

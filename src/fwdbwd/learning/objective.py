@@ -18,6 +18,7 @@ from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.guides import Guide
 from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
+from fwdbwd.parameters.declarations import Indices, Parameter
 from fwdbwd.parameters.domains import Coefficients, Definite, Probability, Real, Simplex
 from fwdbwd.parameters.naming import Constraints
 from fwdbwd.parameters.part import Key, Tree, as_tree, leaf, parameters_of, parts_of
@@ -39,6 +40,23 @@ def pseudocounts_for(constraints: Constraints, amount: float) -> dict[Key, Float
     }
 
 
+def _rates_in(model: Core) -> dict[Key, Parameter]:
+    """The emission's means of counts, which EM can take to 0."""
+    return {
+        (*path, name): each
+        for path, _, part in parts_of(model.emission, ("emission",))
+        for name, each in part.parameters().items()
+        if getattr(part, "discrete", False) and getattr(each.domain, "or_zero", False)
+    }
+
+
+def off_zero(template: Core, pseudocount: float, n_steps: float) -> Core:
+    """With a pseudocount, a count that was never above 0 still has a rate to learn."""
+    least = float(checks.non_negative("pseudocount", pseudocount, 0)) / n_steps
+    raised = {key: np.maximum(each.value, least) for key, each in _rates_in(template).items()}
+    return template.with_values(as_tree(raised)) if least and raised else template
+
+
 def bases_for(model: Core, sample: Sequences) -> dict[Key, Floats]:
     """For each set of coefficients, a basis in which its covariates need no scaling."""
     bases = {}
@@ -58,7 +76,13 @@ def bases_for(model: Core, sample: Sequences) -> dict[Key, Floats]:
 
 
 class Objective:
-    """The log-likelihood, plus the log-prior that pseudocounts stand for, under some constraints."""
+    """The log-likelihood, plus the log-prior that pseudocounts stand for, under some constraints.
+
+    labelled: the states that are known at some step, which so cannot trade places.
+    least_rate: the floor that a pseudocount puts under the means of counts.
+    """
+
+    stands_in = False  # for the objective that was asked for, as a simpler one does in a search
 
     def __init__(
         self,
@@ -66,13 +90,19 @@ class Objective:
         guide: Guide,
         bases: Mapping[Key, Floats],
         pseudocounts: dict[Key, Floats],
+        labelled: tuple[int, ...] = (),
+        least_rate: float = 0,
     ) -> None:
+        self._least_rate = least_rate
+        self.labelled = labelled
         self.constraints = constraints
         self.guide = guide
         self._pseudocounts = pseudocounts
         model = constraints.model
         assert isinstance(model, Core)
         floors = {("emission", *key): floor for key, floor in guide.floors.items()}
+        self._rates = list(_rates_in(model)) if least_rate else []
+        floors |= dict.fromkeys(self._rates, least_rate)
         units = {("emission", *key): unit for key, unit in guide.units.items()}
         self.scales = Scales(
             floors, units, {**bases, **{("emission", *key): basis for key, basis in guide.bases.items()}}
@@ -104,9 +134,15 @@ class Objective:
     def carried_to(self, model: Core, parts: set[str], pseudocount: float) -> "Objective":
         """The objective for a model that has these parts in common with this one's."""
         constraints = self.constraints.carried_to(model, parts)
-        return Objective(
-            constraints, self.guide, self.scales.bases, pseudocounts_for(constraints, pseudocount)
+        pseudocounts = pseudocounts_for(constraints, pseudocount)
+        carried = Objective(
+            constraints, self.guide, self.scales.bases, pseudocounts, self.labelled, self._least_rate
         )
+        kinds = [[type(part) for _, _, part in parts_of(each)] for each in (model, self.constraints.model)]
+        carried.stands_in = (
+            kinds[0] != kinds[1] or constraints.imposed.keys() != self.constraints.imposed.keys()
+        )
+        return carried
 
     @property
     def is_free(self) -> bool:
@@ -129,11 +165,12 @@ class Objective:
 
     def constrained(self, model: Core) -> Core:
         """The nearest model that keeps to what is fixed and tied."""
-        if not self.constraints.imposed:
+        if not (self.constraints.imposed or self._rates):
             return model
-        parameters, values = parameters_of(model), {}
+        parameters = parameters_of(model)
+        values = {key: np.maximum(parameters[key].value, self._floors[key]) for key in self._rates}
         for key, constraint in self.constraints.imposed.items():
-            value = parameters[key].value
+            value = values.get(key, parameters[key].value)
             if not constraint.holds_for(value):
                 values[key] = constraint.nearest(value)
         return model.with_values(as_tree(values))
@@ -144,17 +181,22 @@ class Objective:
         parameters = self.constraints.parameters.values()
         return (
             self.is_free
+            and not self.labelled
             and type(model.transition) is Matrix
             and model.transition.graph.n_links == model.n_states**2
             and all(each.domain.interior(each.value).all() for each in parameters)
+            and not any(getattr(part, "possible", None) for _, _, part in parts_of(model))
             and not any(part.states_of for _, _, part in parts_of(model))
         )
 
-    def permits(self, model: Core) -> bool:
-        """Whether a model with its states in another order still keeps to the constraints."""
+    def permits(self, model: Core, order: Indices) -> bool:
+        """Whether the model, with its states in this order, keeps to the constraints and the labels."""
         start: Any = self.constraints.model
         if self.treats_states_alike:
             return True
+        if any(order[state] != state for state in self.labelled):
+            return False
+        model = model.taken(order)
         ours, theirs = start.transition.graph, model.transition.graph
         if not (
             np.array_equal(ours.sources, theirs.sources) and np.array_equal(ours.targets, theirs.targets)
@@ -168,7 +210,9 @@ class Objective:
             ):
                 return False
         return all(
-            self.constraints.of(key).holds_for(each.value) for key, each in parameters_of(model).items()
+            self.constraints.of(key).holds_for(each.value)
+            and np.all(each.exists == self.constraints.parameters[key].exists)
+            for key, each in parameters_of(model).items()
         )
 
     def log_prior(self, model: Core) -> float:

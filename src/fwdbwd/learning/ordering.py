@@ -86,14 +86,15 @@ def in_order(model: Core, objective: Objective, keys: Floats | None = None) -> C
     if not objective.can_reorder:
         return model
     order = np.lexsort((objective.guide.sort_keys(model.emission) if keys is None else keys).T[::-1])
-    if objective.permits(ordered := model.taken(order)):
-        model = ordered
+    if objective.permits(model, order):
+        model = model.taken(order)
     else:
         ranks = order.argsort()
         for pair in combinations(range(model.n_states), 2):
             swap = np.arange(model.n_states)
             swap[list(pair)] = pair[::-1]
-            if ranks[pair[0]] > ranks[pair[1]] and objective.permits(swapped := model.taken(swap)):
-                model, ranks = swapped, ranks[swap]
+            if ranks[pair[0]] > ranks[pair[1]] and objective.permits(model, swap):
+                model, ranks = model.taken(swap), ranks[swap]
     tidied = model.replace(emission=objective.guide.tidied(model.emission))
-    return tidied if tidied.emission is model.emission or objective.permits(tidied) else model
+    is_same = tidied.emission is model.emission
+    return tidied if is_same or objective.permits(tidied, np.arange(model.n_states)) else model

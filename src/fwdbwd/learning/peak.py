@@ -15,6 +15,7 @@ from fwdbwd.parameters.part import parts_of
 from fwdbwd.support.checks import Floats
 
 _STEP, _SHORT_STEP = 1e-4, 2e-7
+_EDGE = 0.01  # a step that is well beyond those of any differences
 _PRECISE = 1e-5  # relative, of a variance
 _FLAT = 0.01  # with less information than this, a log-odds or a logarithm is on its way to infinity
 _NO_CURVATURE = 1e-6
@@ -89,13 +90,29 @@ class Peak:
                 at, objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
             )
 
+        def fall(step: Floats) -> float:
+            try:
+                return counts.log_likelihood - corpus.score(free.model(self.centre + step))
+            except FwdbwdError:  # it overflows
+                return np.inf
+
         there = (
             gradient(self.centre)
             if self.centre.any()
             else free.gradient(self.centre, objective.gradient(model, counts))
         )
-        information = _information(gradient, self.centre, there)
-        room = np.minimum(-free.lower, free.upper)
+        is_free = np.ones(len(free), bool)
+        try:
+            information = _information(gradient, self.centre, there)
+        except FwdbwdError:  # some coefficient has run to the edge of what can be worked out
+            steps = _EDGE * np.eye(len(free))
+            is_free = np.array([max(fall(step), fall(-step)) < np.inf for step in steps], bool)
+            axes = np.eye(len(free))[:, is_free]
+            inner = _information(
+                lambda at: gradient(self.centre + axes @ at) @ axes, axes[0] * 0, there @ axes
+            )
+            information = axes @ inner @ axes.T
+        room = np.where(is_free, np.minimum(-free.lower, free.upper), 0)
         extreme = np.where(are_log_odds, abs(free.log_odds) > _RARE, np.isfinite(room))
         self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))
         curvatures, inner_axes = np.linalg.eigh(information[np.ix_(~self.on_boundary, ~self.on_boundary)])
@@ -109,12 +126,6 @@ class Peak:
                 for key in free.keys
             ]
         )
-
-        def fall(step: Floats) -> float:
-            try:
-                return counts.log_likelihood - corpus.score(free.model(self.centre + step))
-            except FwdbwdError:  # it overflows
-                return np.inf
 
         pairs = zip(axes.T, curvatures, strict=True)
         endless = np.array([_is_endless(axis * logits, curvature, fall) for axis, curvature in pairs], bool)

@@ -199,16 +199,33 @@ class Fit(text.Report, Generic[E]):
         values = self._uncertainty.sample()
         return values.columns | values.inputs if isinstance(values, Columns) else {}
 
-    def data_ranges(self) -> list[tuple[float, float]] | None:
-        """The least and the largest value of each observed column, if they are numbers and are at hand."""
-        return self._uncertainty.extremes()
+    def fingerprint(self) -> Floats | None:
+        """Numbers that differ if the observations do, if they can be had."""
+        return self._uncertainty.fingerprint
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"warnings": self.warnings}  # some of which need the data
+
+    def _why_no_errors(self) -> str | None:
+        """Why a summary leaves out the standard errors by default, if it does."""
+        if self._uncertainty.obstacle:
+            return self._uncertainty.obstacle
+        if not self.converged:
+            return "the fit has not converged; summary(standard_errors=True) gives them all the same"
+        cost = self.n_parameters * self.n_observations * self.model.n_states
+        if cost > _QUICK_ERRORS or self.n_parameters > _FEW_ERRORS:
+            return (
+                f"they take a pass over the data for each of {self.n_parameters:,} parameters; "
+                "summary(standard_errors=True) gives them"
+            )
+        return None
 
     def summary(self, standard_errors: bool | None = None, level: float = 0.95) -> str:
         """Describe the parameters, the measures of fit and any warnings.
 
         Args:
             standard_errors: Whether to give standard errors and intervals. By default, they are given if the
-                fit converged and they are few and quick to work out.
+                fit converged and they are few and quick to work out; if not, the last line says why.
             level: The confidence level of the intervals.
 
         Returns:
@@ -223,15 +240,10 @@ class Fit(text.Report, Generic[E]):
             mean             0        0.0062  0.1335  -0.2554 to 0.2678
             mean             1         5.154   0.138     4.883 to 5.426
         """
-        if standard_errors is None:
-            quick = self.n_parameters * self.n_observations * self.model.n_states <= _QUICK_ERRORS
-            standard_errors = (
-                quick
-                and self.n_parameters <= _FEW_ERRORS
-                and self.converged
-                and self._uncertainty.obstacle is None
-            )
-        return text.Text.of(self.blocks(checks.share("level", level) if standard_errors else None))
+        level = checks.share("level", level)
+        if standard_errors is None and (reason := self._why_no_errors()):
+            return text.Text.of([*self.blocks(), f"No standard errors: {reason}."])
+        return text.Text.of(self.blocks(None if standard_errors is False else level))
 
     def blocks(self, level: float | None = None) -> list[text.Block]:
         """level: of the intervals, or None for no standard errors."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.design import Inputs, design_matrix, unscored_rows
-from fwdbwd.data.sequences import Sequences, offsets_of
+from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, offsets_of
 from fwdbwd.data.values import Values, as_array, concatenate
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.parameters.coordinates import without_outliers
@@ -18,6 +18,7 @@ from fwdbwd.transitions.base import NO_COVARIATES, Transition
 _SCANNED_ROWS = 1 << 20
 _STRETCHES = 32
 _SCARCE_ROWS = 1000
+_LABELLED_ROWS = 200  # of each state
 _TYPICAL_ROWS = 200
 
 
@@ -78,6 +79,8 @@ class Scan(NamedTuple):
     n_counted: float
     essentials: Values
     scarce: Values  # some observed steps from where most are missing, as the stretches may hit none
+    labelled: Values  # likewise some steps of each known state
+    known: Indices  # their states
 
 
 def scan(request: Request, data: Sequences, low: int, high: int) -> Scan:
@@ -99,7 +102,18 @@ def scan(request: Request, data: Sequences, low: int, high: int) -> Scan:
             ].sum()
         if count < 0.1 * len(part):
             scarce.append(_at(part, np.flatnonzero(observed)[:_SCARCE_ROWS]))
-    return Scan(n_observed, n_counted, concatenate(essentials), concatenate(scarce))
+    known = np.empty(0, np.intp) if data.known is None else data.known[low:high]
+    rows = _some_of_each(known)
+    labelled = _at(data.values, low + rows) if len(rows) else np.empty(0)
+    return Scan(n_observed, n_counted, concatenate(essentials), concatenate(scarce), labelled, known[rows])
+
+
+def _some_of_each(known: Indices) -> Indices:
+    """Rows from all over, for each state that is known anywhere."""
+    each = (np.flatnonzero(known == state) for state in range(known.max(initial=UNKNOWN_STATE) + 1))
+    return np.sort(
+        np.concatenate([np.empty(0, np.intp), *(own[:: len(own) // _LABELLED_ROWS + 1] for own in each)])
+    )
 
 
 def assemble(request: Request, data: Sequences, taken: list[Values], scans: list[Scan]) -> Survey:
@@ -114,16 +128,22 @@ def assemble(request: Request, data: Sequences, taken: list[Values], scans: list
     rows = np.concatenate([np.arange(*stretch) for stretch in stretches(data.offsets[-1], request.n_rows)])
     sequences = data.offsets.searchsorted(rows, "right") - 1
     opens = np.diff(sequences, prepend=-1) > 0
-    if not request.in_order:
+    if not request.in_order or data.known is not None:  # a known state could be out of reach of the last
         opens[:: len(taken[0])] = True
     singles = _essentials(request, concatenate([found.essentials for found in scans]))
     singles = concatenate([singles, concatenate([found.scarce for found in scans])[: request.n_rows]])
+    known = None
+    if data.known is not None:
+        states = np.concatenate([found.known for found in scans])
+        chosen = _some_of_each(states)
+        known = np.concatenate([data.known[rows], np.full(len(singles), UNKNOWN_STATE), states[chosen]])
+        singles = concatenate([singles, _at(concatenate([found.labelled for found in scans]), chosen)])
     lengths = np.append(np.diff(np.flatnonzero(opens), append=len(rows)), np.ones(len(singles), np.intp))
     weights = data.weights
     if weights is not None:
         weights = np.append(weights[sequences[opens]], np.full(len(singles), weights.mean()))
     return Survey(
-        Sequences.of(concatenate([*taken, singles]), offsets_of(lengths), None, weights),
+        Sequences.of(concatenate([*taken, singles]), offsets_of(lengths), None, weights).replace(known=known),
         False,
         *counts,
         layout,

@@ -8,13 +8,12 @@ import numpy as np
 
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, as_sequences
-from fwdbwd.data.values import advice_on_several, as_array, is_hashable
-from fwdbwd.emissions.alphabet import factorise
+from fwdbwd.data.values import as_array
 from fwdbwd.emissions.categorical import UNKNOWN, Categorical
 from fwdbwd.emissions.independent import Independent
-from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.calls import States
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import States, labels_in, set_apart
 from fwdbwd.learning import guides
 from fwdbwd.learning.arguments import (
     MAX_ITER,
@@ -27,7 +26,7 @@ from fwdbwd.learning.arguments import (
 )
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
+from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.search import stages
@@ -79,12 +78,13 @@ def fit_supervised(
     """Learn a model from data whose states are known, at every step or at some.
 
     The model's states are the distinct labels, sorted, or in the order of an ordered category. Where labels
-    are missing, EM fills the gaps.
+    are missing, EM fills the gaps. For states that are never labelled, or for a richer model, use `fit` with
+    `known`.
 
     Args:
         x: One sequence of T steps, or a `Sequences`.
-        states: (T,), a label for each step, and None where it is not known. For several sequences, give the
-            labels end to end or as a `Sequences`.
+        states: (T,), a label for each row in the table's own order, and None where it is not known; or the
+            name of a column of those. For several sequences, they may also be a `Sequences`.
         emission: The family of the observations, as for `fit`.
         columns: The observed column of a table, or a list of them. By default, the columns' types and values
             decide.
@@ -108,18 +108,14 @@ def fit_supervised(
     """
     recipe = _with_unknown(guides.as_recipe(emission)) if unknown else guides.as_recipe(emission)
     limits = checked_limits(max_iter, tol)
+    x, states = set_apart(x, states)
     data = read(x, wanted_by(recipe, {"columns": columns}))
-    given = data.matching("states", states, by_frame_row=True)
-    if (
-        isinstance(given, np.ndarray)
-        and len(given)
-        and not is_hashable(given[0])
-        and not isinstance(next(iter(states)), tuple)
-    ):
+    labels = labels_in("states", states, data)
+    if len(labels.symbols) == 1 and (labels.codes < 0).any():
         raise FwdbwdError(
-            f"states holds lists, and not a label for each step; {advice_on_several()}, for x and for states"
+            f"the only label is {checks.show(labels.symbols[0])}, which would give one state; to find the "
+            f"others too, use {argument('fit(x, n_states, known=states)')}"
         )
-    labels = factorise(given)
     if not labels.symbols:
         raise FwdbwdError("states holds no label; to learn without labels, use fit")
     size = len(labels.symbols)
@@ -129,7 +125,7 @@ def fit_supervised(
     recipe = kinds_of(recipe, {}).with_terms(LocalCorpus(data)).emission
     plan = stages.Plan(recipe, size, labels.symbols)
     survey = LocalCorpus(data).inspect(sample_request(plan), lambda found: found)
-    model = stages.template_for(plan, survey)
+    model = off_zero(stages.template_for(plan, survey), pseudocount, survey.n_counted)
     unlabelled = LocalCorpus(data).suited_to(model)
     values = unlabelled.data.values
     values = as_array(values) if isinstance(values, str) else values[: len(labels)]
@@ -142,7 +138,13 @@ def fit_supervised(
         model, counts.statistics, pseudocount
     )
     guide = guides.guide_for(model.emission, model.observations(survey.sample.values))
-    objective = Objective(constraints, guide, bases_for(model, survey.sample), pseudocounts)
+    objective = Objective(
+        constraints,
+        guide,
+        bases_for(model, survey.sample),
+        pseudocounts,
+        least_rate=pseudocount / survey.n_counted,
+    )
     rows = np.concatenate(
         [np.flatnonzero(labels.codes == state)[:_START_ROWS_PER_STATE] for state in range(size)]
     )
@@ -151,7 +153,9 @@ def fit_supervised(
     )
 
     # A label rules out the other states, so EM counts where it can and infers where it must.
-    labelled = LocalCorpus(unlabelled.data.replace(known=labels.codes))
+    labelled = unlabelled.with_known(labels.codes.astype(np.intp))
     with watching("EM", limits[0]) as on_step:
-        run = start_run(labelled, objective, model.replace(emission=started)).advance(*limits, on_step)
+        run = start_run(labelled, objective, objective.constrained(model.replace(emission=started))).advance(
+            *limits, on_step
+        )
     return replace(report(run, objective, survey.n_counted), log_likelihood=unlabelled.score(run.model))

@@ -8,6 +8,9 @@ import numpy as np
 
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data
+from fwdbwd.data.values import Coded
+from fwdbwd.inference.core import Core
+from fwdbwd.inference.labels import as_indices, names_for
 from fwdbwd.learning import sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
@@ -16,13 +19,14 @@ from fwdbwd.learning.arguments import (
     Families,
     SelectOptions,
     checked_limits,
+    corpus_for,
     kinds_of,
     plan_for,
     sample_request,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
-from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
@@ -48,6 +52,10 @@ def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
     return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
 
 
+def _state_names(plan: stages.Plan, survey: Survey) -> tuple[Any, ...] | None:
+    return stages.template_for(plan, survey).emission.state_names
+
+
 class Task:
     """One fit, with its data read and its arguments checked. The options are those of `fit`."""
 
@@ -55,13 +63,24 @@ class Task:
         self.n_starts = checks.whole_number("n_starts", options.get("n_starts", race.STARTS), 1)
         self._limits = checked_limits(options.get("max_iter", MAX_ITER), options.get("tol", TOL))
         self.rng: np.random.Generator = checks.generator(options.get("seed", 0))
-        corpus = x if isinstance(x, Corpus) else LocalCorpus(read(x, wanted_by(emission, options)))
-        kinds = kinds_of(emission, options).with_terms(corpus)
+        self._checkpoint = Checkpoint.of(options.get("checkpoint"))
+        corpus, labels = corpus_for(x, options.get("known"), lambda x: read(x, wanted_by(emission, options)))
+        earlier = self._checkpoint.earlier if self._checkpoint else None
+        kinds = kinds_of(emission, options).with_terms(corpus, earlier)
         self.plan = plan_for(n_states, kinds, options | {"n_starts": self.n_starts})
         self._corpus = corpus.with_lags(self.plan.transition.covariates) if self.plan.transition else corpus
-        self._checkpoint = Checkpoint.of(options.get("checkpoint"))
+        if labels is not None:
+            self._take(labels)
         if self._checkpoint:
-            self._checkpoint.present = in_order
+            self._checkpoint.present = self._in_order
+
+    def _take(self, labels: Coded) -> None:
+        """States that have no names yet, not even from their emission, take them from the labels."""
+        size = self.plan.n_states
+        states = self.plan.states or self.surveyed(_state_names) or names_for(labels, size)
+        self.plan = self.plan._replace(states=states)
+        known = as_indices("known", labels, states or tuple(range(size)), self._corpus.layout)
+        self._corpus = self._corpus.with_known(known)
 
     def surveyed(self, use: Callable[[stages.Plan, Survey], Result]) -> Result:
         """What a function makes of a sample of the data, wherever that lies."""
@@ -93,14 +112,14 @@ class Task:
         run = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
         return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
 
-    def _in_order(self, run: Run, objective: Objective) -> Run:
+    def _in_order(self, model: Core, objective: Objective) -> Core:
         order_by, keys = self.plan.order_by, None
         if isinstance(order_by, str):
-            keys = objective.constraints.by_state("order_by", order_by, run.model)
+            keys = objective.constraints.by_state("order_by", order_by, model)
         elif order_by:
-            request = sampling.Request(SAMPLE_ROWS // 8, run.model.emission.inputs)
-            keys = self._corpus.inspect(request, partial(places_in, order_by, run.model))
-        return run.relabelled(in_order(run.model, objective, keys))
+            request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
+            keys = self._corpus.inspect(request, partial(places_in, order_by, model))
+        return in_order(model, objective, keys)
 
     def fit(self, leaders: stages.Leaders | None = None) -> Fit:
         """leaders: those of a search that has been made already."""
@@ -108,4 +127,5 @@ class Task:
         with watching(label, total, self._checkpoint) as watcher:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
             watcher(best.run)
-        return report(self._in_order(best.run, best.objective), best.objective, best.n_counted, best.n_starts)
+        run = best.run.relabelled(self._in_order(best.run.model, best.objective))
+        return report(run, best.objective, best.n_counted, best.n_starts)

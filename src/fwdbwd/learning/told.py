@@ -6,6 +6,7 @@ from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.transitions import Weights
 from fwdbwd.inference.core import Core
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.part import parameters_of
 
 _MOST_CELLS = 1 << 20  # on more, the engine's pieces and threads do better
 
@@ -38,6 +39,8 @@ class CountedMoves:
         )
         is_small = len(data) < len(data.values) <= _MOST_CELLS // graph.n_links and data.window is None
         if not (is_plain and is_small and model.start.reads_evidence and model.emission.state_names):
+            return None
+        if parameters_of(model.emission):
             return None
         possible = model.evidence(data).rows(0, len(data.values)) == 0
         return (

@@ -1,19 +1,20 @@
 """Standard errors and confidence intervals, from the observed information."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import design_matrix
 from fwdbwd.data.values import Values, concatenate
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
 from fwdbwd.learning import sampling
-from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.em import Run, Stop
+from fwdbwd.learning.fingerprints import fingerprint
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.peak import Errors, Peak, interval
 from fwdbwd.parameters.domains import Link
@@ -21,6 +22,7 @@ from fwdbwd.support.checks import Floats
 
 MAX_PARAMETERS = 2000
 _FEW_PARAMETERS = 200
+_CREEPING = 1e-3  # the gain of an iteration, as a coefficient runs away
 _SAMPLE_ROWS = 1 << 16
 _UNKNOWN = {
     "boundary": "it runs off to a limit, or the data says nothing of it; tie it, fix it or rule the move out",
@@ -50,11 +52,12 @@ class Uncertainty:
         self._corpus: Corpus | None = run.corpus
         self._log_likelihood = run.counts.log_likelihood
         self._converged = run.stop == Stop.CONVERGED
+        self._is_near_the_top = self._converged or (np.diff(run.history[-2:]) < _CREEPING).any()
         self._peak: Peak | None = None
         self._errors: Errors | None = None  # of the model's quantities
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_corpus": None}
+        return vars(self) | {"_corpus": None, "fingerprint": self.fingerprint}
 
     def __deepcopy__(self, memo: Any) -> "Uncertainty":
         return self
@@ -96,30 +99,26 @@ class Uncertainty:
             raise FwdbwdError("a pickled Fit holds no data, so give the covariates' values as at=")
         return concatenate(self._corpus.take(sampling.stretches(self._corpus.n_rows, _SAMPLE_ROWS)))
 
-    def extremes(self) -> list[tuple[float, float]] | None:
-        """Of each observed column of numbers, and of the intervals if a density depends on their unit."""
-        model = self._model
-        if not isinstance(self._corpus, LocalCorpus) or is_opaque(model.emission):
+    @cached_property
+    def fingerprint(self) -> Floats | None:
+        """Of the observations, unless they are objects that only their emission can read."""
+        if self._corpus is None:
             return None
-        values = self._corpus.data.values[:]
-        columns = (
-            [*model.emission.observed(model.observations(values)).T] if model.emission.takes_numbers else []
-        )
-        if getattr(model.transition, "exact", None) is not None:
-            columns.append(design_matrix(values, model.transition.inputs[:1], len(values))[:, 0])
-        known = (each for each in columns if not np.isnan(each).all())
-        return sorted((np.nanmin(each), np.nanmax(each)) for each in known)
+        try:
+            return fingerprint(self._model, self._corpus)
+        except (FwdbwdError, TypeError, ValueError):
+            return None
 
     def unknown_moves(self) -> list[str]:
         """A warning for each rate or effect that the data does not settle, if the transition asks for it."""
         model = self._model
-        is_quick = self._objective.n_parameters <= _FEW_PARAMETERS
-        if not (model.transition.warns_of_unknowns and self._converged and is_quick):
+        is_quick = self._objective.n_parameters <= _FEW_PARAMETERS and not self.obstacle
+        if not (model.transition.warns_of_unknowns and self._is_near_the_top and is_quick):
             return []
         try:
             estimates = self.estimates(0.95)
-        except FwdbwdError:  # there are no standard errors to be had
-            return []
+        except FwdbwdError as error:
+            return [f"the rates could not be checked for any that the data cannot identify: {error}"]
         return [
             f'the data cannot identify the {each.row.move.kind} "{each.label(model.states)}": '
             + _UNKNOWN[each.note]

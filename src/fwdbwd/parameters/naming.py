@@ -105,7 +105,13 @@ class Constraints:
         """Those on some children, for another model that has the same ones."""
         carried = Constraints(model)
         carried.imposed.update({key: each for key, each in self.imposed.items() if key[0] in children})
+        carried._held.update({key: each for key, each in self._held.items() if key[0] in children})
         return carried
+
+    @property
+    def held_keys(self) -> set[Key]:
+        """The parameters in which some entry is held."""
+        return set(self._held)
 
     def idle(self) -> frozenset[Key]:
         """The parameters and parts in which everything is held."""

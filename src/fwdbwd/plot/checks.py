@@ -37,20 +37,28 @@ def _weighted_densities(
     return np.asarray(np.nanmean(np.exp(getattr(law, method)(grid[:, None, None])) * probs[rows], axis=1))
 
 
-def _draw_masses(ax: Any, hmm: HMM, places: Any, masses: Floats) -> None:
+def _draw_masses(ax: Any, hmm: HMM, places: Any, masses: Floats, totals: Floats | None = None) -> None:
+    totals = masses.sum(axis=1) if totals is None else totals
     for number, (state, own, style) in enumerate(zip(hmm.states, masses.T, lines(hmm.n_states), strict=True)):
         ax.plot(places, own, marker(number), color=style["color"], markersize=5, label=state_label(state))
-    ax.plot(places, masses.sum(axis=1), "_", markersize=max(min(200 / len(places), 20), 5), **_TOTAL)
+    ax.plot(places, totals, "_", markersize=max(min(200 / len(places), 20), 5), **_TOTAL)
     ax.set_ylabel("probability")
 
 
-def _draw_symbols(ax: Any, hmm: HMM, column: Column, values: Floats, shares: Floats) -> None:
-    assert column.symbols
-    counts = np.bincount(values.astype(int), minlength=len(column.symbols))
+def _draw_symbols(ax: Any, hmm: HMM, column: Column, probs: Floats) -> None:
+    """Probabilities within each state. Any that differ by step are averaged over the state's steps."""
+    assert column.symbol_law
+    symbols, table = column.symbol_law
+    seen = ~np.isnan(column.codes) & ~np.isnan(table).any(axis=(1, 2))
+    counts = np.bincount(column.codes[seen].astype(int), minlength=len(symbols))
     kept = np.sort(np.argsort(-counts, kind="stable")[:SHOWN_SYMBOLS])
-    names = [label(column.symbols[code]) for code in kept]
-    ax.bar(range(len(kept)), counts[kept] / len(values), color=PALE, tick_label=names, label="data")
-    _draw_masses(ax, hmm, range(len(kept)), column.probs.T[kept] * shares)
+    names = [label(symbols[code]) for code in kept]
+    ax.bar(range(len(kept)), counts[kept] / seen.sum(), color=PALE, tick_label=names, label="data")
+    weights = probs[seen] + 1e-300
+    within = (
+        table[0] if len(table) == 1 else np.einsum("nk,nks->ks", weights / weights.sum(axis=0), table[seen])
+    )
+    _draw_masses(ax, hmm, range(len(kept)), within.T[kept], within.T[kept] @ weights.mean(axis=0))
 
 
 def _draw_zeros(ax: Any, hmm: HMM, share: float, masses: Floats) -> None:
@@ -110,7 +118,8 @@ def _draw_numbers(ax: Any, hmm: HMM, data: Sequences, column: Column, values: Fl
 def emissions(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable | list[Hashable] = None) -> Any:
     """Each state's distribution, scaled by its share of the steps, over the histogram of the data.
 
-    The zeros of a zero-inflated density have a small panel of their own.
+    Symbols get their probabilities within each state, unscaled. The zeros of a zero-inflated density have
+    a small panel of their own.
 
     Args:
         hmm: The model.
@@ -136,8 +145,8 @@ def emissions(hmm: HMM, x: Data, ax: Any = None, *, column: Hashable | list[Hash
     )
     for panel, own in zip(panels, columns, strict=True):
         seen = ~np.isnan(own.numbers)
-        if own.symbols:
-            _draw_symbols(panel, hmm, own, own.numbers[seen], probs[seen].mean(axis=0))
+        if own.symbol_law:
+            _draw_symbols(panel, hmm, own, probs)
         else:
             _draw_numbers(panel, hmm, data, own, own.numbers[seen], probs)
         panel.set_xlabel(own.name)

@@ -28,14 +28,15 @@ class Column:
         self.name = label(names[index]) if names else f"column {index + 1}" if several else "observation"
         self.numbers = numbers[:, index]
         self.law = family.laws(values)[index]
-        part = getattr(family, "parts", {}).get(names[index] if names else index, family)
-        self.symbols = part.symbols if self.law is None and hasattr(part, "symbols") else None
-        if self.symbols:
-            self.probs = part.probs
-            codes = Alphabet(self.symbols, part.unknown).encode(
-                by_column(values, names)[names[index]] if family.column_names else values
-            )
-            self.numbers = np.where(codes < len(self.symbols), codes, np.nan)
+        self.symbol_law = family.symbol_laws(values)[index]
+        self.symbols = self.symbol_law.symbols if self.symbol_law and self.law is None else None
+        if self.symbol_law:
+            part = getattr(family, "parts", {}).get(names[index] if names else index, family)
+            unknown = getattr(getattr(part, "base", part), "unknown", None)
+            cells = by_column(values, names)[names[index]] if family.column_names else values
+            codes = Alphabet(self.symbol_law.symbols, unknown).encode(cells)
+            self.codes = np.where(codes < len(self.symbol_law.symbols), codes, np.nan)
+            self.numbers = self.codes if self.symbols else self.numbers
 
 
 def read(hmm: HMM, x: Data) -> Sequences:
@@ -73,7 +74,7 @@ def columns_of(hmm: HMM, x: Data, data: Sequences, column: Any, only_one: bool) 
 def sequences_of(data: Sequences, chosen: Iterable[Hashable] | None) -> dict[str, int]:
     """The title and number of each sequence that gets a panel: by default the first that have steps."""
     names = list(data.origin.names if data.origin and data.origin.names is not None else range(len(data)))
-    prefix = label(data.origin.by) if data.origin and data.origin.by is not None else "sequence"
+    prefix = ", ".join(map(label, data.origin.by)) if data.origin and data.origin.by else "sequence"
     numbers = np.flatnonzero(data.lengths)[:MOST_PANELS].tolist()
     if chosen is not None:
         numbers = []
@@ -85,7 +86,7 @@ def sequences_of(data: Sequences, chosen: Iterable[Hashable] | None) -> dict[str
             numbers.append(names.index(name))
         if not 0 < len(numbers) <= 4 * MOST_PANELS:
             raise FwdbwdError(f"sequences must name from 1 to {4 * MOST_PANELS} of them")
-    has_titles = len(data) > 1 or bool(data.origin and data.origin.by is not None)
+    has_titles = len(data) > 1 or bool(data.origin and data.origin.by)
     return {f"{prefix} {label(names[number])}" if has_titles else "": number for number in numbers}
 
 

@@ -13,6 +13,7 @@ from fwdbwd.data.dates import have_zone
 from fwdbwd.data.design import coding_of, covariates_in
 from fwdbwd.data.frames import IN_UTC
 from fwdbwd.data.sequences import Data, Sequences
+from fwdbwd.data.times import as_dates
 from fwdbwd.data.values import are_numbers, as_array, as_quantities, as_values
 from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError
@@ -131,6 +132,7 @@ def effects(
     levels = {name: coding.levels_of(name) if coding else None for name in names}
     data = fit.sample_of_data() if set(names) - set(table) else {}
     for name in set(names) - set(table):
+        data[name] = as_dates(data[name], coding is not None and coding.has_dates_in(name))
         if name != covariate:
             table[name] = _typical(data[name], levels[name])
             continue
@@ -229,7 +231,8 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
 def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
     """A panel for each state: the lengths of its decoded visits as bars, under the model's law for them.
 
-    A sequence's first and last visit are left out, as they may be cut short.
+    A sequence's last visit is left out, as it is unfinished. So is the first with a stationary start, as it
+    may have begun earlier.
 
     Args:
         hmm: The model. If it has no `Durations`, its laws are geometric.
@@ -248,7 +251,8 @@ def durations(hmm: HMM, x: Data, ax: Any = None) -> Any:
             "in continuous time a stay is not seen whole, so it has no decoded length; draw the prevalence"
         )
     bounds, _, states = runs(hmm.viterbi(data).path, data.offsets)
-    is_whole = ~(np.isin(bounds[:-1], data.offsets) | np.isin(bounds[1:], data.offsets))
+    began_earlier = np.isin(bounds[:-1], data.offsets) & hmm.core.start.follows_transition
+    is_whole = ~(began_earlier | np.isin(bounds[1:], data.offsets))
     panels = np.ravel(in_a_grid(hmm.n_states, (3.8, 3.2)) if ax is None else ax)
     if len(panels) != hmm.n_states:
         raise FwdbwdError(f"ax must have {hmm.n_states} axes, one for each state")

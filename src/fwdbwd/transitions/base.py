@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.design import Inputs, design_matrix, filled, refusal_of_input, steady
+from fwdbwd.data.design import Inputs, design_at, filled, refusal_of_input, steady
 from fwdbwd.data.sequences import OneSequence, Sequences
-from fwdbwd.data.values import as_values
+from fwdbwd.data.values import Columns, as_values
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import distinct_rows, flat
@@ -65,6 +65,11 @@ class Predicted(NamedTuple):
     function: Callable[..., Floats]
     inputs: Inputs
     link: Link
+    takes_table: bool = False  # in place of the inputs, as it works them out at other times too
+
+    def at(self, table: Columns, **options: Any) -> Floats:
+        """table: as `steady` gives it."""
+        return self.function(table if self.takes_table else design_at(table, self.inputs), **options)
 
 
 class Transition(Part):
@@ -132,6 +137,11 @@ class Transition(Part):
         """The `allowed` argument of a fit, as a mask."""
         return allowed_moves(allowed, n_states)
 
+    @staticmethod
+    def idle_rows(data: Sequences, starts_stationary: bool) -> Indices:
+        """The rows whose covariates no move reads."""
+        return data.first_rows[:0] if starts_stationary else data.first_rows
+
     @property
     def between_rows(self) -> NDArray[np.bool] | None:
         """Which states can follow which in the next row, unless all can."""
@@ -180,9 +190,8 @@ class Transition(Part):
             >>> moves.at({"wind": [0, 2, 4]})[:, 0, 1].round(2).tolist()
             [0.12, 0.5, 0.88]
         """
-        matrices, inputs, _ = self.predictions()["transition"]
-        table = steady(as_values(covariates), inputs)
-        return matrices(require_numbers(design_matrix(table, inputs, len(table)), inputs))
+        matrices = self.predictions()["transition"]
+        return matrices.at(steady(as_values(covariates), matrices.inputs))
 
     @cached_property
     def graph(self) -> Graph:
@@ -211,6 +220,11 @@ class Transition(Part):
     @property
     def stationary_inputs(self) -> Inputs:
         return self.inputs
+
+    @property
+    def scores_times(self) -> bool:
+        """Whether the likelihood has densities for the times, which so are among the observations."""
+        return False
 
     def guessed(self, shares: Floats, covariates: Floats) -> Self | None:
         """Values that give about these (K, K) shares of the moves, if it knows a quick way to them."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, require_covariates
 from fwdbwd.data.lags import Lag
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Period, Seen, are_dates, as_times, require_kind
 from fwdbwd.data.values import Values
 from fwdbwd.engine.blocks import Moves
@@ -83,16 +84,18 @@ class ContinuousTime(LogLinear):
         self.exact = exact
         checks.one_of("dated", dated, None, True, False)
         given = list(changes) if np.ndim(changes) else [changes]
+        starts = []
         if given:
-            require_kind(argument("changes"), are_dates(given), dated)
-        self.dated = are_dates(given) if given else dated
+            times, is_dated = as_times("changes", given, dated)
+            require_kind(argument("changes"), is_dated, dated)
+            starts, dated = times.tolist(), is_dated
+        self.dated = dated
         self.covariates = inputs_for(time, self.terms, exact, self.dated)
-        starts = as_times("changes", given).tolist() if given else []
         if (np.diff(starts) <= 0).any() or len(starts) > _MOST_CHANGES:
             raise FwdbwdError(f"{argument('changes')} must rise, and have up to {_MOST_CHANGES} times")
         self.changes = tuple(
-            start if isinstance(each, int | float | np.number) else str(each).removesuffix(" 00:00:00")
-            for each, start in zip(given, starts, strict=True)
+            float(each) if isinstance(each, int | float | np.number) else str(each).removesuffix(" 00:00:00")
+            for each in given
         )
         self.periods = tuple(
             Period(time, start, end, f"after {each if isinstance(each, str) else format(each, '.12g')}")
@@ -122,6 +125,10 @@ class ContinuousTime(LogLinear):
     def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
         """Every state can stay, whatever the diagonal says."""
         return allowed_moves(allowed, n_states, may_stay=True)
+
+    @staticmethod
+    def idle_rows(data: Sequences, starts_stationary: bool) -> Indices:
+        return np.setdiff1d(data.last_rows, data.first_rows) if starts_stationary else data.last_rows
 
     @property
     def has_rate(self) -> NDArray[np.bool]:
@@ -180,10 +187,15 @@ class ContinuousTime(LogLinear):
     def _periods_at(self, times: Floats, side: Any) -> Indices:
         return np.searchsorted([period.start for period in self.periods], times, side)
 
-    def intervals(
-        self, lengths: Floats, ends: Floats, terms: Floats, is_exact: NDArray[np.bool]
-    ) -> Intervals:
+    def _intervals_of(self, covariates: Floats) -> Intervals:
+        lengths, ends, terms = covariates[:, _INTERVAL], covariates[:, _TIME], self._terms_in(covariates)
+        is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
         log_rates = [self.log_rates(terms, period) for period in range(1 + len(self.periods))]
+        # No rate counts where no time passes, as in a first row, whose terms of 0 could overflow.
+        is_idle = (lengths == 0) & (self.exact is None or covariates[:, -1] == 0)
+        if self.terms and is_idle.any():
+            log_rates = [np.where(is_idle[:, None], 0, each) for each in log_rates]
+            terms = np.column_stack([terms, is_idle])
         fastest = np.max([each.max(initial=-np.inf) for each in log_rates])
         if not fastest + np.log(lengths.max(initial=1.0)) < _LOG_MOST_EVENTS:
             raise FwdbwdError("the rates overflow at these covariates and times")
@@ -202,12 +214,6 @@ class ContinuousTime(LogLinear):
         exact_moves = self.absorbing[self._ways.targets] | (self.exact != ABSORBING)
         kinds = distinct_rows(terms)[1] if self.terms else np.zeros(1, np.intp)
         return Intervals(log_rates, times, last_periods, is_exact, exact_moves, kinds)
-
-    def _intervals_of(self, covariates: Floats) -> Intervals:
-        is_exact = np.zeros(len(covariates), bool) if self.exact in (None, ALL) else covariates[:, -1] > 0
-        return self.intervals(
-            covariates[:, _INTERVAL], covariates[:, _TIME], self._terms_in(covariates), is_exact
-        )
 
     def _rows_in_doubt(self, intervals: Intervals, links: Floats) -> Indices:
         """Those in which something that can happen has too small a weight for plain arithmetic."""
@@ -329,21 +335,31 @@ class ContinuousTime(LogLinear):
         rates = leaving[:, None] * moves / moves.sum(axis=1, keepdims=True).clip(1e-300)
         return self.with_rates(rates, self._terms_in(covariates))
 
-    def levels(self, covariates: Floats) -> Levels:
-        """The logarithm of each rate, per usual interval."""
-        terms, periods = self._terms_in(covariates), self._periods_at(covariates[:, _TIME], "left")
+    def log_rates_at(self, terms: Floats, times: Floats) -> Floats:
+        """As log_rates, with each row in the period of its time: (n, moves)."""
+        periods = self._periods_at(times, "left")
         logs = np.empty((len(terms), len(self._ways.sources)))
         for period in np.unique(periods).tolist():
             logs[periods == period] = self.log_rates(terms[periods == period], period)
+        return logs
+
+    def levels(self, covariates: Floats) -> Levels:
+        """The logarithm of each rate, per usual interval."""
+        terms, periods = self._terms_in(covariates), self._periods_at(covariates[:, _TIME], "left")
+        logs = self.log_rates_at(terms, covariates[:, _TIME])
         logs = np.where(logs > -np.inf, logs + np.log(_usual_interval(covariates)), 0)
         in_period = periods[:, None] == 1 + np.arange(len(self.periods))
         design = np.column_stack([np.ones(len(terms)), terms, in_period])
         return Levels(self._in_matrices(logs), design, _SATURATION)
 
     @property
+    def scores_times(self) -> bool:
+        return self.exact is not None
+
+    @property
     def stationary_inputs(self) -> Inputs:
         """Those of the rates at one moment."""
-        return (*self.terms, self.time, IsDated(self.time)) if self.periods else self.terms
+        return (*self.terms, self.time, IsDated(self.time, self.dated)) if self.periods else self.terms
 
     @property
     def stationary_varies(self) -> bool:

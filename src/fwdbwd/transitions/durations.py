@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.engine.transitions import Graph
 from fwdbwd.engine.visits import NO_MATRIX, Visits
@@ -153,6 +154,10 @@ class Durations(Transition, name="durations"):
     @staticmethod
     def moves_in(allowed: Allowed, n_states: int) -> NDArray[np.bool] | None:
         return allowed_moves(allowed, n_states, may_stay=True)
+
+    @staticmethod
+    def idle_rows(data: Sequences, starts_stationary: bool) -> Indices:
+        return np.empty(0, np.intp)
 
     def restricted(self, allowed: NDArray[np.bool]) -> Self:
         jumps = self.jumps * allowed

@@ -24,6 +24,8 @@ from fwdbwd.transitions.silent import Silent
 from fwdbwd.transitions.starts import Given, Start, Stationary, Vector
 from fwdbwd.transitions.stopping import Stopping
 
+_ROWS_AT_ONCE = 1 << 16
+
 
 def as_transition(transition: Any, final: object) -> Transition:
     if isinstance(transition, type):
@@ -98,22 +100,28 @@ class Dynamics:
         """The one input of a transition that depends on what the observations tell."""
         return next((name for name in self.transition.inputs if isinstance(name, Entry)), None)
 
-    def with_entries(self, rows: Values, before: Floats | None = None) -> Values:
-        """before: the log-evidence of the row before the first, (1, K), or of the one before each, (n, K)."""
-        if not (self.entry and isinstance(rows, Columns)):
-            return rows
-        told = self.entry.is_told(self.evidence_of(rows))
-        earlier = np.zeros(1) if before is None or not len(before) else self.entry.is_told(before)
-        earlier = np.append(earlier, told)[: len(told)]
-        return Columns(rows.columns, rows.inputs | {self.entry: told * (1 - earlier)})
+    def with_entries(self, data: Sequences, before: Floats | None = None) -> Sequences:
+        """The data with that input. Only the first row of a sequence to tell an absorbing state enters it.
+
+        before: for sequences that are under way, the logarithms of their states' probabilities: (N, K).
+        """
+        table = data.values
+        if not (self.entry and isinstance(table, Columns)) or self.entry in table.inputs:
+            return data
+        told = np.empty(len(table))
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            with counting_from(start):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                told[rows] = self.entry.is_told(self.evidence_of(table[rows]))
+        counts = np.append(0, told.cumsum())
+        earlier = (0 if before is None else self.entry.is_told(before)) - counts[data.offsets[:-1]]
+        entered = told * (counts[:-1] + earlier.repeat(data.lengths) == 0)
+        return data.replace(values=Columns(table.columns, table.inputs | {self.entry: entered}))
 
     def inputs_into(self, data: Sequences, start: int, stop: int, openings_count: bool = False) -> Floats:
         """The inputs of rows start..stop, (n, P). A row that no move leads into may lack them, and gets 0."""
         names = self.transition.inputs
-        rows = data.values[start:stop]
-        if self.entry and isinstance(rows, Columns) and self.entry not in rows.inputs:
-            with counting_from(max(start - 1, 0)):
-                rows = self.with_entries(data.values[max(start - 1, 0) : stop])[min(start, 1) :]
+        rows = self.with_entries(data).values[start:stop]
         with counting_from(start):
             inputs = design_matrix(rows, names, len(rows))
             if len(rows) < stop - start:
@@ -142,6 +150,7 @@ class Dynamics:
         """
         if not self.transition.varies:
             return self.transition.constant
+        data = self.with_entries(data)
         shift = self.initial_time if from_origin else 1
 
         def inputs_of(start: int, stop: int) -> Floats:

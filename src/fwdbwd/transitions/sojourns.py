@@ -29,22 +29,8 @@ def next_states(generators: Floats) -> Floats:
     return np.where(generators > 0, generators, np.nan) / leaving(generators)[..., None]
 
 
-def spent_within(generators: Floats, times: Floats) -> Floats:
-    """[i, j] is the expected time in state j, within a time that starts in state i."""
-    from scipy.linalg import expm
-
-    size = generators.shape[1]
-    blocks = np.zeros((len(times), 2 * size, 2 * size))
-    blocks[:, :size, :size] = generators * times[:, None, None]
-    blocks[:, :size, size:] = np.eye(size)
-    shares = expm(blocks)[:, :size, size:] if len(times) else blocks[:, :size, size:]
-    return np.asarray(
-        shares.clip(0) * times[:, None, None] * reachable(np.asarray((generators > 0).any(axis=0)))
-    )
-
-
 def spent_before_settling(generators: Floats, reach: NDArray[np.bool]) -> Floats:
-    """The same over all time.
+    """[i, j] is the expected time in state j, over all time, from state i.
 
     It is 0 for the states in which the chain ends up, where it would be infinite.
     """

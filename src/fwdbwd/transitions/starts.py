@@ -84,7 +84,10 @@ class Stationary(Start):
 
 
 class Given(Start):
-    """The first observation tells the state, and is not scored: the start is 1 over its probability."""
+    """The first observation tells the state, and is not scored: the start is 1 over its probability.
+
+    If it is censored, the states that it stands for are equally likely.
+    """
 
     reads_evidence = True
 
@@ -96,12 +99,14 @@ class Given(Start):
         return "given"
 
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
-        return np.where(inputs > -np.inf, -inputs, -np.inf)
+        counts = np.count_nonzero(inputs > -np.inf, axis=1, keepdims=True)
+        return np.where(inputs > -np.inf, -inputs - np.log(counts.clip(1)), -np.inf)
 
     @staticmethod
     def require_told(log_evidence: Floats) -> Floats:
         counts = np.count_nonzero(log_evidence > -np.inf, axis=1)
-        if (counts > 1).any():
+        is_censored = (counts < log_evidence.shape[1]) & np.isin(log_evidence, (0, -np.inf)).all(axis=1)
+        if ((counts := np.where(is_censored, 1, counts)) > 1).any():
             raise StepError(
                 f'with {argument("initial")}="given" the first observation must tell the state, but this one '
                 f'allows {counts.max()}; have the start learnt, as "free", or give its probabilities',

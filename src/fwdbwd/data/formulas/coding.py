@@ -7,12 +7,13 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.design import Term, require_covariates
 from fwdbwd.data.formulas.expressions import Read
 from fwdbwd.data.formulas.factors import MAX_COLUMNS, Factor, Levels, State, suited_to
 from fwdbwd.data.formulas.parsing import Formula, naming, parsed
-from fwdbwd.data.lags import Lag, Marker
+from fwdbwd.data.lags import Lag, Marker, column_behind
 from fwdbwd.data.values import Columns, Values, as_array, missing_rows
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
@@ -83,6 +84,9 @@ class Coding:
 
     def terms(self) -> tuple[Term, ...]:
         labels = {name: factor.labels(self._states[name]) for name, factor in self._factors.items()}
+        for name, own in labels.items():
+            if own == ["False", "True"] and all(each.get(name, 1) for each in self._products):
+                own[1] = ""  # the term is the truth value itself
         terms = []
         for number, each in enumerate(self._products):
             name = ":".join(
@@ -97,16 +101,19 @@ class Coding:
         own = (
             name
             for name, factor in self._factors.items()
-            if _column_behind(factor.expression.column) == column
+            if column_behind(factor.expression.column) == column
         )
         return next((self._states[name]["levels"] for name in own if "levels" in self._states[name]), None)
+
+    def has_dates_in(self, column: Any) -> bool:
+        return any(column in state.get("zones", ()) for state in self._states.values())
 
     def periods_of(self, column: Any) -> list[float]:
         """Of each factor that uses a column: infinite if it does not repeat, and NaN if that is not known."""
         return [
             np.nan if factor.expression.column is None and _WAVE.search(name) else factor.period
             for name, factor in self._factors.items()
-            if column in map(_column_behind, factor.expression.sources)
+            if column in map(column_behind, factor.expression.sources)
         ]
 
     def _sources_behind(self, number: int) -> list[Any]:
@@ -115,7 +122,7 @@ class Coding:
         ]
 
     def columns_behind(self, number: int) -> list[Any]:
-        return list(dict.fromkeys(map(_column_behind, self._sources_behind(number))))
+        return list(dict.fromkeys(map(column_behind, self._sources_behind(number))))
 
     @np.errstate(all="ignore")
     def products(self, read: Read) -> Floats:
@@ -156,10 +163,6 @@ class Coding:
         return columns
 
 
-def _column_behind(source: Any) -> Any:
-    return source.column if isinstance(source, Lag) else source
-
-
 def _full_rank(terms: list[tuple[str, ...]], factors: dict[str, Factor]) -> Iterator[dict[str, bool]]:
     """formulaic's choice of contrasts: products of factors, each with whether to leave out its first column.
 
@@ -180,9 +183,23 @@ def _full_rank(terms: list[tuple[str, ...]], factors: dict[str, Factor]) -> Iter
     )
     text = " + ".join(["0", *(":".join(stand_in[name] for name in term) or "1" for term in terms)])
     name_of = {plain: name for name, plain in stand_in.items()}
-    for term in formulaic.model_matrix(text, frame, context={}).model_spec.structure:
+    for number, term in enumerate(formulaic.model_matrix(text, frame, context={}).model_spec.structure):
         for scoped in term.scoped_terms:
-            yield {name_of[each.factor.expr]: each.reduced for each in scoped.factors}
+            found = {name_of[each.factor.expr]: each.reduced for each in scoped.factors}
+            for name in (name for name in terms[number] if factors[name].spans_intercept()):
+                if not found.get(name):
+                    _require_margin(terms[number], name, terms[:number])
+            yield found
+
+
+def _require_margin(term: tuple[str, ...], name: str, earlier: list[tuple[str, ...]]) -> None:
+    """R leaves out a factor's first level if an earlier term merely contains the rest of this one."""
+    rest = [each for each in term if each != name]
+    for other in (other for other in earlier if rest and set(rest) <= set(other)):
+        raise FwdbwdError(
+            f"after {':'.join(other)}, it is not clear whether {':'.join(term)} covers the first level of "
+            f"{name}, which R would leave out; add the term {':'.join(rest)}"
+        )
 
 
 def _products(
@@ -194,7 +211,10 @@ def _products(
     if any(len(term) > 1 for term in offsets):
         raise FwdbwdError("an offset cannot be part of an interaction")
     for scoped in _full_rank([term for term in terms if term not in offsets], factors):
-        ranges = [range(reduced, len(factors[name].labels(states[name]))) for name, reduced in scoped.items()]
+        ranges = [
+            range(reduced or factors[name].first_column, len(factors[name].labels(states[name])))
+            for name, reduced in scoped.items()
+        ]
         if len(products) + np.prod(list(map(len, ranges)), dtype=float) > MAX_COLUMNS:
             raise FwdbwdError(f"there would be more than {MAX_COLUMNS:,} columns")
         if scoped:
@@ -225,13 +245,16 @@ def refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bo
         raise FwdbwdError(f"the term {names[number]} is collinear with {others}; drop one of them")
 
 
-def learnt(formula: Formula, x: Values) -> tuple[Term, ...]:
-    """The formula's terms, with the levels, knots and centres that these rows give them."""
+def learnt(formula: Formula, x: Values, is_idle: NDArray[np.bool]) -> tuple[Term, ...]:
+    """The formula's terms, with the levels, knots and centres that these rows give them.
+
+    is_idle: marks the rows that the model will not use. What occurs only in those is no level.
+    """
     assert isinstance(x, Columns)
 
     def read(source: Any) -> Values:
         """A lag has the values of its column."""
-        (cells,) = require_covariates(x, (_column_behind(source),)).values()
+        (cells,) = require_covariates(x, (column_behind(source),)).values()
         return cells[:]  # type: ignore[no-any-return]
 
     with naming(f"the formula {formula.text[:200]!r}"):
@@ -241,9 +264,7 @@ def learnt(formula: Formula, x: Values) -> tuple[Term, ...]:
         for name, factor in formula.factors.items():
             with naming(name):
                 factors[name] = suited_to(factor, read)
-                states[name] = factors[name].learn(read)
-                if zones := factors[name].zones(read):
-                    states[name]["zones"] = zones
+                states[name] = factors[name].learn(read, is_idle)
         products = _products(terms, factors, states)
         if not (products or () in terms):
             raise FwdbwdError("there is no term and no intercept")
@@ -262,7 +283,7 @@ def telling_rows(sources: tuple[Any, ...], x: Values) -> Any:
     """Rows that a sample must hold: one for each level of a column, and the ends of its range."""
     import pandas as pd
 
-    names = set(map(_column_behind, sources)) - {Marker.ROW}
+    names = set(map(column_behind, sources)) - {Marker.ROW}
     rows = [np.empty(0, np.intp)]
     for column in require_covariates(x, tuple(names)).values():
         firsts = pd.Series(as_array(column[:])).dropna().drop_duplicates()

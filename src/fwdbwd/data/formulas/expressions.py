@@ -124,6 +124,11 @@ def _source(column: str, steps: int) -> Any:
     return Lag(column, steps) if steps else column
 
 
+def _bare(node: ast.expr) -> ast.expr:
+    """Without any I(...) around it."""
+    return _bare(node.args[0]) if isinstance(node, ast.Call) and function_of(node) == "I" else node
+
+
 class Expression:
     """A number for each row. Making one checks every part of it against the vocabulary."""
 
@@ -131,7 +136,12 @@ class Expression:
         self._node = node
         self._steps = steps
         self.sources = tuple(dict.fromkeys(self._checked(node, steps, 0)))
-        self.column = self.sources[0] if _column_of(node) else None  # if it is no more than that
+        self.column = self.sources[0] if _column_of(_bare(node)) else None  # if it is no more than that
+        self.compares = isinstance(_bare(node), ast.Compare)
+        # As in I(day > 20240131) or I(day // 10000), which are about the digits as they are written.
+        self.takes_digits = any(
+            isinstance(each, ast.Compare | ast.FloorDiv | ast.Mod) for each in ast.walk(node)
+        )
 
     def _checked(self, node: ast.expr, steps: int, depth: int) -> Iterator[Any]:
         if depth > _MAX_DEPTH or steps > MAX_LAG:

@@ -9,7 +9,8 @@ import numpy as np
 
 from fwdbwd.data.formulas import expressions
 from fwdbwd.data.formulas.expressions import Expression, Read
-from fwdbwd.data.lags import Lag
+from fwdbwd.data.lags import Lag, column_behind
+from fwdbwd.data.times import as_dates
 from fwdbwd.data.values import Coded, are_numbers, as_array, is_missing
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support import checks
@@ -32,21 +33,33 @@ class Factor:
     """A plain number for each row, unless its column turns out to hold text."""
 
     is_offset: ClassVar[bool] = False
+    first_column: ClassVar[int] = 0  # of those that a fit may use
     period = np.inf
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
 
+    def _dated(self, read: Read, state: State) -> Read:
+        """Digits such as 20240131 are dates in the columns that held dates in the fit."""
+        if self.expression.takes_digits:
+            return read
+        zones = state.get("zones", {})
+        return lambda source: as_dates(read(source), column_behind(source) in zones)
+
     def _numbers(self, read: Read, state: State) -> Floats:
-        return self.expression.numbers(read, state.get("centres", {}))
+        return self.expression.numbers(self._dated(read, state), state.get("centres", {}))
 
     def zones(self, read: Read) -> dict[str, bool]:
         """For each of its columns that holds dates, whether they have a zone."""
         from fwdbwd.data.dates import have_zone
 
-        names = [source for source in self.expression.sources if not isinstance(source, Lag)]
-        found = {name: have_zone(as_array(read(name))) for name in names}
-        return {name: has_zone for name, has_zone in found.items() if has_zone is not None}
+        cells = ((source, as_array(read(source))) for source in self.expression.sources)
+        found = (
+            (source, have_zone(own))
+            for source, own in cells
+            if not (self.expression.takes_digits and are_numbers(own))
+        )
+        return {column_behind(source): has_zone for source, has_zone in found if has_zone is not None}
 
     def require_zones(self, read: Read, state: State) -> None:
         """Dates with a zone count in UTC, and others by their wall clock, which may be hours apart."""
@@ -60,10 +73,13 @@ class Factor:
                     f"{kinds[not has_zone]}; give them as they were in the fit"
                 )
 
-    def learn(self, read: Read) -> State:
+    def learn(self, read: Read, is_idle: Any) -> State:
+        """is_idle: marks the rows that the model will not use."""
         centres: expressions.Centres = {}
-        numbers = self.expression.numbers(read, centres, learn=True)
-        return ({"centres": centres} if centres else {}) | self._learn(numbers[np.isfinite(numbers)])
+        zones = self.zones(read)
+        numbers = self.expression.numbers(self._dated(read, {"zones": zones}), centres, learn=True)
+        found = {name: own for name, own in (("centres", centres), ("zones", zones)) if own}
+        return found | self._learn(numbers[np.isfinite(numbers)])
 
     def _learn(self, known: Floats) -> State:
         return {}
@@ -210,6 +226,8 @@ class _Spline(Factor):
 
     def _basis(self, numbers: Floats, state: State) -> Any:
         knots = state["knots"]
+        if len(knots) == 2 and self.function == "cr":  # a straight line, which formulaic does not make
+            return [(knots[1] - numbers) / np.ptp(knots), (numbers - knots[0]) / np.ptp(knots)]
         kept = {
             "knots": knots,
             "lower_bound": knots[0],
@@ -221,13 +239,23 @@ class _Spline(Factor):
 
 
 class _NaturalSpline(_Spline):
-    """As R counts them, the degrees of freedom leave out the intercept."""
+    """As R's: the knots are quantiles of the values, and the curve is 0 at the first of them."""
+
+    first_column = 1
 
     def _learn(self, known: Floats) -> State:
-        if self._options["df"] is None:
+        low, high, df = (self._options[name] for name in ("lower_bound", "upper_bound", "df"))
+        if df is None or not len(known):
             return super()._learn(known)
-        bounds = self._options["lower_bound"], self._options["upper_bound"]
-        return _Spline(self.expression, self._options["df"] + 1, None, *bounds)._learn(known)  # noqa: SLF001
+        low, high = known.min() if low is None else low, known.max() if high is None else high
+        inside = known[(known >= low) & (known <= high)]
+        knots = [low, *np.quantile(inside, np.arange(1, df) / df).tolist(), high] if len(inside) else []
+        if not knots or not self._are_in_order(np.diff(knots)):
+            raise FwdbwdError("so many values are alike that two knots coincide; give knots, or a lower df")
+        return {"knots": list(map(float, knots))}
+
+    def spans_intercept(self) -> bool:
+        return False
 
 
 class _CyclicSpline(_Spline):
@@ -299,12 +327,16 @@ class Levels(Factor):
         if isinstance(cells, Coded):
             return cells
         codes, symbols = pd.factorize(as_array(cells).ravel())
-        return Coded(codes, tuple(map(_as_level, symbols.tolist())))
+        return Coded(codes, tuple(map(bool if self.expression.compares else _as_level, symbols.tolist())))
 
-    def learn(self, read: Read) -> State:
+    def learn(self, read: Read, is_idle: Any) -> State:
         centres: expressions.Centres = {}
         cells = self._cells(read, centres, learn=True)
-        levels = [cells.symbols[code] for code in np.unique(cells.codes[cells.codes >= 0])]
+        codes = np.unique(cells.codes[cells.codes >= 0])
+        is_used = np.isin(codes, cells.codes[~is_idle]) | any(
+            isinstance(s, Lag) for s in self.expression.sources
+        )
+        levels, unused = ([cells.symbols[code] for code in codes[own]] for own in (is_used, ~is_used))
         if not (cells.declared or cells.ordered):
             levels.sort(key=lambda level: (isinstance(level, str), level))
         if self._reference is not None:
@@ -314,11 +346,12 @@ class Levels(Factor):
             raise FwdbwdError(
                 f"it has {len(levels):,} level(s), and a factor needs from 2 to {MAX_COLUMNS:,}"
             )
-        return ({"centres": centres} if centres else {}) | {"levels": levels}
+        found = {name: own for name, own in (("centres", centres), ("unused", unused)) if own}
+        return found | {"levels": levels}
 
     def check(self, state: State) -> None:
         super().check(state)
-        levels = checks.names("levels", state["levels"], None)
+        levels = checks.names("levels", [*state["levels"], *state.get("unused", ())], None)
         if len(levels) > MAX_COLUMNS or not all(isinstance(level, str | int | float) for level in levels):
             raise FwdbwdError(f"levels must be text or numbers, and {MAX_COLUMNS:,} at most")
 
@@ -332,8 +365,9 @@ class Levels(Factor):
         cells = self._cells(read, state.get("centres", {}))
         levels = state["levels"]
         missing, unknown = len(levels), -1
-        number_of = {level: number for number, level in enumerate(levels)}
-        by_value = _by_value(levels)
+        listed = [*levels, *state.get("unused", ())]  # a row with one of the latter has no value
+        number_of = {level: number for number, level in enumerate(listed)}
+        by_value = _by_value(listed)
         own = [
             missing if is_missing(symbol) else number_of.get(symbol, by_value.get(_value_of(symbol), unknown))
             for symbol in cells.symbols
@@ -341,13 +375,12 @@ class Levels(Factor):
         numbers = np.array([*own, missing])[cells.codes]
         if (numbers == unknown).any():
             step = int(numbers.argmin())
-            listed = ", ".join(map(show, levels[:30]))
             raise StepError(
                 f"the level {show(cells.symbols[cells.codes[step]])} is not one that the model was fitted "
-                f"to: {listed}",
+                f"to: {', '.join(map(show, levels[:30]))}",
                 step,
             )
-        return np.where(numbers == missing, np.nan, numbers == np.arange(len(levels))[:, None])
+        return np.where(numbers >= missing, np.nan, numbers == np.arange(len(levels))[:, None])
 
 
 _KINDS: dict[str | None, type[Factor]] = {
@@ -387,16 +420,20 @@ def factor_of(node: ast.expr) -> Factor:
 
 
 def suited_to(factor: Factor, read: Read) -> Factor:
-    """A column of text or of categories is a factor with levels, unless it holds dates."""
+    """Text, categories and truth values make a factor with levels, unless they are dates."""
     from fwdbwd.data import dates
 
     column = factor.expression.column
+    if type(factor) is Factor and factor.expression.compares:
+        return Levels(factor.expression)
     if type(factor) not in (Factor, Levels) or column is None:
         return factor
     cells = read(column)
     array = as_array(cells)
     if are_numbers(array):
-        return Levels(factor.expression) if type(factor) is Factor and isinstance(cells, Coded) else factor
+        is_logical = isinstance(next((cell for cell in array if not is_missing(cell)), 0), bool | np.bool)
+        has_levels = type(factor) is Factor and (is_logical or isinstance(cells, Coded))
+        return Levels(factor.expression) if has_levels else factor
     kind = dates.readings(array).kind
     if type(factor) is Factor and kind in (dates.Kind.DATE, dates.Kind.DURATION):
         return factor

@@ -17,6 +17,7 @@ from fwdbwd.support.checks import show
 _MAX_CHARACTERS = 5000
 _MAX_TERMS = 1000
 _MAX_ORDER = 5  # factors in one interaction
+_QUOTED = r""""[^"]*"|'[^']*'|`[^`]*`"""
 
 
 @contextmanager
@@ -55,9 +56,7 @@ class Formula:
         if len(text) > _MAX_CHARACTERS:
             raise FwdbwdError(f"there are {len(text):,} characters, and the limit is {_MAX_CHARACTERS:,}")
         # R's power is Python's exclusive or, which binds less tightly.
-        self._right = re.sub(
-            r"""("[^"]*"|'[^']*'|`[^`]*`)|\^""", lambda found: found[1] or "**", text.lstrip()[1:]
-        )
+        self._right = re.sub(rf"({_QUOTED})|\^", lambda found: found[1] or "**", text.lstrip()[1:])
         try:
             tree = DefaultFormulaParser(include_intercept=False).get_ast(self._right)
             n_terms = 0 if tree is None else self._count(tree)
@@ -102,9 +101,11 @@ class Formula:
         """Each as the names of its factors. The intercept has none."""
         import formulaic
 
+        if "%in%" in re.sub(_QUOTED, "", self._right):  # which formulaic reads otherwise than R does
+            raise FwdbwdError("%in% is not allowed; write a:b for a %in% b, or b / a to have b as well")
         try:
             found = formulaic.Formula(self._right or "1")
-        except formulaic.errors.FormulaicError as error:
+        except (formulaic.errors.FormulaicError, TypeError) as error:
             raise FwdbwdError(f"the syntax is wrong: {str(error).splitlines()[0]}") from None
         terms = [
             tuple(_name(each) for each in term.factors if each.eval_method.name != "LITERAL")

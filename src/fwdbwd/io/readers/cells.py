@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fwdbwd.data.dates import MISSING, MISSING_NUMBER
+from fwdbwd.data.spellings import MISSING, MISSING_NUMBER
 from fwdbwd.data.values import Coded
 from fwdbwd.errors import StepError
 from fwdbwd.io.readers.request import Symbols

@@ -83,15 +83,15 @@ def find_intervals(columns: dict[int, Any], groups: Rows) -> tuple[int, int] | N
 
 
 def find_bins(columns: dict[int, Any]) -> tuple[int, int] | None:
-    """The intervals of a single sequence, which need more to show for it: one width, and no dates."""
+    """The intervals of a single sequence, which need more to show for it: whole bins, and no dates."""
     if not columns or any(dates.readings(cells).kind is dates.Kind.DATE for cells in columns.values()):
         return None
     found = find_intervals(columns, np.zeros(len(next(iter(columns.values()))), np.intp))
     if found is None:
         return None
-    starts, ends = (dates.readings(columns[place]).ways[0](columns[place]) for place in found)
+    starts, ends = (dates.as_floats(columns[place]) for place in found)
     widths = (ends - starts)[:-1]  # the last may be cut short
-    return found if widths.min() == widths.max() > 1 else None
+    return found if widths.min() > 1 and not (widths % widths.min()).any() else None
 
 
 class Unnamed:

@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from fwdbwd.data.clocks import Rows, Timeline
 from fwdbwd.data.columns import SAMPLE_ROWS, Roles
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.tables import refuse_totals
+from fwdbwd.data.totals import tally
 from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.io.readers.files import Input
+from fwdbwd.io.readers.files import Input, naming
 from fwdbwd.io.readers.order import Gaps, Places, RowOrder, as_rows, sorted_rows
 from fwdbwd.io.readers.request import Batch, Request, Source
 from fwdbwd.support.checks import show
@@ -34,7 +36,7 @@ def refuse_disorder(source: Source, timeline: Timeline) -> None:
     if fall is None:
         return
     advice = "--sort NAME to sort the rows, or --keep-order if they are right"
-    if source.by is None:
+    if not source.by:
         advice = f"--by NAME if there are several sequences, {advice}"
     raise FwdbwdError(
         f"{source.place(fall.row, 0, 0)}: column {show(timeline.clock.names[0])} goes back in time "
@@ -88,6 +90,9 @@ class Dataset:
             name: Coded(store, kind.symbols, kind.ordered) if isinstance(kind, Coded) else store
             for name, store, kind in kinds
         }
+        if (plan := self.source.plan) and plan.may_end_in_totals:
+            with naming(file.label):
+                refuse_totals(map(tally, list(columns.values())[: len(plan.observed)]))
         self.x = Sequences.from_lengths(Columns(columns), np.diff(offsets))
 
     def _follow(self, cells: list[Any], sequences: Any) -> None:
@@ -288,6 +293,6 @@ class Dataset:
             yield
         except StepError as error:
             place = self._place_of(error.sequence or 0, error.step)
-            if self._request.time is not None and self.source.by is not None:
-                place += f", in {self.source.by} {show(self.source.names[error.sequence or 0])}"
+            if self._request.time is not None and self.source.by:
+                place += f", in {self.source.title_of(error.sequence or 0)}"
             raise FwdbwdError(f"{self._file.label}: {place}: {error.problem}") from None

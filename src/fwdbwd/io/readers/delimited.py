@@ -9,14 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fwdbwd.data.spellings import MISSING_NUMBER
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.header import is_number_or_date
 from fwdbwd.io.readers.layout import COMMENT, HEAD_LINES, QUOTED, find_layout, is_comment, without_gaps
-from fwdbwd.io.readers.request import Request, Tables
+from fwdbwd.io.readers.request import Request, Tables, folded
 from fwdbwd.support.checks import show
 
 VERBATIM = {b"origin": b"text"}  # marks a column whose cells can go back into a text file as they came
 _TOP_COMMENTS = re.compile(rb"(?:#.*\n)*+")
+_SECOND_TABLE = "if a second table starts there, put it in a file of its own, or reach it with --skip"
 _REMARK = r"# +\S"  # a comment that cannot be a hashtag
 
 
@@ -31,14 +33,16 @@ class DelimitedText(Tables):
     """Reads blocks of whole lines. In tab-separated text a lone quote is an ordinary character."""
 
     verbatim = True
-    has_comments = True
+    has_comments = has_quotes = True
 
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
         self._blocks = blocks
         first = next(blocks)
         n_comments = len(first) - len(_TOP_COMMENTS.sub(b"", first, count=1))
         lines = first.split(b"\n", HEAD_LINES + first.count(b"\n", 0, n_comments))[:-1]
-        layout = find_layout([line.decode() for line in lines], request, self.has_comments)
+        self.has_comments &= request.comments is not False
+        head = [(line if self.has_quotes else line.replace(b'"', b"'")).decode() for line in lines]
+        layout = find_layout(head, request, self.has_comments)
         self.delimiter: str = layout.delimiter
         self.header = layout.header
         self._gap = layout.gap
@@ -48,11 +52,24 @@ class DelimitedText(Tables):
         self.regular_rows = float("inf")
         if self.header and self.delimiter == "\t" and list(map(len, layout.title)) == [2]:
             self.sequence_name = layout.title[0][1] or None  # ChromHMM's title is the cell and the chromosome
-        holds_symbols = bool(request.symbols) and request.by is None and request.blocks is None
+        holds_symbols = bool(request.symbols) and not request.by and request.blocks is None
         self._keeps_empty_lines = holds_symbols or bool(self.blocks or request.blocks)
         quoted_field = rf'(?:^|(?<={re.escape(self.delimiter)}))"((?:[^"]|"")*+)("?)'
         self._quoted_field = re.compile(quoted_field.encode(), re.MULTILINE)  # its text and its closing quote
-        self._comments = self._comment_pattern([row[0] for row in layout.rows if row[0]], request)
+        first_cells = [row[0] for row in layout.rows if row[0]]
+        self._comments = self._comment_pattern(first_cells, request)
+        # Where the first column holds names, # may begin one.
+        holds_names = not all(map(is_number_or_date, first_cells)) or {"1", folded(self.headings[0])} & set(
+            map(folded, request.by)
+        )
+        self._doubts_comments = bool(holds_names) and request.comments is None and len(self.headings) > 1
+        self._further_header = None
+        if layout.header and layout.first_row:
+            has_numbers = all(any(map(is_number_or_date, row)) for row in layout.rows[:3])
+            names = rb"|(?<=\n\n)[^\d\n]+" * has_numbers
+            self._further_header = re.compile(
+                rb"\n(%b%b)(?=\n)" % (re.escape(lines[layout.first_row - 1]), names)
+            )
 
     def _comment_pattern(self, first_cells: list[str], request: Request) -> re.Pattern[bytes] | None:
         """Matches comments, and the quoted fields that could hide what looks like one."""
@@ -76,7 +93,17 @@ class DelimitedText(Tables):
     def _without_comments(self, block: bytes) -> bytes:
         if self._comments is None or b"#" not in block:
             return block
-        return self._comments.sub(lambda found: b"" if found["comment"] else found[0], block)
+        return self._comments.sub(self._unless_a_comment, block)
+
+    def _unless_a_comment(self, found: re.Match[bytes]) -> bytes:
+        if not found["comment"]:
+            return found[0]
+        line = found[0].decode().rstrip("\n")
+        fields = without_gaps(line, self._gap) if self._gap else line
+        is_whole = fields.count(self.delimiter) >= len(self.headings) - 1
+        if self._doubts_comments and is_whole and re.match(r'"?#[^\s#]', line):
+            raise FwdbwdError(f"{show(line)} could be a row or a comment; say --no-comments or --comments")
+        return b""
 
     def _refuse_ragged(self, row: Any) -> str:
         if row.text.strip(f' \t"{self.delimiter}') and not (self.has_comments and is_comment(row.text)):
@@ -120,12 +147,16 @@ class DelimitedText(Tables):
             if self._ragged is None:
                 raise
             text, found = self._ragged.text, self._ragged.actual_columns
-            line = first_line + (b"\n" + block).partition(f"\n{text}\n".encode())[0].count(b"\n")
+            above = (b"\n" + block).partition(f"\n{text}\n".encode())[0]
+            line, follows_a_gap = first_line + above.count(b"\n"), above.endswith(b"\n")
             raise FwdbwdError(
                 f"line {line} has {found} field(s) where the table has {len(names)}: {show(text)} "
-                "(see --delimiter and --skip)"
+                f"({_SECOND_TABLE if follows_a_gap else 'see --delimiter and --skip'})"
             ) from None
-        return pa.table([_unquote(cells) if tabs else cells for cells in table.columns], schema=self._schema)
+        return pa.table(
+            [_unquote(cells) if tabs and self.has_quotes else cells for cells in table.columns],
+            schema=self._schema,
+        )
 
     def _whole_records(self) -> Iterator[bytes]:
         """The blocks, joined where one ends inside quotes."""
@@ -153,10 +184,19 @@ class DelimitedText(Tables):
                 line = first_line + block.count(b"\n", 0, field.start())
                 raise FwdbwdError(f"line {line} opens a quote and does not close it; close or remove it")
 
+    def _refuse_a_second_table(self, block: bytes, first_line: int) -> None:
+        """It opens with the same header or, among numbers, with a line of names below an empty one."""
+        for found in self._further_header.finditer(b"\n" + block) if self._further_header else ():
+            cells = [cell.strip(' "').lower() for cell in found[1].decode().split(self.delimiter)]
+            if len(set(cells) - set(MISSING_NUMBER)) > 1 and not is_comment(cells[0]):
+                line = first_line + block.count(b"\n", 0, found.start(1) - 1)
+                raise FwdbwdError(f"line {line} looks like another header ({_SECOND_TABLE})")
+
     def tables(self) -> Iterator[pa.Table]:
         first_line = self.lines_above + 1  # now, as a row of units may be added to those lines later
         n_lines = n_rows = 0
         for block in filter(None, self._whole_records()):
+            self._refuse_a_second_table(block, first_line + n_lines)
             table = self._parse(block, first_line + n_lines)
             n_new = block.count(b"\n")
             if len(table) < n_new and self.delimiter != "\t" and b'"' in block:

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice
 from typing import Any
@@ -90,6 +90,9 @@ def _blocks(rows: list[tuple[Any, ...]]) -> Iterator[bytes]:
 
     def cell_at(row: tuple[Any, ...], place: int) -> Any:
         cell = row[place] if place < len(row) else None
+        if isinstance(cell, timedelta):  # Python would write 1 day, 2:00:00
+            hours, rest = divmod(cell, timedelta(hours=1))
+            return f"{hours}{str(rest).removeprefix('0')}"
         return cell.date() if isinstance(cell, datetime) and place not in timed else cell
 
     remaining = iter(rows)

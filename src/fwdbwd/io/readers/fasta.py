@@ -55,7 +55,7 @@ def from_fastq(blocks: Iterator[bytes]) -> Iterator[bytes]:
 class FastaSource(Source):
     """Letter case does not count unless the model has both cases. N is missing only in nucleotides."""
 
-    by = "sequence"
+    by = ("sequence",)
 
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
         symbols = () if request.family_is_open else request.symbols_of("symbol")
@@ -76,7 +76,7 @@ class FastaSource(Source):
         self._parser = SymbolParser(symbols, "".join(request.missing), blanks=unknown)
 
     def place(self, row: int, sequence: int, step: int) -> str:
-        return f"record {show(self.names[sequence])}, position {step + 1}"
+        return f"record {show(*self.names[sequence])}, position {step + 1}"
 
     def _code(self, letter: str) -> int:
         cases = [case for case in (letter, letter.swapcase()) if case in self._declared]
@@ -90,11 +90,11 @@ class FastaSource(Source):
         for byte in np.flatnonzero(np.bincount(letters)):
             codes[byte] = self._code(chr(byte))
         names = pa.DictionaryArray.from_arrays(
-            sequences - sequences[0], self.names[sequences[0] : sequences[-1] + 1]
+            sequences - sequences[0], [name for (name,) in self.names[sequences[0] : sequences[-1] + 1]]
         )
         table = pa.table(
             {
-                self.by: names,
+                self.by[0]: names,
                 "position": positions,
                 "symbol": pa.DictionaryArray.from_arrays(letters, _LETTERS),
             }
@@ -107,7 +107,7 @@ class FastaSource(Source):
             continued, *parts = re.split(rb"\n[ \t]*>([^\n]*)", re.sub(rb"\n;[^\n]*", b"", b"\n" + block))
             records = [text.translate(None, b" \t\n") for text in (continued, *parts[1::2])]
             lengths, current = np.array([len(record) for record in records]), len(self.names) - 1
-            self.names += [(title.decode().split() or [""])[0] for title in parts[::2]]
+            self.names += [(*title.decode().split(), "")[:1] for title in parts[::2]]
             letters, ends = np.frombuffer(b"".join(records), np.uint8), lengths.cumsum()
             origins = np.append(-read, ends[:-1])
             for start in range(0, len(letters), _BATCH_ROWS):

@@ -3,11 +3,13 @@
 import gzip
 import io
 import os
+import re
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -23,8 +25,9 @@ from fwdbwd.io.readers.layout import reaches_data
 from fwdbwd.io.readers.npy import NpyTables
 from fwdbwd.io.readers.parquet import ParquetTables
 from fwdbwd.io.readers.request import Request, Source
+from fwdbwd.io.readers.several import SeveralSources
 from fwdbwd.io.readers.table import TableSource
-from fwdbwd.support import disk
+from fwdbwd.support import checks, disk
 
 _PARQUET = b"PAR1"
 _NPY = b"\x93NUM"
@@ -42,7 +45,7 @@ _COPIED_BYTES = 1 << 20
 
 
 @contextmanager
-def _naming(label: str) -> Iterator[None]:
+def naming(label: str) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
@@ -87,7 +90,7 @@ class Input(ExitStack):
         self._path = Path(path)
         self._file: Any = None  # a folder has none
         self._rereadable = False
-        with _naming(self.label):
+        with naming(self.label):
             if path == "-":
                 self._file = sys.stdin.buffer
             elif not self._path.is_dir():
@@ -130,10 +133,35 @@ class Input(ExitStack):
             return TableSource(NpyTables(stream), request)
         if signature.startswith(_GZIP):
             stream = gzip.GzipFile(fileobj=stream, mode="rb")
-        return _text_source(stream, Path(self._path.name.lower().removesuffix(".gz")).suffix, request)
+        return _text_source(stream, Path(re.sub(r"\.b?gz$", "", self._path.name.lower())).suffix, request)
 
     @contextmanager
     def source(self, request: Request) -> Iterator[Source]:
         """The rows, by what the content says it is. Errors come out with the label."""
-        with _naming(self.label):
+        with naming(self.label):
             yield self._source(request)
+
+
+class Inputs(Input):
+    """Several paths, of which each is open only while it is read."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        ExitStack.__init__(self)
+        self._paths, self._file = checks.names("DATA", paths, None), None
+        self.label = f"{paths[0]} and {len(paths) - 1:,} more"
+        for path in paths:
+            if path == "-" or (Path(path).exists() and not (Path(path).is_file() or Path(path).is_dir())):
+                raise FwdbwdError(f"{path} can be read only once, so it cannot be one of several files")
+
+    @contextmanager
+    def source(self, request: Request) -> Iterator[Source]:
+        @contextmanager
+        def of(path: str) -> Iterator[Source]:
+            with Input(path) as file, file.source(request) as source:
+                yield source
+
+        yield SeveralSources({path: partial(of, path) for path in self._paths})
+
+
+def opened(paths: Sequence[str]) -> Input:
+    return Inputs(paths) if len(paths) > 1 else Input(*paths)

@@ -28,7 +28,7 @@ def is_bed(head: bytes, ending: str) -> bool:
 class Bed(DelimitedText):
     """Each chromosome is a sequence of intervals, which count from 0 and leave out their ends."""
 
-    by = 0
+    by = (0,)
     intervals = 1, 2
 
     def __init__(self, blocks: Iterator[bytes], request: Request, ending: str) -> None:
@@ -52,15 +52,18 @@ class Conll(DelimitedText):
 
     blocks = True
     holds_symbols = True
-    has_comments = False
+    has_comments = has_quotes = False
 
     def __init__(self, blocks: Iterator[bytes], request: Request) -> None:
         first = next(blocks)
         universal = bool(_CONLLU_ROW.search(first))
         pattern = _NOT_A_WORD if universal else _DOCUMENT_MARK
         words = (pattern.sub(b"", block) for block in chain([first], blocks))
-        delimiter = request.delimiter or ("\t" if b"\t" in first else " ")
-        super().__init__(words, replace(request, delimiter=delimiter, header=bool(request.header)))
+        if not (request.delimiter or b"\t" in first):
+            words = (re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +$", b"", block)) for block in words)
+        super().__init__(
+            words, replace(request, delimiter=request.delimiter or "\t", header=bool(request.header))
+        )
         self.data_column = 1 if universal else 0
         if universal:
             self.name_columns(_CONLLU.split())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from statistics import median_high, mode
 
-from fwdbwd.data.dates import DATE, MISSING_NUMBER
+from fwdbwd.data.spellings import DATE, MISSING_NUMBER
 from fwdbwd.io.readers.cells import SymbolParser, is_number
 from fwdbwd.io.readers.request import Request, folded
 

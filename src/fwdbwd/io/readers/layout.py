@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile
 from statistics import mode
 
-from fwdbwd.data.dates import DATE
+from fwdbwd.data.spellings import DATE
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers import header
 from fwdbwd.io.readers.header import Rows

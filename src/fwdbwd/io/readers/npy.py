@@ -16,14 +16,23 @@ _BATCH_CELLS = 1 << 20
 def _mapped(stream: Any) -> Any:
     npy = np.lib.format
     try:
-        is_first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
+        version = npy.read_magic(stream)[0]
+        shape, by_column, dtype = (npy.read_array_header_2_0 if version > 1 else npy.read_array_header_1_0)(
+            stream
+        )
+        if version > 2 and dtype.names:  # which differs from 2 only in having its names in UTF-8
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names)
         if not dtype.hasobject:
             return np.memmap(stream, dtype, "r", stream.tell(), shape, "F" if by_column else "C")
     except (ValueError, OverflowError, TokenError) as error:
         raise FwdbwdError(f"it is not a whole .npy file: {error}") from None
     raise FwdbwdError("it holds pickled objects, which could run code; save numbers or strings")
+
+
+def _for_arrow(dtype: Any) -> Any:
+    """Arrow has only this machine's byte order, and no unit of time above a second but the day of a date."""
+    is_coarse = dtype.kind in "mM" and np.datetime_data(dtype)[0] in tuple("YMWDhm") and dtype != "M8[D]"
+    return f"{dtype.kind}8[s]" if is_coarse else dtype.newbyteorder("=")
 
 
 class NpyTables(Tables):
@@ -48,5 +57,5 @@ class NpyTables(Tables):
         size = max(_BATCH_CELLS // len(self._columns), 1)
         for start in range(0, self._n_rows, size):
             parts = (column[start : start + size] for column in self._columns.values())
-            native = [np.array(part, part.dtype.newbyteorder("=")) for part in parts]
+            native = [np.array(part, _for_arrow(part.dtype)) for part in parts]
             yield pa.table([pa.array(part, from_pandas=True) for part in native], list(self._columns))

@@ -53,10 +53,8 @@ def _schema_of(file: Any) -> pa.Schema:
     schema = parquet.read_schema(file)
     if not any((field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period" for field in schema):
         return schema
-    try:
-        import pandas as pd
-    except ImportError:
-        raise FwdbwdError("it holds pandas periods, and reading them needs pandas") from None
+    import pandas as pd
+
     pa.array(pd.array([], "period[D]"))  # teaches Arrow the type
     return parquet.read_schema(file)
 

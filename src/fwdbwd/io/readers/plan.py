@@ -26,7 +26,7 @@ class Plan:
         self._request = request
         self._headings = headings
         self._local_numbers: dict[int, NumberParser] = {}
-        self.by = file.by if request.by is None else self._find(request.by)
+        self.by = list(map(self._find, request.by)) or list(file.by)
         self.sort = None if request.sort is None else self._find(request.sort)
         self.others = {name: self._find(name) for name in request.other_columns}
         self.observed = self._named()
@@ -34,6 +34,7 @@ class Plan:
         self.intervals = file.intervals
         self.clock: Clock | None = None
         self.times: list[int] = []
+        self.may_end_in_totals = False
         self.warnings: list[str] = []
         self._empty_so_far: list[int] = []  # columns that were passed over for having no values yet
         if len(headings) < 3 and file.intervals:
@@ -66,16 +67,17 @@ class Plan:
         return []
 
     def _refuse_double_use(self) -> None:
-        uses = [(self.by, "names the sequences"), *((place, "is observed") for place in self.observed)]
+        uses = [(place, "names the sequences") for place in self.by]
+        uses += [(place, "is observed") for place in self.observed]
         for name, place in self.others.items():
             uses.append((place, "holds the labels" if name == self._request.labels else "is a covariate"))
-        seen: dict[int | None, str] = {}
+        seen: dict[int, str] = {}
         for column, use in uses:
-            if column is not None and column in seen:
+            if column in seen:
                 heading = show(self._headings[column].strip())
                 if use == seen[column]:
                     raise FwdbwdError(f"the column {heading} is named twice")
-                option = " (--by)" if column == self.by and self._request.by else ""
+                option = " (--by)" if column in self.by and self._request.by else ""
                 raise FwdbwdError(
                     f"the column {heading} {seen[column]}{option}, and also {use}; it cannot do both"
                 )
@@ -97,7 +99,7 @@ class Plan:
         return cells
 
     def _unnamed(self, sample: pa.Table, groups: Rows | None) -> choice.Unnamed:
-        taken = {self.by, *self.others.values(), *self._file.ignored}
+        taken = {*self.by, *self.others.values(), *self._file.ignored}
         if not self.by_rule:
             taken.update(self.observed)
         if self._headings[0] in ("x", "x1") and self._headings[-1] == "state" and self.by_rule:
@@ -113,7 +115,7 @@ class Plan:
                     if parser.is_local:
                         self._local_numbers[place] = parser
             columns[place] = self._tidy(place, cells)
-        if self.intervals is None and self.by is not None and groups is not None:
+        if self.intervals is None and self.by and groups is not None:
             self.intervals = choice.find_intervals(columns, groups)
         elif self.intervals is None and not self._wants_all():
             self.intervals = choice.find_bins(columns)
@@ -149,6 +151,9 @@ class Plan:
                 f"the model takes {request.count} column(s), but --column names {len(self.observed)}"
             )
         self._take_clock(unnamed)
+        self.may_end_in_totals = (
+            unnamed.roles.may_end_in_totals and not request.keep_order and request.time is None
+        )
 
     def _choose(self, unnamed: choice.Unnamed, sample: pa.Table) -> None:
         request = self._request

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fwdbwd.data.values import Columns
+from fwdbwd.support.checks import show
 
 if TYPE_CHECKING:
     from fwdbwd.io.readers.plan import Plan
@@ -33,7 +34,7 @@ class Request:
     time: str | None = None  # the one of them that is the clock, if the rows are not steps
     labels: str | None = None  # a further column of symbols, which comes last
     family_is_open: bool = False  # whether a format that holds symbols may give them unasked
-    by: str | None = None  # the column that names each row's sequence
+    by: Sequence[str] = ()  # the columns that name each row's sequence
     symbols: dict[str | None, Symbols] = field(default_factory=dict)  # by column; None is for all
     missing: Sequence[str] = ()  # further spellings of a missing value
     delimiter: str | None = None
@@ -44,6 +45,9 @@ class Request:
     keep_order: bool = False  # whatever the dates say
     fill_gaps: bool = False
     blocks: bool | None = None  # whether an empty line ends a sequence
+    comments: bool | None = None  # whether a line that starts with # is one, even if it has all its fields
+    bins: bool = True  # whether a wide interval is several steps
+    bin_size: int | None = None
     encoding: str | None = None
     sheet: str | None = None
     live: bool = False  # take whatever has arrived, and wait for no more
@@ -60,7 +64,7 @@ class Request:
     def names(self) -> set[str]:
         """What a header would be expected to hold. A number names a column of any file, so it is left out."""
         ends = [end for text in self.columns for end in text.split(":")]
-        given = [*self.columns, *ends, *self.remembered, *self.other_columns, self.by or "", self.sort or ""]
+        given = [*self.columns, *ends, *self.remembered, *self.other_columns, *self.by, self.sort or ""]
         names = {folded(name) for name in given if not re.fullmatch(r"[\d:-]*|all", name)}
         return names | ({"0"} & {*self.columns})
 
@@ -91,7 +95,7 @@ class Tables(ABC):
     regular_rows: float = 0  # rows before the first that is not on the next line
     n_comments = 0  # among the rows
     # What the format itself says. Columns go by their places.
-    by: int | None = None
+    by: Sequence[int] = ()
     intervals: tuple[int, int] | None = None
     data_column: int | None = None
     index: Sequence[int] = ()  # may be the clock, but are not data
@@ -110,8 +114,8 @@ class Source(ABC):
     plan: "Plan | None" = None  # what the columns are for, if it is a table
     headings: Sequence[str] = ()
     names_columns = False  # whether a model should remember which columns held its data
-    by: str | None = None  # the heading of the sequences' names
-    names: list[Any]  # of the sequences, in order of first appearance
+    by: tuple[str, ...] = ()  # the headings of what names the sequences
+    names: list[tuple[Any, ...]]  # of the sequences, as they first appear, with a cell for each heading
     sequence_name: str | None = None  # if there is one sequence, and the file names it
     half_open = False  # whether its intervals are known to leave out their ends
     notes: Sequence[str] = ()  # what the user should be told
@@ -121,9 +125,12 @@ class Source(ABC):
         """The places of the columns of time, the coarsest first."""
         return self.plan.times if self.plan else ()
 
-    def keys(self) -> Any:
-        """The sequences' names, with the type that they have in the file."""
-        return pa.array(self.names)
+    def keys(self) -> pa.Table:
+        """The sequences' names, with the types that they have in the file."""
+        return pa.table([pa.array(cells) for cells in zip(*self.names, strict=True)], self.by)
+
+    def title_of(self, sequence: int) -> str:
+        return ", ".join(f"{by} {show(name)}" for by, name in zip(self.by, self.names[sequence], strict=True))
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]: ...

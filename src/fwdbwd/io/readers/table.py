@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from fwdbwd.data.clocks import Rows
 from fwdbwd.data.columns import SAMPLE_ROWS, listed
-from fwdbwd.data.dates import MISSING
-from fwdbwd.data.values import Columns, Values
+from fwdbwd.data.spellings import MISSING
+from fwdbwd.data.values import Coded, Columns, Values, as_array
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.io.readers.bins import Bins
 from fwdbwd.io.readers.cells import NumberParser, SymbolParser, as_text, is_number, without_missing
 from fwdbwd.io.readers.plan import Plan, empty_rows
 from fwdbwd.io.readers.request import Batch, Request, Source, Tables, folded
-from fwdbwd.support.checks import show
+from fwdbwd.support.checks import Floats, show
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 _BLOCK = "block"
@@ -29,8 +30,17 @@ def _holds_units(table: pa.Table, columns: list[int]) -> bool:
 
 
 def _holds_words(cells: Any, request: Request) -> bool:
+    """Or dates or truth values, which a formula does not take for numbers."""
     texts = without_missing(as_text(cells[:SAMPLE_ROWS]), request.missing).drop_null()[:100].to_pylist()
-    return 2 * sum(is_number(text) or text.lower() in ("true", "false") for text in texts) < len(texts)
+    numbers = [text for text in texts if is_number(text) and not re.fullmatch(r"\d+\.\d\d?\.\d+", text)]
+    return 2 * len(numbers) < len(texts)
+
+
+def _with_truth_values(column: Values) -> Values:
+    if not (isinstance(column, Coded) and {symbol.lower() for symbol in column.symbols} <= {"true", "false"}):
+        return column
+    codes = np.array([*(symbol.lower() == "true" for symbol in column.symbols), -1], np.int32)
+    return Coded(codes[column.codes], (False, True))
 
 
 class _Blocks:
@@ -49,6 +59,29 @@ class _Blocks:
         return np.asarray(numbers)
 
 
+class _Keys:
+    """Numbers the sequences that some columns name together, from table to table."""
+
+    def __init__(self) -> None:
+        self.numbers_of: dict[tuple[str, ...], int] = {}
+        self.firsts: list[pa.Table] = []  # the first cells of each, if they are not text
+
+    def numbers(self, table: pa.Table) -> Rows:
+        """An empty cell is the name None."""
+        columns = [SymbolParser((), (), blanks=[""]).in_order_of_appearance(cells) for cells in table.columns]
+        codes = np.zeros(len(table), np.intp)
+        for column in columns:
+            _, rows, codes = np.unique(codes * (len(column.symbols) + 1) + column.codes, True, True)
+        n_known, order = len(self.numbers_of), np.argsort(rows)
+        names = zip(*(as_array(column[rows[order]]) for column in columns), strict=True)
+        numbers = np.array(
+            [self.numbers_of.setdefault(name, len(self.numbers_of)) for name in names], np.intp
+        )
+        if not all(map(pa.types.is_string, table.schema.types)):
+            self.firsts.append(table.take(rows[order][numbers >= n_known]))
+        return np.asarray(numbers[np.argsort(order)][codes])
+
+
 class TableSource(Source):
     plan: Plan
 
@@ -58,8 +91,8 @@ class TableSource(Source):
         self._file = file
         self._request = request
         self._in_blocks = file.blocks and not request.by if request.blocks is None else request.blocks
-        self._first_cells: list[Any] = []  # of each sequence, in the column that names them
-        self._name_parser = SymbolParser((), (), blanks=[""])
+        self._keys = _Keys()
+        self._bins: Bins | None = None
         self.names = []
         self.sequence_name = file.sequence_name
         self.half_open = file.intervals is not None
@@ -68,14 +101,16 @@ class TableSource(Source):
 
     def place(self, row: int, sequence: int, step: int) -> str:
         file = self._file
+        if self._bins and self._bins.n_bins > self._bins.n_rows:
+            return f"bin {row + 1}"
         return (
             f"{file.row_word} {file.lines_above + row + 1}"
             if row < file.regular_rows
             else f"data row {row + 1}"
         )
 
-    def keys(self) -> Any:
-        return pa.chunked_array(self._first_cells) if self._first_cells else super().keys()
+    def keys(self) -> pa.Table:
+        return pa.concat_tables(self._keys.firsts) if self._keys.firsts else super().keys()
 
     def _empty(self, table: pa.Table) -> Any:
         return empty_rows(table) if self._file.delimiter else np.zeros(len(table), bool)
@@ -88,9 +123,7 @@ class TableSource(Source):
             table = table.filter(~empty)
         if self._in_blocks:
             return table, _Blocks().numbers(empty)
-        if self.plan.by is None:
-            return table, None
-        return table, SymbolParser((), (), blanks=[""])(table[self.plan.by]).codes.clip(0).astype(np.intp)
+        return table, _Keys().numbers(table.select(self.plan.by)) if self.plan.by else None
 
     def _settle(self, tables: Iterator[pa.Table]) -> list[pa.Table]:
         """Make the plan. Returns the tables that were read to make it."""
@@ -121,11 +154,14 @@ class TableSource(Source):
         self.notes = [*self.notes, *plan.warnings]
         self.names_columns = self._file.header or len(headings) > len(chosen) or chosen != headings
         self.headings = [heading.strip() for heading in headings]
-        if self._in_blocks or plan.by is not None:
-            self.by = _BLOCK if plan.by is None or self._in_blocks else headings[plan.by]
+        self.by = (_BLOCK,) if self._in_blocks else tuple(headings[place] for place in plan.by)
         if plan.times and self._file.delimiter and _holds_units(first[0], [*plan.times, *plan.observed]):
             first[0] = first[0].slice(1)
             self._file.lines_above += 1
+        if plan.intervals and request.bins and request.time is None:
+            sample, groups = self._sample(first)
+            groups = np.zeros(len(sample), np.intp) if groups is None else groups
+            self._bins = Bins(*self._edges(sample), groups, self.half_open, request.bin_size)
         return first
 
     def _refusing_blocks(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -179,23 +215,21 @@ class TableSource(Source):
         blanks = [text for text in MISSING if symbols or text != "none"]  # it may well be a category
         return SymbolParser(symbols, self._request.missing, blanks)
 
-    def _sequences(self, cells: Any) -> Any:
-        coded = self._name_parser.in_order_of_appearance(cells)
-        if coded.codes.min() < 0:
-            raise StepError("is empty, so the row belongs to no sequence", int(coded.codes.argmin()))
-        if not self._file.delimiter and len(coded.symbols) > len(self.names):
-            codes, rows = np.unique(coded.codes, return_index=True)
-            self._first_cells += cells.take(rows[codes >= len(self.names)]).chunks
-        self.names = list(coded.symbols)
-        return coded.codes
+    def _edges(self, table: pa.Table) -> tuple[Floats, Floats]:
+        assert self.plan.intervals
+        try:
+            starts, ends = (self.plan.number_parser()(table[place]) for place in self.plan.intervals)
+        except StepError as error:
+            raise FwdbwdError(f"the coordinate {error.problem}") from None
+        return starts, ends
 
     def _steps(self, tables: Iterator[pa.Table], places: dict[str, int]) -> Iterator[tuple[pa.Table, Any]]:
         request = self._request
         all_symbols = all(request.symbols_of(name) is not None for name in self.plan.data_names())
-        may_be_sentences = all_symbols and self.by is None and not self.plan.times
+        may_be_sentences = all_symbols and not self.by and not self.plan.times
         if may_be_sentences and request.blocks is None and self._file.delimiter:
             tables = self._refusing_blocks(tables)
-        if self.by is None and len(places) >= sum(map(bool, self.headings)):
+        if not self.by and len(places) >= sum(map(bool, self.headings)):
             return self._with_missing_steps(tables)
         return self._without_empty_rows(tables)
 
@@ -214,18 +248,35 @@ class TableSource(Source):
                 for name, parse in parsers.items():
                     column = places[name]
                     values[name] = parse(table[column])
-                if self.plan.by is not None and not self._in_blocks:
-                    column = self.plan.by
-                    sequences = self._sequences(table[column])
+                    if name in self._request.covariates:
+                        values[name] = _with_truth_values(values[name])
+                if self.plan.by and not self._in_blocks:
+                    sequences = self._keys.numbers(table.select(self.plan.by))
+                    self.names += islice(self._keys.numbers_of, len(self.names), None)
+                    for number in (number for number in np.unique(sequences) if None in self.names[number]):
+                        column = self.plan.by[self.names[number].index(None)]
+                        raise StepError(
+                            "is empty, so the row belongs to no sequence",
+                            np.argmax(sequences == number).item(),
+                        )
             except StepError as error:
                 place = self.place(n_rows + error.step, 0, 0)
                 raise FwdbwdError(f"{place}, column {show(self.headings[column])}: {error.problem}") from None
             if self._in_blocks:
-                self.names += range(len(self.names) + 1, sequences[-1] + 2)
+                self.names += zip(range(len(self.names) + 1, sequences[-1] + 2), strict=True)
                 table = table.append_column(_BLOCK, pa.array(sequences + 1))
             n_rows += len(table)
-            yield Batch(table, Columns(values), sequences)
-        if n_rows and min(places.values()) > 0 and not self._in_blocks and self.plan.by != 0:
+            batch = Batch(table, Columns(values), sequences)
+            if self._bins and self.plan.intervals:
+                yield from self._bins.expanded(batch, self.plan.intervals, *self._edges(table))
+            else:
+                yield batch
+        if self._bins and self._bins.n_bins > self._bins.n_rows:
+            self.notes = [
+                *self.notes,
+                f"its intervals differ in width, so each bin of {self._bins.size:.0f} is a step",
+            ]
+        if n_rows and min(places.values()) > 0 and not self._in_blocks and 0 not in self.plan.by:
             self._refuse_totals(table, n_rows)
         if self._file.n_comments:
             self.notes = [*self.notes, f"passed over {self._file.n_comments:,} line(s) that start with #"]

@@ -236,6 +236,8 @@ def _outside(recipe: Recipe[Any], x: Values) -> NDArray[np.bool]:
     """The rows that the family cannot produce, as one fitted to no data says."""
     if recipe.family is Linked:
         return _outside(recipe.options["base"], x)
+    if "symbols" in recipe.options:
+        return template(recipe, x, 1).outside(x)
     if not recipe.family.takes_numbers or recipe.family in (Exactly, Multinomial) or wanted(recipe).inputs:
         return np.zeros(len(x), bool)
     return template(recipe, blanked(x[:100], np.ones(len(x[:100]), bool)), 1).outside(x)

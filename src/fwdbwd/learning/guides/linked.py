@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
 from fwdbwd.data.reading import Wanted
@@ -96,7 +97,7 @@ class _LinkedGuide(Guide, family=Linked):
             if name in emission.terms:
                 change = _linked(parameter) - _linked(now[name])
                 values[name] = emission.coefficients[name] + change[..., None] * self._ones[name]
-        return emission.with_values(values)
+        return emission.with_values(values).against_references()
 
     def improved(self, emission: Any, x: Values, weights: Floats, iterations: int) -> Any:
         rows = slice(None, None, len(x) // _STARTING_ROWS + 1)
@@ -130,6 +131,9 @@ class _LinkedGuide(Guide, family=Linked):
         return np.hstack(
             [scores, scores * (terms - terms.mean(axis=0)).filled(np.nan), self._plain.features(x)]
         )
+
+    def possible(self, x: Values) -> NDArray[np.bool] | None:
+        return np.asarray(self.emission.evidence(x) > -np.inf) if self.emission.possible else None
 
     def spikes(self, emission: Linked, occupancy: Floats) -> list[Spike]:
         return self._plain.spikes(emission.at(self._centre), occupancy)

@@ -31,7 +31,7 @@ def kind_of_lanes(objective: Objective) -> type[Lanes] | None:
         and model.transition.graph.n_links == len(model.transition.transition) == model.n_states**2
         and type(model.start) is Vector
         and model.initial_time == 1
-        and not emission.memory
+        and not (emission.memory or emission.state_names)
         and model.n_states <= _MOST_STATES
     )
     if not is_plain:

@@ -1,12 +1,15 @@
 """From the matrix that a search finds to the kind of transition that the fit was asked for."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import durations
+from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order
@@ -55,7 +58,7 @@ def _better_order(
         return float(np.maximum(ordered.weights(covariates).logs, -1e3).mean(axis=0) @ moves)
 
     def score(order: Indices) -> float:
-        return suitability(order) if rules.permits(model.taken(order)) else -np.inf
+        return suitability(order) if rules.permits(model, order) else -np.inf
 
     size = model.n_states
     if size == 1 or not rules.can_reorder:
@@ -73,7 +76,7 @@ def _order_of_direct_moves(model: Core, rules: Objective, allowed: Any, shares: 
     """Between two rows there may be several moves. Those that need only one should be the commonest."""
 
     def score(order: Indices) -> float:
-        return -shares[np.ix_(order, order)][~allowed].sum() if rules.permits(model.taken(order)) else -np.inf
+        return -shares[np.ix_(order, order)][~allowed].sum() if rules.permits(model, order) else -np.inf
 
     order = np.arange(model.n_states)
     return improved_by_swaps(score, order) if rules.can_reorder else order
@@ -121,3 +124,33 @@ def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: 
         shares = shares[np.ix_(order, order)]
         transition = _like_matrix(objective, shares, covariates)
     return model.replace(transition=transition)
+
+
+def as_held(run: Run, objective: Objective, sample: LocalCorpus) -> Iterator[Core]:
+    """The run's model with its states in the order that best suits what is held, if anything is.
+
+    The search had a free matrix and start, and so knew nothing of the values that are held in the real ones.
+    """
+    template: Any = objective.constraints.model
+    unseen = objective.constraints.held_keys - run.objective.constraints.held_keys
+    if not (unseen and run.objective.can_reorder) or template.emission.state_names:
+        return
+    covariates = typical_inputs(template.transition, sample.data)
+    shares = (run.occupancy + 1)[:, None] / (run.occupancy + 1).mean() * run.model.transition.given
+
+    def in_this(order: Indices) -> Core:
+        moved = run.model.taken(order)
+        if not isinstance(template.transition, Matrix):
+            moved = moved.replace(
+                transition=_like_matrix(objective, shares[np.ix_(order, order)], covariates)
+            )
+        return objective.constrained(moved.replace(start=template.start))
+
+    def score(order: Indices) -> float:
+        try:
+            return sample.score(in_this(order)) if run.objective.permits(run.model, order) else -np.inf
+        except FwdbwdError:  # what is held rules the data out in this order
+            return -np.inf
+
+    if len(covariates):
+        yield in_this(improved_by_swaps(score, np.arange(template.n_states)))

@@ -51,6 +51,12 @@ def start_suitability(first: Floats, initial: Floats) -> Floats:
         return np.outer(first, np.maximum(np.log(initial), _FORBIDDEN))
 
 
+def label_suitability(weights: Floats, known: Indices) -> Floats:
+    """(groups, K), from each group's (n, groups) weights at the steps whose state is known."""
+    agreeing = weights[known >= 0].T @ np.eye(weights.shape[1])[known[known >= 0]]
+    return np.asarray(-_FORBIDDEN * agreeing)
+
+
 def likeness_of(probs: Floats) -> Floats:
     """From (n, K) probabilities: the share of each state's steps that each other state also claims."""
     overlap = np.einsum("ni,nj->ij", probs, probs) + 1e-3

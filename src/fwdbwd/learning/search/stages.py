@@ -18,13 +18,13 @@ from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.direct import DirectRun, start_run
 from fwdbwd.learning.em import Run
-from fwdbwd.learning.formulas import require_distinct_terms
+from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
 from fwdbwd.learning.lanes.choice import kind_of_lanes
 from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for
+from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search.kinds import with_wanted_transition
+from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
 from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.parameters.coordinates import without_outliers
@@ -106,13 +106,18 @@ def template_for(plan: Plan, survey: Survey) -> Core:
 
 def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
     holds_start = plan.initial is not None and isinstance(template.start, Vector)
-    constraints = Constraints(template, plan.fixed, plan.tied, ["initial"] if holds_start else [])
+    template, fixed = with_zeros_ruled_out(template, plan.fixed)
+    template = off_zero(template, plan.pseudocount, survey.n_counted)
+    constraints = Constraints(template, fixed, plan.tied, ["initial"] if holds_start else [])
     if isinstance(plan.order_by, str):  # a wrong name is refused before the search
         constraints.by_state("order_by", plan.order_by, template)
     with survey.placing_errors():
         guide = guides.guide_for(template.emission, template.observations(survey.sample.values))
         bases = bases_for(template, survey.sample)
-    return Objective(constraints, guide, bases, pseudocounts_for(constraints, plan.pseudocount))
+    known = survey.sample.known
+    labelled = () if known is None else tuple(np.unique(known[known >= 0]).tolist())
+    pseudocounts = pseudocounts_for(constraints, plan.pseudocount)
+    return Objective(constraints, guide, bases, pseudocounts, labelled, plan.pseudocount / survey.n_counted)
 
 
 def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:
@@ -218,8 +223,8 @@ def setting_for(plan: Plan, survey: Survey) -> Setting:
             f"{argument('n_states')} is {plan.n_states}, but there are only {survey.n_observed} "
             "observation(s)"
         )
-    template = template_for(plan, survey)
-    objective = objective_for(plan, template, survey)
+    objective = objective_for(plan, template_for(plan, survey), survey)
+    template: Any = objective.constraints.model
     simple = _simplified(plan, objective, survey.whole)
     with survey.placing_errors():
         sample = LocalCorpus(survey.sample).suited_to(objective.constrained(template))
@@ -241,7 +246,8 @@ def search(
         runs = searcher.best_runs(n_left, earlier)[:_RESERVES]
         if is_opaque(template.emission) and not searcher.states_differ:
             runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
-        if not (objective.closed_form and objective.exact_update):
+        is_plain = isinstance(template.transition, Matrix) and not template.start.inputs
+        if not (objective.closed_form and objective.exact_update and is_plain):
             runs = _climbed_directly(plan, runs, objective, sample, survey.whole, on_step)
     return Leaders(
         objective, [run.on(None) for run in runs], survey.whole, survey.n_counted, n_made + searcher.n_starts
@@ -271,14 +277,19 @@ def _climbed_directly(
         model = loosened(run.model, run.objective, 1e-3)
         if not isinstance(template.transition, Matrix):
             model = with_wanted_transition(model, run, objective, sample.data)
-        model = loosened(model, objective, 0)
-        for corpus in _tamed(model, sample):
-            model = (
-                DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
-            )
-        climbed.append(DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step))
+        models = [model, *as_held(run, objective, sample)]
+        rivals = (_climbed_from(loosened(each, objective, 0), objective, sample, on_step) for each in models)
+        climbed.append(max(rivals, key=standing))
         climbed[-1].arrivals = run.arrivals
     return sorted(climbed, key=standing, reverse=True)
+
+
+def _climbed_from(
+    model: Core, objective: Objective, sample: LocalCorpus, on_step: Callable[[Run], None]
+) -> Run:
+    for corpus in _tamed(model, sample):
+        model = DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
+    return DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step)
 
 
 def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:

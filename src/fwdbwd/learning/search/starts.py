@@ -12,11 +12,13 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
 from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.sojourns import reachable
 
 _MANY_SEQUENCES = 30
+_FROM_LABELS = 8  # one start in so many, if some states are known
 _MATCHED_ROWS = 1000
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
@@ -45,11 +47,15 @@ class Starts:
         self._values = template.observations(data.values)
         self._guesser = Guesser(objective.guide.features(self._values), rng)
         self._possible = objective.guide.possible(self._values)
+        if data.known is not None:
+            allowed = (data.known[:, None] == np.arange(template.n_states)) | (data.known[:, None] < 0)
+            self._possible = allowed if self._possible is None else allowed & self._possible
         self._open_states = np.arange(template.n_states)  # those that the data does not give away
         if self._possible is not None:
             in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self._values)
             self._open_states = np.flatnonzero(self._possible[in_doubt].any(axis=0) | ~in_doubt.any())
-        self.are_told = template.emission.state_names is not None  # so there is nothing to search for
+        # If the emission names the states and has nothing to learn, there is nothing to search for.
+        self.are_told = template.emission.state_names is not None and not parameters_of(template.emission)
         self._moves = template.transition.given
         reach = reachable(self._moves > 0)
         by_reach = np.argsort(-reach.sum(axis=1), kind="stable")
@@ -78,6 +84,8 @@ class Starts:
     def _states_differ(self) -> bool:
         """Whether it matters which state gets which steps."""
         size = self._template.n_states
+        if size > 1 and self._objective.labelled:
+            return True
         if size == 1 or not (
             self._objective.constraints.imposed or self._possible is not None or not self._moves.all()
         ):
@@ -91,7 +99,7 @@ class Starts:
         generic = coordinates.model(steps)
         orders = matching.generating_orders(size)
         return not self._objective.can_reorder or not all(
-            self._objective.permits(generic.taken(each)) for each in orders
+            self._objective.permits(generic, each) for each in orders
         )
 
     def _feasible(self, weights: Floats, rows: Indices | slice = slice(None)) -> Floats:
@@ -144,6 +152,8 @@ class Starts:
         suitability = self._emission_suitability(weights) + matching.start_suitability(
             first, self._template.start.given
         )
+        if self._data.known is not None:
+            suitability += matching.label_suitability(weights, self._data.known)
         square = np.ix_(open_states, open_states)
         order = self._rng.permutation(len(open_states))
         order = matching.best_matching(moves[square], suitability[square], self._moves[square], order)
@@ -169,11 +179,24 @@ class Starts:
         window = max(int(self._data.lengths.mean() / size), 2)
         return self.model(np.eye(size)[self._in_time[stages]], window)
 
+    def _from_labels(self, number: int) -> Core:
+        """A state that is known somewhere starts from those steps alone, and the others share the rest."""
+        assert self._data.known is not None
+        one_hot = np.eye(self._template.n_states)
+        weights = one_hot[self._data.known] * (self._data.known >= 0)[:, None]
+        others = np.delete(one_hot, self._objective.labelled, axis=0)
+        if len(others):
+            weights += others[self._guesser.labels(number, len(others))[0]] * (self._data.known < 0)[:, None]
+        emission = self._with_emission(weights).emission
+        return self._objective.constrained(self.model(weights + 1e-9, 1).replace(emission=emission))
+
     def fresh(self) -> Core:
         number = next(self._numbers)
         one_hot = np.eye(self._template.n_states)
         if self.are_told:
             return self.model(np.ones((len(self._values), len(one_hot))), 1)
+        if number % _FROM_LABELS == 0 and self._objective.labelled:
+            return self._from_labels(number // _FROM_LABELS)
         if not self.states_differ:
             labels, window = self._guesser.labels(number, len(one_hot))
             return self.model(one_hot[labels], window)
