@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import dask.dataframe as dd
 import formulaic
 import numpy as np
 import pandas as pd
@@ -287,18 +288,32 @@ def test_formulaic_is_imported_only_for_a_formula():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("kind", ["datetime64[s]", str])
-def test_dates_that_a_formula_names_may_not_run_backwards(kind, command):
-    frame = pd.DataFrame(
-        {"day": pd.date_range("2024", periods=60).astype(kind), "y": np.sin(np.arange(60.0))}
-    )
-    fit = fb.fit(frame, 1, fb.Gaussian.using(means="~ cosinor(day, 7)"))
+@pytest.mark.parametrize(
+    "spelt",
+    [lambda days: days, lambda days: days.astype(str), lambda days: days.strftime("%Y%m%d").astype(int)],
+)
+def test_dates_that_a_formula_names_are_the_clock_if_they_run_like_one(spelt, command):
+    frame = pd.DataFrame({"day": spelt(pd.date_range("2024", periods=60)), "y": np.sin(np.arange(60.0))})
+    family = fb.Gaussian.using(means="~ cosinor(day, 7)")
+    fit = fb.fit(frame, 1, family)
     backwards = frame[::-1]
-    with pytest.raises(fb.FwdbwdError, match="the dates in 'day' run backwards"):
-        fit.model.filter(backwards)
+    for rows in backwards, frame.sample(frac=1, random_state=0):
+        with pytest.raises(fb.FwdbwdError, match="'day' runs backwards"):
+            fit.model.filter(rows)
+    with pytest.raises(fb.FwdbwdError, match="'id' tells the rows apart"):
+        fit.model.filter(pd.concat([frame.assign(id="a"), frame.assign(id="b")]))
+    holed = frame.drop(range(20, 27))
+    for fitter, rows in (fb.fit, holed), (fb.dask.fit, dd.from_pandas(holed, npartitions=2)):
+        assert "the largest of 7 step(s)" in fitter(rows, 1, family).warnings[0]
     assert len(fit.predict("means", at=backwards[["day"]])) == 60
     fit.model.save("m.json")
-    assert "run backwards" in command("filter m.json data.csv", backwards.to_csv(index=False)).err
-    assert "run backwards" in command("fit data.csv --states 2 --transition ~cosinor(day,7)").err
+    forwards = command("filter m.json data.csv", frame.to_csv(index=False)).rows
+    assert command("filter m.json data.csv", backwards.to_csv(index=False)).rows == forwards[::-1]
+    assert (
+        "7 step(s)"
+        in command("fit data.csv --states 1 --formula 'means ~ day'", holed.to_csv(index=False)).err
+    )
     later_first = fb.Sequences([frame[start : start + 2] for start in range(50, 0, -2)])
     assert len(fit.model.log_likelihood(later_first)) == 25
+    of_birth = frame.assign(day=np.random.default_rng(0).choice(frame.day, 60))  # which are no times of rows
+    assert fb.fit(of_birth, 1, family).warnings == ()

@@ -13,9 +13,10 @@ from fwdbwd.dask import tables
 from fwdbwd.dask.tasks import compute, current_client, held, opaque, task
 from fwdbwd.data.design import require_covariates
 from fwdbwd.data.frames import Origin, as_keys
-from fwdbwd.data.reading import Wanted, check_names, read
+from fwdbwd.data.reading import check_names, read
 from fwdbwd.data.sequences import Offsets, Sequences, offsets_of
 from fwdbwd.data.values import UNNAMED, Columns, Values, as_columns, as_values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.labels import States, names_a_column, set_apart
 from fwdbwd.support import checks

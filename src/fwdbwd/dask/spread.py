@@ -16,9 +16,10 @@ from fwdbwd.dask.collections import as_parts
 from fwdbwd.dask.tasks import compute, held, opaque, run_beside, task
 from fwdbwd.data.design import Inputs
 from fwdbwd.data.frames import Origin
-from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Offsets, Sequences, Window
 from fwdbwd.data.values import Values, concatenate
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joiner import Collect, Joiner, Task
 from fwdbwd.engine.joins import Solution

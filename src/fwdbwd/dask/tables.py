@@ -9,11 +9,11 @@ import numpy as np
 from fwdbwd.dask.tasks import compute, task
 from fwdbwd.data.clocks import Clock, Timeline
 from fwdbwd.data.columns import SAMPLE_ROWS
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.sequences import Offsets, Sequences, as_sequences
 from fwdbwd.data.tables import Table, refuse_disorder, refuse_totals
 from fwdbwd.data.totals import tally
 from fwdbwd.data.values import as_columns, as_values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.support.checks import Floats
 
 
@@ -25,7 +25,7 @@ def _as_data(rows: Any, by: Any) -> Sequences:
 def _table(rows: Any, by: Any, wanted: Wanted) -> Table:
     data = _as_data(rows, by)
     assert data.origin
-    return Table(data.values, data.groups, data.origin, wanted.named)
+    return Table(data.values, data.groups, data.origin, wanted)
 
 
 def _telling(by: Any, wanted: Wanted, n_first: int, rows: Any) -> Any:

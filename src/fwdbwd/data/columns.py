@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.clocks import Clock, Rows, Scale, Unit, steps_within, usual_step
-from fwdbwd.data.dates import Kind
+from fwdbwd.data.dates import Kind, readings
 from fwdbwd.data.patterns import NO_ACCIDENT, YEARS, Column, Pattern, log_orders
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
@@ -71,16 +71,25 @@ class Roles:
 
     columns: a sample of those that nobody has named, as NumPy or Arrow arrays; see telling_rows.
     groups: each row's sequence, if there are several. index: more columns, which may only be the clock.
+    covariates: others that the model names. One of dates is the clock, if it runs like one and no other is.
     """
 
     def __init__(
-        self, columns: Mapping[Any, Any], groups: Rows | None = None, index: Mapping[Any, Any] | None = None
+        self,
+        columns: Mapping[Any, Any],
+        groups: Rows | None = None,
+        index: Mapping[Any, Any] | None = None,
+        covariates: Mapping[Any, Any] | None = None,
     ) -> None:
         cells = {**(index or {}), **columns}
-        n_rows = len(next(iter(cells.values()), ()))
+        n_rows = len(next(iter((cells or covariates or {}).values()), ()))
         self._groups = np.zeros(n_rows, np.intp) if groups is None else groups
         self._all = [Column(name, column, self._groups) for name, column in cells.items()]
         self._columns = [column for column in self._all if column.name in columns]
+        if covariates and not self._of_kind(Kind.DATE):
+            dated = {name: own for name, own in covariates.items() if readings(own).kind is Kind.DATE}
+            each = (Column(name, own, self._groups) for name, own in dated.items())
+            self._all += [column for column in each if column.runs_like_a_clock]
 
     def _of_kind(self, *kinds: Kind) -> list[Column]:
         return [column for column in self._all if column.kind in kinds and len(column.known)]

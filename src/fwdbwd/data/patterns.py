@@ -103,6 +103,13 @@ class Column:
         return bool(np.mean(abs(sizes / np.median(sizes) - 1) < 1e-3) > 0.6)
 
     @property
+    def runs_like_a_clock(self) -> bool:
+        """Mostly one way, or else in any order through distinct times on a grid."""
+        order = np.argsort(self.known)
+        in_order = steps_within(self.known[order], self._groups[order])
+        return self.lean >= 0.9 or bool(in_order.all() and usual_step(in_order))
+
+    @property
     def like_dates(self) -> bool:
         """Years and Unix times have a better claim to be the clock than the row numbers beside them."""
         return self.even and (self.within(*YEARS) or self.within(*_UNIX_TIMES))

@@ -1,68 +1,18 @@
 """From the input of a call to the observations and inputs that a model wants of it."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, covariates_in, require_covariates, sources_of
+from fwdbwd.data.design import require_covariates
 from fwdbwd.data.frames import FILLED, Origin
-from fwdbwd.data.lags import Lag, lagged_in, with_lags
+from fwdbwd.data.lags import lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
-from fwdbwd.data.times import Interval, with_times_read
-from fwdbwd.data.values import UNNAMED, Columns, as_array, as_columns
+from fwdbwd.data.values import UNNAMED, Columns, as_columns
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
-
-if TYPE_CHECKING:
-    from fwdbwd.data.columns import Roles
-
-_ORDER_ROWS = 1000
-_LEAST_DATE = 180_000  # as a number
-
-
-class Wanted(NamedTuple):
-    """What a model, or a fit, reads."""
-
-    columns: tuple[Any, ...] | None = None  # the observed ones, if it knows them by name
-    n_columns: int | None = None  # otherwise how many, if it knows that
-    numbers: bool = True  # whether the observations must be numbers
-    inputs: Inputs = ()
-
-    @property
-    def sources(self) -> Inputs:
-        return sources_of(self.inputs)
-
-    @property
-    def covariates(self) -> tuple[Any, ...]:
-        return covariates_in(self.inputs, self.columns)
-
-    @property
-    def time(self) -> Any:
-        """The column of times, for a model whose rows are not steps."""
-        return next((each.column for each in self.inputs if isinstance(each, Interval)), None)
-
-    @property
-    def named(self) -> tuple[Any, ...]:
-        return (*(self.columns or ()), *self.covariates)
-
-    def read_in(self, covariates: dict[Any, Any], before: Floats | None = None) -> dict[Any, Any]:
-        """The covariates with their times read. before: as for `read`."""
-        lagged, lag = lagged_in(self.sources)[0], Lag(self.time, 0)
-        earlier = before[..., lagged.index(lag)] if before is not None and lag in lagged else None
-        return with_times_read(covariates, self.inputs, earlier)
-
-    def chosen_by(self, roles: "Roles") -> tuple[tuple[Any, ...], list[str]]:
-        """The observed columns, and warnings about those that are left out."""
-        from fwdbwd.data.columns import Holds
-
-        if self.columns:
-            return self.columns, []
-        only_lagged = tuple(name for name in self.covariates if name not in self.sources)
-        if only_lagged and not roles.has_data:
-            return only_lagged, []
-        chosen = roles.data(self.n_columns, Holds.NUMBERS if self.numbers else Holds.ANYTHING)
-        return chosen, roles.left_out(chosen)
 
 
 def check_names(wanted: Wanted, by: tuple[Any, ...]) -> None:
@@ -106,7 +56,8 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
         found = _with_clock(found, x, wanted.time)
     if not wanted.columns and (block := _block_among(others, x.values, wanted.n_columns)):
         return _settled(x, wanted._replace(columns=block))
-    has_no_clock = wanted.time is not None or not (others or origin.index_levels())
+    dated = wanted.clocks_among(x.values.columns) if isinstance(x.values, Columns) else ()
+    has_no_clock = wanted.time is not None or not (others or dated or origin.index_levels())
     if has_no_clock and (wanted.columns or not is_table):
         return x.replace(origin=found), wanted
 
@@ -114,7 +65,7 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     from fwdbwd.data.tables import Table, refuse_disorder, refuse_totals
     from fwdbwd.data.totals import tally
 
-    table = Table(x.values, x.groups, origin, named)
+    table = Table(x.values, x.groups, origin, wanted)
     is_filled = origin.rows is not None and bool((origin.rows == FILLED).any())
     sample = table.sample()
     roles = table.roles(sample if origin.rows is None else sample[origin.rows[sample] != FILLED])
@@ -130,28 +81,6 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
         if (name := roles.clock.names[0]) in others:
             found = replace(_with_clock(found, x, name), clock=name if len(roles.clock.names) == 1 else None)
     return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
-
-
-def _refuse_falling_dates(data: Sequences, covariates: dict[Any, Any]) -> None:
-    """A column that a model names is not taken for the clock, but may be all that shows the rows' order."""
-    n_rows = min(len(data.values), _ORDER_ROWS)
-    is_within = ~np.isin(np.arange(1, n_rows), data.offsets)
-    if np.count_nonzero(is_within) < 2:
-        return
-    for name, column in covariates.items():
-        cells = as_array(column[:n_rows])
-        if cells.dtype.kind not in "MOU" and not (cells.dtype.kind in "iuf" and cells[0] > _LEAST_DATE):
-            continue
-
-        from fwdbwd.data import dates
-
-        kind, ways = dates.readings(cells)
-        steps = [np.diff(way(cells))[is_within] for way in ways] if kind is dates.Kind.DATE else []
-        if steps and all(np.count_nonzero(each < 0) > 1 and not (each > 0).any() for each in steps):
-            raise FwdbwdError(
-                f"the dates in {show(name)} run backwards; sort the rows, oldest first. If they are not the "
-                "times of the rows, give them as numbers of days"
-            )
 
 
 def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
@@ -184,8 +113,6 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     names = wanted.columns or tuple(name for name in values.columns if name not in covariates)
     if not names:
         raise FwdbwdError("the columns of x are all covariates")
-    if wanted.time is None:
-        _refuse_falling_dates(data, covariates)
     values = Columns(as_columns(values, names).columns, values.inputs | covariates)
     if lagged_in(wanted.sources)[1]:
         values = with_lags(values, wanted.sources, np.asarray(data.offsets), before)

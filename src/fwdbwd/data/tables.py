@@ -1,6 +1,6 @@
 """Applying the rule for columns and clocks to a table in memory."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from fwdbwd.data.clocks import Timeline
@@ -8,6 +8,7 @@ from fwdbwd.data.columns import SAMPLE_ROWS, Roles, telling_rows
 from fwdbwd.data.frames import Origin, Rows
 from fwdbwd.data.totals import ends_in_totals
 from fwdbwd.data.values import Columns, Values, as_array
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
 
@@ -15,16 +16,18 @@ from fwdbwd.support.checks import Floats, show
 class Table:
     """The columns that nobody has named, and the index. The rows of a sequence are together."""
 
-    def __init__(self, values: Values, groups: Rows, origin: Origin, named: Collection[Any]) -> None:
+    def __init__(self, values: Values, groups: Rows, origin: Origin, wanted: Wanted) -> None:
         columns = values.columns if isinstance(values, Columns) else {}
+        named = *wanted.named, *(origin.observed or ())
         arrays = {name: as_array(column) for name, column in columns.items() if name not in named}
+        self._covariates = {name: as_array(columns[name]) for name in wanted.clocks_among(columns)}
         levels = origin.index_levels().items()
         self._index = {name: cells for name, cells in levels if name not in columns and name not in origin.by}
         self._columns = {name: array for name, array in arrays.items() if array.ndim == 1}
         self._groups = groups
 
     def sample(self, n_first: int = SAMPLE_ROWS) -> Rows:
-        return telling_rows(self._columns | self._index, self._groups, n_first)
+        return telling_rows(self._columns | self._index | self._covariates, self._groups, n_first)
 
     def roles(self, rows: Rows) -> Roles:
         """Their roles, as these rows show them."""
@@ -32,12 +35,13 @@ class Table:
             {name: cells[rows] for name, cells in self._columns.items()},
             self._groups[rows],
             {name: cells[rows] for name, cells in self._index.items()},
+            {name: cells[rows] for name, cells in self._covariates.items()},
         )
         roles.refuse_a_panel()
         return roles
 
     def follow(self, timeline: Timeline, rows: Any = slice(None)) -> list[Rows]:
-        cells = self._columns | self._index
+        cells = self._columns | self._index | self._covariates
         return timeline.add([cells[name][rows] for name in timeline.clock.names], self._groups[rows])
 
 
@@ -70,7 +74,7 @@ def refuse_totals(tallies: Iterable[Floats]) -> None:
 
 def missing_steps(values: Values, groups: Rows, origin: Origin) -> Rows:
     """How many steps the clock passes over before each row."""
-    table = Table(values, groups, origin, origin.observed or ())
+    table = Table(values, groups, origin, Wanted())
     clock = table.roles(table.sample()).clock
     if clock is None or not any(scale.step for scale in clock.scales):
         raise FwdbwdError("fill_gaps needs a column or index of times, most of them evenly spaced")

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Values, as_numbers, as_values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.emissions.repeats import repeats_in
 from fwdbwd.engine.blocks import Block

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.design import feeds_back, worked_out
-from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
 from fwdbwd.data.values import Columns, Values, as_array
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.given import LogEvidence

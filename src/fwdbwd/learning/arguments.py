@@ -7,9 +7,9 @@ from typing import Any, TypeAlias, TypedDict
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import is_formula
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import Coded
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core

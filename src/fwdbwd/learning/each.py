@@ -10,8 +10,9 @@ from typing import NamedTuple, TypeAlias, Unpack
 import numpy as np
 
 from fwdbwd.data.frames import Origin
-from fwdbwd.data.reading import Wanted, read
+from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import OneSequence, Sequences, as_sequences, rows_of
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.engine.threads import alone, in_order, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
@@ -54,7 +55,7 @@ def _warnings_of_each(given: Sequences, data: Sequences, wanted: Wanted) -> list
     from fwdbwd.data.clocks import Timeline
     from fwdbwd.data.tables import Table
 
-    table = Table(given.values, given.groups, given.origin, (*wanted.named, *(given.origin.observed or ())))
+    table = Table(given.values, given.groups, given.origin, wanted)
     clock = table.roles(table.sample()).clock
 
     def about(rows: slice) -> list[str]:

@@ -97,8 +97,15 @@ def find_bins(columns: dict[int, Any]) -> tuple[int, int] | None:
 class Unnamed:
     """A sample of the columns that nobody has named, by their places in the table."""
 
-    def __init__(self, headings: list[str], columns: dict[int, Any], groups: Rows | None, index: set[int]):
-        """index: those that may be the clock, but not the data."""
+    def __init__(
+        self,
+        headings: list[str],
+        columns: dict[int, Any],
+        groups: Rows | None,
+        index: set[int],
+        covariates: set[int],
+    ):
+        """index: those that may be the clock, but not the data. covariates: likewise, if they hold dates."""
         self._groups = groups
         self._cells = {}
         self.places: dict[str, int] = {}
@@ -108,11 +115,14 @@ class Unnamed:
                 name = f"{name} (column {place + 1})".strip()
             self.places[name] = place
             self._cells[name] = cells
-        self._index = {name: self._cells.pop(name) for name, place in self.places.items() if place in index}
+        self._index, self._covariates = (
+            {name: self._cells.pop(name) for name, place in self.places.items() if place in own}
+            for own in (index - covariates, covariates)
+        )
 
     @cached_property
     def roles(self) -> Roles:
-        return Roles(self._cells, self._groups, self._index)
+        return Roles(self._cells, self._groups, self._index, self._covariates)
 
     def _could_hold(self, name: str, symbols: Symbols | None, request: Request) -> bool:
         cells = self._cells[name]

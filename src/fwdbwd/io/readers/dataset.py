@@ -176,10 +176,7 @@ class Dataset:
         timeline = self._timeline
         label = self._file.label
         if timeline is None or not timeline.clock.scales or timeline.clock.scales[timeline.best].step is None:
-            raise FwdbwdError(
-                f"{label}: --fill-gaps needs a column of times that mostly move by one step, and that no "
-                "formula or option names"
-            )
+            raise FwdbwdError(f"{label}: --fill-gaps needs a column of times that mostly move by one step")
         rows, sizes = np.hstack([by_scale[timeline.best] for by_scale in self._holes])
         n_missing = sizes.sum(dtype=float)
         if n_missing > max(_MOST_FILLED_PER_ROW * timeline.n_rows, _ALWAYS_FILLED):

@@ -125,7 +125,9 @@ class Plan:
         if self.intervals:
             index.add(self.intervals[0])
             columns.pop(self.intervals[1], None)
-        return choice.Unnamed(self._headings, columns, groups, index)
+        covariates = {self.others[name] for name in self._request.covariates if self._request.time is None}
+        columns |= {place: self._tidy(place, sample[place]) for place in covariates}
+        return choice.Unnamed(self._headings, columns, groups, index, covariates)
 
     def needs_more_rows(self, sample: pa.Table, groups: Rows | None) -> bool:
         """Whether the first rows of a pipe leave a choice of columns open."""
@@ -164,7 +166,7 @@ class Plan:
             split_at_commas = file.delimiter == "," and not (file.header or request.delimiter)
             if (
                 split_at_commas
-                and len(unnamed.places) == sample.num_columns == 2
+                and len(unnamed.places) - len(self.others) == sample.num_columns == 2
                 and request.count in (None, 1)
             ):
                 choice.refuse_decimal_commas(sample)

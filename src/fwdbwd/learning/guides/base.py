@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.design import is_formula
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, as_numbers
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.exactly import Exactly

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import (
     Values,
     as_numbers,
     blanked,
     naming_column,
 )
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.gamma import Gamma

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, advice_on_several, as_array, as_counts, as_numbers, objects
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.alphabet import factorise
 from fwdbwd.emissions.bernoulli import Bernoulli
 from fwdbwd.emissions.categorical import Categorical

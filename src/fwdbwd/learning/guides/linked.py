@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.linked import Linked, require_linkable
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted

@@ -6,8 +6,8 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix, unscored_rows
 from fwdbwd.data.lags import EVERY
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values, as_numbers
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.linear import LinearModel, regression_inputs
 from fwdbwd.emissions.mean_form import MeanForm, lagged_covariates
 from fwdbwd.emissions.normal_forms import Full

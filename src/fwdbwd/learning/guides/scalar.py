@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.reading import Wanted
 from fwdbwd.data.values import Values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.family import Family
 from fwdbwd.emissions.gamma import Gamma
