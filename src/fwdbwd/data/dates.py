@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data import spellings
 from fwdbwd.data.frames import IN_UTC, PARTLY_IN_UTC
-from fwdbwd.data.spellings import CLOCK_FACE, DIGITS, FORMS, NUMBER, TIDYING
+from fwdbwd.data.spellings import CLOCK_FACE, DAY_AND_FACE, DIGITS, FORMS, NUMBER, RUN_TOGETHER, TIDYING
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats
 
@@ -92,12 +92,21 @@ def _time_of_day(cells: Any) -> Floats:
     return np.asarray(hours * HOUR + minutes * 60 + seconds)
 
 
-def _tidied(cells: Any) -> tuple[Any, Any]:
-    """Each cell with any time of day set off by colons, and its day as fields with spaces between them."""
-    text = days = pc.replace_substring_regex(_text(cells), *TIDYING[0])
-    for pattern, replacement in TIDYING[1:]:
+def _by_distinct(read: Reading, cells: Any) -> Floats:
+    """Days and times of day recur, so each is read once."""
+    distinct = pc.unique(cells)
+    return np.asarray(read(distinct)[pc.index_in(cells, distinct).to_numpy()])
+
+
+def _days_and_faces(cells: Any) -> tuple[Any, Any]:
+    found = pc.extract_regex(pc.replace_substring_regex(_text(cells), *RUN_TOGETHER), DAY_AND_FACE)
+    return pc.struct_field(found, "day"), pc.struct_field(found, "face")
+
+
+def _tidied(days: Any) -> Any:
+    for pattern, replacement in TIDYING:
         days = pc.replace_substring_regex(days, pattern, replacement)
-    return text, days.to_numpy(zero_copy_only=False)
+    return days.to_numpy(zero_copy_only=False)
 
 
 def _parsed(form: str, days: Any, last_year: int = _LAST_YEAR) -> Any:
@@ -119,38 +128,45 @@ def _date(form: str, last_year: int, cells: Any) -> Floats:
         for kind in pa.timestamp("ns"), pa.timestamp("ns", "UTC"):
             with suppress(pa.ArrowException):  # ISO 8601 throughout is many times quicker
                 return as_floats(_text(cells).cast(kind))
-    text, days = _tidied(cells)
-    return as_floats(_parsed(form, days, last_year).to_numpy()) + np.nan_to_num(_time_of_day(text))
+    days, faces = _days_and_faces(cells)
+    seconds = _by_distinct(lambda own: as_floats(_parsed(form, _tidied(own), last_year).to_numpy()), days)
+    return seconds + np.nan_to_num(_by_distinct(_time_of_day, faces))
 
 
 def _ways_to_read_dates(cells: Any) -> tuple[Reading, ...]:
     """Those that make sense of the most of the first cells, if that is at least half of them."""
-    sample = _tidied(cells[:_TRIED_CELLS])[1]
-    found = {form: _parsed(form, sample).dropna() for form in FORMS}
-    most = max(*map(len, found.values()), len(sample) / 2)
+    sample = _tidied(_days_and_faces(cells[:_TRIED_CELLS])[0])
+    sizes = {len(day.split()) for day in sample if day}
+    found = {form: _parsed(form, sample).dropna() for form in FORMS if len(form.split()) in sizes}
+    most = max([*map(len, found.values()), len(sample) / 2])
     spans = {form: days.max() - days.min() for form, days in found.items() if len(days) == most}
     # A rare form is a rival only where it brings the dates much closer together.
     usual = [span / 2 for form, span in spans.items() if form not in spellings.RARE_FORMS]
     forms = [
         form for form in spans if form not in spellings.RARE_FORMS or all(spans[form] < s for s in usual)
     ]
-    every = _tidied(cells)[1] if "%y" in "".join(forms) else None
+    every = _tidied(pc.unique(_days_and_faces(cells)[0])) if "%y" in "".join(forms) else None
     return tuple(partial(_date, form, _last_year(form, every) if "%y" in form else 0) for form in forms)
 
 
 @np.errstate(all="ignore")
-def _digits(cells: Any) -> Any:
-    """Numbers as text. Those that could be years have months for hundredths: October is 2001.1."""
+def _digits(cells: Any) -> Floats:
+    """Numbers that could be years have months for hundredths: October is 2001.1."""
     numbers = as_floats(cells)
-    numbers = np.where(numbers < 1e4, np.round(numbers * 100, 6), numbers)
-    is_whole = (numbers % 1 == 0) & (abs(numbers) < 1e15)
-    return pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=np.isnan(numbers)).cast(pa.string())
+    return np.where(numbers < 1e4, np.round(numbers * 100, 6), numbers)
 
 
 def from_digits(cells: Any) -> Floats:
     """The reading of dates such as 202401 and 20240131."""
-    text = _digits(cells)
-    return _date("%Y %m" if pc.max(pc.utf8_length(text)).as_py() == 6 else "%Y %m %d", 0, text)
+    numbers = _digits(cells)
+    n_pairs = len(f"{np.fmax.reduce(numbers, initial=0):.0f}") // 2
+    seconds: Any = 0
+    for unit in (HOUR, 60, 1)[: max(n_pairs - 4, 0)][::-1]:
+        numbers, count = np.floor(numbers / 100), numbers % 100
+        seconds = seconds + count * unit
+    days = pa.array(numbers, from_pandas=True)
+    read = partial(_date, "%Y %m" if n_pairs == 3 else "%Y %m %d", 0)
+    return np.asarray(_by_distinct(read, days) + seconds)
 
 
 def are_digits(cells: Any, sure: bool = False) -> bool:
@@ -159,7 +175,7 @@ def are_digits(cells: Any, sure: bool = False) -> bool:
         return False
     rows = np.union1d(np.arange(min(len(cells), _TRIED_CELLS)), np.linspace(0, len(cells) - 1, _TRIED_CELLS))
     numbers = as_floats(cells.take(rows.astype(int)) if hasattr(cells, "take") else cells[rows.astype(int)])
-    texts = _digits(numbers).drop_null().to_pylist()
+    texts = [f"{number:.15g}" for number in _digits(numbers[~np.isnan(numbers)]).tolist()]
     if len(set(map(len, texts))) > 1 or not (any if sure else all)(map(DIGITS.fullmatch, texts)):
         return False
     is_price = np.nanmax(numbers) < 1e4 and len({text[4:] for text in texts}) < _FEWEST_MONTHS

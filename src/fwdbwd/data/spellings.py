@@ -30,10 +30,11 @@ _WINTER |= {"EST": -5, "CST": -6, "MST": -7, "PST": -8}
 _SUMMER = "BST", "WEST", "CEST", "MESZ", "EEST", "AEDT", "NZDT", "EDT", "CDT", "MDT", "PDT"
 ZONES = _WINTER | {name: hours + 1 for name, hours in zip(_SUMMER, _WINTER.values(), strict=True)}
 
-# These replacements leave few enough forms for pandas to try them all. The first sets off a time of day.
+RUN_TOGETHER = r"^(\d{4})\D?(\d\d)\D?(\d\d)\D?(\d\d)[^\d:]?(\d\d)?\D?(\d\d)?(Z?)$", r"\1-\2-\3 \4:\5:\6\7"
+DAY_AND_FACE = r"^(?P<day>[^:]*)(?P<face>[ T]\d\d?:.*|$)"
+# These replacements leave the fields of a day in few enough forms for pandas to try them all.
 TIDYING = (
-    (r"^(\d{4})\D?(\d\d)\D?(\d\d)\D?(\d\d)[^\d:]?(\d\d)?\D?(\d\d)?(Z?)$", r"\1-\2-\3 \4:\5:\6\7"),
-    (rf"^{_WEEKDAY}|,?[ T]\d\d?:.*$|/\d{{4}}-\d\d-\d\d$|日", ""),
+    (rf"^{_WEEKDAY}|/\d{{4}}-\d\d-\d\d$|日", ""),
     (r"^(\d{4})M?(\d\d)(\d\d)?$", r"\1 \2 \3"),
     *((f"Q{quarter + 1}", MONTHS[3 * quarter]) for quarter in range(4)),
     (r"([A-Z]{3})[A-Z]*|(W)|M", r" \1\2 "),

@@ -1,5 +1,6 @@
 """Inputs that a model in continuous time works out from its data."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,7 +61,10 @@ def _coded(cells: Any) -> Any:
     """Written dates as symbols, so that any slice of them is read as the whole column is."""
     if not (isinstance(cells, np.ndarray) and cells.dtype.kind in "OU" and cells.ndim == 1):
         return cells
-    if not are_dates(cells[:_TRIED_CELLS]) or not any(isinstance(cell, str) for cell in cells[:_TRIED_CELLS]):
+    first = next((cell for cell in cells[:_TRIED_CELLS] if isinstance(cell, str)), "")
+    if not re.match(r"\D*\d\d?\D", first) or not are_dates(
+        cells[:_TRIED_CELLS]
+    ):  # a full year leaves no doubt
         return cells
     import pandas as pd
 

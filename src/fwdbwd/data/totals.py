@@ -21,8 +21,10 @@ def tally(column: Values) -> Floats:
     found = np.zeros(4)
     for start in range(0, 0 if isinstance(column, Coded) else len(column), _ROWS_AT_ONCE):
         with suppress(FwdbwdError):
-            values = np.nan_to_num(as_numbers(column[start : start + _ROWS_AT_ONCE], 1)[:, 0])
-            found += values.sum(), values @ values, np.count_nonzero(values), values[-1] - found[-1]
+            values = as_numbers(column[start : start + _ROWS_AT_ONCE], 1)[:, 0]
+            values = np.nan_to_num(values) if np.isnan(values.sum()) else values
+            squares = np.einsum("n,n", values, values)
+            found += values.sum(), squares, np.count_nonzero(values != 0), values[-1] - found[-1]
     return found
 
 

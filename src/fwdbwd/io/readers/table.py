@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -70,16 +70,24 @@ class _Keys:
         """An empty cell is the name None."""
         columns = [SymbolParser((), (), blanks=[""]).in_order_of_appearance(cells) for cells in table.columns]
         codes = np.zeros(len(table), np.intp)
-        for column in columns:
-            _, rows, codes = np.unique(codes * (len(column.symbols) + 1) + column.codes, True, True)
-        n_known, order = len(self.numbers_of), np.argsort(rows)
-        names = zip(*(as_array(column[rows[order]]) for column in columns), strict=True)
+        for column in columns:  # in order of first appearance
+            codes = (
+                pa.array(codes * (len(column.symbols) + 1) + column.codes)
+                .dictionary_encode()
+                .indices.to_numpy()
+                .astype(np.intp)
+            )
+        rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        n_known, names = (
+            len(self.numbers_of),
+            zip(*(as_array(column[rows]) for column in columns), strict=True),
+        )
         numbers = np.array(
             [self.numbers_of.setdefault(name, len(self.numbers_of)) for name in names], np.intp
         )
         if not all(map(pa.types.is_string, table.schema.types)):
-            self.firsts.append(table.take(rows[order][numbers >= n_known]))
-        return np.asarray(numbers[np.argsort(order)][codes])
+            self.firsts.append(table.take(rows[numbers >= n_known]))
+        return np.asarray(numbers[codes])
 
 
 class TableSource(Source):
@@ -252,8 +260,10 @@ class TableSource(Source):
                         values[name] = _with_truth_values(values[name])
                 if self.plan.by and not self._in_blocks:
                     sequences = self._keys.numbers(table.select(self.plan.by))
-                    self.names += islice(self._keys.numbers_of, len(self.names), None)
-                    for number in (number for number in np.unique(sequences) if None in self.names[number]):
+                    n_known, self.names = len(self.names), list(self._keys.numbers_of)
+                    for number in (
+                        number for number in range(n_known, len(self.names)) if None in self.names[number]
+                    ):
                         column = self.plan.by[self.names[number].index(None)]
                         raise StepError(
                             "is empty, so the row belongs to no sequence",
