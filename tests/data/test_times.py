@@ -107,3 +107,16 @@ def test_a_clock_with_short_years(command):
     ]
     assert [row["state"] for row in results[1].rows] == [row["state"] for row in results[0].rows] != []
     assert results[1].err == results[0].err
+
+
+def test_zones_that_have_no_one_meaning():
+    model = fb.HMM([1, 0], fb.Rates([[0, 5], [5, 0]], time="when"), fb.Observed)
+
+    def score(*times):
+        return model.log_likelihood(pd.DataFrame({"state": [0, 1, 1][: len(times)], "when": times}))
+
+    two_hours = score("2021-03-14 01:00 IST", "2021-03-14 03:00 IST")
+    assert two_hours == pytest.approx(np.log((1 - np.exp(-10 / 12)) / 2))
+    assert score("2021-03-14 01:00 AKST", "2021-03-14 04:00 AKDT") == pytest.approx(two_hours)
+    with pytest.raises(fb.FwdbwdError, match="IST may stand for several"):
+        score("2021-03-28 00:30 GMT", "2021-03-28 03:30 IST", "2021-03-28 05:30 IST")

@@ -236,3 +236,31 @@ def test_names_stay_text_in_a_spreadsheet(command, name, written):
     fb.load("normal.json").replace(states=[name, "b"]).save("m.json")
     (row,) = command("decode m.json data.csv --by id --segments", f"id,y\n{name},1\n").rows
     assert (row["id"], row["state"]) == (written, written)
+
+
+def test_files_share_a_bin_size_and_may_order_their_columns_freely(command):
+    COUNTS.save("m.json")
+    Path("a.bedGraph").write_text(merged())
+    Path("b.bedGraph").write_text("chr1\t0\t100\t3\nchr1\t100\t400\t0\nchr1\t400\t500\t2\n")
+    assert "--bin-size N" in command("score m.json a.bedGraph b.bedGraph").err
+    expected = [COUNTS.log_likelihood(DEPTHS), COUNTS.log_likelihood(np.repeat([3, 0, 2], [2, 6, 2]))]
+    assert_allclose(scores(command("score m.json a.bedGraph b.bedGraph --bin-size 50")), expected)
+    Path("a.csv").write_text("day,n\n2024-01-01,3\n2024-01-02,0\n")
+    Path("b.csv").write_text("n,day\n3,2024-01-01\n0,2024-01-02\n")
+    assert_allclose(scores(command("score m.json a.csv b.csv")), COUNTS.log_likelihood([3, 0]))
+
+
+def test_holes_between_merged_intervals(command):
+    COUNTS.save("m.json")
+    Path("a.bedGraph").write_text("".join(line for line in merged().splitlines(True) if line[-2] != "0"))
+    assert "1 hole(s), the largest of 20 step(s)" in command("score m.json a.bedGraph").err
+    expected = COUNTS.log_likelihood([depth or np.nan for depth in DEPTHS])
+    assert_allclose(scores(command("score m.json a.bedGraph --fill-gaps")), expected)
+
+
+@pytest.mark.parametrize("label", ["Total", "Summe"])
+def test_totals_that_a_note_follows(command, label):
+    COUNTS.save("m.json")
+    rows = "".join(f"site {chr(200 + row)},{depth}\n" for row, depth in enumerate(DEPTHS))
+    table = f"place,n\n{rows}{label},{sum(DEPTHS)}\nSource: survey,\n"
+    assert "row of totals" in command("score m.json data.csv --column n", table).err

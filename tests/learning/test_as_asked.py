@@ -193,3 +193,12 @@ def test_categories_that_a_state_cannot_give_under_a_formula(tmp_path):
         assert np.isfinite([each.se for each in fit.estimates() if ": z" in each.name]).sum() == 3
         fit.model.save(tmp_path / "m.json")
         assert fb.load(tmp_path / "m.json").log_likelihood(frame[:1].assign(c="u"), known=[0]) == -np.inf
+
+
+def test_a_given_start_with_a_plain_matrix():
+    x = fb.Sequences([list("aabba"), list("bbaab"), list("abbbb")])
+    fit = fb.fit(x, 2, fb.Observed, initial="given")
+    by_hand = 2 * np.log(2 / 5) + 3 * np.log(3 / 5) + 2 * np.log(2 / 7) + 5 * np.log(5 / 7)
+    assert (fit.model.initial, fit.n_observations) == ("given", 12)
+    assert fit.log_likelihood == pytest.approx(by_hand)
+    assert "transition" in str(fit.summary())

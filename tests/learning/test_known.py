@@ -83,3 +83,37 @@ def test_select_fit_each_and_the_command(command):
         assert f"{fits.best.log_likelihood:.4f}" in result.out, result.err
         assert_allclose(fb.load("m.json").emission.means, means, atol=0.3)
     assert [row["n_states"] for row in command("select data.csv --states 4 --known seen").rows] == ["3", "4"]
+
+
+def test_labels_must_say_where_in_a_chain_they_are():
+    x = np.random.default_rng(0).normal(np.repeat([4, 0, 2], 50))
+    chain = {"allowed": "left-to-right", "initial": [1, 0, 0]}
+    for labels in {70: "mid"}, {5: "start", 70: "mid", 140: "end"}:
+        known = [labels.get(step) for step in range(150)]
+        with pytest.raises(fb.FwdbwdError, match="name all 3 in their order, with states"):
+            fb.fit(x, 3, known=known, **chain)
+        fit = fb.fit(x, 3, known=known, states=["start", "mid", "end"], **chain)
+        assert_allclose(fit.model.emission.means, [4, 0, 2], atol=0.2)
+
+
+def test_a_column_in_another_order_is_refused():
+    frame = FRAME[["x"]].assign(id=np.arange(len(FRAME)) % 2)
+    seen, x = pd.Series(FEW), fb.Sequences.from_frame(frame, by="id")
+    model = fb.HMM(np.ones(3) / 3, np.ones((3, 3)) / 3, fb.Gaussian(MEANS, np.ones(3)))
+    assert_allclose(model.log_likelihood(x, known=seen), model.log_likelihood(x, known=list(FEW)))
+    with pytest.raises(fb.FwdbwdError, match="index of x in another order"):
+        model.log_likelihood(x, known=seen[::-1])
+
+
+def test_fits_that_number_the_known_states_otherwise_can_be_compared():
+    known = pd.Series(FEW).map({0: "a", 1: "b", 2: "c"})
+    smaller = fb.fit(FRAME.x, 3, known=known, tied={"variances": True})
+    assert fb.compare(smaller, fb.fit(FRAME.x, 3, known=known, states=["c", "a", "b"])).df == 2
+    with pytest.raises(fb.FwdbwdError, match="differ"):
+        fb.compare(smaller, fb.fit(FRAME.x, 3, known=known.where(known != "c")))
+
+
+def test_labels_that_pandas_wrote_with_a_point(command):
+    frame = FRAME[["x"]].assign(seen=pd.Series(FEW, dtype=float) + 1)
+    result = command("fit data.csv --states 1,2,3 --known seen -o m.json", frame.to_csv(index=False))
+    assert f"{fb.fit(frame, 3, known='seen', states=[1, 2, 3]).log_likelihood:.4f}" in result.out, result.err

@@ -1,5 +1,6 @@
 """The verbs that learn a model."""
 
+import re
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -42,10 +43,11 @@ def _as_known(labels: Any, states: Any) -> Any:
     if labels is None:
         return None
     by_text = {str(state): state for state in states or ()}
-    numbered: Any = _numbered(labels)
-    symbols = tuple(
-        by_text.get(text, number) for text, number in zip(labels.symbols, numbered.symbols, strict=True)
-    )
+    # pandas writes whole numbers with a point, in a column that has gaps.
+    texts = [re.sub(r"^(\d+)\.0$", r"\1", text) if text not in by_text else text for text in labels.symbols]
+    texts = texts if len(set(texts)) == len(texts) else labels.symbols
+    numbered: Any = _numbered(Coded(labels.codes, tuple(texts)))
+    symbols = tuple(by_text.get(text, number) for text, number in zip(texts, numbered.symbols, strict=True))
     return Coded(labels.codes[:], symbols, labels.ordered)
 
 

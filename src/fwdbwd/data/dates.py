@@ -232,11 +232,23 @@ def _of_text(cells: Any) -> Readings | None:
     return Readings(Kind.TEXT)
 
 
+def _refuse_unknown_zones(cells: Any) -> None:
+    """One zone throughout cancels in a difference, whatever it is."""
+    if not re.search(r":\d\d ?[A-Z]{3,}$", "".join(as_text(cells.drop_null()[:1]))):
+        return
+    zones = pc.struct_field(pc.extract_regex(_text(cells), CLOCK_FACE), "zone")
+    names = [name for name in pc.unique(zones).to_pylist() if name]
+    for name in (name for name in names if name not in (*spellings.ZONES, "UTC") and len(names) > 1):
+        problem = f"{name} may stand for several time zones; write its lead on UTC, as in 09:30+02:00"
+        raise StepError(problem, pc.index(zones, name).as_py())
+
+
 def as_days(cells: Any) -> Floats | None:
     """Dates as days from 1970, and durations as days. None if the cells hold neither."""
     kind, ways = readings(cells)
     if kind not in (Kind.DATE, Kind.DURATION) or not ways:
         return None
+    _refuse_unknown_zones(as_arrow(cells))
     each = [read(cells) / DAY for read in ways]
     most = max(np.count_nonzero(np.isfinite(days)) for days in each)
     best, *others = (days for days in each if np.count_nonzero(np.isfinite(days)) == most)

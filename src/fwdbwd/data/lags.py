@@ -93,13 +93,12 @@ def _values(lag: Lag, x: Columns, rows: Any) -> Floats:
     try:
         return as_quantities(cells)
     except StepError as error:
-        advice = (
-            ""
-            if lag.column in x.columns
-            else "; only numbers have lags, so code levels as numbers and use C(lag(...))"
-        )
-        problem = error.problem.partition("; symbols")[0] if advice else error.problem
-        raise StepError(f"column {show(lag.column)}: {problem}{advice}", error.step) from None
+        problem, takes_symbols, _ = error.problem.partition("; symbols")
+        if lag.column in x.columns or not takes_symbols:
+            problem = error.problem
+        else:
+            problem += ", nor a date such as 2024-01-31. In a formula, only numbers have lags: C(lag(codes))"
+        raise StepError(f"column {show(lag.column)}: {problem}", error.step) from None
 
 
 class _LaggedColumn:
@@ -122,7 +121,7 @@ class _LaggedColumn:
             return np.asarray(self[:][rows])
         start, stop, _ = rows.indices(len(self))
         depth = self._lag.steps
-        with counting_from(-start + max(start - depth, 0)):
+        with counting_from(max(start - depth, 0) - start):
             earlier = _values(self._lag, self._x, slice(max(start - depth, 0), max(stop - depth, 0)))
         values = np.append(np.full(max(stop - start, 0) - len(earlier), np.nan), earlier)
         low, high = self._offsets[:-1].searchsorted((start - depth + 1, stop))

@@ -26,8 +26,8 @@ CLOCK_FACE = (
 )
 # Hours ahead of UTC, for the zones whose clocks change in summer. pandas knows no zone by such a name.
 _WINTER = {"GMT": 0, "WET": 0, "CET": 1, "MEZ": 1, "EET": 2, "AEST": 10, "NZST": 12}
-_WINTER |= {"EST": -5, "CST": -6, "MST": -7, "PST": -8}
-_SUMMER = "BST", "WEST", "CEST", "MESZ", "EEST", "AEDT", "NZDT", "EDT", "CDT", "MDT", "PDT"
+_WINTER |= {"EST": -5, "CST": -6, "MST": -7, "PST": -8, "AKST": -9}
+_SUMMER = "BST", "WEST", "CEST", "MESZ", "EEST", "AEDT", "NZDT", "EDT", "CDT", "MDT", "PDT", "AKDT"
 ZONES = _WINTER | {name: hours + 1 for name, hours in zip(_SUMMER, _WINTER.values(), strict=True)}
 
 RUN_TOGETHER = r"^(\d{4})\D?(\d\d)\D?(\d\d)\D?(\d\d)[^\d:]?(\d\d)?\D?(\d\d)?(Z?)$", r"\1-\2-\3 \4:\5:\6\7"

@@ -47,7 +47,10 @@ def as_times(name: str, given: Any, dated: bool | None = None) -> tuple[Floats, 
             return times, are_dates(cells)
     except (FwdbwdError, TypeError):
         pass
-    raise FwdbwdError(f"{argument(name)} is {show(given)}; it must hold numbers or dates")
+    raise FwdbwdError(
+        f"{argument(name)} is {show(given)}; it must hold numbers or dates that can be read in one way "
+        "only, such as 2024-01-31"
+    )
 
 
 def are_dates(cells: Values) -> bool:

@@ -22,9 +22,9 @@ def tally(column: Values) -> Floats:
     for start in range(0, 0 if isinstance(column, Coded) else len(column), _ROWS_AT_ONCE):
         with suppress(FwdbwdError):
             values = as_numbers(column[start : start + _ROWS_AT_ONCE], 1)[:, 0]
-            values = np.nan_to_num(values) if np.isnan(values.sum()) else values
-            squares = np.einsum("n,n", values, values)
-            found += values.sum(), squares, np.count_nonzero(values != 0), values[-1] - found[-1]
+            values = values[~np.isnan(values)] if np.isnan(values.sum()) else values
+            found[:3] += values.sum(), np.einsum("n,n", values, values), np.count_nonzero(values != 0)
+            found[3] = values[-1] if len(values) else found[3]  # notes may follow the totals
     return found
 
 

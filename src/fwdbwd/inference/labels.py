@@ -5,13 +5,15 @@ from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
-from fwdbwd.data.values import Coded, Columns, advice_on_several, is_hashable
+from fwdbwd.data.values import Coded, Columns, advice_on_several, as_array, is_hashable
 from fwdbwd.emissions.alphabet import factorise
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.results import Path
 from fwdbwd.support.checks import show
+from fwdbwd.transitions.sojourns import reachable
 
 States: TypeAlias = str | Iterable[Any] | Sequences | Coded
 """A state for each row, in the table's own order; or the name of a column of them."""
@@ -40,9 +42,23 @@ def set_apart(x: Any, states: Any) -> tuple[Any, Any]:
     )
 
 
+def _refuse_another_order(states: Any, data: Sequences) -> None:
+    """pandas would match such a column by its index, and we go by position."""
+    own = data.origin.index if data.origin else None
+    if own is None or not hasattr(states, "reindex") or not len(states) == len(own) == data.offsets[-1]:
+        return
+    index = states.index[as_array(data.matching("known", np.arange(len(states))))]
+    if not index.equals(own) and index.isin(own).all() and own.isin(index).all():
+        raise FwdbwdError(
+            "known has the index of x in another order; reindex it, or to go by position pass an array"
+        )
+
+
 def labels_in(name: str, states: States, data: Sequences) -> Coded:
     """The label of each step of the data. name: of the argument."""
     given = data.matching(name, states)
+    if name == "known":
+        _refuse_another_order(states, data)
     is_nested = isinstance(given, np.ndarray) and len(given) and not is_hashable(given[0])
     if is_nested and not (isinstance(states, Iterable) and isinstance(next(iter(states)), tuple)):
         raise FwdbwdError(
@@ -93,3 +109,17 @@ def names_for(labels: Coded, n_states: int) -> tuple[Any, ...] | None:
     spare = (f"other {number}" if number > 1 or n_others > 1 else "other" for number in count(1))
     unused = (name for name in spare if name not in labels.symbols)
     return *labels.symbols, *(next(unused) for _ in range(n_others))
+
+
+def require_places(labels: Coded, known: Path, allowed: NDArray[np.bool], data: Sequences) -> None:
+    """Where only some moves are allowed, the sorted order of the labels must not be a mere guess."""
+    if len(set(allowed[~np.eye(len(allowed), dtype=bool)])) < 2:
+        return
+    rows = np.flatnonzero(known != UNKNOWN_STATE)
+    is_move = np.diff(data.offsets.searchsorted(rows, "right")) == 0
+    is_possible = reachable(allowed)[known[rows[:-1]], known[rows[1:]]]
+    if len(labels.symbols) < len(allowed) or (is_move & ~is_possible).any():
+        raise FwdbwdError(
+            f"the labels {show(list(labels.symbols))} do not say which state is which in "
+            f"{argument('allowed')}; name all {len(allowed)} in their order, with {argument('states')}"
+        )

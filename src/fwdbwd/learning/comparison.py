@@ -109,9 +109,8 @@ def compare(smaller: Fit, larger: Fit) -> Comparison:
     if smaller.n_observations != larger.n_observations:
         raise FwdbwdError(
             f"the fits score {smaller.n_observations:,} and {larger.n_observations:,} steps, so their "
-            "likelihoods "
-            "cannot be compared. If they differ in their lags, give both the same lags, and fix the "
-            "extra slopes at 0"
+            "likelihoods cannot be compared. Give both the same weights and start. If they differ in their "
+            "lags, give both the same lags, and fix the extra slopes at 0"
         )
     columns = smaller.model.data_columns, larger.model.data_columns
     if all(columns) and set(columns[0] or ()) != set(columns[1] or ()):

@@ -34,14 +34,15 @@ def _sums(model: Core, offsets: Offsets, part: LocalCorpus, first_row: int) -> l
         values = data.values[rows]
         arrays = map(as_array, values.columns.values() if isinstance(values, Columns) else [values])
         columns = [column for array in arrays for column in array.reshape(len(array), -1).T]
-        if data.known is not None:
-            columns.append(data.known[rows])
         if model.transition.scores_times:
             columns.append(design_matrix(values, model.transition.inputs[:1], len(values))[:, 0].round(9))
         places = first_row + np.arange(rows.start, rows.stop)
         sequences = offsets.searchsorted(places, "right") - 1
         steps = _hashes(places - offsets[sequences])
         mixed = np.column_stack([_hashes((_hashes(column) ^ steps) >> 11) for column in columns])
+        if data.known is not None:  # a column for each state, since fits may number them otherwise
+            is_known = data.known[rows, None] == np.arange(model.n_states)
+            mixed = np.column_stack([mixed, steps[:, None] * is_known])
         distinct, firsts = np.unique(sequences, return_index=True)
         found.append((distinct, np.add.reduceat(mixed, firsts)))
     return found
@@ -55,4 +56,4 @@ def fingerprint(model: Core, corpus: Corpus) -> Floats:
     for sequences, own in found:
         sums[sequences] += own
     weights = np.ones(len(layout)) if layout.weights is None else layout.weights
-    return np.sort(weights @ (sums / 2.0**64))
+    return np.sort(weights @ (sums[:, sums.any(axis=0)] / 2.0**64))

@@ -10,7 +10,7 @@ from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data
 from fwdbwd.data.values import Coded
 from fwdbwd.inference.core import Core
-from fwdbwd.inference.labels import as_indices, names_for
+from fwdbwd.inference.labels import as_indices, names_for, require_places
 from fwdbwd.learning import sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
@@ -77,9 +77,12 @@ class Task:
     def _take(self, labels: Coded) -> None:
         """States that have no names yet, not even from their emission, take them from the labels."""
         size = self.plan.n_states
-        states = self.plan.states or self.surveyed(_state_names) or names_for(labels, size)
+        named = self.plan.states or self.surveyed(_state_names)
+        states = named or names_for(labels, size)
         self.plan = self.plan._replace(states=states)
         known = as_indices("known", labels, states or tuple(range(size)), self._corpus.layout)
+        if states and not named and self.plan.allowed is not None:
+            require_places(labels, known, self.plan.allowed, self._corpus.layout)
         self._corpus = self._corpus.with_known(known)
 
     def surveyed(self, use: Callable[[stages.Plan, Survey], Result]) -> Result:

@@ -27,6 +27,7 @@ class Bins:
         widths = ends - starts + self._has_its_end
         self._limit = _MOST_BINS if size else _MOST_UNASKED
         self.size = size or max(np.nanmin(widths[before] if len(before) else widths), 1)
+        self.cuts_some = bool((widths > self.size).any())
         self._with_odd_width = np.empty(0, np.intp)  # sequences
         self.n_rows = self.n_bins = 0
 

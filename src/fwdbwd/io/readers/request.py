@@ -118,6 +118,7 @@ class Source(ABC):
     names: list[tuple[Any, ...]]  # of the sequences, as they first appear, with a cell for each heading
     sequence_name: str | None = None  # if there is one sequence, and the file names it
     half_open = False  # whether its intervals are known to leave out their ends
+    bin_size: float | None = None  # the width of a step, if it has intervals
     notes: Sequence[str] = ()  # what the user should be told
 
     @property

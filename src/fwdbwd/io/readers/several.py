@@ -38,21 +38,37 @@ class SeveralSources(Source):
         own = np.array([*(codes.setdefault(symbol, len(codes)) for symbol in column.symbols), -1], np.int32)
         return Coded(own[column.codes], tuple(codes), column.ordered)
 
+    @staticmethod
+    def _in_order(batch: Batch, first: Any) -> Batch:
+        """With its columns in the order of the first file's, if it has the same ones."""
+        headings, columns = batch.table.column_names, batch.values.columns
+        if first is None or sorted(set(headings)) != sorted(first[0].names) or set(columns) != set(first[2]):
+            return batch
+        values = Columns({name: columns[name] for name in first[2]})
+        return Batch(batch.table.select(first[0].names), values, batch.sequences)
+
     def batches(self) -> Iterator[Batch]:
         n_rows, first = 0, None
         for label, opener in self._openers.items():
             n_before = len(self.names)
             with opener() as source:
                 self._read.append((n_rows, n_before, label, source))
-                for batch in source.batches():
+                for read in source.batches():
+                    batch = self._in_order(read, first)
                     columns = batch.values.columns
                     outline = batch.table.schema, list(map(type, columns.values())), list(columns), source.by
                     if first is None:
                         first, self.plan, self.headings = outline, source.plan, source.headings
                         self.names_columns, self.half_open = source.names_columns, source.half_open
+                        self.bin_size = source.bin_size
                         self.by = FILE, *(source.by or ["chrom"] * bool(source.sequence_name))
                     if outline != first:
                         raise FwdbwdError(f"its columns are not those of {show(self._read[0][2])}")
+                    if source.bin_size != self.bin_size:
+                        raise FwdbwdError(
+                            f"its narrowest intervals are not as wide as those of {show(self._read[0][2])}; "
+                            "say --bin-size N for the width of a step in all the files"
+                        )
                     own = source.names[len(self.names) - n_before :] if source.by else []
                     self.names += [(label, *name) for name in own]
                     if len(self.names) == n_before:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from fwdbwd.data.clocks import Rows
 from fwdbwd.data.columns import SAMPLE_ROWS, listed
 from fwdbwd.data.spellings import MISSING
-from fwdbwd.data.values import Coded, Columns, Values, as_array
+from fwdbwd.data.values import Coded, Columns, Values, as_array, missing_rows
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.io.readers.bins import Bins
 from fwdbwd.io.readers.cells import NumberParser, SymbolParser, as_text, is_number, without_missing
@@ -170,6 +170,10 @@ class TableSource(Source):
             sample, groups = self._sample(first)
             groups = np.zeros(len(sample), np.intp) if groups is None else groups
             self._bins = Bins(*self._edges(sample), groups, self.half_open, request.bin_size)
+            self.bin_size = self._bins.size
+            if plan.clock and plan.times == [plan.intervals[0]] and self._bins.cuts_some:
+                scales = tuple(replace(scale, step=self.bin_size) for scale in plan.clock.scales)
+                plan.clock = plan.clock._replace(scales=scales)
         return first
 
     def _refusing_blocks(self, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -287,12 +291,13 @@ class TableSource(Source):
                 f"its intervals differ in width, so each bin of {self._bins.size:.0f} is a step",
             ]
         if n_rows and min(places.values()) > 0 and not self._in_blocks and 0 not in self.plan.by:
-            self._refuse_totals(table, n_rows)
+            self._refuse_totals(table, missing_rows(Columns(values)), n_rows)
         if self._file.n_comments:
             self.notes = [*self.notes, f"passed over {self._file.n_comments:,} line(s) that start with #"]
 
-    def _refuse_totals(self, last: pa.Table, n_rows: int) -> None:
-        cell = str(last[0][-1].as_py())
+    def _refuse_totals(self, last: pa.Table, is_missing: Any, n_rows: int) -> None:
+        row = -1 - int(is_missing[::-1].argmin())  # notes may follow it
+        cell = str(last[0][row].as_py())
         if _TOTAL.fullmatch(folded(cell)):
-            place = self.place(n_rows - 1, 0, 0)
+            place = self.place(n_rows + row, 0, 0)
             raise FwdbwdError(f"{place} is a row of totals ({show(cell)}), not a step; remove it")

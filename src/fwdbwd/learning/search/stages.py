@@ -246,7 +246,7 @@ def search(
         runs = searcher.best_runs(n_left, earlier)[:_RESERVES]
         if is_opaque(template.emission) and not searcher.states_differ:
             runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
-        is_plain = isinstance(template.transition, Matrix) and not template.start.inputs
+        is_plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
         if not (objective.closed_form and objective.exact_update and is_plain):
             runs = _climbed_directly(plan, runs, objective, sample, survey.whole, on_step)
     return Leaders(
