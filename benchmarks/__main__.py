@@ -14,6 +14,7 @@ ALL = (
     "layers",
     "fitting",
     "searches",
+    "grid",
     "regressions",
     "panels",
     "structures",

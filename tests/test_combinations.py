@@ -100,7 +100,7 @@ TRANSITIONS = {
         linalg.expm(GENERATOR * np.diff(T)[:, None, None]),
         long_run(linalg.expm(GENERATOR)),
         {"transition": fb.Rates.using(time="t"), "initial": "stationary"},
-        tied="rates",
+        tied="transition.rates",
     ),
     "rates with a covariate": Moves(
         {
@@ -201,6 +201,12 @@ EMISSIONS = {
         fb.Gaussian.using(means="~ z"),
         lambda y: stats.norm.logpdf(y, MEANS + 0.3 * Z[:, None]),
         "variances",
+    ),
+    "counts": Emits(
+        fb.ZeroInflated(fb.Poisson(2 * MEANS), [0.1] * 3),
+        fb.ZeroInflated(fb.Poisson),
+        lambda y: np.log(0.9 * stats.poisson.pmf(y, 2 * MEANS) + 0.1 * (y == 0)),
+        "zeros",
     ),
     "three methods": Emits(
         ThreeMethods(MEANS),
@@ -358,8 +364,16 @@ def test_a_call(cell, call, tmp_path, piece_rows, monkeypatch):
         call(cell, tmp_path)
 
 
-@pytest.mark.parametrize("constraint", ["free", "fixed", "tied"])
-def test_learning(cell, constraint):
+# Every pair of a transition, an emission and a constraint is in some cell.
+LEARNT = [
+    (moves, emits, ("free", "fixed", "tied")[(row + column) % 3])
+    for (row, moves), (column, emits) in product(enumerate(TRANSITIONS), enumerate(EMISSIONS))
+]
+
+
+@pytest.mark.parametrize(("kind", "family", "constraint"), LEARNT)
+def test_learning(kind, family, constraint):
+    cell = Cell(TRANSITIONS[kind], EMISSIONS[family])
     hmm, moves, spread = cell.hmm, cell.moves, cell.emits.spread
     per_step = np.ndim(moves.arguments["transition"]) == 3
     constraints = {
@@ -372,9 +386,10 @@ def test_learning(cell, constraint):
             fb.baum_welch(hmm, cell.x, **constraints)
         constraints = constraints | {"fixed": ["transition", *constraints.get("fixed", ())]}
     with cell.refusing(*([] if per_step and constraint == "fixed" else [constraint])):
-        fit = fb.baum_welch(hmm, cell.x, 25, 1e-3, **constraints)
+        fit = fb.baum_welch(hmm, cell.x, 200, 1e-3, **constraints)
         assert (np.diff(fit.history) >= 0).all()
         assert fit.history[-1] > fit.history[0]
+        assert fit.stop_reason in ("converged", "reached max_iter")
         assert fit.model.log_likelihood(cell.x) == pytest.approx(fit.log_likelihood, rel=1e-9)
         held = {"fixed": {spread: [0.4, None, None]}} if per_step else constraints
         if constraint == "fixed" and not per_step:
@@ -384,11 +399,10 @@ def test_learning(cell, constraint):
         if spread != "emission":
             assert_gradient_is_right(hmm, fb.Sequences([cell.x, cell.x], [1, 0.5]), **constraints)
         with cell.refusing(*([] if per_step and constraint == "fixed" else ["standard errors"])):
-            assert all(each.note or each.lower < each.value < each.upper for each in fit.estimates())
-        is_searched = (
-            constraint == ("tied" if spread == "scales" else "free") or cell.emits.recipe is fb.Gaussian
-        )
-        if moves.for_fit is not None and constraint != "fixed" and is_searched:
+            estimates = fit.estimates()
+            assert all(each.note or each.lower < each.value < each.upper for each in estimates)
+            assert spread == "emission" or sum(not each.note for each in estimates) >= 2, estimates
+        if moves.for_fit is not None and constraint != "fixed":
             options = moves.for_fit | constraints | {"n_starts": 6, "tol": 1e-3, "max_iter": 50}
             found = fb.fit(cell.x, 3, cell.emits.recipe, columns="y", **options)
             assert found.n_parameters == fit.n_parameters

@@ -8,7 +8,7 @@ from scipy import stats
 
 import fwdbwd as fb
 from fwdbwd.learning import each
-from fwdbwd.learning.lanes.packed import Climber, Crowd
+from fwdbwd.learning.search.packed import Climber, Crowd
 from tests.support.fitting import X, assert_sound
 from tests.support.reference import by_recursion
 

@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
 from fwdbwd.kernels.secants import Ways, aim
+from fwdbwd.learning.climbing.axes import Axes
+from fwdbwd.learning.climbing.lanes import InLanes, evaluator_for
+from fwdbwd.learning.climbing.loop import evaluated
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.parameters.part import as_tree, values_of
 
 MOVES = 0.7 * np.eye(3) + 0.1
 EMISSIONS = {
@@ -33,18 +35,16 @@ def simulated(name, length=800):
 def test_the_gradient_along_the_axes_is_that_of_the_likelihood(name, fixed):
     hmm, x = simulated(name, 200)
     objective = fb.baum_welch(hmm, x, 0, fixed=fixed)._objective
-    model = hmm.core
-    counts = LocalCorpus(model.read(x)).expect(model, True)
-    axes = objective.axes(model)
-    updated = values_of(objective.update(model, counts))
-    place, gradient, step = axes.point(values_of(model), objective.gradient(model, counts), updated)
-
-    def score(share):
-        return fb.HMM.of(model.with_values(as_tree(axes.values(place + share * step)))).log_likelihood(x)
-
-    assert gradient @ step == pytest.approx((score(1e-5) - score(-1e-5)) / 2e-5, rel=1e-6)
-    for key, value in axes.values(place + step).items():
-        assert_allclose(value, updated[key], rtol=1e-12, atol=1e-15)
+    corpus = LocalCorpus(hmm.core.read(x))
+    (point,) = evaluated(evaluator_for(objective, corpus), [objective.constrained(hmm.core)])
+    for axes in objective.rough_axes, Axes(objective.layout, objective.scales, ()):
+        _, gradient, step = axes.points(point.batch, True)[0]
+        ahead, behind, whole = axes.moved(np.tile(point.values, (3, 1)), np.outer([1e-5, -1e-5, 1], step))
+        scores = [corpus.score(objective.layout.model(row, hmm.core)) for row in (ahead, behind)]
+        assert gradient @ step == pytest.approx((scores[0] - scores[1]) / 2e-5, rel=1e-6)
+        assert gradient @ step > 0
+        if axes.is_monotone:
+            assert_allclose(whole, point.batch.updated[0], rtol=1e-12, atol=1e-15)
 
 
 def test_secants_give_newtons_step_on_a_quadratic():
@@ -54,21 +54,30 @@ def test_secants_give_newtons_step_on_a_quadratic():
     moves = np.linalg.eigh(curvature)[1].T  # which are conjugate, so that none undoes another
     secants = np.stack([moves, moves @ curvature, moves @ curvature / weights], axis=1)
     points = np.array([[np.zeros(5), gradient, gradient / weights]])
-    ways = Ways(np.zeros(1), points, secants[None].copy(), np.array([7]), np.full(1, np.inf), np.zeros(1))
+    ways = Ways(
+        np.zeros(1),
+        points,
+        secants[None].copy(),
+        np.array([7]),
+        np.full(1, np.inf),
+        np.zeros(1),
+        np.full(5, np.inf),
+        np.zeros(5, bool),
+    )
     targets = np.empty((1, 5))
-    aim(ways, np.full(5, np.inf), np.empty((3, 5)), np.empty((5, 2)), targets)
+    aim(ways, np.array([0]), True, np.empty(5), np.empty((5, 2)), targets)
     assert_allclose(targets[0], np.linalg.solve(curvature, gradient))
 
 
 @pytest.mark.parametrize("name", ["counts", "full", "angles", "symbols"])
 def test_leaps_outrun_plain_em_and_never_fall(name):
     hmm, x = simulated(name)
-    with mock.patch.object(LocalCorpus, "expect", autospec=True, side_effect=LocalCorpus.expect) as passes:
+    with mock.patch.object(InLanes, "expect", autospec=True, side_effect=InLanes.expect) as passes:
         leaping = fb.baum_welch(hmm, x)
     plain = fb.baum_welch(hmm, x, 3 * passes.call_count, None)
     assert leaping.converged
     assert (np.diff(leaping.history) >= 0).all()
-    assert_allclose(leaping.history[:50], plain.history[:50])
+    assert_allclose(leaping.history[:50], plain.history[: min(len(leaping.history), 50)])
     assert leaping.log_likelihood > plain.log_likelihood - 1e-4
     assert leaping.model.log_likelihood(x) == pytest.approx(leaping.log_likelihood)
 

@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 
 import fwdbwd as fb
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.parameters.part import leaf, parameters_of
 
 ALLOWED = np.array([[1, 1, 1], [1, 1, 1], [0, 0, 1]], bool)
 COEFFICIENTS = np.random.default_rng(0).normal(0, 0.3, (3, 3, 3)) - [3, 0, 0]
@@ -43,12 +42,11 @@ def test_a_suited_corpus_gives_the_same_likelihood_and_gradient(name, n_subjects
     objective = fb.baum_welch(hmm, panel(30), 0)._objective
     plain, suited = LocalCorpus(data), LocalCorpus(data).suited_to(model)
     assert suited._inputs
-    assert suited._repeats
+    assert suited.repeats
     expected = plain.expect(model, True)
     for _ in range(2):  # the second time with what the first has kept
         found = suited.expect(model, True)
         assert found.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-13)
         assert suited.score(model) == pytest.approx(expected.log_likelihood, rel=1e-13)
-        for key in parameters_of(model):
-            gradients = (leaf(objective.gradient(model, counts), key) for counts in (found, expected))
-            assert_allclose(*gradients, rtol=1e-9, atol=1e-9)
+        gradients = (objective.gradient(model, counts) for counts in (found, expected))
+        assert_allclose(*gradients, rtol=1e-9, atol=1e-9)

@@ -9,13 +9,10 @@ from scipy import stats
 
 import fwdbwd as fb
 from fwdbwd.dask.spread import Spread
+from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.em import Run
-from fwdbwd.learning.lanes.choice import lanes_for, stretches_for
 from fwdbwd.learning.search.guesses import _k_means
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
-from fwdbwd.learning.side_by_side import advance_by_stretches
 from tests.support.places import shared_file
 from tests.support.reference import by_recursion
 
@@ -105,83 +102,6 @@ def test_a_surplus_state_goes_to_a_quiet_spell_for_any_transition_and_anywhere(t
     leader = climb(start_run(corpus, fb.baum_welch(hmm, table, 0)._objective, hmm.core))
     variances = with_overlooked_regimes(leader, climb, id).model.emission.variances
     assert_allclose(np.sort(variances), [0.01, 1, 1], rtol=0.3)
-
-
-@pytest.mark.parametrize(
-    "emission",
-    [
-        fb.Poisson([[1, 2], [6, 3]]),
-        fb.ZeroInflated(fb.Gamma([2, 6], [1, 2]), [0.3, 0.1]),
-        fb.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6]]),
-        fb.GaussianMixture([[0.5, 0.5]] * 2, [[0, 1], [4, 6]], np.ones((2, 2))),
-        fb.Gaussian([[0, 0], [2, 3]], covariances=[np.eye(2)] * 2),
-    ],
-    ids=lambda emission: type(emission).__name__,
-)
-def test_models_in_lanes_climb_as_they_do_alone(emission):
-    models = [fb.HMM([0.5, 0.5], [[p, 1 - p], [0.2, 0.8]], emission) for p in np.linspace(0.3, 0.9, 19)]
-    x = models[-1].simulate(400, seed=0).observations
-    x = fb.Sequences([x[:150], x[150:]])
-    objective = fb.baum_welch(models[0], x, 0)._objective
-    corpus = LocalCorpus(models[0].core.read(x)).suited_to(models[0].core)
-    lanes = lanes_for(corpus, objective)
-    cores = [hmm.core for hmm in models]
-    for core, climb in zip(cores, lanes.climb(cores, 4, -np.inf), strict=True):
-        assert_allclose(climb.scores, Run(corpus, objective, core).advance(4, None, id).history, rtol=1e-11)
-    for climb in lanes.climb(cores[:3], 30, -np.inf):  # with leaps
-        assert np.diff(climb.scores).min() > -1e-9
-        reached = climb.after(len(climb.scores) - 1)[0]
-        assert corpus.score(reached) == pytest.approx(climb.scores[-1], rel=1e-11)
-
-
-def on_stretches(hmm, x):
-    objective = fb.baum_welch(hmm, x, 0)._objective
-    corpus = LocalCorpus(hmm.core.read(x))
-    return corpus, objective, stretches_for(corpus, objective)
-
-
-def test_an_update_on_stretches_is_the_textbooks_with_an_even_start_after_each_cut():
-    emission = fb.Gaussian([[0, 1], [2, 0]], [[1, 2], [1, 3]])
-    models = [fb.HMM([p, 1 - p], [[p, 1 - p], [0.2, 0.8]], emission) for p in np.linspace(0.3, 0.9, 19)]
-    x = models[-1].simulate(2500, seed=0).observations
-    _, _, lanes = on_stretches(models[0], fb.Sequences([x[:500], x[:0], x[500:]]))
-    evidence = stats.norm.logpdf(x[:, None], emission.means, np.sqrt(emission.variances)).sum(axis=2)
-    climbs = lanes.climb([hmm.core for hmm in models], 1, -np.inf)
-    for hmm, climb in zip(models[::6], climbs[::6], strict=True):
-        starts = hmm.initial, hmm.initial, [0.5, 0.5]
-        parts = zip(starts, np.split(evidence, [500, 1500]), strict=True)
-        found = [by_recursion(start, hmm.transition, part) for start, part in parts]
-        probs = np.concatenate([each.smoothed for each in found])
-        links = sum(each.pairwise.sum(axis=0) for each in found)
-        steps = probs.sum(axis=0)[:, None]
-        means = probs.T @ x / steps
-        updated = fb.HMM.of(climb.after(1)[0])
-        assert climb.scores[0] == pytest.approx(sum(each.log_likelihood for each in found), rel=1e-12)
-        assert_allclose(updated.initial, probs[[0, 500]].mean(axis=0))
-        assert_allclose(updated.transition, links / links.sum(axis=1, keepdims=True))
-        assert_allclose(updated.emission.means, means)
-        assert_allclose(updated.emission.variances, probs.T @ x**2 / steps - means**2)
-
-
-def test_a_run_is_not_misled_by_a_move_that_falls_on_a_cut():
-    x = np.random.default_rng(0).normal(np.repeat([0, 50], 2048))
-    hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], fb.Gaussian([0, 50], [1, 1]))
-    corpus, objective, lanes = on_stretches(hmm, x)
-    runs = [Run(corpus, objective, hmm.core) for _ in range(2)]
-    for _ in range(2):
-        advance_by_stretches(runs, lanes, 5, 1e-3, id)
-    reached = fb.HMM.of(runs[0].model)
-    assert reached.transition[0, 1] == pytest.approx(1 / 2048)
-    assert runs[0].history[-1] == pytest.approx(reached.log_likelihood(x), rel=1e-12)
-
-
-@pytest.mark.parametrize(("stay", "is_cut"), [(0.95, True), (0.9995, False)])
-def test_data_with_few_moves_is_not_cut(stay, is_cut):
-    hmm = fb.HMM([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]], fb.Gaussian([0, 1], [1, 1]))
-    corpus, objective, lanes = on_stretches(hmm, hmm.simulate(10_000, seed=0).observations)
-    runs = [Run(corpus, objective, hmm.core) for _ in range(2)]
-    advance_by_stretches(runs, lanes, 3, 1e-9, id)
-    assert (runs[0].history != Run(corpus, objective, hmm.core).advance(3, 1e-9, id).history) == is_cut
 
 
 def test_one_island_in_a_long_genome():

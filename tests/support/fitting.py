@@ -20,10 +20,11 @@ X = NOISE + 5 * (T // 25 % 2)
 
 
 def assert_sound(fit, x):
-    """The model is valid, it scores its data as the fit says, and the objective never fell."""
+    """The model is valid, it scores its data as the fit says, and no update lowered the objective."""
     assert np.isfinite(fit.log_likelihood)
     assert np.sum(fit.model.log_likelihood(x)) == pytest.approx(fit.log_likelihood, rel=1e-9, abs=1e-9)
     assert (np.diff(fit.history) >= 0).all()
+    assert fit.stop_reason in ("converged", "reached max_iter")  # a step that falls is never in the history
     assert_allclose(fit.model.smooth(x).probs.sum(axis=1), 1)
 
 
@@ -40,11 +41,16 @@ def assert_gradient_is_right(hmm, x, **options):
     def value(at):
         model = coordinates.model(at)
         weights = 1 if corpus.data.weights is None else corpus.data.weights
-        return np.sum(weights * fb.HMM.of(model).log_likelihood(x)) + objective.log_prior(model)
+        return (
+            np.sum(weights * fb.HMM.of(model).log_likelihood(x))
+            + objective.log_prior(objective.layout.row(model)[None])[0]
+        )
 
     expected = [(value(free + step) - value(free - step)) / 2e-5 for step in 1e-5 * np.eye(len(free))]
     model = coordinates.model(free)
-    found = coordinates.gradient(free, objective.gradient(model, corpus.expect(model, True)))
+    found = coordinates.gradient(
+        free, objective.layout.split(objective.gradient(model, corpus.expect(model, True)))
+    )
     assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
 
 

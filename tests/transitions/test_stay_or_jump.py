@@ -19,7 +19,9 @@ def matrices(jump, target):
 @pytest.mark.parametrize("rows", [None, 3, 40])
 @pytest.mark.parametrize("evidence", EVIDENCE)
 @pytest.mark.parametrize("kind", ["one", "each", "zeros"])
-def test_against_its_matrices(kind, evidence, rows, piece_rows):
+def test_against_its_matrices(kind, evidence, rows, piece_rows, monkeypatch):
+    if rows:  # so that few states take the pass for jumps too
+        monkeypatch.setattr("fwdbwd.transitions.stay_or_jump._MOST_AS_A_MATRIX", 0)
     rng = np.random.default_rng([len(kind), EVIDENCE.index(evidence), rows or 0])
     if rows:
         piece_rows(rows)
@@ -33,6 +35,17 @@ def test_against_its_matrices(kind, evidence, rows, piece_rows):
     arguments = {"initial": rng.dirichlet(np.ones(size)), "transition": matrices(jump, target)}
     parts = [random_evidence(evidence, n_steps, size, rng) for _ in range(rng.choice([1, 2]))]
     assert_matches_reference(arguments, parts, fb.Chain(arguments["initial"], fb.StayOrJump(jump, target)))
+
+
+@pytest.mark.parametrize("size", [3, 12])
+def test_few_states_learn_as_a_matrix_what_many_learn_by_their_jumps(size, monkeypatch):
+    monkeypatch.setattr("fwdbwd.transitions.stay_or_jump._MOST_AS_A_MATRIX", 0)
+    hmm = fb.HMM("stationary", fb.StayOrJump(0.3, np.ones(size) / size), fb.Poisson(2.0 ** np.arange(size)))
+    x = hmm.simulate(300, seed=0).observations
+    by_jumps = fb.baum_welch(hmm, x, 4, None).history
+    monkeypatch.setattr("fwdbwd.transitions.stay_or_jump._MOST_AS_A_MATRIX", 20)
+    hmm = fb.HMM("stationary", fb.StayOrJump(0.3, np.ones(size) / size), hmm.emission)
+    assert_allclose(fb.baum_welch(hmm, x, 4, None).history, by_jumps, rtol=1e-10)
 
 
 @pytest.mark.parametrize("rows", [None, 2])

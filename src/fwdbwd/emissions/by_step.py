@@ -2,24 +2,26 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy
 
 from fwdbwd.data.design import design_matrix
-from fwdbwd.data.values import Values, as_counts, as_numbers
+from fwdbwd.data.values import Values, as_counts, as_numbers, is_count
 from fwdbwd.emissions.bernoulli import Bernoulli
 from fwdbwd.emissions.categorical import Categorical
 from fwdbwd.emissions.columnwise import ColumnwiseFamily
 from fwdbwd.emissions.family import Family
+from fwdbwd.emissions.gamma import Gamma
 from fwdbwd.emissions.laws import Law, ScipyLaw, WithZerosLaw
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels import predictors
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Domain, Link
 from fwdbwd.parameters.part import Tree
@@ -28,6 +30,15 @@ from fwdbwd.support.checks import Floats
 _STEP = 1e-5
 _SMALL_COUNT = 1000  # below it, the terms of a Poisson's log-mass cancel no more than three digits
 _LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(_SMALL_COUNT)])
+
+
+class Compiled(NamedTuple):
+    """A family of one column, with a formula for one parameter, as one of `kernels.predictors` takes it."""
+
+    kernel: Callable[[predictors.Job], bool]
+    numbers: Callable[[Floats], tuple[Floats, Floats] | None]  # from (n,) values, if it can take them all
+    constants: tuple[Floats, ...] = ()
+    other: str = ""  # the parameter that has no formula
 
 
 class ByStep(ABC):
@@ -53,6 +64,11 @@ class ByStep(ABC):
         if kind is None:
             raise FwdbwdError(f"the parameters of {family.__name__} take no formulas")
         return kind
+
+    @staticmethod
+    def compiled(emission: Any, name: str) -> Compiled | None:
+        """If the family has a kernel for a formula on this parameter alone."""
+        return None
 
     def value(self, name: str) -> Floats:
         """With an axis for the steps, which has length 1 if the parameter has no formula."""
@@ -149,18 +165,37 @@ class _ColumnsByStep(ByStep, family=ColumnwiseFamily):
         return [ScipyLaw(self.emission.distribution(means)) for means in np.moveaxis(self._means, 2, 0)]
 
 
+def _with_logarithms(x: Floats) -> tuple[Floats, Floats] | None:
+    return (x, np.log(x)) if ((x > 0) & (x < np.inf)).all() else None
+
+
+def _with_log_factorials(x: Floats) -> tuple[Floats, Floats] | None:
+    return (x, _LOG_FACTORIALS[x.astype(np.intp)]) if (is_count(x) & (x < _SMALL_COUNT)).all() else None
+
+
+def _signs(x: Floats) -> tuple[Floats, Floats] | None:
+    return (2 * x - 1, x) if Bernoulli.supports(x).all() else None
+
+
+class _GammaByStep(_FamilyByStep, family=Gamma):
+    @staticmethod
+    def compiled(emission: Gamma, name: str) -> Compiled | None:
+        shapes = emission.shapes
+        constants = shapes, scipy.special.gammaln(shapes), scipy.special.digamma(shapes)
+        return Compiled(predictors.gamma, _with_logarithms, constants, "shapes") if name == "scales" else None
+
+
 class _PoissonByStep(_ColumnsByStep, family=Poisson):
-    def log_density(self, x: Values) -> Floats:
-        counts = self.emission.numbers(x, self.emission.n_columns)
-        if not self.linked or self.emission.n_columns > 1 or not counts.max(initial=0) < _SMALL_COUNT:
-            return super().log_density(x)
-        logs = (
-            self.linked["rates"].reshape(len(x), self.emission.n_states).clip(*self.domains["rates"].limits())
-        )
-        return np.asarray(counts * logs - np.exp(logs) - _LOG_FACTORIALS[counts.astype(np.intp)])
+    @staticmethod
+    def compiled(emission: Poisson, name: str) -> Compiled:
+        return Compiled(predictors.poisson, _with_log_factorials)
 
 
 class _BernoulliByStep(_ColumnsByStep, family=Bernoulli):
+    @staticmethod
+    def compiled(emission: Bernoulli, name: str) -> Compiled:
+        return Compiled(predictors.bernoulli, _signs)
+
     def log_density(self, x: Values) -> Floats:
         bits = self.emission.numbers(x, self.emission.n_columns)[:, None]
         ones, zeros = (

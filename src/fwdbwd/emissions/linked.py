@@ -2,20 +2,24 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, design_matrix, refuse_unusable, require_known
-from fwdbwd.data.values import Values, missing_rows, once
+from fwdbwd.data.values import Values, as_numbers, missing_rows, once
 from fwdbwd.emissions import normal_by_step  # noqa: F401 (its forms register themselves)
 from fwdbwd.emissions.base import Emission
-from fwdbwd.emissions.by_step import ByStep
+from fwdbwd.emissions.by_step import ByStep, Compiled
 from fwdbwd.emissions.family import check_log_evidence
 from fwdbwd.emissions.laws import Law, SymbolLaw
+from fwdbwd.engine.blocks import Block
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.kernels import predictors
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
@@ -115,6 +119,9 @@ class Linked(Emission, name="linked"):
         if not (is_table and mask.shape == self.coefficients[name].shape[:2] and mask.any(axis=1).all()):
             raise FwdbwdError(f"possible[{name!r}] must give each state some of the categories of a formula")
         return mask
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}  # a kernel's code
 
     def arguments(self) -> dict[str, Any]:
         masks = {name: tuple(map(tuple, mask.tolist())) for name, mask in self.possible.items()}
@@ -232,8 +239,66 @@ class Linked(Emission, name="linked"):
         rows: Any = slice(None) if seen.all() else seen
         return x[rows], design[rows], rows
 
+    @cached_property
+    def _compiled(self) -> Compiled | None:
+        (name, coefficients), *others = self.coefficients.items()
+        is_simple = not others and coefficients.ndim == 2 and type(self.base).__module__.startswith("fwdbwd.")
+        return ByStep.kind_for(type(self.base)).compiled(self.base, name) if is_simple else None
+
+    def _kernel_rows(self, compiled: Compiled, x: Values) -> Floats | None:
+        values, design, rows = self.scored(x)
+        try:
+            numbers = compiled.numbers(as_numbers(values, 1)[:, 0])
+        except StepError:  # the general way says where
+            return None
+        if numbers is None:
+            return None
+        table = np.full((len(x), 2 + design.shape[1]), np.nan)
+        table[rows, 0], table[rows, 1], table[rows, 2:] = *numbers, design
+        return table
+
+    def _by_kernel(self, x: Values, tile: Floats, has_weights: bool) -> Floats | None:
+        """Fill the tile with the evidence, or sum the slopes under its weights. None if no kernel can."""
+        if not (compiled := self._compiled) or not len(x):
+            return None
+        rows = once(
+            x, ("for a kernel", compiled.kernel, self._inputs), partial(self._kernel_rows, compiled, x)
+        )
+        if rows is None:
+            return None
+        (coefficients,) = self.coefficients.values()
+        constants = np.empty((self.n_states, len(compiled.constants)))
+        for column, own in zip(constants.T, compiled.constants, strict=True):
+            column[:] = own
+        sums = np.zeros((self.n_states * has_weights, rows.shape[1]))
+        job = predictors.Job(
+            *with_tile(rows, len(tile)), np.array(coefficients, order="C"), constants, tile, sums
+        )
+        return sums if compiled.kernel(job) else None
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        if self._by_kernel(x, tile, False) is None:
+            super().fill_tile(x, tile)
+
+    def statistics_of(self, x: Values, weights: Block) -> Tree:
+        compiled = self._compiled
+        if not compiled or (sums := self._by_kernel(x, weights.tile(), True)) is None:
+            return self._statistics(x[weights.low : weights.high], weights.rows())
+        gradient = dict.fromkeys(self.terms, sums[:, :-1])
+        if other := compiled.other:
+            gradient[other] = sums[:, -1] if getattr(self.base, other).ndim else sums[:, -1].sum()
+        return gradient
+
+    @property
+    def has_inputs_but_no_kernel(self) -> bool:
+        return not self._compiled
+
     @np.errstate(all="ignore")
     def evidence(self, x: Values) -> Floats:
+        if self._compiled:
+            tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
+            if self._by_kernel(x, tile, False) is not None:
+                return from_tile(tile, 0, np.empty((len(x), self.n_states)))
         values, design, rows = self.scored(x)
         densities = np.zeros((len(x), self.n_states))
         try:
@@ -248,6 +313,11 @@ class Linked(Emission, name="linked"):
         return self._by_step(design).gradient(values, np.asfortranarray(weights))
 
     def statistics(self, x: Values, weights: Floats) -> Tree:
+        if self._compiled and len(x):
+            return self.statistics_of(x, Block.of_rows("given weights", np.ascontiguousarray(weights)))
+        return self._statistics(x, weights)
+
+    def _statistics(self, x: Values, weights: Floats) -> Tree:
         values, design, rows = self.scored(x)
         gradient = self.slopes(values, design, weights[rows])
         for name in self.terms:

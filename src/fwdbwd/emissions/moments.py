@@ -133,7 +133,8 @@ class CountFamily(MomentFamily):
 
     def statistics(self, x: Values, weights: Floats) -> Floats:
         counts, _, rows = self.scored(x)
-        return np.array([(weights[rows] * term).sum(axis=0) for term in (1, *self._terms(counts))])
+        terms = np.ones((1, 1)), *self._terms(counts)
+        return np.array([np.einsum("nk,nk->k", weights[rows], term) for term in terms])
 
     def scores(self, x: Floats) -> Tree:
         return self._slopes(np.array(np.broadcast_arrays(*self._terms(x))))

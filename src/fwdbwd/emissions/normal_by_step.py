@@ -7,19 +7,32 @@ import numpy as np
 import scipy
 
 from fwdbwd.data.values import Values, as_numbers, refuse_infinities
-from fwdbwd.emissions.by_step import ByStep, weighted
+from fwdbwd.emissions.by_step import ByStep, Compiled, weighted
 from fwdbwd.emissions.gaussian import Gaussian
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.mixture import GaussianMixture
 from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
+from fwdbwd.kernels import predictors
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
+
+
+def _themselves(x: Floats) -> tuple[Floats, Floats] | None:
+    return (x, x) if np.isfinite(x).all() else None
 
 
 class _NormalByStep(ByStep, family=Gaussian):
     """Arrays run over the steps, the states, any components, and then the columns."""
 
     n_first_axes: ClassVar[int] = 2
+
+    @staticmethod
+    def compiled(emission: Any, name: str) -> Compiled | None:
+        if name != "means" or emission.variances is None or emission.means.ndim > 1:
+            return None
+        deviations = np.sqrt(emission.variances).ravel()
+        constants = 1 / deviations, np.log(deviations) + LOG_ROOT_TWO_PI
+        return Compiled(predictors.normal, _themselves, constants, "variances")
 
     def _aligned(self, name: str) -> Floats:
         values = self.value(name)

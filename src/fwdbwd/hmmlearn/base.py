@@ -1,7 +1,6 @@
 """What the estimators share. They hold the parameters as attributes, and the library does the work."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +14,8 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.hmmlearn import starts
 from fwdbwd.hmmlearn.lengths import lengths_of, refuse_unrouted
 from fwdbwd.hmmlearn.monitor import ConvergenceMonitor, log
-from fwdbwd.hmmlearn.updates import Updates
+from fwdbwd.hmmlearn.updates import update_chain
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.em import Run
 from fwdbwd.model import HMM, Chain
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -39,10 +37,6 @@ def _require(model: Any, *attributes: str) -> None:
 def _reversed(hmm: HMM) -> HMM:
     emission = hmm.emission.taken(np.arange(hmm.n_states)[::-1])
     return HMM(hmm.initial[::-1], hmm.transition[::-1, ::-1], emission)
-
-
-class _Enough(Exception):
-    pass
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -245,15 +239,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self._initialise(rows, sequences)
         self._reset_monitor()
 
-        def report(run: Run) -> None:
-            self.monitor_.report(run.history[-2])
+        model = self.to_fwdbwd().core
+        for _ in range(n_iter):
+            counts = corpus.expect(model, True)
+            update_chain(self, model, counts)
+            self._update(model.emission, counts.statistics["emission"])
+            model = self.as_hmm(self).core
+            self.monitor_.report(counts.log_likelihood)
             if self.monitor_.converged or self.monitor_.iter == self.monitor_.n_iter:
-                raise _Enough
-
-        with suppress(_Enough):
-            Run(corpus, Updates(self, self._update), self.to_fwdbwd().core).advance(
-                n_iter, None, report, last=True
-            )
+                break
         return self
 
     def score(self, X: Any, y: Any = None, lengths: Any = None) -> float:

@@ -1,6 +1,5 @@
 """The M-step for the chain, and the arithmetic that the emissions' M-steps share."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,28 +20,12 @@ def quotient(numerators: Floats, denominators: Floats, previous: Floats) -> Floa
         return np.where(denominators > 1e-300, numerators / denominators, previous)
 
 
-class Updates:
-    """The M-step of an estimator, in the form that the library's EM loop takes."""
-
-    learns_emission = True
-
-    def __init__(self, estimator: Any, update_emission: Callable[[Any, Any], None]) -> None:
-        self._estimator = estimator
-        self._update_emission = update_emission
-
-    def log_prior(self, model: Core) -> float:
-        return 0.0
-
-    def update(self, model: Core, counts: Counts) -> Core:
-        estimator = self._estimator
-        if "s" in estimator.params:
-            initial = model.start.given
-            prior = np.where(initial > 0, estimator.startprob_prior, 1)
-            estimator.startprob_ = dirichlet_mode(counts.first, prior, initial)
-        if "t" in estimator.params:
-            matrix = model.transition.given
-            prior = np.where(matrix > 0, estimator.transmat_prior, 1)
-            estimator.transmat_ = dirichlet_mode(model.transition.graph.scatter(counts.links), prior, matrix)
-        self._update_emission(model.emission, counts.statistics["emission"])
-        updated: Core = estimator.as_hmm(estimator).core
-        return updated
+def update_chain(estimator: Any, model: Core, counts: Counts) -> None:
+    if "s" in estimator.params:
+        initial = model.start.given
+        prior = np.where(initial > 0, estimator.startprob_prior, 1)
+        estimator.startprob_ = dirichlet_mode(counts.first, prior, initial)
+    if "t" in estimator.params:
+        matrix = model.transition.given
+        prior = np.where(matrix > 0, estimator.transmat_prior, 1)
+        estimator.transmat_ = dirichlet_mode(model.transition.graph.scatter(counts.links), prior, matrix)

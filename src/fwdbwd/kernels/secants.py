@@ -1,4 +1,4 @@
-"""The direction of L-BFGS, with EM's own step in the place of the gradient's."""
+"""The direction of L-BFGS, with a step of EM or of Fisher scoring in the place of the gradient's."""
 
 import math
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from fwdbwd.kernels.jit import Floats, Ints, brief, helper
 
 Mask = NDArray[np.bool]
 PLACE, GRADIENT, STEP = range(3)  # of a point, or the changes in them that make a secant
-_MOST_STRETCH = 30.0
+_LEAST_STRETCH, _MOST_STRETCH = 0.01, 30.0
 _FIRST_REACH = 4.0  # steps of EM
 GROWTH = 3.0  # of the reach, with a leap that gains; one that does not shrinks it as much
+_WILD = 10.0  # times the expected gain; a fall of more says little of the curvature where the model stands
 _LEAST_CURVATURE = 0.2  # of what was expected; where the likelihood is not concave, a secant is bent to this
 
 
@@ -20,11 +21,13 @@ class Ways(NamedTuple):
     """Where some models stand, and what their ways there have shown of the likelihood's curvature."""
 
     scores: Floats  # (models,)
-    points: Floats  # (models, 3, numbers): the place, the gradient there, and the step that EM takes
+    points: Floats  # (models, 3, numbers): the place, the gradient there, and the plain step
     secants: Floats  # (models, slots, 3, numbers): how far it moved, and how its gradient and its step fell
     counts: Ints  # of the secants so far; the latest are in a ring
     reach: Floats  # the most that a leap may hope to gain, to first order
     hoped: Floats  # by the latest
+    longest: Floats  # (numbers,), of a leap along each axis
+    are_angles: Mask
 
 
 @helper
@@ -54,8 +57,8 @@ def _copy_point(source: Floats, out: Floats) -> None:
 
 
 @helper
-def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, work: Floats) -> None:
-    """Turn a step of EM into a quasi-Newton step. gradient is overwritten."""
+def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, least: float, work: Floats) -> None:
+    """Turn a plain step into a quasi-Newton step. gradient is overwritten."""
     n_slots = len(secants)
     kept = min(count, n_slots)
     for age in range(kept):
@@ -69,39 +72,53 @@ def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, work: Flo
     if kept:  # what no secant accounts for is taken to be as slow as the latest
         latest = secants[(count - 1) % n_slots]
         stretch = work[0, 0] / _dot(latest[GRADIENT], latest[STEP])
-        _add(min(max(stretch, 1.0), _MOST_STRETCH) - 1, step, step)
+        _add(min(max(stretch, least), _MOST_STRETCH) - 1 if stretch > 0 else 0.0, step, step)
     for age in range(kept - 1, -1, -1):
         secant = secants[(count - 1 - age) % n_slots]
         _add(work[age, 1] - _dot(secant[GRADIENT], step) / work[age, 0], secant[PLACE], step)
 
 
-@brief
-def aim(ways: Ways, longest: Floats, spare: Floats, work: Floats, targets: Floats) -> None:
-    """Fill the places to try next. A model's hope is 0 if a plain update is worth more than a leap.
+@helper
+def _scale(share: float, step: Floats) -> None:
+    for i in range(len(step)):
+        step[i] *= share
 
-    longest: of a leap, along each axis. spare: (3, numbers) scratch, and work: (slots, 2).
+
+@brief
+def aim(ways: Ways, models: Ints, is_monotone: bool, gradient: Floats, work: Floats, steps: Floats) -> None:
+    """Fill the steps that these models should try next.
+
+    is_monotone: whether a plain step always gains. A model's hope is then 0 if one is worth more than a leap.
+    gradient: (numbers,) scratch, and work: (slots, 2).
     """
-    gradient, step = spare[GRADIENT], spare[STEP]
-    for model in range(len(targets)):
-        point = ways.points[model]
+    for at, model in enumerate(models):
+        point, step = ways.points[model], steps[at]
         _copy(point[GRADIENT], gradient)
         _copy(point[STEP], step)
-        _bend(ways.secants[model], ways.counts[model], gradient, step, work)
+        _bend(
+            ways.secants[model],
+            ways.counts[model],
+            gradient,
+            step,
+            1.0 if is_monotone else _LEAST_STRETCH,
+            work,
+        )
         hoped, plain = _dot(point[GRADIENT], step), _dot(point[GRADIENT], point[STEP])
+        if not (is_monotone or hoped > 0):
+            ways.counts[model], hoped = 0, plain
+            _copy(point[STEP], step)
         excess = 0.0
         for i in range(len(step)):
-            excess = max(excess, abs(step[i]) / longest[i])
+            excess = max(excess, abs(step[i]) / ways.longest[i])
         within_bounds = hoped / excess
-        _copy(point[PLACE], targets[model])
         is_uphill = ways.counts[model] > 0 and hoped > 0 and ways.reach[model] > plain > 0
-        if is_uphill and within_bounds > min(plain, hoped):
+        if (is_uphill and within_bounds > min(plain, hoped)) if is_monotone else hoped > 0:
             ways.hoped[model] = min(hoped, within_bounds, ways.reach[model])
-            _add(ways.hoped[model] / hoped, step, targets[model])
+            _scale(ways.hoped[model] / hoped, step)
         else:
             ways.hoped[model] = 0
             ways.counts[model] = 0
             ways.reach[model] = _FIRST_REACH * plain
-            _add(1.0, point[STEP], targets[model])
 
 
 @helper
@@ -125,25 +142,30 @@ def _is_finite(secant: Floats) -> bool:
 
 
 @brief
-def visit(ways: Ways, scores: Floats, points: Floats, are_angles: Mask, secant: Floats, gained: Mask) -> None:
-    """Learn from a point for each model, and move those that score higher there. secant: scratch."""
-    for model in range(len(scores)):
-        before, after = ways.points[model], points[model]
-        _fill_secant(before, after, are_angles, secant)
+def visit(
+    ways: Ways, models: Ints, is_monotone: bool, scores: Floats, points: Floats, secant: Floats
+) -> None:
+    """Learn from a point for each of these models, and move those that gain there. secant: scratch."""
+    for at, model in enumerate(models):
+        before, after, gain = ways.points[model], points[at], scores[at] - ways.scores[model]
+        _fill_secant(before, after, ways.are_angles, secant)
         curvature, expected = _dot(secant[PLACE], secant[GRADIENT]), _dot(secant[PLACE], before[GRADIENT])
-        has_gained = gained[model] = scores[model] > ways.scores[model]
+        has_gained = gain > 0
+        is_wild = not (is_monotone or gain > -_WILD * abs(expected))
         is_flat = has_gained and expected > 0 and curvature < _LEAST_CURVATURE * expected
         if is_flat:
             lacking = (_LEAST_CURVATURE * expected - curvature) / (expected - curvature)
             _add(lacking, after[GRADIENT], secant[GRADIENT])
             _add(lacking, after[STEP], secant[STEP])
-        if (is_flat or curvature > 0) and _is_finite(secant):
+        if (is_flat or curvature > 0) and _is_finite(secant) and not is_wild:
             _copy_point(secant, ways.secants[model, ways.counts[model] % ways.secants.shape[1]])
             ways.counts[model] += 1
         if not has_gained:
-            ways.reach[model] = ways.hoped[model] / GROWTH
+            ways.reach[model] = ways.hoped[model] / (_WILD if is_wild else GROWTH)
+            if is_wild and math.isnan(gain):  # the secants point out of the models that there are
+                ways.counts[model] = 0
             continue
-        if math.isnan(ways.reach[model]) or GROWTH * expected > ways.reach[model]:
+        if GROWTH * expected > ways.reach[model]:
             ways.reach[model] = GROWTH * expected
-        ways.scores[model] = scores[model]
+        ways.scores[model] = scores[at]
         _copy_point(after, before)

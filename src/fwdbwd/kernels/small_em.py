@@ -12,7 +12,7 @@ import math
 from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import LN2, exp, log
-from fwdbwd.kernels.jit import Floats, Ints, helper, kernel, template
+from fwdbwd.kernels.jit import Floats, Ints, helper, template
 from fwdbwd.kernels.scaled import LOG_FLUSHED
 from fwdbwd.kernels.simd import (
     LANES,
@@ -279,34 +279,3 @@ def update_gaussians(x: Floats, opens: Ints, least: float, seats: Seats, work: W
     _put(sums, 0, score)
     _backward(x, opens, lengths, n, model, work.weights, work.probs, work.betas, sums)
     _maximise(n, seats.floors, least, model, sums, pointer(seats.better, 0, 0))
-
-
-@kernel
-def update_chains(
-    opens: Ints,
-    least: float,
-    chains: Floats,
-    evidence: Floats,
-    probs: Floats,
-    betas: Floats,
-    sums: Floats,
-    better: Floats,
-) -> None:
-    """One step of EM for the chains of any family: fill probs, the zeroed sums, and the better chains.
-
-    evidence, probs: (rows, groups, K, LANES). The log-evidence is overwritten.
-    betas: as in Work. The others have the groups first.
-    """
-    n = probs.shape[2]
-    lengths = splat(float(len(opens)))
-    no_columns = evidence[:, 0, :0]
-    for group in range(len(chains)):
-        chain = pointer(chains, group, 0, 0)
-        own = pointer(sums, group, 0, 0)
-        score = splat(0.0)
-        for first in range(0, len(opens), BLOCK):
-            score += _over_largest(evidence[first : first + BLOCK, group], n)
-        score += _forward(opens, lengths, n, chain, evidence[:, group], probs[:, group])
-        _put(own, 0, score)
-        _backward(no_columns, opens, lengths, n, chain, evidence[:, group], probs[:, group], betas, own)
-        _maximise(n, no_columns[0], least, chain, own, pointer(better, group, 0, 0))

@@ -1,7 +1,6 @@
 """Checking the arguments of a fit, and turning them into a plan."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
-from functools import partial
 from typing import Any, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
@@ -14,7 +13,7 @@ from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
-from fwdbwd.learning import durations, guides, sampling
+from fwdbwd.learning import durations, guides
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
@@ -29,7 +28,6 @@ from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, Transition
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
-from fwdbwd.transitions.sojourns import reachable
 from fwdbwd.transitions.starts import LogitStart
 
 MAX_ITER, TOL = 1000, 1e-6
@@ -192,14 +190,4 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
         options.get("tied"),
         options.get("pseudocount", 0),
         order_by,
-    )
-
-
-def sample_request(plan: stages.Plan) -> sampling.Request:
-    in_order = plan.allowed is not None and not reachable(plan.allowed).all()
-    return sampling.Request(
-        SAMPLE_ROWS,
-        guides.wanted(plan.emission).inputs,
-        partial(guides.essential_rows, plan.emission),
-        in_order,
     )

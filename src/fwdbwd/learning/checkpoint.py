@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.io import modelfile
-from fwdbwd.learning.em import Run
+from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.model import HMM, arguments_of
 from fwdbwd.parameters.part import is_built_in, parameters_of, parts_of
@@ -156,12 +156,12 @@ class Checkpoint:
         """Keep the run's model if it is the best. Any climb on all the data beats any run of the search."""
         if run.objective.stands_in:
             return
-        if self._best is None or (searched, True, run.history[-1]) > self._best[:3]:
+        if self._best is None or (searched, True, run.score) > self._best[:3]:
             offered = _Best(
                 searched,
                 not run.degenerate,
-                run.history[-1],
-                run.counts.log_likelihood,
+                run.score,
+                run.log_likelihood,
                 run.model,
                 run.objective,
             )

@@ -111,7 +111,7 @@ class LocalCorpus(Corpus):
         self, data: Sequences, repeats: Repeats | None = None, inputs: RepeatedInputs | None = None
     ) -> None:
         self.data = data
-        self._repeats = repeats
+        self.repeats = repeats
         self._inputs = inputs
         self.warnings = data.origin.warnings if data.origin else ()
         self._first_rows = data.first_rows
@@ -128,10 +128,10 @@ class LocalCorpus(Corpus):
         return counts
 
     def emitted(self, model: Core) -> Emitted:
-        if self._repeats is None:
+        if self.repeats is None:
             return model.emitted(self.data)
         with self.data.placing_errors():
-            return model.emitted(self.data, self._repeats)
+            return model.emitted(self.data, self.repeats)
 
     def _table_for(self, model: Core) -> MoveTable | None:
         return self._inputs.table_for(model.transition) if self._inputs else None
@@ -246,9 +246,9 @@ class LocalCorpus(Corpus):
                 return _ToldCorpus(data, moves)
             repeats = None
             if emission.rows_repeat or (emission.has_inputs_but_no_kernel and not emission.memory):
-                repeats = self._repeats or repeats_in(data.values, emission.inputs)
+                repeats = self.repeats or repeats_in(data.values, emission.inputs)
             inputs = self._inputs or RepeatedInputs.of(model, data)
-        is_same = data is self.data and repeats is self._repeats and inputs is self._inputs
+        is_same = data is self.data and repeats is self.repeats and inputs is self._inputs
         return self if is_same else LocalCorpus(data, repeats, inputs)
 
     def inspect(self, request: sampling.Request, use: Callable[[sampling.Survey], Result]) -> Result:

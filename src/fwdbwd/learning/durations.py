@@ -111,7 +111,7 @@ def like_matrix(durations: Durations, shares: Floats) -> Durations:
         values, weights = _geometric(base, means[durations.states_of[number]])
         guide = guides.guide_for(base, values)  # type: ignore[arg-type]
         laws[number] = _with_terms(
-            guide.started(values, weights, np.random.default_rng(0)), getattr(law, "terms", {})
+            guide.starts(values, [weights], np.random.default_rng(0))[0], getattr(law, "terms", {})
         )
     return durations.with_laws(jumps / jumps.sum(axis=1, keepdims=True), laws)
 

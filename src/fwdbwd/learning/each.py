@@ -19,14 +19,13 @@ from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.labels import labels_in, names_for, set_apart
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
-from fwdbwd.learning.em import Run
-from fwdbwd.learning.lanes.choice import lanes_for
-from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.lanes.packed import Chores
+from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
+from fwdbwd.learning.search.gaussian import GaussianLanes, gaussian_lanes
+from fwdbwd.learning.search.packed import Chores
 from fwdbwd.learning.search.race import affordable_rounds
 from fwdbwd.learning.search.together import Entry, best_of_each
 from fwdbwd.learning.task import Task
@@ -78,7 +77,7 @@ def _made_ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
     """If it can be searched together with others."""
     objective, simple, sample = stages.setting_for(plan, survey)
     is_plain = simple is objective and objective.treats_states_alike and plan.n_states > 1
-    lanes = lanes_for(sample, objective) if is_plain else None
+    lanes = gaussian_lanes(sample, objective) if is_plain else None
     if not isinstance(lanes, GaussianLanes):
         return None
     return _Ready(task, Entry(lanes, task.rng, task.n_starts), survey.n_counted)

@@ -29,8 +29,8 @@ from fwdbwd.learning.arguments import (
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
+from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import Corpus
-from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.formulas import with_zeros_ruled_out
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
 from fwdbwd.learning.ordering import OrderBy
@@ -146,7 +146,7 @@ def baum_welch(
     model = objective.constrained(model)
     with watching("fitting", max_iter, kept) as on_step:
         run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
-        run.plain_updates = _TEXTBOOK_UPDATES
+        run.plain_updates = max(run.plain_updates, _TEXTBOOK_UPDATES)
         run = run.to_the_peak(*limits, on_step, last=True)
     return report(run, objective, n_counted)
 

@@ -8,20 +8,20 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.axes import Axes, axis_for
+from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.guides import Guide
 from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
 from fwdbwd.parameters.declarations import Indices, Parameter
 from fwdbwd.parameters.domains import Coefficients, Definite, Probability, Real, Simplex
+from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, Tree, as_tree, leaf, parameters_of, parts_of
+from fwdbwd.parameters.part import Key, as_tree, parameters_of, parts_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -75,6 +75,10 @@ def bases_for(model: Core, sample: Sequences) -> dict[Key, Floats]:
     return bases
 
 
+def _of_emission(by_key: Mapping[Key, Any]) -> dict[Key, Any]:
+    return {("emission", *key): each for key, each in by_key.items()}
+
+
 class Objective:
     """The log-likelihood, plus the log-prior that pseudocounts stand for, under some constraints.
 
@@ -97,30 +101,51 @@ class Objective:
         self.labelled = labelled
         self.constraints = constraints
         self.guide = guide
-        self._pseudocounts = pseudocounts
+        self.pseudocounts = pseudocounts
         model = constraints.model
         assert isinstance(model, Core)
-        floors = {("emission", *key): floor for key, floor in guide.floors.items()}
+        self.template = model
+        floors = _of_emission(guide.floors)
         self._rates = list(_rates_in(model)) if least_rate else []
         floors |= dict.fromkeys(self._rates, least_rate)
-        units = {("emission", *key): unit for key, unit in guide.units.items()}
-        self.scales = Scales(
-            floors, units, {**bases, **{("emission", *key): basis for key, basis in guide.bases.items()}}
-        )
+        bases = {**bases, **_of_emission(guide.bases)}
+        self.scales = Scales(floors, _of_emission(guide.units), bases, _of_emission(guide.curvatures))
         self._idle = constraints.idle()
-        self._floors = self._floors_below()
-        self._settle = Settle(constraints.imposed, self._floors, pseudocounts, self._idle)
+        self.floors = self._floors_below()
+        self._settle = Settle(constraints.imposed, self.floors, pseudocounts, self._idle)
         learnt = {name: part for name, part in model.children().items() if (name,) not in self._idle}
         self.learns_emission = "emission" in learnt
         # A start that follows the transition gives that terms which no count stands for.
-        by_counts = not (model.start.follows_transition and "transition" in learnt)
-        self.has_update = by_counts and all(part.has_update for part in learnt.values())
-        self.closed_form = by_counts and all(part.closed_form for part in learnt.values())
-        # Pooling what is tied, or holding one of several correlated means, may stop short of the peak.
-        self.exact_update = not any(
-            each.has_ties or (each.n_groups and isinstance(each.domain, Real))
-            for each in constraints.imposed.values()
-        )
+        by_counts = {name for name in learnt if name != "transition" or not model.start.follows_transition}
+        self.updated_parts = {name for name in by_counts if learnt[name].has_update}
+        self._solved_parts = {name for name in by_counts if learnt[name].closed_form}
+        self.has_update = self.updated_parts == learnt.keys()
+        self.closed_form = self._solved_parts == learnt.keys()
+
+    @cached_property
+    def layout(self) -> Layout[Core]:
+        return Layout(self.constrained(self.template), self.constraints)
+
+    def _axes(self, parts: set[str]) -> Axes:
+        return Axes(self.layout, self.scales, {key for key in self.layout.spans if key[0] in parts})
+
+    @cached_property
+    def rough_axes(self) -> Axes:
+        """Along these, each part that has an update takes it."""
+        return self._axes(self.updated_parts)
+
+    @cached_property
+    def exact_axes(self) -> Axes:
+        """Along these, it does so only if that finds its best values outright.
+
+        Pooling what is tied, or holding one of several correlated means, may stop short of them.
+        """
+        parts = self._solved_parts - {
+            key[0]
+            for key, each in self.constraints.imposed.items()
+            if each.has_ties or (each.n_groups and isinstance(each.domain, Real))
+        }
+        return self.rough_axes if parts == self.updated_parts else self._axes(parts)
 
     def _floors_below(self) -> dict[Key, Any]:
         """A value that starts below its floor may stay there, or the objective could fall."""
@@ -147,10 +172,10 @@ class Objective:
     @property
     def is_free(self) -> bool:
         """Whether it is the plain likelihood, with nothing fixed or tied."""
-        return not (self.constraints.imposed or self._idle or self._pseudocounts)
+        return not (self.constraints.imposed or self._idle or self.pseudocounts)
 
     def emission_floor(self, *key: Any) -> Any:
-        return self._floors.get(("emission", *key))
+        return self.floors.get(("emission", *key))
 
     @cached_property
     def can_reorder(self) -> bool:
@@ -168,7 +193,7 @@ class Objective:
         if not (self.constraints.imposed or self._rates):
             return model
         parameters = parameters_of(model)
-        values = {key: np.maximum(parameters[key].value, self._floors[key]) for key in self._rates}
+        values = {key: np.maximum(parameters[key].value, self.floors[key]) for key in self._rates}
         for key, constraint in self.constraints.imposed.items():
             value = values.get(key, parameters[key].value)
             if not constraint.holds_for(value):
@@ -177,7 +202,7 @@ class Objective:
 
     @cached_property
     def treats_states_alike(self) -> bool:
-        model: Any = self.constraints.model
+        model = self.template
         parameters = self.constraints.parameters.values()
         return (
             self.is_free
@@ -191,7 +216,7 @@ class Objective:
 
     def permits(self, model: Core, order: Indices) -> bool:
         """Whether the model, with its states in this order, keeps to the constraints and the labels."""
-        start: Any = self.constraints.model
+        start = self.template
         if self.treats_states_alike:
             return True
         if any(order[state] != state for state in self.labelled):
@@ -202,7 +227,7 @@ class Objective:
             np.array_equal(ours.sources, theirs.sources) and np.array_equal(ours.targets, theirs.targets)
         ):
             return False
-        if not np.array_equal(start.transition.allowed, np.asarray(model.transition.allowed)):
+        if not np.array_equal(np.asarray(start.transition.allowed), np.asarray(model.transition.allowed)):
             return False
         for (_, _, before), (_, _, after) in zip(parts_of(start), parts_of(model), strict=True):
             if not all(
@@ -215,49 +240,49 @@ class Objective:
             for key, each in parameters_of(model).items()
         )
 
-    def log_prior(self, model: Core) -> float:
-        total = 0.0
-        for key, parameter in parameters_of(model).items() if self._pseudocounts else ():
-            if key in self._pseudocounts:
-                value = parameter.value
-                probs = value * (1 - value) if isinstance(parameter.domain, Probability) else value
-                total += float((self._pseudocounts[key] * np.log(np.where(probs > 0, probs, 1))).sum())
-        return total
+    @cached_property
+    def _prior(self) -> tuple[Floats, Floats]:
+        """Each entry's pseudocount, and that of its complement."""
+        alone = {
+            key: counts
+            for key, counts in self.pseudocounts.items()
+            if isinstance(self.constraints.parameters[key].domain, Probability)
+        }
+        own, others = np.zeros((2, self.layout.size))
+        return self.layout.filled(own, as_tree(self.pseudocounts)), self.layout.filled(others, as_tree(alone))
+
+    def log_prior(self, values: Floats) -> Floats:
+        """Of each row of a batch."""
+        if not self.pseudocounts:
+            return np.zeros(len(values))
+        own, others = self._prior
+        probs = np.where(others > 0, values * (1 - values), values)
+        return np.asarray((own * np.log(np.where(probs > 0, probs, 1))).sum(axis=1))
+
+    def prior_gradient(self, values: Floats) -> Floats | float:
+        return self._prior[0] - 2 * self._prior[1] * values if self.pseudocounts else 0.0
 
     @np.errstate(under="ignore")
     def update(self, model: Core, counts: Counts) -> Core:
-        """The M-step."""
-        return model.with_values(model.update(counts.statistics, self._settle))
-
-    @np.errstate(under="ignore")
-    def updated_emission(self, emission: Emission, statistics: Any) -> Emission:
-        return emission.with_values(emission.update(statistics, self._settle.within("emission")))
+        """The M-step, of the parts that have one."""
+        values = {
+            name: part.update(counts.statistics[name], self._settle.within(name))
+            for name, part in model.children().items()
+            if name in self.updated_parts
+        }
+        return model.with_values(values)
 
     def coordinates(self, model: Core) -> Coordinates[Core]:
         return Coordinates(model, self.constraints, self.scales)
 
-    def axes(self, model: Core) -> Axes:
-        """Of the parameters that are learnt."""
-        axes = {}
-        for key, parameter in parameters_of(model).items():
-            if (constraint := self.constraints.of(key)).n_groups:
-                moves = constraint.moves.reshape(parameter.value.shape)
-                axes[key] = axis_for(parameter.domain, parameter.value, self._floors.get(key), moves)
-        return Axes(axes)
-
-    def gradient(self, model: Core, counts: Counts) -> Tree:
+    def gradient(self, model: Core, counts: Counts) -> Floats:
         """It is the expected gradient of the complete data's log-likelihood, so it comes from EM's counts."""
-        children = model.children().items()
-        gradient = {
-            name: part.gradient(counts.statistics[name])
-            for name, part in children
-            if (name,) not in self._idle
+        parts = model.children().items()
+        slopes = {
+            name: part.gradient(counts.statistics[name]) for name, part in parts if (name,) not in self._idle
         }
-        for key, parameter in parameters_of(model).items() if self._pseudocounts else ():
-            if key in self._pseudocounts and key[0] in gradient:
-                pull = 1 - 2 * parameter.value if isinstance(parameter.domain, Probability) else 1
-                leaf(gradient, key[:-1])[key[-1]] = leaf(gradient, key) + self._pseudocounts[key] * pull
-        return gradient
+        gradient = self.layout.filled(np.zeros(self.layout.size), slopes)
+        return gradient + self.prior_gradient(self.layout.row(model)) if self.pseudocounts else gradient
 
     def spikes(self, model: Core, occupancy: Floats) -> list[Spike]:
         return self.guide.spikes(model.emission, occupancy) if self.learns_emission else []

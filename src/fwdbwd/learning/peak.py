@@ -86,9 +86,8 @@ class Peak:
 
         def gradient(at: Floats) -> Floats:
             moved = free.model(at)
-            return free.gradient(
-                at, objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
-            )
+            slopes = objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
+            return free.gradient(at, objective.layout.split(slopes))
 
         def fall(step: Floats) -> float:
             try:
@@ -99,7 +98,7 @@ class Peak:
         there = (
             gradient(self.centre)
             if self.centre.any()
-            else free.gradient(self.centre, objective.gradient(model, counts))
+            else free.gradient(self.centre, objective.layout.split(objective.gradient(model, counts)))
         )
         is_free = np.ones(len(free), bool)
         try:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fwdbwd.learning.checkpoint import Checkpoint
-from fwdbwd.learning.em import Run
+from fwdbwd.learning.climbing.runs import Run
 
 _SECONDS_UNSEEN = 2
 _SECONDS_BETWEEN_LINES = 5
@@ -92,9 +92,7 @@ class Watcher:
         if self.checkpoint:
             self.checkpoint.offer(run, self.searched)
         if self._step:
-            self._step(
-                f"{'' if self.searched else 'searching, '}log-likelihood {run.counts.log_likelihood:.3f}"
-            )
+            self._step(f"{'' if self.searched else 'searching, '}log-likelihood {run.log_likelihood:.3f}")
 
 
 @contextmanager

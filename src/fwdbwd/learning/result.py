@@ -13,8 +13,9 @@ from fwdbwd.data.values import Columns
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
+from fwdbwd.learning.climbing.loop import Stop
+from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.durations import crowded_laws
-from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.estimates import Estimates, as_ratios
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
@@ -292,7 +293,7 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         n_observations = max(round(n_observations - run.counts.first.sum(), 6), 1)
     return Fit(
         model=HMM.of(run.model),
-        log_likelihood=run.counts.log_likelihood,
+        log_likelihood=run.log_likelihood,
         history=np.array(run.history),
         stop_reason=run.stop.value,
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),

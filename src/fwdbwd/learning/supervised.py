@@ -17,15 +17,15 @@ from fwdbwd.inference.labels import States, labels_in, set_apart
 from fwdbwd.learning import guides
 from fwdbwd.learning.arguments import (
     MAX_ITER,
+    SAMPLE_ROWS,
     TOL,
     Families,
     checked_limits,
     kinds_of,
-    sample_request,
     wanted_by,
 )
+from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.direct import start_run
 from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
@@ -124,7 +124,7 @@ def fit_supervised(
     )
     recipe = kinds_of(recipe, {}).with_terms(LocalCorpus(data)).emission
     plan = stages.Plan(recipe, size, labels.symbols)
-    survey = LocalCorpus(data).inspect(sample_request(plan), lambda found: found)
+    survey = LocalCorpus(data).inspect(plan.request(SAMPLE_ROWS), lambda found: found)
     model = off_zero(stages.template_for(plan, survey), pseudocount, survey.n_counted)
     unlabelled = LocalCorpus(data).suited_to(model)
     values = unlabelled.data.values
@@ -148,8 +148,8 @@ def fit_supervised(
     rows = np.concatenate(
         [np.flatnonzero(labels.codes == state)[:_START_ROWS_PER_STATE] for state in range(size)]
     )
-    started = guide.started(
-        model.observations(values[rows]), np.eye(size)[labels.codes[rows]], checks.generator(seed)
+    (started,) = guide.starts(
+        model.observations(values[rows]), [np.eye(size)[labels.codes[rows]]], checks.generator(seed)
     )
 
     # A label rules out the other states, so EM counts where it can and infers where it must.

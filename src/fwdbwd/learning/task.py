@@ -11,10 +11,9 @@ from fwdbwd.data.sequences import Data
 from fwdbwd.data.values import Coded
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import as_indices, names_for, require_places
-from fwdbwd.learning import sampling
+from fwdbwd.learning import arguments, sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
-    SAMPLE_ROWS,
     TOL,
     Families,
     SelectOptions,
@@ -22,13 +21,11 @@ from fwdbwd.learning.arguments import (
     corpus_for,
     kinds_of,
     plan_for,
-    sample_request,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
+from fwdbwd.learning.climbing.runs import Run, start_run
 from fwdbwd.learning.corpus import Corpus
-from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
@@ -87,13 +84,13 @@ class Task:
 
     def surveyed(self, use: Callable[[stages.Plan, Survey], Result]) -> Result:
         """What a function makes of a sample of the data, wherever that lies."""
-        return self._corpus.inspect(sample_request(self.plan), partial(use, self.plan))
+        return self._corpus.inspect(self.plan.request(arguments.SAMPLE_ROWS), partial(use, self.plan))
 
     def _resumed(self, watcher: Watcher) -> _Best | None:
         if not self._checkpoint or self._checkpoint.path is None:
             return None
         objective, n_counted = self.surveyed(_objective_of)
-        template: Any = objective.constraints.model
+        template = objective.template
         allowed = "" if self.plan.allowed is None else str(self.plan.allowed.tolist())
         if not (saved := self._checkpoint.resumed(objective.constraints.description + allowed)):
             return None
@@ -120,7 +117,7 @@ class Task:
         if isinstance(order_by, str):
             keys = objective.constraints.by_state("order_by", order_by, model)
         elif order_by:
-            request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
+            request = sampling.Request(arguments.SAMPLE_ROWS // 8, model.emission.inputs)
             keys = self._corpus.inspect(request, partial(places_in, order_by, model))
         return in_order(model, objective, keys)
 

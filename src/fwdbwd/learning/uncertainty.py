@@ -12,8 +12,9 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
 from fwdbwd.learning import sampling
+from fwdbwd.learning.climbing.loop import Stop
+from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
-from fwdbwd.learning.em import Run, Stop
 from fwdbwd.learning.fingerprints import fingerprint
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.peak import Errors, Peak, interval
@@ -50,7 +51,7 @@ class Uncertainty:
         self._model = run.model
         self._objective = objective
         self._corpus: Corpus | None = run.corpus
-        self._log_likelihood = run.counts.log_likelihood
+        self._log_likelihood = run.log_likelihood
         self._converged = run.stop == Stop.CONVERGED
         self._is_near_the_top = self._converged or (np.diff(run.history[-2:]) < _CREEPING).any()
         self._peak: Peak | None = None

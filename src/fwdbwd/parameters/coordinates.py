@@ -12,7 +12,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.constraints import Constraint, Shares
 from fwdbwd.parameters.domains import LOGIT_LIMIT, Coefficients, Definite, Link, Opaque, Positive
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, Part, Tree, as_tree, leaf, parts_of
+from fwdbwd.parameters.part import Key, Part, as_tree, parts_of
 from fwdbwd.support.checks import Floats
 
 P = TypeVar("P", bound=Part)
@@ -28,6 +28,7 @@ class Scales(NamedTuple):
     floors: Mapping[Key, Any] = {}
     units: Mapping[Key, Any] = {}  # for those whose part gives none
     bases: Mapping[Key, Floats] = {}  # for coefficients; see whitening
+    curvatures: Mapping[Key, float] = {}  # of one step's log-density, per squared unit; by default, 1
 
 
 class Chart(ABC):
@@ -48,10 +49,6 @@ class Chart(ABC):
     @abstractmethod
     def pull(self, free: Floats, gradient: Floats) -> Floats:
         """The gradient for the free numbers, from the one for the parameter."""
-
-    @abstractmethod
-    def support(self, counts: Any) -> Floats:
-        """How many steps of data are behind each free number, from those behind each entry."""
 
 
 class _AlongLink(Chart):
@@ -89,9 +86,6 @@ class _AlongLink(Chart):
             gradient = self._projected(gradient) @ self._basis.T
         return self._constraint.sums(gradient) * self._units
 
-    def support(self, counts: Any) -> Floats:
-        return self._constraint.sums(counts)
-
 
 class _LogOdds(Chart):
     """Probabilities that sum to 1, against the largest in their rows."""
@@ -120,9 +114,6 @@ class _LogOdds(Chart):
     def pull(self, free: Floats, gradient: Floats) -> Floats:
         return self._shares.pull(self._normalised(free), self._shares.sums(gradient))[self._moves]
 
-    def support(self, counts: Any) -> Floats:
-        return (self._shares.sums(counts) * self._probs)[self._moves]
-
 
 class _Factors(Chart):
     """Positive definite matrices, by a triangular factor that multiplies their present one."""
@@ -150,9 +141,6 @@ class _Factors(Chart):
         gradient = self._constraint.sums(gradient).reshape(self._factors.shape)
         by_change = (2 * self._factors.mT @ gradient @ self._factor(free))[self._moves]
         return np.asarray(by_change * np.exp(free * self._diagonal))
-
-    def support(self, counts: Any) -> Floats:
-        return np.asarray(self._constraint.sums(counts).reshape(self._factors.shape)[self._moves])
 
 
 class Coordinates(Generic[P]):
@@ -201,13 +189,9 @@ class Coordinates(Generic[P]):
             raise FwdbwdError("a parameter has left the range of floats")
         return self._model.with_values(as_tree(values))
 
-    def support(self, counts: Mapping[Key, Any]) -> Floats:
-        """About the curvature along each free number, from the steps of data behind each entry."""
-        return np.concatenate([[], *(chart.support(counts[key]) for key, chart in self._charts.items())])
-
-    def gradient(self, free: Floats, by_parameter: Tree) -> Floats:
+    def gradient(self, free: Floats, by_parameter: Mapping[Key, Floats]) -> Floats:
         """by_parameter: the gradient that model(free) gives."""
-        gradients = {key: np.asarray(leaf(by_parameter, key)) for key in self._charts}
+        gradients = dict(by_parameter)
         for key, other, _ in self._products:
             gradients[key] = gradients[key] - gradients[other]
         return np.concatenate(

@@ -23,7 +23,7 @@ from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.long_run import log_stationary, relative_values
+from fwdbwd.transitions.long_run import log_stationary, stationary_moves
 
 Allowed = ArrayLike | None
 NO_COVARIATES = np.empty((1, 0))
@@ -305,10 +305,7 @@ class Transition(Part):
 
     def stationary_statistics(self, covariates: Floats, counts: Floats) -> Any:
         """What (n, K) counts of states, drawn from those distributions, add to its statistics."""
-        graph, weights = self.graph, self.weights(covariates).plain
-        probs = np.exp(log_stationary(graph, weights))
-        pull = relative_values(graph, weights, probs, counts / np.where(probs > 0, probs, 1))
-        moves = probs[:, graph.sources] * weights * pull[:, graph.targets]
+        moves = stationary_moves(self.graph, self.weights(covariates).plain, counts)
         return self.statistics(covariates, moves, np.zeros(self.n_states))
 
     def advanced(self, probs: Floats, covariates: Floats) -> Floats:

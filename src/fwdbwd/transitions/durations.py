@@ -14,7 +14,7 @@ from fwdbwd.engine.transitions import Graph
 from fwdbwd.engine.visits import NO_MATRIX, Visits
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity, View
-from fwdbwd.parameters.differences import gradient_by_differences
+from fwdbwd.parameters.differences import gradient_by_differences, states_apart
 from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Part, Tree, is_built_in
 from fwdbwd.support import checks
@@ -45,6 +45,14 @@ def _grouped(dwell: Any) -> tuple[dict[int, Any], dict[int, Indices], int]:
     joined = PerState(families)
     states_of = {number: np.flatnonzero(has_law)[own] for number, own in joined.states_of.items()}
     return dict(joined.children()), states_of, len(has_law)
+
+
+def _states_last(values: Floats) -> Floats:
+    return values.mT.reshape(-1, values.shape[-2])
+
+
+def _by_state(logs_of: Callable[[Any], Floats], law: Any) -> Floats:
+    return _states_last(logs_of(law))
 
 
 class Durations(Transition, name="durations"):
@@ -214,10 +222,10 @@ class Durations(Transition, name="durations"):
         for number, law in self._laws.items():
             own = weights[..., self.states_of[number], :]
             own = own if law.inputs else own.sum(axis=0, keepdims=True)
-            owners = np.broadcast_to(np.arange(law.n_states)[:, None], own.shape)
-            gradient[number] = gradient_by_differences(
-                law, logs_of, own, owners if is_built_in(law) else None
-            )
+            with states_apart(is_built_in(law)):
+                gradient[number] = gradient_by_differences(
+                    law, partial(_by_state, logs_of), _states_last(own)
+                )
         return gradient
 
     def _statistics_of_visits(self, inputs: Floats, counts: Floats, jumps: Floats) -> Tree:

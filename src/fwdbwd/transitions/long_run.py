@@ -104,3 +104,10 @@ def relative_values(graph: Graph, values: Floats, stationary: Floats, rewards: F
         solution[others] = spsolve(balance[others][:, others].tocsc(), (reward - probs @ reward)[others])
         solution += probs @ (reward - solution)
     return solutions
+
+
+def stationary_moves(graph: Graph, values: Floats, counts: Floats) -> Floats:
+    """The counts of moves that have the same gradient as (n, K) counts of states drawn from the long run."""
+    probs = np.exp(log_stationary(graph, values))
+    relative = relative_values(graph, values, probs, counts / np.where(probs > 0, probs, 1))
+    return np.asarray(probs[:, graph.sources] * values * relative[:, graph.targets])

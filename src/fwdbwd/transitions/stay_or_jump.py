@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.jumps import Jumps, link_weights
-from fwdbwd.engine.transitions import Weights
+from fwdbwd.engine.transitions import Transitions, Weights
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.jumps import JUMP, STAY
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
@@ -21,6 +21,7 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
 from fwdbwd.transitions.per_step import MOVE_NUMBER, with_move_numbers
 
+_MOST_AS_A_MATRIX = 8  # states; up to here, K² products with time in the lanes beat K with the states there
 _FIRST_JUMP = 0.1
 
 
@@ -133,11 +134,16 @@ class StayOrJump(Transition, name="stay-or-jump"):
         checks.fits_in_memory(what, 32 * len(covariates) * self.n_states**2, "use fewer states")
         return link_weights(self.chances(covariates), self.graph.ones, self.landing)
 
-    @cached_property
-    def constant(self) -> Jumps:
-        return Jumps(self.chances(NO_COVARIATES), self.landing)
+    @property
+    def _is_a_small_matrix(self) -> bool:
+        return not self.varies and self.n_states <= _MOST_AS_A_MATRIX
 
-    def over_rows(self, inputs_of: Callable[[int, int], Floats]) -> Jumps:
+    @cached_property
+    def constant(self) -> Transitions:
+        jumps = Jumps(self.chances(NO_COVARIATES), self.landing)
+        return jumps.by_links if self._is_a_small_matrix else jumps
+
+    def over_rows(self, inputs_of: Callable[[int, int], Floats]) -> Transitions:
         if not self.varies:
             return self.constant
         return Jumps(lambda start, stop: self.chances(inputs_of(start, stop)), self.landing)
@@ -179,7 +185,7 @@ class StayOrJump(Transition, name="stay-or-jump"):
 
     @property
     def learns_from_each_move(self) -> bool:
-        return True
+        return not self._is_a_small_matrix
 
     def _counted(self, covariates: Floats, stays: Floats, jumps: Floats) -> Tree:
         """From the (n, K) expected arrivals in each state, by staying and by jumping."""

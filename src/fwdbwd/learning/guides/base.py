@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.differences import curvatures_by_differences
 from fwdbwd.parameters.domains import Probability, Simplex
 from fwdbwd.parameters.part import Key, Recipe, parameters_of
 from fwdbwd.parameters.settling import Settle
@@ -26,6 +28,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _GUIDES: dict[type, type["Guide"]] = {}
+_MEASURED_ROWS = 500
 
 
 class Guide:
@@ -41,6 +44,7 @@ class Guide:
         self.emission = emission
         self.floors: dict[Key, Any] = {}  # the least value of each parameter that could collapse
         self.units: dict[Key, Any] = {}
+        self.curvatures: dict[Key, float] = {}  # as in Scales
         self.bases: dict[Key, Floats] = {}  # for coefficients that the usual whitening does not suit
 
     @classmethod
@@ -70,8 +74,20 @@ class Guide:
         """(n, K): which states could give each step whatever their parameters, unless all could."""
         return None
 
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        """Starting values from each of some rough assignments of steps to states, (n, K)."""
+        return [self.started(x, own, rng) for own in weights]
+
+    def _measure_curvatures(self, sample: Values) -> None:
+        """For an emission that will be climbed by its gradient."""
+        emission, x = self.emission, sample[:][:: len(sample) // _MEASURED_ROWS + 1]
+        units = {key[0]: unit for key, unit in self.units.items()} | emission.units()
+        with suppress(FwdbwdError):  # a step may leave what the family can work out
+            found = curvatures_by_differences(emission, lambda each: each.evidence(x), units)
+            self.curvatures = {(name,): each for name, each in found.items()}
+
     def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
-        """Starting values from a rough assignment of steps to states, (n, K)."""
+        """The same from one, for a guide that gains nothing by a batch."""
         emission = self.emission
         if self.blur:
             weights = weights + self.blur * weights.mean(axis=0)

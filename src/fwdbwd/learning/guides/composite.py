@@ -40,6 +40,7 @@ class _CompositeGuide(Guide):
             self.floors |= {(name, *key): floor for key, floor in guide.floors.items()}
             self.units |= {(name, *key): unit for key, unit in guide.units.items()}
             self.bases |= {(name, *key): basis for key, basis in guide.bases.items()}
+            self.curvatures |= {(name, *key): each for key, each in guide.curvatures.items()}
 
     def _seen(self, x: Values) -> dict[Any, Values]:
         """What each child sees of x."""
@@ -51,6 +52,16 @@ class _CompositeGuide(Guide):
 
     def features(self, x: Values) -> Floats:
         return np.hstack([self._guides[name].features(seen) for name, seen in self._seen(x).items()])
+
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        starts = {}
+        for name, seen in self._seen(x).items():
+            states = self.emission.states_of.get(name, slice(None))
+            starts[name] = self._guides[name].starts(
+                seen, [np.ascontiguousarray(own[:, states]) for own in weights], rng
+            )
+        each = zip(*starts.values(), strict=True)
+        return [self._with_children(self.emission, dict(zip(starts, own, strict=True))) for own in each]
 
     def tidied(self, emission: Any) -> Any:
         children = emission.children().items()
@@ -85,13 +96,13 @@ class _ZeroInflatedGuide(_CompositeGuide, family=ZeroInflated):
         features = super().features(x)
         return np.where(as_numbers(x, 1) == 0, np.fmin.reduce(features, axis=0), features)
 
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
         is_zero = as_numbers(x, 1) == 0
-        zeros = ((weights * is_zero).sum(axis=0) + 0.5) / (weights.sum(axis=0) + 1)
-        if self.emission.base.discrete:  # it has zeros of its own
-            zeros /= 2
-        base = self._guides["base"].started(self._seen(x)["base"], weights * np.where(is_zero, 0.5, 1), rng)
-        return self.emission.with_values({"base": _values_of(base), "zeros": zeros})
+        share = 0.5 if self.emission.base.discrete else 1  # it has zeros of its own
+        zeros = (share * ((own * is_zero).sum(axis=0) + 0.5) / (own.sum(axis=0) + 1) for own in weights)
+        of_base = [own * np.where(is_zero, 0.5, 1) for own in weights]
+        pairs = zip(self._guides["base"].starts(self._seen(x)["base"], of_base, rng), zeros, strict=True)
+        return [self.emission.with_values({"base": _values_of(base), "zeros": own}) for base, own in pairs]
 
     def spikes(self, emission: ZeroInflated, occupancy: Floats) -> list[Spike]:
         """A state may rest on its zeros. A few small values beside them have a small spread by nature."""
@@ -143,12 +154,6 @@ class _IndependentGuide(_CompositeGuide, family=Independent):
         masks = [self._guides[name].possible(seen) for name, seen in self._seen(x).items()]
         known = [mask for mask in masks if mask is not None]
         return np.logical_and.reduce(known) if known else None
-
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
-        seen = self._seen(x).items()
-        return self._with_children(
-            self.emission, {name: self._guides[name].started(own, weights, rng) for name, own in seen}
-        )
 
     def spikes(self, emission: Independent, occupancy: Floats) -> list[Spike]:
         children = emission.children().items()
@@ -205,15 +210,6 @@ class _PerStateGuide(_CompositeGuide, family=PerState):
 
     def possible(self, x: Values) -> NDArray[np.bool]:
         return np.asarray(self.emission.evidence(x) > -np.inf)
-
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
-        started = {
-            number: self._guides[number].started(
-                seen, np.ascontiguousarray(weights[:, self.emission.states_of[number]]), rng
-            )
-            for number, seen in self._seen(x).items()
-        }
-        return self._with_children(self.emission, started)
 
     def spikes(self, emission: PerState, occupancy: Floats) -> list[Spike]:
         spikes = []

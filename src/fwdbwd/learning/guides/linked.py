@@ -10,16 +10,15 @@ from fwdbwd.data.values import Values
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.linked import Linked, require_linkable
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.climbing.weighted import emissions_for
 from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted
 from fwdbwd.learning.guides.collapse import Spike
-from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.parameters.coordinates import Scales, whitening
 from fwdbwd.parameters.declarations import Indices, Parameter
 from fwdbwd.parameters.domains import Coefficients, Link, Simplex
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support.checks import Floats
 
-_STARTING_ROWS = 2000
 _STARTING_ITERATIONS, _POOLED_ITERATIONS = 6, 40
 _MOST_PRODUCTS = 6  # of scores and terms, among the features
 _NEAR_THE_EDGE = 1e-4
@@ -59,6 +58,8 @@ class _LinkedGuide(Guide, family=Linked):
                     if learnt[0]
                     else np.append(0, np.linalg.lstsq(own * learnt[1:], np.ones(len(own)))[0])
                 )
+        if len(design):
+            self._measure_curvatures(sample)
 
     @classmethod
     def wanted(cls, family: Any, **options: Any) -> Wanted:
@@ -84,8 +85,8 @@ class _LinkedGuide(Guide, family=Linked):
             raise FwdbwdError(
                 "no step has its observation and all its terms, so there is nothing to learn from"
             )
-        guide = cls(neutral, x)
-        return guide.improved(guide.moved_to(plain), x, np.ones((len(x), n_states)), _POOLED_ITERATIONS)
+        level = cls(neutral, x).moved_to(plain)
+        return cls(level, x).improved([level], x, [np.ones((len(x), n_states))], _POOLED_ITERATIONS)[0]
 
     def moved_to(self, plain: Any) -> Any:
         """The template with the values of a plain family: where there is a formula, at the terms' means."""
@@ -99,24 +100,14 @@ class _LinkedGuide(Guide, family=Linked):
                 values[name] = emission.coefficients[name] + change[..., None] * self._ones[name]
         return emission.with_values(values).against_references()
 
-    def improved(self, emission: Any, x: Values, weights: Floats, iterations: int) -> Any:
-        rows = slice(None, None, len(x) // _STARTING_ROWS + 1)
-        x, weights = x[:][rows], weights[rows]
-        scales = Scales(self.floors, self.units, self._bases)
-        return best_for_weights(
-            emission,
-            lambda each: each.evidence(x),
-            lambda each: each.statistics(x, weights),
-            weights,
-            scales,
-            iterations,
-        )
+    def improved(self, emissions: list[Any], x: Values, weights: list[Floats], iterations: int) -> list[Any]:
+        scales = Scales(self.floors, self.units, self._bases, self.curvatures)
+        return emissions_for(emissions, x, weights, scales, iterations)
 
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
-        weights = weights + 0.01 * weights.mean()
-        return self.improved(
-            self.moved_to(self._plain.started(x, weights, rng)), x, weights, _STARTING_ITERATIONS
-        )
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        weights = [own + 0.01 * own.mean() for own in weights]
+        level = list(map(self.moved_to, self._plain.starts(x, weights, rng)))
+        return self.improved(level, x, weights, _STARTING_ITERATIONS)
 
     def features(self, x: Values) -> Floats:
         """How each step would move the first linear predictor, that times its terms, and the values."""

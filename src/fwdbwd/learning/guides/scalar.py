@@ -15,16 +15,16 @@ from fwdbwd.emissions.special import MAX_SHAPE, concentrations_for, gamma_shapes
 from fwdbwd.emissions.student_t import StudentT
 from fwdbwd.emissions.von_mises import VonMises
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.climbing import weighted
 from fwdbwd.learning.guides.base import Guide, keys_by_separation
 from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
-from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.parameters.coordinates import Scales, whitening
-from fwdbwd.parameters.differences import gradient_by_differences, units_by_differences
+from fwdbwd.parameters.differences import units_by_differences
 from fwdbwd.parameters.domains import Coefficients, Link, Positive, Real, Simplex
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-_STARTING_ROWS = 1000
+_STARTING_ITERATIONS = 8
 
 
 class _FamilyGuide(Guide, family=Family):
@@ -50,8 +50,15 @@ class _FamilyGuide(Guide, family=Family):
         ]
         if unknown and len(values):
             weights = np.ones((len(values), emission.n_states))
-            units = units_by_differences(emission, lambda each: each.log_pdf(values, covariates), weights)  # type: ignore[attr-defined]
+            units = units_by_differences(emission, lambda each: each.log_pdf(values, covariates), weights)
             self.units = {(name,): units[name] for name in unknown}
+        if len(values) and not emission.closed_form:
+            self._measure_curvatures(sample)
+        self._bases = {
+            (name,): whitening(covariates)
+            for name, each in parameters
+            if isinstance(each.domain, Coefficients)
+        }
 
     @staticmethod
     def _scaled(x: Floats) -> Floats:
@@ -73,10 +80,13 @@ class _FamilyGuide(Guide, family=Family):
                     "baum_welch, or give the class a classmethod neutral(n_states) that makes an instance"
                 )
         for _ in range(2):  # the second time, in units that suit the data
-            one = cls(one, x).started(x, np.ones((len(x), 1)), np.random.default_rng(0), coarse=True)
+            values, covariates, _ = one.scored(x)
+            if len(values):
+                coarse = cls(cls(one, x).coarse(values, covariates), x)
+                (one,) = coarse.climbed(x, [np.ones((len(x), 1))], weighted.ITERATIONS)
         return one.taken(np.zeros(n_states, np.intp))
 
-    def _coarse(self, values: Floats, covariates: Floats) -> Any:
+    def coarse(self, values: Floats, covariates: Floats) -> Any:
         """The best of a few values for each parameter in turn, as the data may be in any units."""
         emission = self.emission
         sizes = np.array([abs(values).mean(), values.std(), values.var(), abs(values).max() * 2]).clip(
@@ -105,37 +115,13 @@ class _FamilyGuide(Guide, family=Family):
             emission = max([emission, *others], key=score)
         return emission
 
-    def _matching(self, values: Floats, covariates: Floats, weights: Floats) -> Any:
-        """Rough parameters from (n, 1) values and (n, K) weights whose columns sum to 1."""
-        rows = slice(None, None, len(values) // _STARTING_ROWS + 1)
-        values, covariates, weights = values[rows], covariates[rows], weights[rows] * len(values)
+    def climbed(self, x: Values, weights: list[Floats], iterations: int) -> list[Any]:
+        scales = Scales(self.floors, self.units, self._bases, self.curvatures)
+        even = [(own + self.blur) / (own + self.blur).mean(axis=0) for own in weights]
+        return weighted.emissions_for([self.emission] * len(even), x, even, scales, iterations)
 
-        def log_probs(each: Any) -> Floats:
-            return np.asarray(each.log_pdf(values, covariates))
-
-        parameters = self.emission.parameters().items()
-        bases = {
-            (name,): whitening(covariates)
-            for name, each in parameters
-            if isinstance(each.domain, Coefficients)
-        }
-        scales = Scales(self.floors, self.units, bases)
-        return best_for_weights(
-            self.emission,
-            log_probs,
-            lambda each: gradient_by_differences(each, log_probs, weights),
-            weights,
-            scales,
-        )
-
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator, coarse: bool = False) -> Any:
-        values, covariates, rows = self.emission.scored(x)
-        if not len(values):
-            return self.emission
-        if coarse:
-            return type(self)(self._coarse(values, covariates), x).started(x, weights, rng)
-        weights = weights[rows] + self.blur
-        return self._matching(values, covariates, weights / weights.sum(axis=0))
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        return self.climbed(x, weights, _STARTING_ITERATIONS)
 
     def _centres_and_spreads(self, emission: Any) -> list[tuple[Floats, Floats]]:
         return [
@@ -168,16 +154,20 @@ class _MomentGuide(_FamilyGuide):
 
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int) -> Any:  # type: ignore[override]
-        return cls(family.neutral(n_states), x).started(
-            x, np.ones((len(x), n_states)), np.random.default_rng(0)
-        )
+        guide = cls(family.neutral(n_states), x)
+        return guide.starts(x, [np.ones((len(x), n_states))], np.random.default_rng(0))[0]
 
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        """Rough parameters from (n, 1) values and (n, K) weights whose columns sum to 1."""
         raise NotImplementedError
 
-    def _matching(self, values: Floats, covariates: Floats, weights: Floats) -> Any:
-        found = zip(self.emission.declared_names(), self._values(values, weights), strict=True)
-        return self.emission.with_values(dict(found))
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        values, _, rows = self.emission.scored(x)
+        if not len(values):
+            return [self.emission] * len(weights)
+        names, blurred = self.emission.declared_names(), (own[rows] + self.blur for own in weights)
+        found = (self._values(values, own / own.sum(axis=0)) for own in blurred)
+        return [self.emission.with_values(dict(zip(names, each, strict=True))) for each in found]
 
     def _collapsed_at_cap(self, spreads: Floats, shapes: Floats) -> Floats:
         """A state whose shape has run up to its cap counts as collapsed."""

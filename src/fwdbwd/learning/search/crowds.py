@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.lanes.packed import Crowd, Packed
+from fwdbwd.learning.search.gaussian import GaussianLanes
+from fwdbwd.learning.search.packed import Crowd, Packed
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 

@@ -9,11 +9,11 @@ from fwdbwd.data.sequences import Sequences
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import durations
+from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.climbing.weighted import transition_for
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.em import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order
-from fwdbwd.learning.quasi_newton import best_for_weights
 from fwdbwd.learning.sampling import typical_inputs
 from fwdbwd.learning.search.matching import generating_orders, improved_by_swaps
 from fwdbwd.parameters.coordinates import Scales
@@ -30,7 +30,7 @@ _NO_GAIN = 1e-6  # of a score that is about the number of states
 
 def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
-    template: Any = objective.constraints.model
+    template = objective.template
     if isinstance(template.transition, Durations):
         return durations.like_matrix(template.transition, shares)
     transition: Transition = template.transition.in_scale_with(covariates)
@@ -38,13 +38,7 @@ def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Tr
         return guessed
     moves = np.tile(transition.graph.gather(shares), (len(covariates), 1))
     bases = {key[1:]: basis for key, basis in objective.scales.bases.items() if key[0] == "transition"}
-    return best_for_weights(
-        transition,
-        lambda each: each.weights(covariates).logs,
-        lambda each: each.statistics(covariates, moves, np.zeros(len(shares))),
-        moves,
-        Scales(bases=bases),
-    )
+    return transition_for(transition, covariates, moves, Scales(bases=bases))
 
 
 def _better_order(
@@ -90,7 +84,7 @@ def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
 
 def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> Transition:
     """The template's kind of transition, for about these (K, K) counts of moves."""
-    template: Any = objective.constraints.model
+    template = objective.template
     if isinstance(template.transition, Matrix):
         counts = counts * (template.transition.given > 0)
         return template.transition.with_matrix(counts / counts.sum(axis=1, keepdims=True))
@@ -100,7 +94,7 @@ def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> 
 
 def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: Sequences) -> Core:
     """model: the run's, with a Matrix. Its states may come back in another order."""
-    template: Any = objective.constraints.model
+    template = objective.template
     covariates = typical_inputs(template.transition, sample)
     if not len(covariates):
         return model.replace(transition=template.transition)
@@ -111,8 +105,9 @@ def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: 
         return ordered.replace(transition=_like_matrix(objective, ordered.transition.given, covariates))
     if model.emission.state_names or isinstance(template.transition, Durations):
         return model.replace(transition=_like_matrix(objective, shares, covariates))
-    if not np.array_equal(template.transition.allowed, template.transition.between_rows):
-        best = _order_of_direct_moves(model, run.objective, template.transition.allowed, shares)
+    allowed = template.transition.allowed
+    if allowed is not None and not np.array_equal(allowed, np.asarray(template.transition.between_rows)):
+        best = _order_of_direct_moves(model, run.objective, allowed, shares)
         transition = _like_matrix(objective, shares[np.ix_(best, best)], covariates)
         return model.taken(best).replace(transition=transition)
     transition = _like_matrix(objective, shares, covariates)
@@ -131,7 +126,7 @@ def as_held(run: Run, objective: Objective, sample: LocalCorpus) -> Iterator[Cor
 
     The search had a free matrix and start, and so knew nothing of the values that are held in the real ones.
     """
-    template: Any = objective.constraints.model
+    template = objective.template
     unseen = objective.constraints.held_keys - run.objective.constraints.held_keys
     if not (unseen and run.objective.can_reorder) or template.emission.state_names:
         return

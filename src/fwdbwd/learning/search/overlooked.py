@@ -10,14 +10,14 @@ import numpy as np
 from fwdbwd.data.design import unscored_rows
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import concatenate
+from fwdbwd.emissions.base import Emission
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
+from fwdbwd.learning.climbing.runs import Run, contest, runs_from, start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.direct import start_run
-from fwdbwd.learning.em import Run
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
 from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.race import SAME_PEAK, standing
@@ -37,6 +37,7 @@ _FREED = 3  # states that are tried for a stretch
 _TRIAL_UPDATES = 4
 _CONTEXT_ROWS = 1 << 13
 _MOST_ROUNDS = 4
+_MISSED = 0.03  # in log-likelihood for each row; a few updates make up no more than this
 
 
 def _probe(run: Run) -> Core:
@@ -98,50 +99,64 @@ def _odd_stretches(surprises: Floats) -> list[tuple[int, int]]:
     return found
 
 
-def _with_state_for(run: Run, sample: Sequences, probs: Floats, freed: int, kept: int) -> Core:
-    """sample: its last sequence is the stretch. probs: the leader's states there."""
-    length = sample.lengths[-1]
+def _with_state_for(run: Run, sample: Sequences, emission: Emission, freed: int, kept: int) -> Core:
+    """sample: its last sequence is the stretch."""
+    counts = run.occupancy[:, None] * mean_matrix(run.model.transition, sample)
+    counts[kept] += counts[freed]
+    counts[:, kept] += counts[:, freed]
+    counts[freed] = counts[:, freed] = 1 / len(counts)
+    counts[freed, freed] = sample.lengths[-1]
+    objective = run.objective
+    transition = transition_like(objective, counts + 1e-3, sample)
+    return objective.constrained(
+        run.model.replace(start=objective.template.start, transition=transition, emission=emission)
+    )
+
+
+def _handed_over(probs: Floats, length: int, freed: int, kept: int) -> Floats:
+    """With one state's steps given to another, and the last `length` steps to it alone."""
     weights = probs.copy()
     weights[:, kept] += weights[:, freed]
     weights[:, freed] = 0
     weights[-length:] = np.eye(weights.shape[1])[freed]
-    model = run.model
-    objective = run.objective
-    emission = objective.guide.started(model.observations(sample.values), weights, np.random.default_rng(0))
+    return weights
 
-    counts = run.occupancy[:, None] * mean_matrix(model.transition, sample)
-    counts[kept] += counts[freed]
-    counts[:, kept] += counts[:, freed]
-    counts[freed] = counts[:, freed] = 1 / len(counts)
-    counts[freed, freed] = length
-    template: Any = objective.constraints.model
-    transition = transition_like(objective, counts + 1e-3, sample)
-    return objective.constrained(
-        model.replace(start=template.start, transition=transition, emission=emission)
-    )
+
+def _as_a_chain(model: Core, sample: Sequences) -> Core:
+    """A plain matrix stands in, as the sample has lost the bounds between sequences."""
+    matrix = mean_matrix(model.transition, sample) * (1 - 1e-9) + 1e-9 / model.n_states
+    even = Vector(np.full(model.n_states, 1 / model.n_states))
+    return model.replace(start=even, transition=given_matrix(matrix, None))
+
+
+def _proposals_for(run: Run, first: int, last: int) -> list[Core]:
+    """For the stretch between these rows. Those are left out whose freed state is sorely missed elsewhere."""
+    n_rows, objective = run.corpus.n_rows, run.objective
+    middle = min((first + last) // 2, n_rows - 1)
+    reach = min((last - first) // 4, _CONTEXT_ROWS // 2)  # its ends may belong to other states
+    stretch = middle - reach, min(middle + reach, n_rows)
+    parts = run.corpus.take([*sampling.stretches(n_rows, _CONTEXT_ROWS), stretch])
+    sample = Sequences.from_lengths(concatenate(parts), list(map(len, parts)))
+    probs = LocalCorpus(sample).smoothed(_as_a_chain(run.model, sample))
+    likeness = likeness_of(probs)
+    spares = np.argsort(-likeness.max(axis=1), kind="stable")[:_FREED]
+    pairs = [(int(freed), int(likeness[freed].argmax())) for freed in spares]
+    weights = [probs, *(_handed_over(probs, len(parts[-1]), *pair) for pair in pairs)]
+    values = run.model.observations(sample.values)
+    unchanged, *emissions = objective.guide.starts(values, weights, np.random.default_rng(0))
+    models = [_with_state_for(run, sample, each, *pair) for each, pair in zip(emissions, pairs, strict=True)]
+
+    # The stretch counts for all of its rows, and the context for all the rest.
+    shares = np.append(np.full(len(parts) - 1, n_rows / sample.offsets[-2]), (last - first) / len(parts[-1]))
+    weighted = LocalCorpus(sample.replace(weights=shares))
+    least = weighted.score(_as_a_chain(run.model.replace(emission=unchanged), sample)) - _MISSED * n_rows
+    return [model for model in models if weighted.score(_as_a_chain(model, sample)) > least]
 
 
 def _proposals(run: Run) -> list[Core]:
-    n_rows = run.corpus.n_rows
-    size = max(n_rows // _MOST_BINS, _SHORTEST_BIN)
-    template: Any = run.objective.constraints.model
-    models = []
-    for first, last in _odd_stretches(_surprises(run, size)):
-        middle = min((first + last) * size // 2, n_rows - 1)
-        reach = min((last - first) * size // 4, _CONTEXT_ROWS // 2)  # its ends may belong to other states
-        stretch = middle - reach, min(middle + reach, n_rows)
-        parts = run.corpus.take([*sampling.stretches(n_rows, _CONTEXT_ROWS), stretch])
-        sample = Sequences.from_lengths(concatenate(parts), list(map(len, parts)))
-        # A plain matrix stands in, as the sample has lost the bounds between sequences.
-        plain = given_matrix(
-            mean_matrix(run.model.transition, sample) * (1 - 1e-9) + 1e-9 / template.n_states, None
-        )
-        even = Vector(np.full(template.n_states, 1 / template.n_states))
-        probs = LocalCorpus(sample).smoothed(run.model.replace(start=even, transition=plain))
-        likeness = likeness_of(probs)
-        for freed in np.argsort(-likeness.max(axis=1), kind="stable")[:_FREED]:
-            models.append(_with_state_for(run, sample, probs, freed, int(likeness[freed].argmax())))
-    return models
+    size = max(run.corpus.n_rows // _MOST_BINS, _SHORTEST_BIN)
+    stretches = _odd_stretches(_surprises(run, size))
+    return [model for first, last in stretches for model in _proposals_for(run, first * size, last * size)]
 
 
 def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Callable[[Run], None]) -> Run:
@@ -151,13 +166,13 @@ def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Cal
         return best
     for _ in range(_MOST_ROUNDS):
         try:
-            trials = [start_run(corpus, best.objective, model) for model in _proposals(best)]
-            for trial in trials:
-                trial.advance(_TRIAL_UPDATES, SAME_PEAK, on_step)
+            trials = runs_from(best.evaluate, _proposals(best))
+            to_beat = -np.inf if best.degenerate else best.score
+            contest(trials, _TRIAL_UPDATES, SAME_PEAK, on_step, _TRIAL_UPDATES, to_beat)
         except FwdbwdError:  # the constraints leave a stretch or a proposal no possible path
             break
         rival = max(trials, key=standing, default=None)
-        if rival is None or standing(rival) < (not best.degenerate, best.history[-1] + SAME_PEAK):
+        if rival is None or standing(rival) < (not best.degenerate, best.score + SAME_PEAK):
             break
         rival = climb(start_run(corpus, best.objective, rival.model))
         if standing(rival) < standing(best):

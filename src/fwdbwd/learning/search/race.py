@@ -1,7 +1,6 @@
 """Looking for the best of the likelihood's many peaks: many short runs, with the best carried on."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,26 +8,24 @@ import numpy as np
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.inference.core import Core
 from fwdbwd.kernels.simd import LANES
+from fwdbwd.learning.climbing.lanes import InLanes, evaluator_for
+from fwdbwd.learning.climbing.loop import Stop
+from fwdbwd.learning.climbing.runs import WITHIN_REACH, Run, advance_all, contest, runs_from
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.direct import DirectRun
-from fwdbwd.learning.em import Run, Stop
-from fwdbwd.learning.lanes.choice import lanes_for, stretches_for
-from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.lanes.stacked import StackedLanes
-from fwdbwd.learning.lanes.stretches import StretchLanes
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds, suit_crowds
+from fwdbwd.learning.search.gaussian import gaussian_lanes
 from fwdbwd.learning.search.matching import likeness_of
 from fwdbwd.learning.search.starts import Starts, loosened
-from fwdbwd.learning.side_by_side import LaneRun, advance_all, advance_by_stretches
 from fwdbwd.parameters.part import parts_of
 
 STARTS = 32
 ITERATIONS = 2000  # about how many a search takes
 SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
-_BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data, on which runs leap early
-_EARLY_LEAPS = 4  # updates
+_BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data
+_ROUNDS_FOR_ALL = 2  # in which no run gives up, as it may be leaving a saddle
+PATIENCE = 200  # steps; with more, the search is slower and passes over fewer late winners
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
 _ROUGH_TOL = 3e-3
@@ -54,14 +51,14 @@ _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford t
 
 def standing(run: Run) -> tuple[bool, float]:
     """Higher is better. A sound fit comes before any degenerate one."""
-    return not run.degenerate, run.history[-1]
+    return not run.degenerate, run.score
 
 
 def _distinct(runs: list[Run]) -> list[Run]:
     """Best first. Runs that have found the same peak count as one, or they would crowd out slower ones."""
     distinct: list[Run] = []
     for run in sorted(runs, key=standing, reverse=True):
-        if distinct and abs(run.history[-1] - distinct[-1].history[-1]) <= SAME_PEAK:
+        if distinct and abs(run.score - distinct[-1].score) <= SAME_PEAK:
             distinct[-1].arrivals += run.arrivals
         else:
             distinct.append(run)
@@ -98,64 +95,47 @@ class Search:
         on_step: Callable[[Run], None],
         is_final: bool = True,
     ) -> None:
-        template = objective.constraints.model
-        assert isinstance(template, Core)
+        template = objective.template
         self._corpus = corpus
         self._objective = objective
         self._on_step = on_step
         self._size = template.n_states
-        self._lanes = lanes_for(corpus, objective)
+        self._evaluate = evaluator_for(objective, corpus, is_rough=True)
+        self._lanes = gaussian_lanes(corpus, objective)
         self._rng = rng
         self._is_final = is_final
         self._is_costly = not objective.has_update or template.emission.memory > 0
         is_long = len(corpus.data.values) * self._size > _PATIENT_CELLS
         self._is_brief = is_long and objective.has_update and objective.can_reorder
-        self._leaps_together = isinstance(self._lanes, StackedLanes)
+        self._leaps_together = isinstance(self._evaluate, InLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
         has_zeros = any(isinstance(part, ZeroInflated) for _, _, part in parts_of(template))
         self._probes_clusters = has_zeros and not (is_long or self.states_differ)
         self.n_starts = 0  # that have been made
 
-    def _run(self, model: Core) -> Run:
-        if not self._objective.has_update:
-            return DirectRun(self._corpus, self._objective, model)
-        if self._lanes:
-            return LaneRun(self._lanes, model)
-        run = Run(self._corpus, self._objective, model)
-        if self._is_brief:
-            run.plain_updates = _EARLY_LEAPS
-        return run
-
     def _fresh(self, number: int) -> list[Run]:
         self.n_starts += number
-        return [self._run(self._starts.fresh()) for _ in range(number)]
+        return runs_from(self._evaluate, self._starts.models(self._starts.fresh() for _ in range(number)))
 
-    def _carried(self, run: Run) -> Run:
-        carried = self._run(run.model)
-        carried.arrivals = run.arrivals
-        return carried
-
-    @cached_property
-    def _stretches(self) -> StretchLanes | None:
-        return None if self._lanes else stretches_for(self._corpus, self._objective)
-
-    def _advance(self, runs: list[Run], iterations: int, tol: float) -> None:
-        # With no starts of its own, a search has only a few runs that are near their peaks.
-        if self.n_starts and self._stretches:
-            advance_by_stretches(runs, self._stretches, iterations, tol, self._on_step)
-        else:
-            advance_all(runs, iterations, tol, self._on_step)
+    def _carried(self, earlier: Sequence[Run]) -> list[Run]:
+        runs = runs_from(self._evaluate, [loosened(run.model, self._objective, 1e-3) for run in earlier])
+        for run, before in zip(runs, earlier, strict=True):
+            run.arrivals = before.arrivals
+        return runs
 
     def _race(self, runs: list[Run], to_beat: float = -np.inf) -> list[Run]:
         """All the runs, best first. The leader is climbed until it is clear that it will not collapse."""
         share = len(runs) / STARTS
         scale = max(len(self._corpus.data.values) / _SHORT_ROWS, 1)
-        last_tol = LAST_ROUND_TOL * scale**3 if self._is_final else _ROUGH_TOL
+        last_tol = (
+            LAST_ROUND_TOL * scale**3 if self._is_final and not self._objective.stands_in else _ROUGH_TOL
+        )
         dropped = []
         going_on = runs
-        for iterations, kept in _BRIEF_ROUNDS if self._is_brief else _ROUNDS:
-            self._advance(going_on, iterations, ROUND_TOL * scale)
+        for number, (iterations, kept) in enumerate(_BRIEF_ROUNDS if self._is_brief else _ROUNDS):
+            patience = PATIENCE if number >= _ROUNDS_FOR_ALL else np.inf
+            contest(going_on, iterations, ROUND_TOL * scale, self._on_step, patience, to_beat)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
             dropped += distinct[len(runs) :]
@@ -167,29 +147,29 @@ class Search:
         first = 0
         while first < len(runs):
             run = runs[first]
-            if run.degenerate or (run.stop != Stop.MAX_ITER and run.history[-1] < to_beat):
+            if run.degenerate or (run.stop != Stop.MAX_ITER and run.score < to_beat):
                 break
-            least = run.history[-1] - _NEXT_IN_LINE
+            least = run.score - _NEXT_IN_LINE
             group = [each for each in runs[first : first + together] if standing(each) > (True, least)]
-            advance_all(group, LAST_ROUND, last_tol, self._on_step)
+            contest(group, LAST_ROUND, last_tol, self._on_step, PATIENCE, to_beat)
             if not all(run.degenerate for run in group):
                 break
             first += len(group)
         return _distinct(runs)
 
     def _rivals(self, models: list[Core]) -> list[Run]:
-        runs = list(map(self._run, models))
+        runs = runs_from(self._evaluate, models)
         for run in runs:
             run.arrivals = 0  # it is not independent of the leader
         return runs
 
     def _from_crowds(self, origin: Run, n_starts: int, is_first: bool) -> list[Core]:
         lanes = self._lanes
-        if not (isinstance(lanes, GaussianLanes) and suit_crowds(lanes)):
+        if not (lanes and suit_crowds(lanes)):
             return []
         crowds = Crowds([lanes], [self._rng], n_starts)
         packed = lanes.packed([origin.model])
-        packed.scores[:] = origin.history[-1]
+        packed.scores[:] = origin.score
         winners = crowds.first(packed) if is_first else crowds.further(packed)
         return [lanes.unpacked(numbers) for numbers in winners.numbers]
 
@@ -198,49 +178,52 @@ class Search:
             return []
         probs = origin.smoothed()
         likeness = likeness_of(probs) + 0.01 * (1 - np.eye(self._size))
-        return [
-            self._starts.neighbour(probs, likeness, some_narrow and turn % 3 == 0) for turn in range(number)
-        ]
+        guesses = (self._starts.neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(number))
+        return self._starts.models(guesses)
 
-    def _other_openings(self, best: Run) -> list[Run]:
+    def with_other_openings(self, earlier: list[Run]) -> list[Run]:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""
-        if self._lanes is None or len(self._corpus.data) > 1 or best.degenerate:
-            return []
+        best = earlier[0]
+        is_free = self._leaps_together and ("start", "initial") not in self._objective.constraints.imposed
+        if not is_free or len(self._corpus.data) > 1 or best.degenerate or self._starts.are_told:
+            return earlier
         model = loosened(best.model, self._objective)
         others = np.delete(np.eye(self._size).clip(NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
         runs = self._rivals([model.with_values({"start": {"initial": opening}}) for opening in others])
-        advance_all(runs, OPENING_ROUND, ROUND_TOL, self._on_step)
-        return [run for run in runs if standing(run) > (True, best.history[-1] + SAME_PEAK)]
+        for run in runs:
+            run.plain_updates = 1
+        contest(runs, LAST_ROUND, ROUND_TOL / 10, self._on_step, PATIENCE, best.score + WITHIN_REACH)
+        return _distinct(earlier + [run for run in runs if standing(run) > (True, best.score + SAME_PEAK)])
 
     def _narrower(self, best: Run) -> list[Run]:
         """A state that is nearly all zeros may have a small cluster beside them, which few starts find."""
         if not self._probes_clusters or best.degenerate:
             return []
         probs, likeness = best.smoothed(), 1 - np.eye(self._size)
-        models = [self._starts.neighbour(probs, likeness, narrow=True) for _ in range(_CLUSTERS)]
-        return self._race(self._rivals(models), best.history[-1])
+        models = self._starts.models(self._starts.neighbour(probs, likeness, True) for _ in range(_CLUSTERS))
+        return self._race(self._rivals(models), best.score)
 
     def support(self, runs: list[Run]) -> float:
         """The share of the starts that are at the best peak, or were nearly there when they were dropped."""
         best = runs[0]
         near = [run for run in runs if run is best or run.stop == Stop.MAX_ITER]
-        arrivals = sum(run.arrivals for run in near if abs(best.history[-1] - run.history[-1]) < _NEARLY)
+        arrivals = sum(run.arrivals for run in near if abs(best.score - run.score) < _NEARLY)
         return 0.0 if best.degenerate else arrivals / max(self.n_starts, 1)
 
-    def best_runs(self, n_starts: int, earlier: list[Run] | None = None) -> list[Run]:
+    def best_runs(self, n_starts: int, earlier: Sequence[Run] = ()) -> list[Run]:
         """Runs to distinct peaks, best first. They may not have converged yet.
 
         earlier: runs on a part of the data, to carry on beside the new starts.
         """
         if self._size == 1:
-            return [run.advance(0, None, self._on_step) for run in self._fresh(1)]
+            return self._fresh(1)
         if self._starts.are_told:
             return [run.advance(LAST_ROUND, ROUND_TOL, self._on_step) for run in self._fresh(1)]
         if self._is_costly:
             n_starts = min(
                 n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY)
             )  # more follow if they disagree
-        runs = [*map(self._carried, earlier or ())]
+        runs = self._carried(earlier)
         if self._is_costly and n_starts > _FIRST_COSTLY and self._starts.has_two_stages:
             runs += self._fresh(_FIRST_COSTLY)
             advance_all(runs, LAST_ROUND, ROUND_TOL, self._on_step)
@@ -271,12 +254,10 @@ class Search:
                 rivals += self._fresh(max(n_starts // 2, 1))
             elif idle:
                 rivals += self._fresh(max(n_starts // 4, 1))
-            to_beat = -np.inf if best.degenerate else best.history[-1] - (0 if self._leaps_together else 1)
+            to_beat = -np.inf if best.degenerate else best.score - (0 if self._leaps_together else 1)
             runs = _distinct(runs + self._race(rivals, to_beat))
-            has_gained = standing(runs[0]) >= (not best.degenerate, best.history[-1] + worthwhile)
+            has_gained = standing(runs[0]) >= (not best.degenerate, best.score + worthwhile)
             idle = 0 if has_gained else idle + 1
             if idle >= max(patience, 1):
                 break
-        if n_starts:
-            runs = _distinct(runs + self._narrower(runs[0]))
-        return _distinct(runs + self._other_openings(runs[0]))
+        return _distinct(runs + self._narrower(runs[0])) if n_starts else runs

@@ -1,6 +1,8 @@
 """The stages of a fit from nothing: a template, a search on a sample, and the climb on all the data."""
 
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +17,10 @@ from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
+from fwdbwd.learning.climbing.lanes import MOST_CELLS, evaluator_for, suits_lanes
+from fwdbwd.learning.climbing.runs import Run, advance_all, contest, quietly, runs_from, start_run
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
-from fwdbwd.learning.direct import DirectRun, start_run
-from fwdbwd.learning.em import Run
 from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
-from fwdbwd.learning.lanes.choice import kind_of_lanes
-from fwdbwd.learning.lanes.gaussian import GaussianLanes
 from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
@@ -40,11 +40,13 @@ from fwdbwd.transitions.starts import Given, Vector
 _FINALISTS = 2
 _RESERVES = 8
 _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
+_DIRECT_PATIENCE = 30  # steps; these runs begin near their peaks
 _NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
 _CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
 _ROWS_PER_PARAMETER = 30
 _FEWEST_VISITS = 10
+_MANY = 0.25  # of the starts
 _COSTLY_ROWS = 1 << 15
 _ALIKE = 0.03  # relative, of the steps in each state
 _TRIAL_UPDATES, _LONG_TRIAL = 8, 300
@@ -66,6 +68,19 @@ class Plan(NamedTuple):
     tied: Tied = None
     pseudocount: float = 0
     order_by: str | Core | None = None
+
+    @property
+    def never_returns(self) -> bool:
+        """Whether some state cannot be reached from another."""
+        return self.allowed is not None and not reachable(self.allowed).all()
+
+    def request(self, n_rows: int) -> sampling.Request:
+        """For a sample that a search can work on."""
+        inputs, essential_rows = (
+            guides.wanted(self.emission).inputs,
+            partial(guides.essential_rows, self.emission),
+        )
+        return sampling.Request(n_rows, inputs, essential_rows, self.never_returns)
 
 
 def _even_matrix(plan: Plan) -> Transition:
@@ -148,7 +163,7 @@ def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
 
 def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     """The objective of the search, whose model has a matrix and a start vector."""
-    template: Any = objective.constraints.model
+    template = objective.template
     simple, kept = template, {"emission", "start", "transition"}
     if not isinstance(template.transition, Matrix):
         simple = simple.replace(transition=_even_matrix(plan))
@@ -171,41 +186,23 @@ class Leaders(NamedTuple):
     n_starts: int
 
 
-def _search_a_part(
-    sample: LocalCorpus,
-    objective: Objective,
-    n_starts: int,
-    rng: np.random.Generator,
-    on_step: Callable[[Run], None],
-) -> tuple[list[Run], int, int]:
-    """Search as many rows as suit small runs. Returns its leaders, the starts still needed, and those made.
+def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> LocalCorpus | None:
+    """As many rows as suit the lanes, if the sample has many more and they can speak for it."""
+    n_rows = MOST_CELLS // (4 * plan.n_states)
+    is_enough = _ROWS_PER_PARAMETER * objective.n_parameters <= n_rows < sample.n_rows / 2
+    needs_whole_sequences = plan.never_returns or ("start", "initial") in objective.constraints.imposed
+    if needs_whole_sequences or not (is_enough and suits_lanes(objective)):
+        return None
+    part = sample.inspect(plan.request(n_rows), lambda survey: survey.sample)
+    return LocalCorpus(part).suited_to(objective.template)
 
-    None are needed if many starts agree on a model in which every state keeps coming back.
-    """
-    template: Any = objective.constraints.model
-    data = sample.data
-    n_rows = (
-        GaussianLanes.most_cells // (2 * template.n_states)
-        if kind_of_lanes(objective) is GaussianLanes
-        else 0
-    )
-    if len(data.values) <= 2 * n_rows or n_rows < _ROWS_PER_PARAMETER * objective.n_parameters:
-        return [], n_starts, 0
-    part = LocalCorpus(data).inspect(sampling.Request(n_rows), lambda survey: survey.sample)
-    searcher = Search(LocalCorpus(part), objective, rng, on_step, is_final=False)
-    runs = searcher.best_runs(n_starts)
+
+def _is_clear(searcher: Search, runs: list[Run]) -> bool:
+    """Whether many starts agree on a model in which every state keeps coming back."""
     leader = runs[0]
-    moves = leader.counts.links.reshape(template.n_states, -1)
+    moves = leader.model.transition.graph.scatter(leader.counts.links)
     visits = moves.sum(axis=1) - moves.diagonal()
-    is_clear = searcher.support(runs) >= 0.25 and visits.min() >= _FEWEST_VISITS and not leader.degenerate
-    close = [run for run in runs if run.history[-1] > leader.history[-1] - _CLOSE_RACE or not is_clear]
-    for run in close:
-        run.model = loosened(run.model, objective, 1e-3)
-    return (
-        close[: _FINALISTS if is_clear else _RESERVES],
-        0 if is_clear else -(-n_starts // 4),
-        searcher.n_starts,
-    )
+    return searcher.support(runs) >= _MANY and visits.min() >= _FEWEST_VISITS and not leader.degenerate
 
 
 class Setting(NamedTuple):
@@ -224,7 +221,7 @@ def setting_for(plan: Plan, survey: Survey) -> Setting:
             "observation(s)"
         )
     objective = objective_for(plan, template_for(plan, survey), survey)
-    template: Any = objective.constraints.model
+    template = objective.template
     simple = _simplified(plan, objective, survey.whole)
     with survey.placing_errors():
         sample = LocalCorpus(survey.sample).suited_to(objective.constrained(template))
@@ -237,21 +234,30 @@ def setting_for(plan: Plan, survey: Survey) -> Setting:
 def search(
     plan: Plan, survey: Survey, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None]
 ) -> Leaders:
-    """Search the sample, wherever it lies."""
+    """Search the sample, wherever it lies. If that is long, a part of it is searched first, and may do."""
     objective, simple, sample = setting_for(plan, survey)
-    template: Any = objective.constraints.model
+    template, whole = objective.template, survey.whole
+    runs: list[Run] = []
+    n_made = 0
     with survey.placing_errors():
-        searcher = Search(sample, simple, rng, on_step)
-        earlier, n_left, n_made = _search_a_part(sample, simple, n_starts, rng, on_step)
-        runs = searcher.best_runs(n_left, earlier)[:_RESERVES]
+        if part := _part_of(plan, simple, sample):
+            searcher = Search(part, _simplified(plan, objective, False), rng, on_step, is_final=False)
+            runs, n_made = searcher.best_runs(n_starts)[:_RESERVES], searcher.n_starts
+        if part and _is_clear(searcher, runs):
+            sample, whole = part.suited_to(objective.constrained(template)), False
+            runs = [run for run in runs[:_FINALISTS] if run.score > runs[0].score - _CLOSE_RACE]
+        else:
+            searcher = Search(sample, simple, rng, on_step)
+            runs = searcher.best_runs(-(-n_starts // 4) if part else n_starts, runs)
+            runs = (searcher.with_other_openings(runs) if template.start.parameters() else runs)[:_RESERVES]
+            n_made += searcher.n_starts
         if is_opaque(template.emission) and not searcher.states_differ:
-            runs = [Run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs]
+            models = [_refitted_in_order(run.model, simple, sample.data) for run in runs]
+            runs = runs_from(evaluator_for(simple, sample), models)
         is_plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
-        if not (objective.closed_form and objective.exact_update and is_plain):
-            runs = _climbed_directly(plan, runs, objective, sample, survey.whole, on_step)
-    return Leaders(
-        objective, [run.on(None) for run in runs], survey.whole, survey.n_counted, n_made + searcher.n_starts
-    )
+        if not is_plain:
+            runs = _climbed_directly(plan, runs, objective, sample, whole, on_step)
+    return Leaders(objective, runs, whole, survey.n_counted, n_made)
 
 
 def _climbed_directly(
@@ -262,48 +268,50 @@ def _climbed_directly(
     whole: bool,
     on_step: Callable[[Run], None],
 ) -> list[Run]:
-    """EM has fitted a simpler model, or crept, so the ranking may change from here."""
-    template: Any = objective.constraints.model
+    """The search has fitted a simpler model, so the ranking may change from here."""
+    template = objective.template
     if not whole and isinstance(template.start, Vector | Given):
         free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
         objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
-    is_same_model = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
+    evaluate = evaluator_for(objective, sample)
+    left = list(runs)
     climbed: list[Run] = []
-    for run in runs:
-        if sum(not done.degenerate for done in climbed) >= (
-            _FINALISTS if is_same_model else _DIRECT_FINALISTS
-        ):
-            break
-        model = loosened(run.model, run.objective, 1e-3)
-        if not isinstance(template.transition, Matrix):
-            model = with_wanted_transition(model, run, objective, sample.data)
-        models = [model, *as_held(run, objective, sample)]
-        rivals = (_climbed_from(loosened(each, objective, 0), objective, sample, on_step) for each in models)
-        climbed.append(max(rivals, key=standing))
-        climbed[-1].arrivals = run.arrivals
+    while left and (count := _DIRECT_FINALISTS - sum(not done.degenerate for done in climbed)):
+        origins, left = left[:count], left[count:]
+        models = [_as_wanted(run, objective, sample) for run in origins]
+        rivals = [runs_from(evaluate, own) for own in models]
+        contest([*chain(*rivals)], _DIRECT_ITERATIONS, 1e-2, on_step, _DIRECT_PATIENCE)
+        for origin, own in zip(origins, rivals, strict=True):
+            climbed.append(max(own, key=standing))
+            climbed[-1].arrivals = origin.arrivals
     return sorted(climbed, key=standing, reverse=True)
 
 
-def _climbed_from(
-    model: Core, objective: Objective, sample: LocalCorpus, on_step: Callable[[Run], None]
-) -> Run:
+def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
+    """Starts for the objective that was asked for, from a run of the search."""
+    model = loosened(run.model, run.objective, 1e-3)
+    if not isinstance(objective.template.transition, Matrix):
+        model = with_wanted_transition(model, run, objective, sample.data)
+    models = [loosened(each, objective, 0) for each in (model, *as_held(run, objective, sample))]
     for corpus in _tamed(model, sample):
-        model = DirectRun(corpus, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, lambda run: None).model
-    return DirectRun(sample, objective, model).advance(_DIRECT_ITERATIONS, 1e-2, on_step)
+        tamed = runs_from(evaluator_for(objective, corpus), models)
+        advance_all(tamed, _DIRECT_ITERATIONS, 1e-2, quietly)
+        models = [each.model for each in tamed]
+    return models
 
 
 def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
     """A sample may miss a short stage of a chain that never returns, so this start looks at all the data."""
-    template: Any = objective.constraints.model
+    template = objective.template
     plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
     if not (plain and isinstance(corpus, LocalCorpus)) or reachable(template.transition.given > 0).all():
         return None
     stride = len(corpus.data.values) // _CUT_ROWS + 1
     thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
     starts = Starts(thinned, objective.constrained(template), objective, np.random.default_rng(0))
-    runs = (start_run(corpus, objective, starts.by_time(number)) for number in range(_CUTS))
     try:
-        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, lambda run: None)
+        runs = runs_from(evaluator_for(objective, corpus), starts.models(map(starts.by_time, range(_CUTS))))
+        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, quietly)
     except StepError:  # these starts rule out a value that the thinning left out
         return None
 
@@ -321,8 +329,8 @@ def _keeps_up(run: Run, finished: list[Run]) -> bool:
     """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
     if not _is_costly(finished):
         return True
-    run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
-    return run.history[-1] > finished[0].history[: len(run.history)][-1] + SAME_PEAK
+    run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
+    return run.score > finished[0].history[: len(run.history)][-1] + SAME_PEAK
 
 
 def _overtakes(run: Run, finished: list[Run]) -> bool:
@@ -330,16 +338,16 @@ def _overtakes(run: Run, finished: list[Run]) -> bool:
     if not finished or finished[0].degenerate:
         return True
     if _is_costly(finished):
-        run.advance(_TRIAL_UPDATES, SAME_PEAK, lambda run: None)
+        run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
     else:
         behind = finished[0].history[-1] - (run.history or finished[0].history)[-1]
-        run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), lambda run: None)
-    return run.history[-1] > finished[0].history[-1]
+        run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), quietly)
+    return run.score > finished[0].score
 
 
 def _has_lost_a_move(run: Run) -> bool:
     """Whether a chance of starting or of moving has underflowed to 0, which EM can never leave."""
-    template: Any = run.objective.constraints.model
+    template = run.objective.template
     possible, now = (values_of(each.start) | values_of(each.transition) for each in (template, run.model))
     return any(((possible[key] > 0) & (now[key] == 0)).any() for key in possible)
 
@@ -348,14 +356,14 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
     """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
     objective, runs = leaders.objective, leaders.runs
     finished: list[Run] = []
-    top = runs[0].history[-1]
+    top = runs[0].score
     for number, run in enumerate(runs):
-        close = number < _FINALISTS and abs(top - run.history[-1]) < _CLOSE_RACE and not run.degenerate
+        close = number < _FINALISTS and abs(top - run.score) < _CLOSE_RACE and not run.degenerate
         if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
             break
         if _is_costly(finished) and _is_twin(run, runs[0]):
             continue
-        if leaders.whole and _overtakes(run.on(corpus), finished):
+        if leaders.whole and _overtakes(run.on(evaluator_for(objective, corpus)), finished):
             finished.append(climb(run))
         if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
             fresh = start_run(corpus, objective, loosened(run.model, objective))
@@ -365,4 +373,4 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
     if cut and standing(cut) > max(map(standing, finished)):
         finished.append(climb(start_run(corpus, objective, cut.model)))
-    return max(finished, key=lambda run: (not run.degenerate, run.history[-1] + _NO_GAIN * (run in runs)))
+    return max(finished, key=lambda run: (not run.degenerate, run.score + _NO_GAIN * (run in runs)))

@@ -1,12 +1,14 @@
 """From a guess at each step's state to a model that keeps to the constraints."""
 
-from itertools import count
-from typing import Any
+from collections.abc import Iterable
+from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import missing_rows
+from fwdbwd.emissions.base import Emission
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
@@ -20,17 +22,26 @@ from fwdbwd.transitions.sojourns import reachable
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
 _MATCHED_ROWS = 1000
+_CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
 
 def loosened(model: Core, objective: Objective, share: float = 1e-4) -> Core:
     """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
-    template: Any = objective.constraints.model
+    template = objective.template
     transition = model.transition
-    if isinstance(transition, Matrix):
+    if isinstance(transition, Matrix) and isinstance(template.transition, Matrix):
         mixed = (1 - share) * transition.transition + share * template.transition.transition
         transition = transition.with_values({"transition": mixed})
     return objective.constrained(model.replace(start=template.start, transition=transition))
+
+
+class Guess(NamedTuple):
+    """At each step's state."""
+
+    weights: Floats  # (n, K)
+    window: int  # about how long the stretches are that it was made from
+    for_emission: Floats | None = None  # if that is to start from other weights
 
 
 class Starts:
@@ -108,18 +119,25 @@ class Starts:
         weights = (weights + 1e-9) * self._possible[rows]
         return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
 
-    def _with_emission(self, weights: Floats, rows: Indices | slice = slice(None)) -> Core:
-        emission = self._objective.guide.started(self._values[rows], weights, self._rng)
-        return self._template.replace(emission=emission)
+    def _emissions(self, weights: list[Floats], rows: Indices | slice = slice(None)) -> list[Emission]:
+        return self._objective.guide.starts(self._values[rows], weights, self._rng)
 
-    def model(self, weights: Floats, window: int) -> Core:
-        """From (n, K) weights of the states at each step, guessed from stretches of about this length."""
-        weights = self._feasible(weights)
+    def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
         matrix = self._guesser.transition(weights, window) * (self._moves > 0)
         transition = self._template.transition
         assert isinstance(transition, Matrix)
         moves = transition.with_matrix(matrix / matrix.sum(axis=1, keepdims=True))
-        return self._objective.constrained(self._with_emission(weights).replace(transition=moves))
+        return self._objective.constrained(self._template.replace(emission=emission, transition=moves))
+
+    def models(self, guesses: Iterable[Guess]) -> list[Core]:
+        models: list[Core] = []
+        left, at_once = iter(guesses), _CELLS_AT_ONCE // (len(self._values) * self._template.n_states) + 1
+        while some := [
+            guess._replace(weights=self._feasible(guess.weights)) for guess in islice(left, at_once)
+        ]:
+            emissions = self._emissions([own if other is None else other for own, _, other in some])
+            models += [self._model(*guess[:2], each) for guess, each in zip(some, emissions, strict=True)]
+        return models
 
     def _emission_suitability(self, weights: Floats) -> Floats:
         """How well each state can fit each group. Every rotation tries each group in one more state."""
@@ -130,13 +148,16 @@ class Starts:
         ):
             return suitability
         rows = np.arange(len(weights))[:: len(weights) // _MATCHED_ROWS + 1]
-        found = []
-        for shift in range(len(open_states)):
-            states = np.roll(open_states, shift)
-            rotated = np.zeros((len(rows), size))
-            rotated[:, states] = weights[rows][:, open_states]
-            model = self._objective.constrained(self._with_emission(self._feasible(rotated, rows), rows))
-            found.append(model.emission.evidence(self._values[rows])[:, states])
+        shifts = [np.roll(open_states, shift) for shift in range(len(open_states))]
+        rotated = np.zeros((len(shifts), len(rows), size))
+        for own, states in zip(rotated, shifts, strict=True):
+            own[:, states] = weights[rows][:, open_states]
+        emissions = self._emissions([self._feasible(own, rows) for own in rotated], rows)
+        models = (self._objective.constrained(self._template.replace(emission=each)) for each in emissions)
+        found = [
+            model.emission.evidence(self._values[rows])[:, states]
+            for model, states in zip(models, shifts, strict=True)
+        ]
         with np.errstate(invalid="ignore"):
             shortfalls = np.fmax(found - np.max(found, axis=0), _LEAST_EVIDENCE)
         for shift, shortfall in enumerate(shortfalls):
@@ -172,14 +193,14 @@ class Starts:
         choices = self._rng.random(visits[-1] + 1)[visits] * sizes[labels]
         return members[(sizes.cumsum() - sizes)[labels] + choices.astype(np.intp)], window
 
-    def by_time(self, number: int) -> Core:
+    def by_time(self, number: int) -> Guess:
         """For a chain that never returns: each sequence cut into a stretch for each state."""
         size = self._template.n_states
         stages = self._guesser.stages(number, len(self._in_time), self._data)
         window = max(int(self._data.lengths.mean() / size), 2)
-        return self.model(np.eye(size)[self._in_time[stages]], window)
+        return Guess(np.eye(size)[self._in_time[stages]], window)
 
-    def _from_labels(self, number: int) -> Core:
+    def _from_labels(self, number: int) -> Guess:
         """A state that is known somewhere starts from those steps alone, and the others share the rest."""
         assert self._data.known is not None
         one_hot = np.eye(self._template.n_states)
@@ -187,30 +208,29 @@ class Starts:
         others = np.delete(one_hot, self._objective.labelled, axis=0)
         if len(others):
             weights += others[self._guesser.labels(number, len(others))[0]] * (self._data.known < 0)[:, None]
-        emission = self._with_emission(weights).emission
-        return self._objective.constrained(self.model(weights + 1e-9, 1).replace(emission=emission))
+        return Guess(weights + 1e-9, 1, weights)
 
-    def fresh(self) -> Core:
+    def fresh(self) -> Guess:
         number = next(self._numbers)
         one_hot = np.eye(self._template.n_states)
         if self.are_told:
-            return self.model(np.ones((len(self._values), len(one_hot))), 1)
+            return Guess(np.ones((len(self._values), len(one_hot))), 1)
         if number % _FROM_LABELS == 0 and self._objective.labelled:
             return self._from_labels(number // _FROM_LABELS)
         if not self.states_differ:
             labels, window = self._guesser.labels(number, len(one_hot))
-            return self.model(one_hot[labels], window)
+            return Guess(one_hot[labels], window)
         kind, turn = divmod(number, 3)
         if turn == 0 and self._never_returns:
             return self.by_time(kind)
         if turn == 1 and self._classes is not None:
             labels, window = self._by_class(kind)
-            return self.model(one_hot[labels], window)
+            return Guess(one_hot[labels], window)
         labels, window = self._guesser.labels(number, len(self._open_states))
         weights = one_hot[self._rng.permutation(self._open_states)[labels]]
-        return self.model(self.matched(weights) if number % 5 < 4 else weights, window)
+        return Guess(self.matched(weights) if number % 5 < 4 else weights, window)
 
-    def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Core:
+    def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Guess:
         """Merge a state into one that is like it, and use it to split another; or let two trade places.
 
         narrow: use it for a small cluster of values instead.
@@ -222,14 +242,14 @@ class Starts:
         if self.states_differ and rng.random() < 0.25:
             pair = rng.choice(len(likeness), 2, replace=False)
             weights[:, pair] = weights[:, pair[::-1]]
-            return self.model(weights, 1)
+            return Guess(weights, 1)
         weights[:, kept] += weights[:, freed]
         weights[:, freed] = 0
         if narrow and not self.states_differ:
             shares = self._guesser.cluster()
             weights *= 1 - shares[:, None]
             weights[:, freed] = shares
-            return self.model(weights, 1)
+            return Guess(weights, 1)
         owners = weights.argmax(axis=1)
         split = rng.choice(np.unique(owners))
         rows = np.flatnonzero(owners == split)
@@ -241,8 +261,8 @@ class Starts:
         moved = rows[labels == 1]
         weights[moved, freed], weights[moved, split] = weights[moved, split], 0
         if self._never_returns:
-            return self.model(self._in_order_of_time(weights), 1)
-        return self.model(
+            return Guess(self._in_order_of_time(weights), 1)
+        return Guess(
             self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
         )
 

@@ -5,17 +5,15 @@ numbers and its own patience, so its result does not depend on the others.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fwdbwd.learning.em import Run
-from fwdbwd.learning.lanes.gaussian import GaussianLanes
-from fwdbwd.learning.lanes.packed import Chores, Packed
+from fwdbwd.learning.climbing.runs import Run, start_run
 from fwdbwd.learning.search import race
 from fwdbwd.learning.search.crowds import Crowds, suit_crowds
+from fwdbwd.learning.search.gaussian import GaussianLanes
+from fwdbwd.learning.search.packed import Chores, Packed
 from fwdbwd.learning.search.starts import Starts
-from fwdbwd.learning.side_by_side import LaneRun
 from fwdbwd.parameters.declarations import Indices
 
 _ROUNDS = (30, 2), (100, 2)  # iterations, then models kept
@@ -30,9 +28,9 @@ class Entry:
     def __init__(self, lanes: GaussianLanes, rng: np.random.Generator, n_starts: int) -> None:
         self.lanes = lanes
         self.rng = rng
-        template: Any = lanes.objective.constraints.model
+        template = lanes.objective.template
         starts = Starts(lanes.corpus.data, template, lanes.objective, rng)
-        self.starts = lanes.packed([starts.fresh() for _ in range(n_starts)]).numbers
+        self.starts = lanes.packed(starts.models(starts.fresh() for _ in range(n_starts))).numbers
 
 
 class _JointSearch:
@@ -108,9 +106,8 @@ def best_of_each(entries: list[Entry], chores: Chores, on_round: Callable[[], No
     entries = sorted(entries, key=lambda entry: -len(entry.lanes.x))
     runs: dict[Entry, Run] = {}
     leaders = _JointSearch(entries, chores).leaders(on_round)
-    for owner, numbers, sums, arrivals in zip(*leaders, strict=True):
+    for owner, numbers, _, arrivals in zip(*leaders, strict=True):
         lanes = entries[owner].lanes
-        run = runs[entries[owner]] = LaneRun(lanes, lanes.unpacked(numbers))
-        run.record(run.model, lanes.counts(sums), float(sums[0]))
+        run = runs[entries[owner]] = start_run(lanes.corpus, lanes.objective, lanes.unpacked(numbers))
         run.arrivals = int(arrivals)
     return runs

@@ -1,16 +1,20 @@
 """Ways off the plateaus on which a climb stalls: where a move all but never happens, or is all but sure."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.corpus import Corpus, Counts
+from fwdbwd.learning.climbing.evaluation import Point
+from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.part import Key, as_tree, leaf, parameters_of, parts_of
+from fwdbwd.parameters.domains import Domain, Link, Positive, Simplex
+from fwdbwd.parameters.part import Key, as_tree, parameters_of, parts_of
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.log_linear import Levels, LogLinear
 
@@ -19,6 +23,53 @@ _FEW_MOVES = 1.0, 0.03  # in all the data
 _FAR_FEWER = np.log(10)
 _FIRMLY = 1e6  # the weight of a level that is to stay as it is
 _RIDGE = 1e-13  # for terms that do not vary in the sample
+_RISING = 1.001  # in one update
+_RAISED = 1e-2, 1e-4, 1e-6
+_NEAR_LIMIT, _STEP_BACK = 7.0, 4.0  # in the logarithm of a parameter that has a largest value
+_PLATEAU, _SLOPE = 10.0, 7.0  # log-odds, either way
+
+
+def _gradients(point: Point[Core]) -> dict[Key, Floats]:
+    return point.batch.layout.split(point.batch.gradient[point.place])
+
+
+@np.errstate(all="ignore")
+def with_rising_raised(point: Point[Core]) -> Iterator[Core]:
+    """The model with those of its tiny probabilities that EM would raise set higher, by less and less."""
+    layout, updated = point.batch.layout, point.batch.updated[point.place]
+    is_rising = updated > point.values * _RISING
+    for least in _RAISED:
+        values = {}
+        for key, span in layout.spans.items():
+            each, present = layout.parameters[key], point.values[span]
+            if (
+                isinstance(each.domain, Simplex)
+                and (is_low := is_rising[span] & (present < least / 10)).any()
+            ):
+                values[key] = each.domain.moved(np.where(is_low, least, present).reshape(each.value.shape), 0)
+        if values:
+            yield point.model.with_values(as_tree(values))
+
+
+def back_from_limits(point: Point[Core], objective: Objective) -> Iterator[Core]:
+    """Near a limit, as for a chance of 0 or an endless size, a slope is too slight to follow back."""
+    parameters = parameters_of(point.model).values()
+    if not any(_is_near_a_limit(each.domain, each.value) for each in parameters):
+        return
+    coordinates = objective.coordinates(point.model)
+    gradient = coordinates.gradient(np.zeros(len(coordinates)), _gradients(point))
+    odds = coordinates.log_odds
+    back = np.where(abs(odds) > _PLATEAU, np.sign(odds) * _SLOPE - odds, 0)
+    back[np.isnan(odds) & (coordinates.upper < _NEAR_LIMIT)] = -_STEP_BACK
+    for number in np.flatnonzero(back * gradient > 0):
+        with suppress(FwdbwdError):
+            yield coordinates.model(np.where(np.arange(len(back)) == number, back, 0))
+
+
+def _is_near_a_limit(domain: Domain, value: Floats) -> bool:
+    if isinstance(domain, Positive):
+        return bool((value > domain.most * np.exp(-_NEAR_LIMIT)).any())
+    return domain.link is Link.LOGIT and bool((abs(Link.LOGIT.of(value)) > _PLATEAU).any())
 
 
 def _levels_in(transition: LogLinear, survey: sampling.Survey) -> Levels | None:
@@ -73,7 +124,7 @@ class Plateaus:
         moved = np.where(steps != 0, parameter.domain.moved(parameter.value, steps), parameter.value)
         return self._model.with_values(as_tree({self._key: moved}))
 
-    def with_rare_moves_raised(self, counts: Counts) -> Iterator[Core]:
+    def with_rare_moves_raised(self, point: Point[Core]) -> Iterator[Core]:
         """The rare moves that the gradient favours, however slightly, raised by less and less.
 
         With covariates the gradient may speak only for the few rows at one end, so all are raised too.
@@ -84,7 +135,7 @@ class Plateaus:
             if not (is_low := values < level - _FAR_FEWER).any():
                 return
             steps = self._steps_to(np.where(is_low, level, values), np.where(is_low, 1, _FIRMLY))
-            gradient = leaf(self._objective.gradient(self._model, counts), self._key).reshape(steps.shape)
+            gradient = _gradients(point)[self._key].reshape(steps.shape)
             is_rising = (steps * gradient).sum(axis=1, keepdims=True) > 0
             if is_rising.any():
                 yield self._moved(steps * is_rising)

@@ -1,0 +1,1 @@
+"""The objective on batches of models, and the one loop that climbs it."""
