@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 GENOME := examples/data/lambda_phage.fasta
 
-.PHONY: demo test lint docs pictures bench gpu-check
+.PHONY: demo test test-slow lint docs pictures bench gpu-check
 
 demo: $(VENV)/.has-core
 	@mkdir -p build
@@ -13,7 +14,10 @@ demo: $(VENV)/.has-core
 	$(BIN)/fwdbwd decode build/lambda.json $(GENOME) --segments
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ ALL = (
     "fitting",
     "searches",
     "grid",
+    "evaluations",
     "regressions",
     "panels",
     "structures",

@@ -5,6 +5,8 @@ import pytest
 from tests.support import pages
 from tests.support.processes import optional
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("page", list(filter(pages.blocks_of, pages.PAGES)), ids=lambda page: page.name)
 def test_examples(page, tmp_path):

@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.places import ROOT
 
+pytestmark = pytest.mark.slow
+
 PRINTED = {
     "textbook": "0.2405 forwards, 0.2405 backwards",
     "genome": "7 segments",

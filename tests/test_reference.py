@@ -15,6 +15,8 @@ import fwdbwd as fb
 from tests.support.places import ROOT
 from tests.support.processes import optional
 
+pytestmark = pytest.mark.slow
+
 
 def listed():
     for page in sorted(ROOT.glob("docs/reference/*.md")):

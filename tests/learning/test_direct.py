@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 import fwdbwd as fb
-from fwdbwd.learning.peak import _information
+from fwdbwd.learning.information import _information
 from tests.support.fitting import assert_gradient_is_right
 from tests.support.places import EXAMPLE_DATA, shared_file
 from tests.support.reference import by_recursion

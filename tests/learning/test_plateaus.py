@@ -7,6 +7,8 @@ import pytest
 import fwdbwd as fb
 from tests.support.places import shared_file
 
+pytestmark = pytest.mark.slow
+
 USUAL = np.array([[0, 0.25, 0, 0.25], [0.166, 0, 0.166, 0.166], [0, 0.25, 0, 0.25], [0, 0, 0, 0]])
 BY_MSM = {"plain": 3968.797893, "sex": 3954.777004, "change": 3919.996014}  # -2 log-likelihood
 

@@ -16,6 +16,8 @@ from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from tests.support.places import shared_file
 from tests.support.reference import by_recursion
 
+pytestmark = pytest.mark.slow
+
 
 def one_update(hmm, parts):
     """EM from the plain recursion."""

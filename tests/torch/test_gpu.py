@@ -9,6 +9,8 @@ import pytest
 from tests.support.places import ROOT
 from tests.support.processes import optional, run_python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _needs_triton():

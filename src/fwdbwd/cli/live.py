@@ -17,7 +17,7 @@ from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.stream import Stream
 from fwdbwd.io.readers.dataset import refuse_disorder
 from fwdbwd.io.readers.files import Input
-from fwdbwd.io.readers.request import Batch, Source
+from fwdbwd.io.readers.source import Batch, Source
 from fwdbwd.model import HMM
 
 _EARLY_ROWS = 20  # until so many have arrived, the clock is looked for anew

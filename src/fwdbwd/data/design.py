@@ -1,7 +1,7 @@
 """The inputs that a model conditions on: other columns of the data, their lags, and the terms of formulas."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,25 @@ from fwdbwd.data.values import (
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import Floats, show
 
-if TYPE_CHECKING:
-    from fwdbwd.data.formulas.coding import Coding
-
 Inputs = tuple[Any, ...]
 """Names of columns, Lags, and Derived inputs such as Terms."""
 _MOST_KEPT_CELLS = 1 << 25
+
+
+class Coder(Protocol):
+    """A formula with the levels and knots that it has learnt, which makes the columns of its terms."""
+
+    has_intercept: bool
+    fields: dict[str, Any]  # as a model file has them
+
+    @property
+    def formula(self) -> Any: ...
+    def terms(self) -> tuple["Term", ...]: ...
+    def columns(self, x: Columns, n_rows: int, filled: bool) -> Floats: ...
+    def columns_behind(self, number: int) -> list[Any]: ...
+    def levels_of(self, column: Any) -> list[Any] | None: ...
+    def has_dates_in(self, column: Any) -> bool: ...
+    def periods_of(self, column: Any) -> list[float]: ...
 
 
 @dataclass(frozen=True)
@@ -35,7 +48,7 @@ class Term(Derived):
     filled: whether its mean stands in where a lag would lie before the sequence.
     """
 
-    coding: "Coding"
+    coding: Coder
     number: int
     name: str = field(compare=False)
     group: str = field(compare=False)  # as the formula has it, which may make several columns
@@ -44,7 +57,7 @@ class Term(Derived):
 
     @property
     def sources(self) -> Inputs:
-        return self.coding.formula.sources
+        return tuple(self.coding.formula.sources)
 
     def column_in(self, x: Columns) -> Floats:
         return np.asarray(self.coding.columns(x, len(x), self.filled)[self.number])
@@ -65,7 +78,7 @@ def filled(inputs: Inputs) -> Inputs:
     return tuple(replace(each, filled=True) if isinstance(each, Term) else each for each in inputs)
 
 
-def coding_of(inputs: Inputs) -> "Coding | None":
+def coding_of(inputs: Inputs) -> Coder | None:
     return next((each.coding for each in inputs if isinstance(each, Term)), None)
 
 

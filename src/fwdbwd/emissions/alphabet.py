@@ -19,7 +19,9 @@ from fwdbwd.data.values import (
     objects,
 )
 from fwdbwd.errors import StepError
-from fwdbwd.support.checks import show
+from fwdbwd.support.checks import Floats, show
+
+_INDICATORS = 24
 
 Codes = NDArray[np.intp]
 _UNLISTED = -1
@@ -156,3 +158,11 @@ def factorise(x: Values) -> Coded:
             symbols = sorted(symbols)
     codes = Alphabet(tuple(symbols)).encode(x)
     return Coded(np.where(codes < len(symbols), codes, -1), tuple(symbols))
+
+
+def indicator_features(x: Values) -> Floats:
+    """A column for each of the commonest symbols, which the others share in turn; NaN where missing."""
+    coded = factorise(x)
+    ranks = np.argsort(-np.bincount(coded.codes[coded.codes >= 0]), kind="stable").argsort()
+    table = np.eye(min(len(ranks), _INDICATORS))[ranks % _INDICATORS]
+    return np.vstack([table, np.full(table.shape[1], np.nan)]).take(coded.codes, axis=0)

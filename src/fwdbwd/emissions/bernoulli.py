@@ -6,7 +6,14 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.emissions.columnwise import ColumnwiseFamily
+from fwdbwd.data.values import Values
+from fwdbwd.emissions.by_step import Compiled
+from fwdbwd.emissions.columnwise import ColumnsByStep, ColumnwiseFamily
+from fwdbwd.emissions.guide import Guide
+from fwdbwd.kernels.elementary import exp, log1p
+from fwdbwd.kernels.jit import helper, kernel
+from fwdbwd.kernels.predictors import Cell, Job, bounded, predict
+from fwdbwd.kernels.simd import Lanes, Pointer, minimum, splat, where
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Probability
 from fwdbwd.parameters.part import Tree
@@ -57,3 +64,41 @@ class Bernoulli(ColumnwiseFamily, name="bernoulli"):
 
     def update(self, statistics: Floats, settle: Settle) -> Tree:
         return {"probs": settle.chances("probs", statistics[0], statistics[1], self.probs)}
+
+
+class _BernoulliGuide(Guide, family=Bernoulli):
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        n_columns = family.numbers(x, None).shape[1]
+        return family(np.full((n_states, n_columns) if n_columns > 1 else n_states, 0.5))
+
+
+@helper
+def _cell(sign: Lanes, _: Lanes, linear: Lanes, constants: Pointer) -> Cell:
+    """sign: 1 for a one, and -1 for a zero."""
+    odds = sign * linear
+    tail = exp(bounded(minimum(odds, 0.0 - odds)))
+    against = where(odds > 0.0, tail, splat(1.0)) / (1.0 + tail)
+    return minimum(odds, splat(0.0)) - log1p(tail), sign * against, splat(0.0)
+
+
+@kernel
+def _predicted(job: Job) -> bool:
+    return predict(_cell, job)
+
+
+def _signs(x: Floats) -> tuple[Floats, Floats] | None:
+    return (2 * x - 1, x) if Bernoulli.supports(x).all() else None
+
+
+class _BernoulliByStep(ColumnsByStep, family=Bernoulli):
+    @staticmethod
+    def compiled(emission: Bernoulli, name: str) -> Compiled:
+        return Compiled(_predicted, _signs)
+
+    def log_density(self, x: Values) -> Floats:
+        bits = self.emission.numbers(x, self.emission.n_columns)[:, None]
+        ones, zeros = (
+            logs.reshape(*logs.shape[:2], self.emission.n_columns) for logs in self.log_chances("probs")
+        )
+        return np.asarray(np.where(bits == 1, ones, np.where(bits == 0, zeros, 0)).sum(axis=2))

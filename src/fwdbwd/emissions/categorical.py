@@ -5,15 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.values import (
-    Coded,
-    Values,
-    objects,
-)
-from fwdbwd.emissions.alphabet import Alphabet
+from fwdbwd.data.values import Coded, Values, advice_on_several, objects
+from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.alphabet import Alphabet, factorise, indicator_features
 from fwdbwd.emissions.base import Emission, block_of
+from fwdbwd.emissions.by_step import ByStep, weighted
+from fwdbwd.emissions.guide import TableGuide
 from fwdbwd.emissions.laws import Law, SymbolLaw, TableLaw
 from fwdbwd.engine.blocks import Block
 from fwdbwd.errors import FwdbwdError
@@ -24,6 +24,8 @@ from fwdbwd.parameters.part import Tree
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+_READ_LETTERS, _READ_ALPHABET = 8, 25  # the least mean length of reads, and the most letters that they use
 
 UNKNOWN = "<unknown>"
 _MOST_CODED = 1 << 20  # letters; more may lie on disk, and their codes would fill the memory
@@ -163,3 +165,76 @@ class Categorical(ProbabilityTable, name="categorical"):
         if len(shown) > _SHOWN_IN_ORDER:  # the commonest symbols first, as a long table is cut short
             shown = np.argsort(-self.probs.max(axis=0), kind="stable")
         return [Quantity(f"P({self.symbols[index]})", self.probs[:, index], Link.LOGIT) for index in shown]
+
+
+def _refuse_reads(symbols: tuple[Any, ...], n_steps: int) -> None:
+    """Long strings over a few letters, which hardly ever recur, are sequences."""
+    if 2 * len(symbols) <= n_steps or not all(isinstance(symbol, str) for symbol in symbols):
+        return
+    letters = "".join(symbols)
+    few_letters = len(set(letters)) <= _READ_ALPHABET and (letters.isupper() or letters.islower())
+    if (
+        few_letters
+        and letters.isalpha()
+        and len(letters) >= max(_READ_LETTERS * len(symbols), 4 * len(set(letters)))
+    ):
+        raise FwdbwdError(
+            f"x holds strings such as {checks.show(symbols[0])}, each of which would be one symbol; "
+            f"{advice_on_several()}, "
+            "as in Sequences(x). If they are symbols, list them in Categorical.using(symbols=...)"
+        )
+
+
+def _refuse_measurements(symbols: list[Any], n_steps: int) -> None:
+    """Fractions that hardly ever recur are no symbols."""
+    fractions = [symbol for symbol in symbols if isinstance(symbol, float)]
+    if 2 * len(fractions) > max(n_steps, 20):
+        raise FwdbwdError(
+            f"x holds measurements such as {checks.show(fractions[0])}, each of which would be a "
+            "symbol; pass a "
+            "family such as Gaussian as the emission, or list the symbols in Categorical.using(symbols=...)"
+        )
+
+
+class CategoricalGuide(TableGuide, family=Categorical):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=1, numbers=False)
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, symbols: Any = None, unknown: Any = None
+    ) -> Any:
+        listed = [*(factorise(x).symbols if symbols is None else checks.names("symbols", symbols, None))]
+        if symbols is None and isinstance(x, np.ndarray):
+            _refuse_reads(tuple(listed), len(x))
+        if symbols is None:
+            _refuse_measurements(listed, len(x))
+        if unknown is not None and unknown not in listed:
+            listed.append(unknown)
+        if not listed:
+            raise FwdbwdError("there are no symbols to learn from: every value is missing")
+        return family(np.full((n_states, len(listed)), 1 / len(listed)), listed, unknown)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        coded = factorise(x)
+        rows = np.zeros(len(coded.symbols) + 1, np.intp)
+        rows[coded.codes] = np.arange(len(coded))
+        return rows[:-1]
+
+    def features(self, x: Values) -> Floats:
+        return indicator_features(x)
+
+
+class _CategoricalByStep(ByStep, family=Categorical):
+    def log_density(self, x: Values) -> Floats:
+        logs = scipy.special.log_softmax(self.linked["probs"], axis=2)
+        return np.asarray(logs[np.arange(len(x)), :, self.emission.codes(x)])
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        is_seen = self.emission.codes(x)[:, None, None] == np.arange(len(self.emission.symbols))
+        return {"probs": weighted(weights, is_seen - self.value("probs"))}
+
+    def laws(self, x: Values) -> list[Law | None]:
+        return [self.emission.law_for(self.value("probs"))]

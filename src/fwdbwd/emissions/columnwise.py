@@ -1,6 +1,7 @@
 """The base of the families of counts whose one parameter is the mean, in any number of columns."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.values import Values, as_numbers, refuse_values
 from fwdbwd.emissions.base import Emission, weighted_sums
+from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -84,3 +87,25 @@ class ColumnwiseFamily(Emission):
         values = self.numbers(x, self.n_columns)
         sums = [weighted_sums(weights, np.fmax(term, 0)) for term in (values, self._other_term(values))]
         return np.reshape(sums, (2, *self._means.shape))
+
+
+class ColumnsByStep(ByStep, family=ColumnwiseFamily):
+    @cached_property
+    def _means(self) -> Floats:
+        """(n or 1, K, D)."""
+        means = self.value(self.emission.declared_names()[0])
+        return means.reshape(*means.shape[:2], self.emission.n_columns)
+
+    def log_density(self, x: Values) -> Floats:
+        columns = self.emission.numbers(x, self.emission.n_columns).T
+        return sum(
+            self.emission.log_mass(column[:, None], self._means[..., d]) for d, column in enumerate(columns)
+        )  # type: ignore[return-value]
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        (name,) = self.emission.declared_names()
+        excess = as_numbers(x, self.emission.n_columns)[:, None] - self._means
+        return {name: self.summed(name, weighted(weights, np.nan_to_num(excess)))}
+
+    def laws(self, x: Values) -> list[Law | None]:
+        return [ScipyLaw(self.emission.distribution(means)) for means in np.moveaxis(self._means, 2, 0)]

@@ -4,14 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from fwdbwd.data.values import (
-    Values,
-    as_array,
-    as_values,
-    missing_rows,
-)
+from fwdbwd.data.values import Values, as_array, as_numbers, as_values, missing_rows
+from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.alphabet import indicator_features
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.family import check_log_evidence
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import CustomLaw, Law
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.constraints import UNVISITED
@@ -132,3 +130,25 @@ def as_emission(emission: Any, n_states: int) -> Emission:
 def is_opaque(emission: Part) -> bool:
     """Whether it holds an emission that declares no parameters, and so has no gradient."""
     return any(isinstance(part, Custom) for _, _, part in parts_of(emission))
+
+
+class _CustomGuide(Guide, family=Custom):
+    blur = 0.001
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, emission: Any = None) -> Any:
+        return emission if hasattr(emission, "refit") else emission(n_states)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return super().essential_rows(x) if as_array(x).dtype.kind in "biuf" else np.arange(0)
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=getattr(options["emission"], "n_columns", None), numbers=False)
+
+    def features(self, x: Values) -> Floats:
+        try:
+            return as_numbers(x, None)
+        except FwdbwdError:
+            return indicator_features(x)

@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import (
-    Values,
-    as_array,
-    is_missing,
-    missing_rows,
-    objects,
-    once,
-)
+from fwdbwd.data.values import Values, as_array, is_missing, missing_rows, objects, once
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, TableLaw
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Quantity
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -69,3 +65,27 @@ class Exactly(Emission, name="exactly"):
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return [Quantity("exactly", np.full(self.n_states, self.value, float))] if self.takes_numbers else []
+
+
+class _ExactlyGuide(Guide, family=Exactly):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(numbers=family(**options).takes_numbers)
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, value: Any = None) -> Any:
+        if n_states > 1:
+            raise FwdbwdError(
+                "Exactly is the emission of one state; give a list with a family for each state"
+            )
+        return family(value)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return np.flatnonzero(Exactly(**options).matches(x))[:1]
+
+    def features(self, x: Values) -> Floats:
+        return np.empty((len(x), 0))
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        return self.emission

@@ -1,6 +1,7 @@
 """A family for one column of numbers: the base of a user's own, and of most that are built in."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -8,14 +9,22 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix, refuse_unusable, require_known
 from fwdbwd.data.values import Values, as_numbers, refuse_values
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.by_step import ByStep, weighted
+from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.coordinates import whitening
 from fwdbwd.parameters.declarations import Indices
-from fwdbwd.parameters.differences import gradient_by_differences
+from fwdbwd.parameters.differences import gradient_by_differences, units_by_differences
+from fwdbwd.parameters.domains import Coefficients, Link, Real
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+_STEP = 1e-5
 
 
 class Family(Emission):
@@ -176,6 +185,104 @@ class Family(Emission):
     @property
     def has_update(self) -> bool:
         return False
+
+
+class ColumnGuide(Guide):
+    """A parameter that is the unit of another is a spread, and gets a floor."""
+
+    blur = 1e-9
+
+    def __init__(self, emission: Family, sample: Values) -> None:
+        super().__init__(emission, sample)
+        values, covariates, _ = emission.scored(sample)
+        self._least = deviation_floors(self._scaled(values))
+        parameters = emission.parameters().items()
+        self._spreads = {
+            name: each.domain.unit
+            for name, each in parameters
+            if isinstance(each.domain, Real) and each.domain.unit
+        }
+        self.floors = {(spread,): self._least[0] for spread in self._spreads.values()}
+        unknown = [
+            name
+            for name, each in parameters
+            if each.domain.link is Link.IDENTITY and name not in emission.units()
+        ]
+        if unknown and len(values):
+            weights = np.ones((len(values), emission.n_states))
+            units = units_by_differences(emission, lambda each: each.log_pdf(values, covariates), weights)
+            self.units = {(name,): units[name] for name in unknown}
+        if len(values) and not emission.closed_form:
+            self._measure_curvatures(sample)
+        self._bases = {
+            (name,): whitening(covariates)
+            for name, each in parameters
+            if isinstance(each.domain, Coefficients)
+        }
+
+    @staticmethod
+    def _scaled(x: Floats) -> Floats:
+        """The values on the scale of its centres and spreads."""
+        return x
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=1, inputs=checks.column_names("covariates", options.get("covariates", ())))
+
+    def _centres_and_spreads(self, emission: Any) -> list[tuple[Floats, Floats]]:
+        return [
+            (getattr(emission, centre), getattr(emission, spread)) for centre, spread in self._spreads.items()
+        ]
+
+    def spikes(self, emission: Any, occupancy: Floats) -> list[Spike]:
+        spikes = []
+        for pair in self._centres_and_spreads(emission):
+            centres, spreads = (np.broadcast_to(each, emission.n_states)[:, None] for each in pair)
+            spikes += find_spikes(centres, spreads, self._least, occupancy)
+        return spikes
+
+    def sort_keys(self, emission: Any) -> Floats:
+        """By mean, if the family has a distribution to ask."""
+        law = None if emission.inputs else emission.laws(None)[0]
+        with np.errstate(all="ignore"):
+            means = np.zeros(emission.n_states) if law is None else np.nan_to_num(law.mean()).ravel()
+        return np.column_stack([np.broadcast_to(means, emission.n_states), super().sort_keys(emission)])
+
+
+class FamilyByStep(ByStep, family=Family):
+    @cached_property
+    def _family(self) -> Family:
+        family: Family = self.emission.at_steps({name: self.value(name) for name in self.linked})
+        return family
+
+    def _read(self, x: Values) -> tuple[Floats, Floats]:
+        return as_numbers(x, 1), design_matrix(x, self.emission.inputs, len(x))
+
+    def log_density(self, x: Values) -> Floats:
+        return self._family.log_pdf(*self.emission.scored(x)[:2])
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        values, covariates = self._read(x)
+        if scores := self._family.scores(values):
+            return {name: self.summed(name, weighted(weights, each)) for name, each in scores.items()}
+        now = {name: self.value(name) for name in self.linked}
+
+        def log_probs(family: Any, **others: Floats) -> Floats:
+            return np.asarray(family.at_steps(now | others).log_pdf(values, covariates))
+
+        gradient = gradient_by_differences(self.emission, log_probs, weights)
+        for name, linked in self.linked.items():
+            domain = self.domains[name]
+            step = _STEP * (self.emission.units().get(name, 1.0) if domain.link is Link.IDENTITY else 1.0)
+            up, down = (
+                log_probs(self.emission, **{name: domain.from_linked(linked + each)})
+                for each in (step, -step)
+            )
+            gradient[name] = weighted(weights, (up - down) / (2 * step))
+        return gradient
+
+    def laws(self, x: Values) -> list[Law | None]:
+        return self._family.laws(x)
 
 
 def check_log_evidence(rows: Floats, what: str) -> Floats:

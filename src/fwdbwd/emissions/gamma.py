@@ -6,13 +6,58 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
-from fwdbwd.emissions.moments import PositiveFamily
-from fwdbwd.kernels.families import GAMMA
+from fwdbwd.emissions.base import weighted_sums
+from fwdbwd.emissions.by_step import Compiled
+from fwdbwd.emissions.family import FamilyByStep
+from fwdbwd.emissions.moments import MomentGuide, PositiveFamily
+from fwdbwd.emissions.special import gamma_shapes
+from fwdbwd.kernels.elementary import exp
+from fwdbwd.kernels.families import (
+    Kernels,
+    Range,
+    Shared,
+    Terms,
+    by_cell,
+    densities,
+    weighted_terms,
+    with_log,
+)
+from fwdbwd.kernels.jit import helper, kernel
+from fwdbwd.kernels.predictors import Cell, Job, bounded, predict
+from fwdbwd.kernels.simd import Lanes, Pointer, splat
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Positive
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
+
+
+@helper
+def _gamma_terms(shared: Shared, constants: Pointer) -> Terms:
+    """constants: the scale, its logarithm, the shape less 1, and the normaliser."""
+    return shared[0] / constants[0], shared[1] - constants[1], splat(0.0), splat(0.0)
+
+
+@helper
+def _gamma(shared: Shared, constants: Pointer) -> Lanes:
+    scaled, logs, _, _ = _gamma_terms(shared, constants)
+    return logs * constants[2] - scaled - constants[3]
+
+
+@kernel
+def _densities(values: Floats, x: Floats, constants: Floats, out: Floats) -> Range:
+    return densities(with_log, _gamma, values, x, constants, out)
+
+
+@kernel
+def _sums(values: Floats, x: Floats, constants: Floats, weights: Floats, sums: Floats) -> None:
+    weighted_terms(with_log, _gamma_terms, values, x, constants, weights, sums)
+
+
+@kernel
+def _by_cell(cells: Floats, out: Floats) -> None:
+    by_cell(with_log, _gamma, _gamma_terms, cells, out)
 
 
 class Gamma(PositiveFamily, name="gamma"):
@@ -33,7 +78,7 @@ class Gamma(PositiveFamily, name="gamma"):
 
     shapes = Parameter(Positive(most=special.MAX_SHAPE, against="scales"))
     scales = Parameter(Positive())
-    _kernels = GAMMA
+    _kernels = Kernels(_densities, _sums, _by_cell)
 
     def __init__(self, shapes: ArrayLike, scales: ArrayLike) -> None:
         super().__init__(shapes, scales)
@@ -61,3 +106,45 @@ class Gamma(PositiveFamily, name="gamma"):
         sd = np.sqrt(self.shapes) * self.scales
         rows = {"mean": self.shapes * self.scales, "sd": sd, "shape": self.shapes}
         return [Quantity(label, values, Link.LOG) for label, values in rows.items()]
+
+
+@helper
+def _cell(value: Lanes, logarithm: Lanes, linear: Lanes, constants: Pointer) -> Cell:
+    """constants: the shape, and its log-gamma and digamma functions."""
+    scaled, logs = value * exp(0.0 - bounded(linear)), logarithm - bounded(linear)
+    density = logs * constants[0] - scaled - logarithm - constants[1]
+    return density, scaled - constants[0], (logs - constants[2]) * constants[0]
+
+
+@kernel
+def _predicted(job: Job) -> bool:
+    return predict(_cell, job)
+
+
+def _with_logarithms(x: Floats) -> tuple[Floats, Floats] | None:
+    return (x, np.log(x)) if ((x > 0) & (x < np.inf)).all() else None
+
+
+class _GammaByStep(FamilyByStep, family=Gamma):
+    @staticmethod
+    def compiled(emission: Gamma, name: str) -> Compiled | None:
+        shapes = emission.shapes
+        constants = shapes, scipy.special.gammaln(shapes), scipy.special.digamma(shapes)
+        return Compiled(_predicted, _with_logarithms, constants, "shapes") if name == "scales" else None
+
+
+class _GammaGuide(MomentGuide, family=Gamma):
+    def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        means = weighted_sums(weights, x)[:, 0]
+        shapes = gamma_shapes(np.log(means) - weighted_sums(weights, np.log(x))[:, 0])
+        return shapes, means / shapes
+
+    def _centres_and_spreads(self, emission: Gamma) -> list[tuple[Floats, Floats]]:
+        spreads = self._collapsed_at_cap(np.sqrt(emission.shapes) * emission.scales, emission.shapes)
+        return [(emission.shapes * emission.scales, spreads)]
+
+    def features(self, x: Values) -> Floats:
+        return np.log(super().features(x))
+
+    def sort_keys(self, emission: Gamma) -> Floats:
+        return (emission.shapes * emission.scales)[:, None]

@@ -1,19 +1,27 @@
 """Observations that are normally distributed."""
 
+import math
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values, as_numbers
+from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
 from fwdbwd.emissions.base import Emission, block_of
+from fwdbwd.emissions.by_step import ByStep, Compiled, weighted
+from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes, spikes_along_own_axes
+from fwdbwd.emissions.guide import Guide, keys_by_separation
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
+from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
 from fwdbwd.engine.blocks import Block
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels.jit import helper, kernel
+from fwdbwd.kernels.predictors import Cell, Job, predict
+from fwdbwd.kernels.simd import Lanes, Pointer
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity, quantities_of
 from fwdbwd.parameters.domains import Definite, Link, Positive, Real
@@ -21,6 +29,9 @@ from fwdbwd.parameters.part import Tree
 from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+COVARIANCE_KINDS = "diagonal", "full", "spherical", "tied"
+_FEW_ROWS = 4096  # up to which NumPy is quicker than setting up the kernels
 
 
 def fitted_covariances(present: Floats, scatter: Floats, steps: Floats, settle: Settle) -> Tree:
@@ -165,3 +176,177 @@ class Gaussian(Emission, name="gaussian"):
                 correlations = form.covariances[:, i, j] / form.deviations[:, i] / form.deviations[:, j]
                 rows.append(Quantity(f"correlation {labels[i]}, {labels[j]}", correlations, Link.ATANH))
         return rows
+
+
+def _within_range(x: Floats) -> Floats:
+    refuse_infinities(x)
+    refuse_values(x, abs(x) > 1e145, "is too large to be squared and summed; rescale the data")
+    tiny = np.fmax.reduce(abs(x), axis=0, initial=0) < 1e-140
+    refuse_values(x, tiny & (abs(x) > 0), "and the rest are too small to be squared; rescale the data")
+    return x
+
+
+def _moments(x: Floats, weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+    """(K, D) weighted means and variances, or the given ones where the data says nothing."""
+    seen = ~np.isnan(x.T)
+    columns = np.where(seen, x.T, 0)
+    by_state = np.ascontiguousarray(weights.T)
+    steps = np.einsum("kn,dn->kd", by_state, seen * 1.0)
+    means = ratio_or(np.einsum("kn,dn->kd", by_state, columns), steps, means)
+    squares = [
+        np.einsum("n,dn->d", own, ((columns - mean[:, None]) * seen) ** 2)
+        for own, mean in zip(by_state, means, strict=True)
+    ]
+    return means, ratio_or(np.array(squares), steps, variances)
+
+
+class GaussianGuide(Guide, family=Gaussian):
+    blur = 0.0
+
+    def __init__(self, emission: Gaussian, sample: Values) -> None:
+        super().__init__(emission, sample)
+        correlated = emission.variances is None
+        self._least = deviation_floors(_within_range(as_numbers(sample, emission.n_columns)), correlated)
+        if correlated:
+            self.floors["covariances",] = self._least**2
+        elif emission.variances.ndim == 2:
+            self.floors["variances",] = self._least**2
+        else:
+            self._least = np.full_like(self._least, self._least.min())
+            self.floors["variances",] = self._least[0] ** 2
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, covariance: str = "diagonal") -> Any:
+        checks.one_of("covariance", covariance, *COVARIANCE_KINDS)
+        numbers = _within_range(as_numbers(x, None))
+        centres, spreads = _moments(numbers, np.ones((len(numbers), 1)), np.zeros(1), np.ones(1))
+        means = np.tile(centres, (n_states, 1))
+        variances = np.maximum(spreads[0], deviation_floors(numbers) ** 2)
+        per_state = np.tile(variances, (n_states, 1))
+        if covariance == "full":
+            return family(means, covariances=per_state[:, None] * np.eye(len(variances)))
+        if len(variances) == 1:
+            return family(means[:, 0], variances[0] if covariance == "tied" else per_state[:, 0])
+        if covariance == "tied":
+            return family(means, covariances=np.diag(variances))
+        return family(means, per_state if covariance == "diagonal" else per_state.mean(axis=1))
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        emission = self.emission
+        shape = emission.means.shape
+        if np.shape(emission.variances) != shape or len(x) > _FEW_ROWS:
+            return super().started(x, weights, rng)
+        form = emission.form
+        means, variances = _moments(
+            as_numbers(x, emission.n_columns), weights, form.means, form.deviations**2
+        )
+        variances = np.maximum(variances, self._least**2)
+        return emission.with_values({"means": means.reshape(shape), "variances": variances.reshape(shape)})
+
+    def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
+        form = emission.form
+        if isinstance(form, Full):
+            return spikes_along_own_axes(form, self._least, occupancy)
+        return find_spikes(form.means, form.deviations, self._least, occupancy)
+
+    def sort_keys(self, emission: Gaussian) -> Floats:
+        return keys_by_separation(emission.form.means, emission.form.deviations)
+
+
+@helper
+def _cell(value: Lanes, _: Lanes, linear: Lanes, constants: Pointer) -> Cell:
+    """constants: 1 over the deviation, and the normaliser."""
+    score = (value - linear) * constants[0]
+    half_square = 0.5 * score * score
+    return 0.0 - half_square - constants[1], score * constants[0], half_square - 0.5
+
+
+@kernel
+def _predicted(job: Job) -> bool:
+    return predict(_cell, job)
+
+
+def _themselves(x: Floats) -> tuple[Floats, Floats] | None:
+    return (x, x) if np.isfinite(x).all() else None
+
+
+class NormalByStep(ByStep, family=Gaussian):
+    """Arrays run over the steps, the states, any components, and then the columns."""
+
+    n_first_axes: ClassVar[int] = 2
+
+    @staticmethod
+    def compiled(emission: Any, name: str) -> Compiled | None:
+        if name != "means" or emission.variances is None or emission.means.ndim > 1:
+            return None
+        deviations = np.sqrt(emission.variances).ravel()
+        constants = 1 / deviations, np.log(deviations) + LOG_ROOT_TWO_PI
+        return Compiled(_predicted, _themselves, constants, "variances")
+
+    def _aligned(self, name: str) -> Floats:
+        values = self.value(name)
+        first = values.shape[: self.n_first_axes] if values.ndim > 1 else (1,) * self.n_first_axes
+        return values.reshape(*first, math.prod(values.shape[self.n_first_axes :]))
+
+    def _residuals(self, x: Values) -> tuple[Floats, Any]:
+        """With 0 for those that are missing; and which are observed."""
+        values = as_numbers(x, self.emission.n_columns)
+        aligned = values.reshape(len(values), *[1] * (self.n_first_axes - 1), values.shape[1])
+        residuals = aligned - self._aligned("means")
+        if np.isfinite(values).all():
+            return residuals, np.True_
+        refuse_infinities(values)
+        seen = ~np.isnan(aligned)
+        return np.where(seen, residuals, 0), seen
+
+    def _covariances(self, seen: Any) -> Floats:
+        """A missing column gets the row of an identity matrix, so that it counts for nothing."""
+        if not np.ndim(seen):
+            return np.asarray(self.emission.covariances)
+        both = seen[..., None] & seen[..., None, :]
+        return np.where(both, self.emission.covariances, np.eye(self.emission.n_columns))
+
+    def _components(self, x: Values) -> Floats:
+        residuals, seen = self._residuals(x)
+        if self.emission.variances is not None:
+            variances = self._aligned("variances")
+            terms = residuals**2 / (-2 * variances) - seen * (np.log(variances) / 2 + LOG_ROOT_TWO_PI)
+            return np.asarray(terms[..., 0] if terms.shape[-1] == 1 else terms.sum(axis=-1))
+        covariances = self._covariances(seen)
+        squares = np.einsum("...i,...ij,...j->...", residuals, np.linalg.inv(covariances), residuals)
+        n_seen = np.broadcast_to(seen, residuals.shape).sum(axis=-1)
+        return np.asarray(-(squares + np.linalg.slogdet(covariances)[1]) / 2 - n_seen * LOG_ROOT_TWO_PI)
+
+    def log_density(self, x: Values) -> Floats:
+        return self._components(x)
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        residuals, seen = self._residuals(x)
+        if self.emission.variances is not None:
+            variances = self._aligned("variances")
+            pulls = residuals / variances
+            spread = weighted(weights, (pulls * residuals - seen) / 2)
+            shared = tuple(
+                axis for axis in range(1, spread.ndim) if variances.shape[axis] < spread.shape[axis]
+            )
+            spreads = {"variances": self.summed("variances", spread.sum(axis=shared) if shared else spread)}
+        else:
+            precisions = np.linalg.inv(self._covariances(seen))
+            pulls = np.einsum("...ij,...j->...i", precisions, residuals)
+            own = precisions * (seen[..., None] if np.ndim(seen) else 1)
+            spread = weighted(weights, (pulls[..., None] * pulls[..., None, :] - own) / 2)
+            spreads = {
+                "covariances": spread.sum(axis=tuple(range(spread.ndim - self.emission.covariances.ndim)))
+            }
+        return {"means": self.summed("means", weighted(weights, pulls)), **spreads}
+
+    def _by_column(self) -> list[tuple[Floats, Floats]]:
+        if self.emission.variances is None:
+            variances = np.diagonal(self.emission.covariances, axis1=-2, axis2=-1)
+        else:
+            variances = self._aligned("variances")
+        means, deviations = np.broadcast_arrays(self._aligned("means"), np.sqrt(variances))
+        return list(zip(np.moveaxis(means, -1, 0), np.moveaxis(deviations, -1, 0), strict=True))
+
+    def laws(self, x: Values) -> list[Law | None]:
+        return [ScipyLaw(scipy.stats.norm(means, deviations)) for means, deviations in self._by_column()]

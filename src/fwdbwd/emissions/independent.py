@@ -7,13 +7,7 @@ import numpy as np
 
 from fwdbwd.data.design import Inputs, has_lags
 from fwdbwd.data.lags import Lag
-from fwdbwd.data.values import (
-    UNNAMED,
-    Columns,
-    Values,
-    as_columns,
-    naming_column,
-)
+from fwdbwd.data.values import UNNAMED, Columns, Values, as_columns, naming_column
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission
 from fwdbwd.emissions.laws import Law, SymbolLaw

@@ -82,7 +82,7 @@ class Squares(NamedTuple):
         """Those in the coefficients, (K, D, 1 + inputs)."""
         return Squares(self.designs, self.residuals - self.designs @ changes.mT)
 
-    def pull(self, whiteners: Floats) -> Floats:
+    def gradient(self, whiteners: Floats) -> Floats:
         """The gradient for the coefficients."""
         return np.asarray(whiteners.mT @ (self.residuals @ whiteners.mT).mT @ self.designs)
 
@@ -188,7 +188,7 @@ class LinearModel(Emission):
 
     def gradient(self, statistics: Triangle) -> Tree:
         squares = self.squares(statistics)
-        pull = squares.pull(self.whiteners).reshape(self.coefficients.shape)
+        pull = squares.gradient(self.whiteners).reshape(self.coefficients.shape)
         return {"coefficients": pull} | self.spread_gradient(squares.scatter, squares.steps)
 
     @property

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, design_matrix, refuse_unusable, require_known
 from fwdbwd.data.values import Values, as_numbers, missing_rows, once
-from fwdbwd.emissions import normal_by_step  # noqa: F401 (its forms register themselves)
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, Compiled
 from fwdbwd.emissions.family import check_log_evidence
@@ -23,13 +22,14 @@ from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
+    Key,
     Parameter,
     Quantity,
     coefficient_rows,
     linear_predictor,
 )
 from fwdbwd.parameters.domains import Coefficients, Definite, Domain, Link, Positive, Simplex
-from fwdbwd.parameters.part import Key, Tree, as_tree, parameters_of
+from fwdbwd.parameters.part import Tree, as_tree, parameters_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 

@@ -6,13 +6,52 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
-from fwdbwd.emissions.moments import PositiveFamily
-from fwdbwd.kernels.families import LOG_NORMAL
+from fwdbwd.emissions.moments import MomentGuide, PositiveFamily, weighted_moments
+from fwdbwd.kernels.families import (
+    Kernels,
+    Range,
+    Shared,
+    Terms,
+    by_cell,
+    densities,
+    weighted_terms,
+    with_log,
+)
+from fwdbwd.kernels.jit import helper, kernel
+from fwdbwd.kernels.simd import Lanes, Pointer, splat
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive, Real
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
+
+
+@helper
+def _log_normal_terms(shared: Shared, constants: Pointer) -> Terms:
+    """constants: the logarithm's mean, 1 over its deviation, and the normaliser."""
+    score = (shared[1] - constants[0]) * constants[1]
+    return score, score * score, splat(0.0), splat(0.0)
+
+
+@helper
+def _log_normal(shared: Shared, constants: Pointer) -> Lanes:
+    return _log_normal_terms(shared, constants)[1] * -0.5 - shared[1] - constants[2]
+
+
+@kernel
+def _densities(values: Floats, x: Floats, constants: Floats, out: Floats) -> Range:
+    return densities(with_log, _log_normal, values, x, constants, out)
+
+
+@kernel
+def _sums(values: Floats, x: Floats, constants: Floats, weights: Floats, sums: Floats) -> None:
+    weighted_terms(with_log, _log_normal_terms, values, x, constants, weights, sums)
+
+
+@kernel
+def _by_cell(cells: Floats, out: Floats) -> None:
+    by_cell(with_log, _log_normal, _log_normal_terms, cells, out)
 
 
 class LogNormal(PositiveFamily, name="log-normal"):
@@ -35,7 +74,7 @@ class LogNormal(PositiveFamily, name="log-normal"):
     log_means = Parameter(Real(unit="log_sds"))
     log_sds = Parameter(Positive())
     _exact = True
-    _kernels = LOG_NORMAL
+    _kernels = Kernels(_densities, _sums, _by_cell)
 
     def __init__(self, log_means: ArrayLike, log_sds: ArrayLike) -> None:
         super().__init__(log_means, log_sds)
@@ -54,3 +93,16 @@ class LogNormal(PositiveFamily, name="log-normal"):
         shifts = (log_means - self.log_means) / self.log_sds
         squares = np.maximum(means[1] - shifts * (2 * means[0] - shifts), 0)
         return {"log_means": log_means, "log_sds": settled("log_sds", self.log_sds * np.sqrt(squares))}
+
+
+class _LogNormalGuide(MomentGuide, family=LogNormal):
+    @staticmethod
+    def _scaled(x: Floats) -> Floats:
+        return np.log(x)
+
+    def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        means, variances = weighted_moments(np.log(x), weights, self._least)
+        return means, np.sqrt(variances)
+
+    def features(self, x: Values) -> Floats:
+        return np.log(super().features(x))

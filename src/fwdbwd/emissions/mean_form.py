@@ -165,7 +165,7 @@ class MeanForm(Emission, name="mean-form"):
         paths = self._paths_of(statistics)
         joint = self.over_histories(paths)
         squares = joint.squares(statistics)
-        pull = self._pulled_back(squares.pull(joint.whiteners), paths)
+        pull = self._pulled_back(squares.gradient(joint.whiteners), paths)
         spread = base.spread_gradient(self._by_state(squares.scatter), self._by_state(squares.steps))
         return {"base": {"coefficients": pull.reshape(base.coefficients.shape)} | spread}
 

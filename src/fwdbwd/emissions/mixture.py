@@ -8,24 +8,24 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import (
-    Values,
-    as_numbers,
-    missing_rows,
-)
+from fwdbwd.data.values import Values, as_numbers, missing_rows
 from fwdbwd.emissions.base import Emission, block_of
+from fwdbwd.emissions.by_step import weighted
 from fwdbwd.emissions.categorical import draw_columns
-from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.gaussian import Gaussian, GaussianGuide, NormalByStep
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
 from fwdbwd.emissions.normal_forms import Moments
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import from_tile, scratch, tile_length
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.kernels import combined
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Tree
-from fwdbwd.parameters.settling import Settle
+from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -162,3 +162,84 @@ class GaussianMixture(Emission, name="gaussian-mixture"):
 
 def _flattened(name: str, array: Floats) -> Floats:
     return array if array.ndim == _SHARED_NDIM.get(name) else array.reshape(-1, *array.shape[2:])
+
+
+class _MixtureGuide(Guide, family=GaussianMixture):
+    def __init__(self, emission: GaussianMixture, sample: Values) -> None:
+        super().__init__(emission, sample)
+        self._components = GaussianGuide(emission.components, sample)
+        self.floors = self._components.floors
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, components: int = 2, covariance: str = "diagonal"
+    ) -> Any:
+        shape = n_states, checks.whole_number("components", components, 1)
+        if components > len(x):
+            raise FwdbwdError(f"{argument('components')} is {components}, but there are only {len(x)} steps")
+        checks.fits_in_memory(
+            f"a search with {components} components", 40 * len(x) * n_states * components, "use fewer"
+        )
+        inner = GaussianGuide.template(Gaussian, x, n_states * components, covariance=covariance)
+        arrays = {
+            name: each.value.reshape(shape + each.value.shape[1:]) if each.state_axes else each.value
+            for name, each in inner.parameters().items()
+        }
+        return family(np.full(shape, 1 / components), **arrays)
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        """Each state's steps are shared among its components along a random direction."""
+        mixture = self.emission
+        columns = np.ma.masked_invalid(as_numbers(x, mixture.n_columns))
+        spread = ((columns - columns.mean(axis=0)) / columns.std(axis=0)).filled(0)
+        order = np.argsort(spread @ rng.normal(size=mixture.n_columns), kind="stable")
+        ranks = np.empty_like(weights)
+        ranks[order] = ratio_or(weights[order].cumsum(axis=0), weights.sum(axis=0), 0 * weights)
+        cuts = rng.dirichlet(np.full(mixture.n_components, 3), mixture.n_states).cumsum(axis=1)[:, :-1]
+        shares = weights[..., None] * np.eye(mixture.n_components)[(ranks[..., None] > cuts).sum(axis=2)]
+        components = self._components.started(x, shares.reshape(len(weights), -1), rng)
+        return mixture.with_values(mixture.grouped(components.arguments()))
+
+    def spikes(self, emission: GaussianMixture, occupancy: Floats) -> list[Spike]:
+        found = self._components.spikes(emission.components, (occupancy[:, None] * emission.weights).ravel())
+        return [spike._replace(state=spike.state // emission.n_components) for spike in found]
+
+    def _component_keys(self, emission: GaussianMixture) -> Floats:
+        form = emission.components.form
+        return np.hstack([form.means, form.deviations]).reshape(*emission.weights.shape, -1)
+
+    def sort_keys(self, emission: GaussianMixture) -> Floats:
+        return np.asarray((self._component_keys(emission) * emission.weights[..., None]).sum(axis=1))
+
+    def tidied(self, emission: GaussianMixture) -> Any:
+        within = self._component_keys(emission)[..., 0].argsort(axis=1)
+        states = np.arange(emission.n_states)[:, None]
+        parameters = emission.parameters().items()
+        return emission.with_values(
+            {name: each.value[states, within] for name, each in parameters if each.state_axes}
+        )
+
+
+class _MixtureByStep(NormalByStep, family=GaussianMixture):
+    n_first_axes = 3
+
+    def _joint(self, x: Values) -> Floats:
+        return self._components(x) + np.log(self.value("weights"))
+
+    def log_density(self, x: Values) -> Floats:
+        return np.asarray(np.logaddexp.reduce(self._joint(x), axis=2))
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        shares = weighted(weights, scipy.special.softmax(self._joint(x), axis=2))
+        expected = weighted(weights, self.value("weights")) if "weights" in self.linked else 0
+        return super().gradient(x, shares) | {"weights": self.summed("weights", shares - expected)}
+
+    def laws(self, x: Values) -> list[Law | None]:
+        components = range(self.emission.n_components)
+        return [
+            MixedLaw(
+                self.value("weights"),
+                [ScipyLaw(scipy.stats.norm(means[..., m], deviations[..., m])) for m in components],
+            )
+            for means, deviations in self._by_column()
+        ]

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.values import COUNT, Values, as_numbers, is_count
-from fwdbwd.emissions.base import block_of
-from fwdbwd.emissions.family import Family
+from fwdbwd.emissions.base import block_of, weighted_sums
+from fwdbwd.emissions.family import ColumnGuide, Family
+from fwdbwd.emissions.guide import Guide
+from fwdbwd.emissions.special import MAX_SHAPE
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import from_tile, padded_width, scratch, tile_length, with_tile
 from fwdbwd.kernels.families import N_CONSTANTS, N_TERMS, Kernels
@@ -138,3 +140,37 @@ class CountFamily(MomentFamily):
 
     def scores(self, x: Floats) -> Tree:
         return self._slopes(np.array(np.broadcast_arrays(*self._terms(x))))
+
+
+def weighted_moments(x: Floats, weights: Floats, floor: Floats) -> tuple[Floats, Floats]:
+    """Each state's weighted mean and variance."""
+    means = weighted_sums(weights, x)[:, 0]
+    return means, np.maximum((weights * (x - means) ** 2).sum(axis=0), floor**2)
+
+
+class MomentGuide(ColumnGuide):
+    """For the built-in families, whose starting values have a formula."""
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        guide = cls(family.neutral(n_states), x)
+        return guide.starts(x, [np.ones((len(x), n_states))], np.random.default_rng(0))[0]
+
+    def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        """Rough parameters from (n, 1) values and (n, K) weights whose columns sum to 1."""
+        raise NotImplementedError
+
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        values, _, rows = self.emission.scored(x)
+        if not len(values):
+            return [self.emission] * len(weights)
+        names, blurred = self.emission.declared_names(), (own[rows] + self.blur for own in weights)
+        found = (self._values(values, own / own.sum(axis=0)) for own in blurred)
+        return [self.emission.with_values(dict(zip(names, each, strict=True))) for each in found]
+
+    def _collapsed_at_cap(self, spreads: Floats, shapes: Floats) -> Floats:
+        """A state whose shape has run up to its cap counts as collapsed."""
+        return np.where(shapes < MAX_SHAPE / 2, spreads, np.minimum(spreads, self._least))
+
+    def sort_keys(self, emission: Any) -> Floats:
+        return Guide.sort_keys(self, emission)

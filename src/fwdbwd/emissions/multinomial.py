@@ -8,10 +8,13 @@ from numpy.typing import ArrayLike
 
 from fwdbwd.data.values import Values, as_counts, missing_rows
 from fwdbwd.emissions.base import weighted_sums
+from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.categorical import ProbabilityTable
+from fwdbwd.emissions.guide import TableGuide
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -82,3 +85,41 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         counts, missing, chances = self._parts(x)
         unseen = weighted_sums(weights * counts.sum(axis=1, keepdims=True) / chances, missing) * self.probs
         return weighted_sums(weights, counts) + unseen
+
+
+class _MultinomialGuide(TableGuide, family=Multinomial):
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int) -> Any:
+        counts = as_counts(x, None)
+        if counts.shape[1] < 2:
+            raise FwdbwdError("a Multinomial needs a column of counts for each of two or more categories")
+        trials = int(np.median(np.nansum(counts, axis=1)))
+        return family(np.full((n_states, counts.shape[1]), 1 / counts.shape[1]), trials)
+
+    def features(self, x: Values) -> Floats:
+        counts = as_counts(x, self.emission.n_columns)
+        totals = counts.sum(axis=1, keepdims=True)
+        return np.asarray(counts / np.where(totals > 0, totals, np.nan))
+
+
+class _MultinomialByStep(ByStep, family=Multinomial):
+    def _parts(self, x: Values) -> tuple[Floats, Floats]:
+        """The counts, (n, 1, S), and the log-probabilities among the categories that are observed."""
+        counts = as_counts(x, self.emission.n_columns)[:, None]
+        logs = scipy.special.log_softmax(np.where(np.isnan(counts), -np.inf, self.linked["probs"]), axis=2)
+        return np.nan_to_num(counts), logs
+
+    def log_density(self, x: Values) -> Floats:
+        counts, logs = self._parts(x)
+        ways = scipy.special.gammaln(counts.sum(axis=2) + 1) - scipy.special.gammaln(counts + 1).sum(axis=2)
+        return np.asarray(ways + np.where(counts > 0, counts * logs, 0).sum(axis=2))
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        counts, logs = self._parts(x)
+        return {"probs": weighted(weights, counts - counts.sum(axis=2, keepdims=True) * np.exp(logs))}
+
+    def laws(self, x: Values) -> list[Law | None]:
+        trials = self.emission.trials_in(x)
+        return [
+            ScipyLaw(scipy.stats.binom(trials, probs)) for probs in np.moveaxis(self.value("probs"), 2, 0)
+        ]

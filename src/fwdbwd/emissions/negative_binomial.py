@@ -6,8 +6,9 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
-from fwdbwd.emissions.moments import CountFamily
+from fwdbwd.emissions.moments import CountFamily, MomentGuide, weighted_moments
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Positive
 from fwdbwd.parameters.part import Tree
@@ -60,3 +61,15 @@ class NegativeBinomial(CountFamily, name="negative-binomial"):
     def _fitted(self, means: Floats, settled: Any) -> Tree:
         sizes = settled("sizes", special.gamma_shapes(means[1]))
         return {"means": settled("means", np.maximum(means[0], _LEAST_MEAN)), "sizes": sizes}
+
+
+class _NegativeBinomialGuide(MomentGuide, family=NegativeBinomial):
+    blur = 1e-4
+
+    def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        means, variances = weighted_moments(x, weights, self._least)
+        means = np.maximum(means, 1e-3)
+        return means, means**2 / np.maximum(variances - means, means / 2)
+
+    def features(self, x: Values) -> Floats:
+        return np.sqrt(super().features(x))

@@ -7,11 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import Values
+from fwdbwd.data.values import Values, objects
+from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.alphabet import factorise
 from fwdbwd.emissions.base import Emission
-from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.categorical import Categorical, CategoricalGuide
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, SymbolLaw
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -106,3 +109,72 @@ class Observed(Emission, name="observed"):
         names = [self.states[state] for state in states]
         sets = {code: [each for each in own if each in names] for code, own in self.censored.items()}
         return type(self)(names, sets)
+
+
+def _states_in(symbols: list[Any], n_states: int, names: tuple[Any, ...] | None) -> list[Any]:
+    by_text = {str(symbol): symbol for symbol in symbols}
+    strangers = by_text.keys() - set(map(str, names or ()))
+    if names and not strangers:
+        return [by_text.get(str(name), name) for name in names]
+    if names and (len(strangers) < len(symbols) or all(isinstance(symbol, str) for symbol in symbols)):
+        raise FwdbwdError(
+            f"the data has {checks.show(by_text[min(strangers)])}, which is not among {argument('states')}: "
+            f"{checks.show(list(names))}"
+        )
+    if len(symbols) == n_states:
+        return symbols
+    counts = [list(own) for own in (range(n_states), range(1, n_states + 1)) if set(symbols) <= set(own)]
+    if len(counts) != 1:
+        advice = (
+            f"list all the states in {argument('states')}"
+            if len(symbols) < n_states
+            else (f"a value that stands for several states goes in {argument('censored')}")
+        )
+        raise FwdbwdError(
+            f"the data has {len(symbols)} values, {checks.show(symbols)}, for {n_states} states; {advice}"
+        )
+    return counts[0]
+
+
+class _ObservedGuide(Guide, family=Observed):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        return Wanted(n_columns=1, numbers=False)
+
+    @classmethod
+    def template(
+        cls, family: Any, x: Values, n_states: int, *, states: Any = None, censored: Any = None
+    ) -> Any:
+        found = factorise(x).symbols
+        written = {str(symbol): symbol for symbol in found}
+        sets = {
+            written.get(code, code): [written.get(state, state) for state in own]
+            for code, own in checked_sets(censored).items()
+        }
+        symbols = [symbol for symbol in found if symbol not in sets]
+        if unseen := {state for own in sets.values() for state in own} - set(symbols):
+            if symbols and {isinstance(each, str) for each in unseen} - {
+                isinstance(each, str) for each in symbols
+            }:
+                raise FwdbwdError(
+                    f"{argument('censored')} must list states as the data has them: {checks.show(symbols)}"
+                )
+            symbols = list(factorise(objects([*symbols, *unseen])).symbols)
+        names = None if states is None else checks.names("states", states, n_states)
+        return family(_states_in(symbols, n_states, names), sets)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        return CategoricalGuide.essential_rows(x)
+
+    def features(self, x: Values) -> Floats:
+        return np.empty((len(x), 0))
+
+    def possible(self, x: Values) -> NDArray[np.bool]:
+        return np.asarray(self.emission.evidence(x) == 0)
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        return self.emission
+
+    def sort_keys(self, emission: Observed) -> Floats:
+        return np.array([[self.emission.states.index(state)] for state in emission.states], float)

@@ -8,12 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, unscored_rows
-from fwdbwd.data.values import (
-    Values,
-    as_numbers,
-    blanked,
-    once,
-)
+from fwdbwd.data.values import Values, as_numbers, blanked, once
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import as_emission, is_opaque
 from fwdbwd.emissions.exactly import Exactly

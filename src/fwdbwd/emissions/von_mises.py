@@ -6,14 +6,48 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike, NDArray
 
+from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
 from fwdbwd.emissions.laws import CircularLaw
-from fwdbwd.emissions.moments import CompiledFamily
-from fwdbwd.kernels.families import VON_MISES
+from fwdbwd.emissions.moments import CompiledFamily, MomentGuide
+from fwdbwd.emissions.special import concentrations_for
+from fwdbwd.kernels.elementary import cos_and_sin
+from fwdbwd.kernels.families import Kernels, Range, Shared, Terms, by_cell, densities, weighted_terms
+from fwdbwd.kernels.jit import helper, kernel
+from fwdbwd.kernels.simd import Lanes, Pointer, splat
 from fwdbwd.parameters.declarations import Parameter
 from fwdbwd.parameters.domains import Angle, Positive, wrapped
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support.checks import Floats
+
+
+@helper
+def _von_mises_terms(shared: Shared, constants: Pointer) -> Terms:
+    """constants: the mean's cosine and sine, the concentration, and the normaliser."""
+    cosine, sine = shared
+    along = cosine * constants[0] + sine * constants[1]
+    across = sine * constants[0] - cosine * constants[1]
+    return along, across, splat(0.0), splat(0.0)
+
+
+@helper
+def _von_mises(shared: Shared, constants: Pointer) -> Lanes:
+    return (_von_mises_terms(shared, constants)[0] - 1.0) * constants[2] - constants[3]
+
+
+@kernel
+def _densities(values: Floats, x: Floats, constants: Floats, out: Floats) -> Range:
+    return densities(cos_and_sin, _von_mises, values, x, constants, out)
+
+
+@kernel
+def _sums(values: Floats, x: Floats, constants: Floats, weights: Floats, sums: Floats) -> None:
+    weighted_terms(cos_and_sin, _von_mises_terms, values, x, constants, weights, sums)
+
+
+@kernel
+def _by_cell(cells: Floats, out: Floats) -> None:
+    by_cell(cos_and_sin, _von_mises, _von_mises_terms, cells, out)
 
 
 class VonMises(CompiledFamily, name="von-mises"):
@@ -38,7 +72,7 @@ class VonMises(CompiledFamily, name="von-mises"):
     concentrations = Parameter(Positive(most=special.MAX_SHAPE, or_zero=True))
     support = "an angle in radians, from -2π to 2π"
     _law = CircularLaw
-    _kernels = VON_MISES
+    _kernels = Kernels(_densities, _sums, _by_cell)
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         super().__init__(means, concentrations)
@@ -66,3 +100,17 @@ class VonMises(CompiledFamily, name="von-mises"):
 
     def units(self) -> dict[str, Any]:
         return {"means": 1 / np.sqrt(1 + self.concentrations)}
+
+
+class _VonMisesGuide(MomentGuide, family=VonMises):
+    def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
+        centres = (weights * np.exp(1j * x)).sum(axis=0)
+        return np.angle(centres), concentrations_for(abs(centres))
+
+    def _centres_and_spreads(self, emission: VonMises) -> list[tuple[Floats, Floats]]:
+        spreads = 1 / np.sqrt(emission.concentrations + 0.3)
+        return [(emission.means, self._collapsed_at_cap(spreads, emission.concentrations))]
+
+    def features(self, x: Values) -> Floats:
+        angles = super().features(x)
+        return np.hstack([np.cos(angles), np.sin(angles)])

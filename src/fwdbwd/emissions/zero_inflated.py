@@ -1,17 +1,15 @@
 """Any one-column family, with extra zeros."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.values import (
-    Values,
-    as_numbers,
-    blanked,
-)
+from fwdbwd.data.values import Values, as_numbers, blanked
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.laws import Law, WithZerosLaw
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat, with_tile
@@ -143,3 +141,37 @@ class ZeroInflated(Emission, name="zero-inflated"):
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return [*self.base.quantities(names), Quantity("zero mass", self.zeros, Link.LOGIT)]
+
+
+class _ZeroInflatedByStep(ByStep, family=ZeroInflated):
+    @cached_property
+    def _base(self) -> ByStep:
+        base = self.emission.base
+        linked = {name: each for name, each in self.linked.items() if name != "zeros"}
+        return self.kind_for(type(base))(base, linked, self.domains)
+
+    def _parts(self, x: Values) -> tuple[Values, Floats, Floats]:
+        """What the base sees, and the log-densities of an extra zero and of all."""
+        values = as_numbers(x, 1)
+        is_foreign = (values == 0) & (not self.emission.base.discrete)
+        seen = np.where(is_foreign, 1.0, values)
+        zero, other = self.log_chances("zeros")
+        extra = np.where(values == 0, zero, -np.inf)
+        own = np.where(is_foreign, -np.inf, other + self._base.log_density(seen))
+        return (
+            seen,
+            extra,
+            np.logaddexp(own, extra) if self.emission.base.discrete else np.maximum(own, extra),
+        )
+
+    def log_density(self, x: Values) -> Floats:
+        return self._parts(x)[2]
+
+    def gradient(self, x: Values, weights: Floats) -> Tree:
+        seen, extra, total = self._parts(x)
+        extras = weighted(weights, np.exp(extra - total))
+        zeros = self.summed("zeros", extras - weights * self.value("zeros"))
+        return self._base.gradient(seen, weights - extras) | {"zeros": zeros}
+
+    def laws(self, x: Values) -> list[Law | None]:
+        return [law and WithZerosLaw(law, self.value("zeros")) for law in self._base.laws(x)]

@@ -1,6 +1,6 @@
 """Log-densities and gradients on tiles, for a family of one column with a formula for one parameter.
 
-A family is one helper. From two numbers of a row, its linear predictor and the constants of a state, it
+A family supplies one helper. From two numbers of a row, its linear predictor and a state's constants, that
 gives the log-density and the slopes for the predictor and for the family's other parameter.
 """
 
@@ -8,8 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fwdbwd.kernels.elementary import exp, log1p
-from fwdbwd.kernels.jit import Floats, helper, kernel, template
+from fwdbwd.kernels.jit import Floats, helper, template
 from fwdbwd.kernels.simd import (
     LANES,
     Lanes,
@@ -45,7 +44,7 @@ class Job(NamedTuple):
 
 
 @template
-def _predict(cell: Callable[[Lanes, Lanes, Lanes, Pointer], Cell], job: Job) -> bool:
+def predict(cell: Callable[[Lanes, Lanes, Lanes, Pointer], Cell], job: Job) -> bool:
     """False if a predictor is no number."""
     x, n_terms = job.x, job.x.shape[1] - 2
     interleave(job.rows, x)
@@ -85,56 +84,5 @@ def _predict(cell: Callable[[Lanes, Lanes, Lanes, Pointer], Cell], job: Job) -> 
 
 
 @helper
-def _bounded(linear: Lanes) -> Lanes:
+def bounded(linear: Lanes) -> Lanes:
     return maximum(minimum(linear, splat(_LARGEST)), splat(-_LARGEST))
-
-
-@helper
-def _bernoulli(sign: Lanes, _: Lanes, linear: Lanes, constants: Pointer) -> Cell:
-    """sign: 1 for a one, and -1 for a zero."""
-    odds = sign * linear
-    tail = exp(_bounded(minimum(odds, 0.0 - odds)))
-    against = where(odds > 0.0, tail, splat(1.0)) / (1.0 + tail)
-    return minimum(odds, splat(0.0)) - log1p(tail), sign * against, splat(0.0)
-
-
-@helper
-def _poisson(count: Lanes, log_factorial: Lanes, linear: Lanes, constants: Pointer) -> Cell:
-    rate = exp(_bounded(linear))
-    return count * _bounded(linear) - rate - log_factorial, count - rate, splat(0.0)
-
-
-@helper
-def _normal(value: Lanes, _: Lanes, linear: Lanes, constants: Pointer) -> Cell:
-    """constants: 1 over the deviation, and the normaliser."""
-    score = (value - linear) * constants[0]
-    half_square = 0.5 * score * score
-    return 0.0 - half_square - constants[1], score * constants[0], half_square - 0.5
-
-
-@helper
-def _gamma(value: Lanes, logarithm: Lanes, linear: Lanes, constants: Pointer) -> Cell:
-    """constants: the shape, and its log-gamma and digamma functions."""
-    scaled, logs = value * exp(0.0 - _bounded(linear)), logarithm - _bounded(linear)
-    density = logs * constants[0] - scaled - logarithm - constants[1]
-    return density, scaled - constants[0], (logs - constants[2]) * constants[0]
-
-
-@kernel
-def bernoulli(job: Job) -> bool:
-    return _predict(_bernoulli, job)
-
-
-@kernel
-def poisson(job: Job) -> bool:
-    return _predict(_poisson, job)
-
-
-@kernel
-def normal(job: Job) -> bool:
-    return _predict(_normal, job)
-
-
-@kernel
-def gamma(job: Job) -> bool:
-    return _predict(_gamma, job)

@@ -79,11 +79,11 @@ def start_to_hold(initial: Initial | None) -> Any:
 
 
 def _transition_recipe(options: Mapping[str, Any]) -> Recipe[Any] | None:
-    kind: Any = options.get("transition")
+    kind: object = options.get("transition")
     covariates = options.get("covariates", ())
     if not is_formula(covariates):
         covariates = checks.column_names("covariates", covariates)
-    if is_formula(kind):
+    if isinstance(kind, str) and is_formula(kind):
         if covariates:
             raise FwdbwdError(f"give a formula for the transitions or {argument('covariates')}, and not both")
         kind, covariates = None, kind

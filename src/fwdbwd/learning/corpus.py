@@ -20,8 +20,8 @@ from fwdbwd.engine.joins import Solution
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.evidence import Emitted
 from fwdbwd.learning import sampling
+from fwdbwd.learning.counted import CountedMoves
 from fwdbwd.learning.repeated_inputs import MoveTable, RepeatedInputs
-from fwdbwd.learning.told import CountedMoves
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES
@@ -243,7 +243,7 @@ class LocalCorpus(Corpus):
         with self.data.placing_errors():
             data = model.worked_out(self.data)
             if moves := CountedMoves.of(model, data):
-                return _ToldCorpus(data, moves)
+                return _ObservedCorpus(data, moves)
             repeats = None
             if emission.rows_repeat or (emission.has_inputs_but_no_kernel and not emission.memory):
                 repeats = self.repeats or repeats_in(data.values, emission.inputs)
@@ -259,7 +259,7 @@ class LocalCorpus(Corpus):
         return use(sampling.assemble(request, data, taken, scans))
 
 
-class _ToldCorpus(LocalCorpus):
+class _ObservedCorpus(LocalCorpus):
     """It needs no forward-backward pass, but for a model of another kind, or to say what is impossible."""
 
     def __init__(self, data: Sequences, moves: CountedMoves) -> None:

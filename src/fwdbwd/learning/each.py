@@ -27,7 +27,7 @@ from fwdbwd.learning.search import stages
 from fwdbwd.learning.search.gaussian import GaussianLanes, gaussian_lanes
 from fwdbwd.learning.search.packed import Chores
 from fwdbwd.learning.search.race import affordable_rounds
-from fwdbwd.learning.search.together import Entry, best_of_each
+from fwdbwd.learning.search.together import Trace, best_of_each
 from fwdbwd.learning.task import Task
 from fwdbwd.support import checks
 
@@ -69,7 +69,7 @@ def _warnings_of_each(given: Sequences, data: Sequences, wanted: Wanted) -> list
 
 class _Ready(NamedTuple):
     task: Task
-    entry: Entry
+    entry: Trace
     n_counted: float
 
 
@@ -80,7 +80,7 @@ def _made_ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
     lanes = gaussian_lanes(sample, objective) if is_plain else None
     if not isinstance(lanes, GaussianLanes):
         return None
-    return _Ready(task, Entry(lanes, task.rng, task.n_starts), survey.n_counted)
+    return _Ready(task, Trace(lanes, task.rng, task.n_starts), survey.n_counted)
 
 
 def _cost(n_rows: int, n_states: int, per_row: int) -> int:

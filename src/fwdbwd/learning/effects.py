@@ -15,9 +15,10 @@ from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.peak import Peak, interval
+from fwdbwd.learning.information import Information, interval
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Coefficients, Link
-from fwdbwd.parameters.part import Key, parts_of
+from fwdbwd.parameters.part import Part, parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -47,7 +48,7 @@ def _of_start(model: Core, table: Columns) -> Floats:
 
 def _of_parameter(path: Key, name: str, model: Core, table: Columns) -> Floats:
     """With NaN for the states whose family has no such parameter."""
-    part: Any = model
+    part: Part = model
     states = np.arange(model.n_states)
     for child in path:
         states = states[part.states_of.get(child, slice(None))]
@@ -108,7 +109,7 @@ def _of_emission(model: Core) -> dict[str, Predictable]:
     emission = model.emission
     columns = model.wanted.columns or range(1, emission.n_columns + 1)
     for number, column in enumerate(columns):
-        own: Any = emission.children()[column] if emission.column_names else emission
+        own = emission.children()[column] if emission.column_names else emission
         inputs = joint_inputs({column: own.inputs}) if emission.column_names else own.inputs
         name = f"{column}.mean" if len(columns) > 1 or emission.column_names else "mean"
         found[name] = Predictable(partial(_of_mean, number), inputs, Link.IDENTITY)
@@ -130,7 +131,7 @@ def predictable(model: Core, what: str) -> Predictable:
 
 def predict(
     model: Core,
-    peak: Callable[[], Peak],
+    peak: Callable[[], Information],
     what: str,
     at: OneSequence | None,
     level: float,

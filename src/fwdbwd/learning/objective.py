@@ -8,6 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.collapse import Spike
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
@@ -15,13 +16,12 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.corpus import Counts
 from fwdbwd.learning.guides import Guide
-from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
-from fwdbwd.parameters.declarations import Indices, Parameter
+from fwdbwd.parameters.declarations import Indices, Key, Parameter
 from fwdbwd.parameters.domains import Coefficients, Definite, Probability, Real, Simplex
 from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, as_tree, parameters_of, parts_of
+from fwdbwd.parameters.part import as_tree, parameters_of, parts_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats

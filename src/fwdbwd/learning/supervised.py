@@ -30,8 +30,9 @@ from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocoun
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.search import stages
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, Recipe, Tree, leaf, parts_of
+from fwdbwd.parameters.part import Recipe, Tree, leaf, parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
 

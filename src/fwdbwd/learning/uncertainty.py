@@ -16,8 +16,8 @@ from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.fingerprints import fingerprint
+from fwdbwd.learning.information import Errors, Information, interval
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.peak import Errors, Peak, interval
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support.checks import Floats
 
@@ -54,7 +54,7 @@ class Uncertainty:
         self._log_likelihood = run.log_likelihood
         self._converged = run.stop == Stop.CONVERGED
         self._is_near_the_top = self._converged or (np.diff(run.history[-2:]) < _CREEPING).any()
-        self._peak: Peak | None = None
+        self._information: Information | None = None
         self._errors: Errors | None = None  # of the model's quantities
 
     def __getstate__(self) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class Uncertainty:
     @property
     def obstacle(self) -> str | None:
         """Why they cannot be had, if they cannot."""
-        if self._peak is not None:
+        if self._information is not None:
             return None
         if self._corpus is None:
             return (
@@ -82,17 +82,19 @@ class Uncertainty:
         if not np.isclose(log_likelihood, self._log_likelihood, rtol=1e-9):
             raise FwdbwdError("the data has been changed since the fit, so its standard errors cannot be had")
 
-    def peak(self) -> Peak:
+    def peak(self) -> Information:
         if self.obstacle:
             raise FwdbwdError(self.obstacle)
-        if self._peak is None:
+        if self._information is None:
             assert self._corpus
             counts = self._corpus.expect(self._model, self._objective.learns_emission)
             self._require_same_data(counts.log_likelihood)
-            self._peak = Peak(self._model, self._objective, self._corpus, counts, self._converged)
+            self._information = Information(
+                self._model, self._objective, self._corpus, counts, self._converged
+            )
         elif self._corpus:
             self._require_same_data(self._corpus.score(self._model))
-        return self._peak
+        return self._information
 
     def sample(self) -> Values:
         """Some rows of the data."""

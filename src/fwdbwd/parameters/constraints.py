@@ -134,10 +134,11 @@ class Shares(Constraint):
         squeezed = np.isin(labels, labels[(room < _SUMS_TO_ONE)[self.all_rows]])
         labels = np.where(squeezed, HELD, labels)
         closed = group_sums(self.all_rows, labels != HELD) == 0
-        explained = group_sums(self.all_rows, checks.rounding_errors(held))
         sums = np.where(closed, 1 - room, 1)
         divisors = checks.row_divisors(
-            f"fixed {name}", sums if len(sums) > 1 else sums[0], lambda: explained.squeeze()
+            f"fixed {name}",
+            sums if len(sums) > 1 else sums[0],
+            lambda: group_sums(self.all_rows, checks.rounding_errors(held)).squeeze(),
         )
         super().__init__(name, parameter, labels, held / np.atleast_1d(divisors)[self.all_rows])
         self.rows = self.all_rows[self.moves]
@@ -195,7 +196,7 @@ class Shares(Constraint):
         entries = self._firsts()
         return np.delete(entries, self.references(np.where(np.isin(entries, stays), 1.0, 0.5)))
 
-    def pull(self, probs: Floats, counts: Floats) -> Floats:
+    def gradient(self, probs: Floats, counts: Floats) -> Floats:
         """From each group's count, the gradient for the logarithm of its odds."""
         totals = group_sums(self.rows, counts[self.groups], len(self.room))
         if self.has_ties:

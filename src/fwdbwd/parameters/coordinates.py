@@ -10,9 +10,10 @@ import numpy as np
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.constraints import Constraint, Shares
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import LOGIT_LIMIT, Coefficients, Definite, Link, Opaque, Positive
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, Part, as_tree, parts_of
+from fwdbwd.parameters.part import Part, as_tree, parts_of
 from fwdbwd.support.checks import Floats
 
 P = TypeVar("P", bound=Part)
@@ -47,7 +48,7 @@ class Chart(ABC):
     def value(self, free: Floats) -> Floats: ...
 
     @abstractmethod
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
+    def gradient(self, free: Floats, gradient: Floats) -> Floats:
         """The gradient for the free numbers, from the one for the parameter."""
 
 
@@ -80,7 +81,7 @@ class _AlongLink(Chart):
         moved = self._constraint.domain.moved(self._value, steps)
         return np.where(self._constraint.moves.reshape(moved.shape), moved, self._value)
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
+    def gradient(self, free: Floats, gradient: Floats) -> Floats:
         gradient = gradient.reshape(self._value.shape)
         if self._basis is not None:
             gradient = self._projected(gradient) @ self._basis.T
@@ -111,8 +112,8 @@ class _LogOdds(Chart):
     def value(self, free: Floats) -> Floats:
         return self._shares.spread(self._normalised(free), self._shares.held)
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
-        return self._shares.pull(self._normalised(free), self._shares.sums(gradient))[self._moves]
+    def gradient(self, free: Floats, gradient: Floats) -> Floats:
+        return self._shares.gradient(self._normalised(free), self._shares.sums(gradient))[self._moves]
 
 
 class _Factors(Chart):
@@ -137,7 +138,7 @@ class _Factors(Chart):
         matrices = self._constraint.domain.checked(self._constraint.name, factors @ factors.mT, 3)
         return self._constraint.spread(matrices.ravel(), self._constraint.held)
 
-    def pull(self, free: Floats, gradient: Floats) -> Floats:
+    def gradient(self, free: Floats, gradient: Floats) -> Floats:
         gradient = self._constraint.sums(gradient).reshape(self._factors.shape)
         by_change = (2 * self._factors.mT @ gradient @ self._factor(free))[self._moves]
         return np.asarray(by_change * np.exp(free * self._diagonal))
@@ -195,7 +196,7 @@ class Coordinates(Generic[P]):
         for key, other, _ in self._products:
             gradients[key] = gradients[key] - gradients[other]
         return np.concatenate(
-            [[], *(chart.pull(part, gradients[key]) for key, chart, part in self._split(free))]
+            [[], *(chart.gradient(part, gradients[key]) for key, chart, part in self._split(free))]
         )
 
 

@@ -14,6 +14,8 @@ from fwdbwd.parameters.domains import Domain, Link, Mask
 from fwdbwd.support.checks import Floats
 
 Indices = NDArray[np.intp]
+Key = tuple[Any, ...]
+"""The way to a parameter: the children to go through, then its name."""
 
 
 class View(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Opaque
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Key, Part, Tree, as_tree, values_of
+from fwdbwd.parameters.part import Part, Tree, as_tree, values_of
 from fwdbwd.support.checks import Floats
 
 P = TypeVar("P", bound=Part)

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from fwdbwd.data.values import is_missing
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.parameters.constraints import HELD, Constraint, Shares
-from fwdbwd.parameters.declarations import Indices, Parameter, View
+from fwdbwd.parameters.declarations import Indices, Key, Parameter, View
 from fwdbwd.parameters.domains import Definite, Opaque, Probability, Simplex
-from fwdbwd.parameters.part import Key, Part, parameters_of, parts_of
+from fwdbwd.parameters.part import Part, parameters_of, parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
+    Key,
     Move,
     Parameter,
     Quantity,
@@ -21,14 +22,10 @@ from fwdbwd.parameters.declarations import (
     quantities_of,
 )
 from fwdbwd.parameters.domains import Coefficients, Link, Real
+from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-if TYPE_CHECKING:
-    from fwdbwd.parameters.settling import Settle
-
-Key = tuple[Any, ...]
-"""The way to a parameter: the children to go through, then its name."""
 Tree = dict[Any, Any]
 """Arrays by the names of a part's own parameters, and a Tree for each of its children."""
 
@@ -246,7 +243,7 @@ class Part(checks.Immutable):
         """Whether update finds the best values outright. If not, a fit ends by direct maximisation."""
         return self.has_update and all(child.closed_form for child in self.children().values())
 
-    def update(self, statistics: Any, settle: "Settle") -> Tree:
+    def update(self, statistics: Any, settle: Settle) -> Tree:
         """Values that fit the statistics better.
 
         Each passes through settle, which applies the constraints.

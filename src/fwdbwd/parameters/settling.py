@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.parameters.constraints import UNVISITED, Constraint, Shares, solve_least_squares
-from fwdbwd.parameters.part import Key
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.support.checks import Floats
 
 _NOTHING: Mapping[Key, Any] = {}

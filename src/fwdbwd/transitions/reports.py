@@ -1,13 +1,14 @@
 """What fit.predict says of a chain in continuous time."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fwdbwd.data.design import covariates_in, design_at
+from fwdbwd.data.design import Inputs, covariates_in, design_at
 from fwdbwd.data.lags import column_behind
-from fwdbwd.data.times import IsDated, as_times, require_kind
+from fwdbwd.data.times import IsDated, Period, as_times, require_kind
 from fwdbwd.data.values import Columns
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
@@ -18,15 +19,31 @@ from fwdbwd.transitions import sojourns
 from fwdbwd.transitions.base import Predicted
 from fwdbwd.transitions.course import Course
 
-if TYPE_CHECKING:
-    from fwdbwd.transitions.continuous import ContinuousTime
-
 _SETTLED = 1e-12  # the chance of a passing state that is left out of a total
 _DOUBLINGS = 60  # of the time that is followed, before a total counts as infinite
 
 
+class Process(Protocol):
+    """What the reports need of a transition in continuous time."""
+
+    time: Any
+    dated: bool | None
+    terms: Inputs
+    periods: tuple[Period, ...]
+
+    @property
+    def is_move(self) -> NDArray[np.bool]: ...
+    @property
+    def reach(self) -> NDArray[np.bool]: ...
+    @property
+    def stationary_inputs(self) -> Inputs: ...
+    def log_rates_at(self, terms: Floats, times: Floats) -> Floats: ...
+    def generators(self, inputs: Floats) -> Floats: ...
+    def generators_in(self, terms: Floats, period: int) -> Floats: ...
+
+
 class Reports:
-    def __init__(self, rates: "ContinuousTime") -> None:
+    def __init__(self, rates: Process) -> None:
         self._rates = rates
         self._drifts = rates.time in covariates_in(rates.terms)  # as with "~ age", where age is the time
 

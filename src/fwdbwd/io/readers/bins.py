@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from fwdbwd.data.clocks import Rows, earlier_rows
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.request import Batch
+from fwdbwd.io.readers.source import Batch
 from fwdbwd.support.checks import Floats
 
 _ROWS_AT_ONCE = 1 << 18

@@ -21,7 +21,8 @@ from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.io.readers.files import Input, naming
 from fwdbwd.io.readers.order import Gaps, Places, RowOrder, as_rows, sorted_rows
-from fwdbwd.io.readers.request import Batch, Request, Source
+from fwdbwd.io.readers.request import Request
+from fwdbwd.io.readers.source import Batch, Source
 from fwdbwd.support.checks import show
 from fwdbwd.support.disk import DiskArray
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.cells import SymbolParser
-from fwdbwd.io.readers.request import Batch, Request, Source
+from fwdbwd.io.readers.request import Request
+from fwdbwd.io.readers.source import Batch, Source
 from fwdbwd.support.checks import show
 
 _LETTERS = [chr(code) for code in range(128)]

@@ -24,8 +24,9 @@ from fwdbwd.io.readers.excel import ExcelSheet
 from fwdbwd.io.readers.layout import reaches_data
 from fwdbwd.io.readers.npy import NpyTables
 from fwdbwd.io.readers.parquet import ParquetTables
-from fwdbwd.io.readers.request import Request, Source
+from fwdbwd.io.readers.request import Request
 from fwdbwd.io.readers.several import SeveralSources
+from fwdbwd.io.readers.source import Source
 from fwdbwd.io.readers.table import TableSource
 from fwdbwd.support import checks, disk
 

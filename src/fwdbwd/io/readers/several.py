@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fwdbwd.data.values import Coded, Columns
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.io.readers.request import Batch, Source
+from fwdbwd.io.readers.source import Batch, Source
 from fwdbwd.support.checks import show
 
 FILE = "file"

@@ -17,7 +17,8 @@ from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.io.readers.bins import Bins
 from fwdbwd.io.readers.cells import NumberParser, SymbolParser, as_text, is_number, without_missing
 from fwdbwd.io.readers.plan import Plan, empty_rows
-from fwdbwd.io.readers.request import Batch, Request, Source, Tables, folded
+from fwdbwd.io.readers.request import Request, Tables, folded
+from fwdbwd.io.readers.source import Batch, Source
 from fwdbwd.support.checks import Floats, show
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")

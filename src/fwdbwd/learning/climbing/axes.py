@@ -16,10 +16,10 @@ from fwdbwd.kernels.secants import GRADIENT
 from fwdbwd.learning.climbing.evaluation import Evaluation
 from fwdbwd.parameters.constraints import Shares
 from fwdbwd.parameters.coordinates import Scales
-from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.declarations import Indices, Key
 from fwdbwd.parameters.domains import Coefficients, Definite, Link, Positive, Simplex
 from fwdbwd.parameters.layout import Layout
-from fwdbwd.parameters.part import Key, Part
+from fwdbwd.parameters.part import Part
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
 
@@ -157,7 +157,7 @@ class Axes:
             for own, gradient in zip(values[:, span], gradients[:, span], strict=True):
                 probs, counts = (each.reshape(shares.shape) for each in (own, gradient))
                 if np.isfinite(counts).all():
-                    slopes = shares.pull(shares.means(probs), shares.sums(counts))
+                    slopes = shares.gradient(shares.means(probs), shares.sums(counts))
                     gradient[:] = shares.spread(slopes / shares.sums(1.0)).ravel()
         points, work = np.empty((len(values), 3, values.shape[1])), np.empty((4, values.shape[1]))
         kernels.to_points(

@@ -9,7 +9,7 @@ from fwdbwd.learning.climbing.evaluation import Expected
 from fwdbwd.learning.climbing.stacks import side_by_side
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED, Constraint, Shares
-from fwdbwd.parameters.part import Key
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.long_run import log_stationary, stationary_moves
 from fwdbwd.transitions.matrix import Matrix

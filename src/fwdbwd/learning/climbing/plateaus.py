@@ -13,8 +13,9 @@ from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.evaluation import Point
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Domain, Link, Positive, Simplex
-from fwdbwd.parameters.part import Key, as_tree, parameters_of, parts_of
+from fwdbwd.parameters.part import as_tree, parameters_of, parts_of
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.log_linear import Levels, LogLinear
 

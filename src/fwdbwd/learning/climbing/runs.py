@@ -6,6 +6,7 @@ from copy import copy
 
 import numpy as np
 
+from fwdbwd.emissions.collapse import Spike
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
@@ -15,7 +16,6 @@ from fwdbwd.learning.climbing.evaluation import Point
 from fwdbwd.learning.climbing.lanes import evaluator_for
 from fwdbwd.learning.climbing.loop import ROUNDING, Climb, Stop, climb, evaluated
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
-from fwdbwd.learning.guides.collapse import Spike
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats

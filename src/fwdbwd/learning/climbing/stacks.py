@@ -17,11 +17,11 @@ from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.climbing.evaluation import units_in
 from fwdbwd.parameters.constraints import HELD, Constraint
-from fwdbwd.parameters.declarations import Indices, Parameter
+from fwdbwd.parameters.declarations import Indices, Key, Parameter
 from fwdbwd.parameters.differences import states_apart
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.layout import Layout, branch
-from fwdbwd.parameters.part import Key, Tree, as_tree, parts_of
+from fwdbwd.parameters.part import Tree, as_tree, parts_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support.checks import Floats
 

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.values import (
-    Values,
-    as_numbers,
-    blanked,
-    naming_column,
-)
+from fwdbwd.data.values import Values, as_numbers, blanked, naming_column
 from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.collapse import THIN_SHARE, Spike
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.gamma import Gamma
+from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.independent import Independent, by_column, joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.multinomial import Multinomial
@@ -24,8 +21,7 @@ from fwdbwd.emissions.per_state import PerState
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.zero_inflated import ZeroInflated, for_base
 from fwdbwd.errors import FwdbwdError, argument
-from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted
-from fwdbwd.learning.guides.collapse import THIN_SHARE, Spike
+from fwdbwd.learning.guides.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Recipe, Tree
 from fwdbwd.support.checks import Floats

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
 from fwdbwd.data.values import Values
 from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.linked import Linked, require_linkable
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.climbing.weighted import emissions_for
-from fwdbwd.learning.guides.base import Guide, as_recipe, essential_rows, guide_for, template, wanted
-from fwdbwd.learning.guides.collapse import Spike
+from fwdbwd.learning.guides.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.parameters.coordinates import Scales, whitening
 from fwdbwd.parameters.declarations import Indices, Parameter
 from fwdbwd.parameters.domains import Coefficients, Link, Simplex

@@ -8,15 +8,14 @@ from fwdbwd.data.design import design_matrix, unscored_rows
 from fwdbwd.data.lags import EVERY
 from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes, spikes_along_own_axes
+from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.linear import LinearModel, regression_inputs
 from fwdbwd.emissions.mean_form import MeanForm, lagged_covariates
 from fwdbwd.emissions.normal_forms import Full
 from fwdbwd.emissions.regression import Regression
 from fwdbwd.emissions.vector_regression import VectorRegression
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.learning.guides.base import Guide
-from fwdbwd.learning.guides.collapse import Spike, deviation_floors, find_spikes
-from fwdbwd.learning.guides.normal import spikes_along_own_axes
 from fwdbwd.parameters.coordinates import whitening
 from fwdbwd.parameters.settling import ratio_or
 from fwdbwd.support import checks
@@ -65,7 +64,7 @@ class _RegressionGuide(Guide, family=LinearModel):
         slopes = np.zeros((n_states, size, len(regression_inputs(covariates, lags, range(size)))))
         spreads = np.ones(() if shared_variance else n_states)
         if size > 1 or family is VectorRegression:
-            empty: Any = VectorRegression(
+            empty: LinearModel = VectorRegression(
                 np.zeros((n_states, size)), slopes, np.multiply.outer(spreads, np.eye(size)), covariates, lags
             )
         else:

@@ -1,7 +1,6 @@
 """Crowds of starts for short Gaussian data, which cost next to nothing while they are mere numbers."""
 
 from collections.abc import Container, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -23,8 +22,7 @@ _NEVER = 1e-90  # a chance that EM cannot raise in that time
 
 
 def _at_random(lanes: GaussianLanes, number: int, rng: np.random.Generator) -> Crowd:
-    overall: Any = lanes.objective.constraints.model
-    size = overall.n_states
+    size = lanes.objective.template.n_states
     sticky = 0.8 * rng.integers(2, size=(number, size, 1))
     habits = np.tile(np.eye(size), (number, 1, 1))
     habits[::3, :2] = habits[0, 1::-1]  # in a third of them, two states take turns
@@ -32,8 +30,8 @@ def _at_random(lanes: GaussianLanes, number: int, rng: np.random.Generator) -> C
     return Crowd(
         np.full((number, size), 1 / size),
         sticky * habits + (1 - sticky) * rng.dirichlet(np.ones(size), (number, size)),
-        np.where(np.isnan(means), overall.emission.form.means, means),
-        overall.emission.form.deviations**2 * 10 ** rng.uniform(-2, 0, (number, size, 1)),
+        np.where(np.isnan(means), lanes.pooled.means, means),
+        lanes.pooled.deviations**2 * 10 ** rng.uniform(-2, 0, (number, size, 1)),
     )
 
 

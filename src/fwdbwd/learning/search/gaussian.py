@@ -1,4 +1,4 @@
-"""Gaussians with independent columns, whose whole climbs are a kernel."""
+"""One set of short data for the kernel in which plain Gaussians climb by the hundred."""
 
 from typing import Any
 
@@ -20,11 +20,13 @@ class GaussianLanes:
     def __init__(self, corpus: LocalCorpus, objective: Objective) -> None:
         self.corpus = corpus
         self.objective = objective
-        self._template: Any = objective.template
-        self._size: int = self._template.n_states
+        self._template = objective.template
+        self._size = self._template.n_states
         self._opens = np.zeros(len(corpus.data.values), np.uint8)
         self._opens[corpus.data.first_rows] = 1
-        emission: Any = self._template.emission
+        emission = self._template.emission
+        assert isinstance(emission, Gaussian)
+        self.pooled = emission.form  # whose states all fit the whole of the data
         with corpus.data.placing_errors():
             self.x = as_numbers(self._template.observations(corpus.data.values[:]), emission.n_columns)
         floors = np.broadcast_to(objective.emission_floor("variances"), emission.means.shape)

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.emissions.collapse import spikes_in_each
 from fwdbwd.engine.scratch import aligned_copy, scratch
 from fwdbwd.engine.threads import in_order, thread_count
 from fwdbwd.kernels import small_climbs, small_em
 from fwdbwd.kernels.jit import Ints
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.learning.guides.collapse import spikes_in_each
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
@@ -50,8 +50,7 @@ class Packed(NamedTuple):
         return Packed(*(own[models] for own in self))
 
     def joined(self, other: "Packed") -> "Packed":
-        fields: Any = map(np.concatenate, zip(self, other, strict=True))
-        return Packed(*fields)
+        return Packed._make(np.concatenate(pair) for pair in zip(self, other, strict=True))
 
     def leading(self, counts: Indices | int, alike: float) -> "Packed":
         """The best of each owner's, in order. Those whose scores are alike count as one."""

@@ -185,7 +185,7 @@ class Search:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""
         best = earlier[0]
         is_free = self._leaps_together and ("start", "initial") not in self._objective.constraints.imposed
-        if not is_free or len(self._corpus.data) > 1 or best.degenerate or self._starts.are_told:
+        if not is_free or len(self._corpus.data) > 1 or best.degenerate or self._starts.are_observed:
             return earlier
         model = loosened(best.model, self._objective)
         others = np.delete(np.eye(self._size).clip(NEXT_TO_NONE), best.counts.first.argmax(), axis=0)
@@ -217,7 +217,7 @@ class Search:
         """
         if self._size == 1:
             return self._fresh(1)
-        if self._starts.are_told:
+        if self._starts.are_observed:
             return [run.advance(LAST_ROUND, ROUND_TOL, self._on_step) for run in self._fresh(1)]
         if self._is_costly:
             n_starts = min(

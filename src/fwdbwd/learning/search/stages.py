@@ -340,7 +340,7 @@ def _overtakes(run: Run, finished: list[Run]) -> bool:
     if _is_costly(finished):
         run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
     else:
-        behind = finished[0].history[-1] - (run.history or finished[0].history)[-1]
+        behind = finished[0].score - run.score
         run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), quietly)
     return run.score > finished[0].score
 
@@ -373,4 +373,9 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
     if cut and standing(cut) > max(map(standing, finished)):
         finished.append(climb(start_run(corpus, objective, cut.model)))
-    return max(finished, key=lambda run: (not run.degenerate, run.score + _NO_GAIN * (run in runs)))
+
+    def rank(run: Run) -> tuple[bool, float]:
+        head_start = _NO_GAIN if run in runs else 0
+        return not run.degenerate, run.score + head_start
+
+    return max(finished, key=rank)

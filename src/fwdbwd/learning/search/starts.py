@@ -66,7 +66,7 @@ class Starts:
             in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self._values)
             self._open_states = np.flatnonzero(self._possible[in_doubt].any(axis=0) | ~in_doubt.any())
         # If the emission names the states and has nothing to learn, there is nothing to search for.
-        self.are_told = template.emission.state_names is not None and not parameters_of(template.emission)
+        self.are_observed = template.emission.state_names is not None and not parameters_of(template.emission)
         self._moves = template.transition.given
         reach = reachable(self._moves > 0)
         by_reach = np.argsort(-reach.sum(axis=1), kind="stable")
@@ -213,7 +213,7 @@ class Starts:
     def fresh(self) -> Guess:
         number = next(self._numbers)
         one_hot = np.eye(self._template.n_states)
-        if self.are_told:
+        if self.are_observed:
             return Guess(np.ones((len(self._values), len(one_hot))), 1)
         if number % _FROM_LABELS == 0 and self._objective.labelled:
             return self._from_labels(number // _FROM_LABELS)

@@ -22,7 +22,7 @@ _AGREEING_ON_LONG_DATA = 2  # starts; crowds cost much there, and seldom beat a 
 _LOOSENED = 1e-4
 
 
-class Entry:
+class Trace:
     """One sequence with its starts. It has two or more states, which nothing tells apart."""
 
     def __init__(self, lanes: GaussianLanes, rng: np.random.Generator, n_starts: int) -> None:
@@ -36,7 +36,7 @@ class Entry:
 class _JointSearch:
     """Its entries come longest first. Peaks are sound models, by owner and then best first."""
 
-    def __init__(self, entries: list[Entry], chores: Chores) -> None:
+    def __init__(self, entries: list[Trace], chores: Chores) -> None:
         self._lanes = [entry.lanes for entry in entries]
         n_starts = len(entries[0].starts)
         self._crowds = Crowds(self._lanes, [entry.rng for entry in entries], n_starts)
@@ -101,10 +101,10 @@ class _JointSearch:
         return self._peaks(peaks.joined(rivals), everyone).leading(1, race.SAME_PEAK)
 
 
-def best_of_each(entries: list[Entry], chores: Chores, on_round: Callable[[], None]) -> dict[Entry, Run]:
+def best_of_each(entries: list[Trace], chores: Chores, on_round: Callable[[], None]) -> dict[Trace, Run]:
     """For those that have a sound peak. Some of the chores may be left."""
     entries = sorted(entries, key=lambda entry: -len(entry.lanes.x))
-    runs: dict[Entry, Run] = {}
+    runs: dict[Trace, Run] = {}
     leaders = _JointSearch(entries, chores).leaders(on_round)
     for owner, numbers, _, arrivals in zip(*leaders, strict=True):
         lanes = entries[owner].lanes

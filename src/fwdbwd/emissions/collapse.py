@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE, Full
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
@@ -72,3 +73,15 @@ def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occup
     _, states, are_spurious = spikes_in_each(means[None], deviations[None], floors, occupancy[None])
     found = zip(states.tolist(), occupancy[states].tolist(), are_spurious.tolist(), strict=True)
     return [Spike(*each) for each in found]
+
+
+def spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
+    """Each state is judged along its own principal axes."""
+    spikes = []
+    for state, (covariance, scale) in enumerate(zip(form.covariances, form.deviations, strict=True)):
+        axes = np.linalg.eigh(covariance / np.outer(scale, scale))[1] / scale[:, None]
+        deviations = np.linalg.norm(form.factors.mT @ axes, axis=1)
+        least = np.sqrt(np.maximum(floors**2 @ axes**2, LEAST_CORRELATION_EIGENVALUE / 100))
+        found = find_spikes(form.means @ axes, deviations, least, occupancy)
+        spikes += [spike for spike in found if spike.state == state]
+    return spikes

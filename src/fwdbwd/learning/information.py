@@ -72,8 +72,8 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
     return np.asarray(axes @ (along_axes + along_axes.T) / 2 @ axes.T)
 
 
-class Peak:
-    """The shape of the likelihood around a fit. Directions are columns, in the free numbers."""
+class Information:
+    """The observed information around a fit. Directions are columns, in the free numbers."""
 
     def __init__(
         self, model: Core, objective: Objective, corpus: Corpus, counts: Counts, converged: bool
