@@ -303,3 +303,38 @@ def test_standard_errors_do_not_depend_on_the_offset(offset):
     x = 3 * (np.cumsum(rng.random(1500) < 0.05) % 2) + rng.normal(size=1500)
     near, far = (fb.fit(each, 2).estimates().to_frame().se for each in (x, x + offset))
     assert_allclose(far, near, rtol=0.01)
+
+
+class Bell(fb.Family):
+    centres, widths = fb.Parameter(fb.Real()), fb.Parameter(fb.Positive())
+
+    def log_pdf(self, x, covariates):
+        return -0.5 * ((x - self.centres) / self.widths) ** 2 - np.log(self.widths * np.sqrt(2 * np.pi))
+
+
+@pytest.mark.parametrize("units", [1e-4, 1e3, 1e4])
+@pytest.mark.parametrize(
+    "emission",
+    [
+        Bell([0, 1], [1, 1]),
+        fb.Linked(fb.Gaussian([0, 1], [1, 1]), {"means": ["z"]}, {"means": [[0, 0], [1, 0]]}),
+    ],
+    ids=["a user's", "a formula"],
+)
+def test_a_start_in_other_units_than_the_data(emission, units):
+    rng = np.random.default_rng(0)
+    y, z = units * rng.normal(3.0 * (np.arange(600) // 25 % 2)), rng.normal(size=600)
+    hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], emission, columns=["y"])
+    fit = fb.baum_welch(hmm, {"y": y, "z": z})
+    of_one_state = -len(y) / 2 * np.log(2 * np.pi * np.e * y.var())
+    assert (fit.converged, fit.log_likelihood > of_one_state - 1e-3) == (True, True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_gamma_with_a_formula(seed):
+    rng, states = np.random.default_rng(seed), np.arange(600) // 25 % 2
+    z = rng.normal(size=600)
+    x = {"y": rng.gamma(5e5, np.exp(states + z)), "z": z}
+    truth = fb.Linked(fb.Gamma([5e5] * 2, [1, 1]), {"scales": ["z"]}, {"scales": [[0, 1], [1, 1]]})
+    least = fb.HMM([1, 0], [[0.96, 0.04], [0.04, 0.96]], truth).log_likelihood(x)
+    assert fb.fit(x, 2, fb.Gamma.using(scales="~ z"), columns="y").log_likelihood > least

@@ -1,7 +1,6 @@
 """Any family, with a linear predictor behind some of its parameters."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -28,7 +27,7 @@ from fwdbwd.parameters.declarations import (
     coefficient_rows,
     linear_predictor,
 )
-from fwdbwd.parameters.domains import Coefficients, Definite, Domain, Link, Positive, Simplex
+from fwdbwd.parameters.domains import Coefficients, Definite, Domain, Link, Simplex
 from fwdbwd.parameters.part import Tree, as_tree, parameters_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -164,8 +163,6 @@ class Linked(Emission, name="linked"):
                 parameter = linear_predictor(
                     name, Parameter(Coefficients(), value=value, exists=exists), self.terms[name]
                 )
-            elif isinstance(domain, Positive) and domain.against in self.terms:
-                parameter = replace(parameter, domain=replace(domain, against=None))
             found[name] = parameter
         return found
 

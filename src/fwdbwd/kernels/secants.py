@@ -10,7 +10,8 @@ from fwdbwd.kernels.jit import Floats, Ints, brief, helper
 
 Mask = NDArray[np.bool]
 PLACE, GRADIENT, STEP = range(3)  # of a point, or the changes in them that make a secant
-_LEAST_STRETCH, _MOST_STRETCH = 0.01, 30.0
+_STRETCHES_OF_EM = 1.0, 30.0  # the least and the most; EM's step is never too long
+_STRETCHES = 1e-3, 1e8  # of a step of scoring, whose units may be those of a start far from the data
 _FIRST_REACH = 4.0  # steps of EM
 GROWTH = 3.0  # of the reach, with a leap that gains; one that does not shrinks it as much
 _WILD = 10.0  # times the expected gain; a fall of more says little of the curvature where the model stands
@@ -57,7 +58,9 @@ def _copy_point(source: Floats, out: Floats) -> None:
 
 
 @helper
-def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, least: float, work: Floats) -> None:
+def _bend(
+    secants: Floats, count: int, gradient: Floats, step: Floats, is_monotone: bool, work: Floats
+) -> None:
     """Turn a plain step into a quasi-Newton step. gradient is overwritten."""
     n_slots = len(secants)
     kept = min(count, n_slots)
@@ -72,7 +75,8 @@ def _bend(secants: Floats, count: int, gradient: Floats, step: Floats, least: fl
     if kept:  # what no secant accounts for is taken to be as slow as the latest
         latest = secants[(count - 1) % n_slots]
         stretch = work[0, 0] / _dot(latest[GRADIENT], latest[STEP])
-        _add(min(max(stretch, least), _MOST_STRETCH) - 1 if stretch > 0 else 0.0, step, step)
+        least, most = _STRETCHES_OF_EM if is_monotone else _STRETCHES
+        _add(min(max(stretch, least), most) - 1 if stretch > 0 else 0.0, step, step)
     for age in range(kept - 1, -1, -1):
         secant = secants[(count - 1 - age) % n_slots]
         _add(work[age, 1] - _dot(secant[GRADIENT], step) / work[age, 0], secant[PLACE], step)
@@ -100,7 +104,7 @@ def aim(ways: Ways, models: Ints, is_monotone: bool, gradient: Floats, work: Flo
             ways.counts[model],
             gradient,
             step,
-            1.0 if is_monotone else _LEAST_STRETCH,
+            is_monotone,
             work,
         )
         hoped, plain = _dot(point[GRADIENT], step), _dot(point[GRADIENT], point[STEP])

@@ -161,7 +161,8 @@ class Coordinates(Generic[P]):
                     self._charts[key] = _chart(parameter.value, constraint, unit, scales, key)
                 if isinstance(parameter.domain, Positive) and parameter.domain.against:
                     other = *path, parameter.domain.against
-                    if not {key, other} & constraints.imposed.keys():
+                    is_plain = isinstance(constraints.parameters[other].domain, Positive)
+                    if is_plain and not {key, other} & constraints.imposed.keys():
                         self._products.append((key, other, parameter.value))
         charts = self._charts.values()
         self.keys = [key for key, chart in self._charts.items() for _ in chart.lower]

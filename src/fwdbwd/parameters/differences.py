@@ -90,8 +90,9 @@ def curvatures_by_differences(part: Part, log_probs: LogProbs, units: Mapping[st
         up, down = (
             log_probs(part.with_values({name: each.domain.moved(each.value, s)})) for s in (steps, -steps)
         )
-        bend = abs(_weighted(weights, up + down - 2 * here).sum() / weights.sum()) / _TRIAL_STEP**2
-        curvatures[name] = max(float(bend), _LEAST_CURVATURE) if np.isfinite(bend) else 1.0
+        rise, bend = (abs(_weighted(weights, each).sum()) for each in ((up - down) / 2, up + down - 2 * here))
+        if rise * _TRIAL_STEP < bend / 2 < np.inf:  # a steep slope is far from the peak, and bends otherwise
+            curvatures[name] = max(float(bend / weights.sum()) / _TRIAL_STEP**2, _LEAST_CURVATURE)
     return curvatures
 
 

@@ -85,6 +85,8 @@ class Axes:
         other = *key[:-1], getattr(domain, "against", None)
         if other in self._scored and not {key, other} & constraints.imposed.keys():
             others = self.layout.spans[other].start + self.layout.parameters[other].entries
+            if isinstance(self.layout.parameters[other].domain, Coefficients):
+                others = others[..., 0]  # the intercepts of its logarithm
             if others.shape == entries.shape:
                 yield entries, others, -np.ones(1)
 
