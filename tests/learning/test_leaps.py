@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
+from fwdbwd.kernels.scoring import Scoring
 from fwdbwd.kernels.secants import Ways, aim
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.lanes import InLanes, evaluator_for
@@ -38,7 +39,7 @@ def test_the_gradient_along_the_axes_is_that_of_the_likelihood(name, fixed):
     corpus = LocalCorpus(hmm.core.read(x))
     (point,) = evaluated(evaluator_for(objective, corpus), [objective.constrained(hmm.core)])
     for axes in objective.rough_axes, Axes(objective.layout, objective.scales, ()):
-        _, gradient, step = axes.points(point.batch, True)[0]
+        _, gradient, step, _ = axes.points(point.batch, True)[0]
         ahead, behind, whole = axes.moved(np.tile(point.values, (3, 1)), np.outer([1e-5, -1e-5, 1], step))
         scores = [corpus.score(objective.layout.model(row, hmm.core)) for row in (ahead, behind)]
         assert gradient @ step == pytest.approx((scores[0] - scores[1]) / 2e-5, rel=1e-6)
@@ -53,7 +54,7 @@ def test_secants_give_newtons_step_on_a_quadratic():
     curvature = factor @ factor.T + np.eye(5)
     moves = np.linalg.eigh(curvature)[1].T  # which are conjugate, so that none undoes another
     secants = np.stack([moves, moves @ curvature, moves @ curvature / weights], axis=1)
-    points = np.array([[np.zeros(5), gradient, gradient / weights]])
+    points = np.array([[np.zeros(5), gradient, gradient / weights, np.zeros(5)]])
     ways = Ways(
         np.zeros(1),
         points,
@@ -63,9 +64,10 @@ def test_secants_give_newtons_step_on_a_quadratic():
         np.zeros(1),
         np.full(5, np.inf),
         np.zeros(5, bool),
+        Scoring(np.full(5, -1), np.ones(5), np.arange(0), np.arange(0), np.empty(0)),
     )
     targets = np.empty((1, 5))
-    aim(ways, np.array([0]), True, np.empty(5), np.empty((5, 2)), targets)
+    aim(ways, np.array([0]), True, np.empty((4, 5)), np.empty((5, 2)), targets)
     assert_allclose(targets[0], np.linalg.solve(curvature, gradient))
 
 

@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from fwdbwd.kernels.jit import Floats, Ints, brief, helper
-from fwdbwd.kernels.secants import GRADIENT, PLACE, STEP
+from fwdbwd.kernels.scoring import Scoring, step_for, sum_by, to_basis
+from fwdbwd.kernels.secants import GRADIENT, PLACE, STEP, WEIGHT
 
 HELD, PLAIN, ANGLE, LOG, ROOT, ARCSINE = range(6)
 
@@ -16,16 +17,6 @@ class Entries(NamedTuple):
     rows: Ints  # which probabilities sum to 1 together; -1 for the rest
     least: Floats  # of those that move along their logarithms
     most: Floats
-
-
-class Scoring(NamedTuple):
-    """How a gradient becomes a step. The basis is a sparse matrix, given by its entries."""
-
-    groups: Ints  # entries that are tied have the same; -1 for those that take no such step
-    shares: Floats  # 1 over the size of each entry's group
-    basis_rows: Ints
-    basis_columns: Ints
-    basis: Floats
 
 
 @helper
@@ -42,15 +33,6 @@ def _wrapped(angle: float) -> float:
     return (angle + math.pi) % math.tau - math.pi if abs(angle) > math.pi else angle
 
 
-@helper
-def _sum_by(labels: Ints, values: Floats, sums: Floats) -> None:
-    for i in range(len(labels)):
-        sums[i] = 0
-    for i in range(len(labels)):
-        if labels[i] >= 0:
-            sums[labels[i]] += values[i]
-
-
 @brief
 def to_points(
     entries: Entries, values: Floats, gradients: Floats, updated: Floats, work: Floats, points: Floats
@@ -61,8 +43,8 @@ def to_points(
     """
     room, counts = work[0], work[1]
     for m in range(len(values)):
-        _sum_by(entries.rows, values[m], room)
-        _sum_by(entries.rows, gradients[m], counts)
+        sum_by(entries.rows, values[m], room)
+        sum_by(entries.rows, gradients[m], counts)
         for i in range(values.shape[1]):
             kind, row, value, slope = entries.kinds[i], entries.rows[i], values[m, i], gradients[m, i]
             place = _place(kind, value)
@@ -99,52 +81,31 @@ def move(entries: Entries, values: Floats, steps: Floats, work: Floats, moved: F
             elif kind != HELD:
                 value = _wrapped(value + step) if kind == ANGLE else value + step
             moved[m, i] = value
-        _sum_by(entries.rows, values[m], room)
-        _sum_by(entries.rows, moved[m], totals)
+        sum_by(entries.rows, values[m], room)
+        sum_by(entries.rows, moved[m], totals)
         for i in range(values.shape[1]):
             if entries.rows[i] >= 0:
                 moved[m, i] *= room[entries.rows[i]] / totals[entries.rows[i]]
-
-
-@helper
-def _project(scoring: Scoring, vector: Floats, sums: Floats) -> None:
-    """Onto the steps that move tied entries alike."""
-    _sum_by(scoring.groups, vector, sums)
-    for i in range(len(vector)):
-        vector[i] = sums[scoring.groups[i]] * scoring.shares[i] if scoring.groups[i] >= 0 else 0.0
-
-
-@helper
-def _multiply(rows: Ints, columns: Ints, entries: Floats, vector: Floats, out: Floats) -> None:
-    for i in range(len(out)):
-        out[i] = 0
-    for at in range(len(entries)):
-        out[rows[at]] += entries[at] * vector[columns[at]]
 
 
 @brief
 def score(
     scoring: Scoring, gradients: Floats, information: Floats, limits: Floats, work: Floats, points: Floats
 ) -> None:
-    """Fisher scoring, with information that is diagonal in the basis: fill the steps of its entries.
+    """Fill the weights and the steps of the entries that take Fisher scoring.
 
-    gradients: along the axes; they are overwritten. limits: which the steps in the basis stay within, as far
-    from a peak the curvature grows with the slope. work: (4, entries) scratch.
+    gradients: along the axes. limits: which the steps in the basis stay within, as far from a peak the
+    curvature grows with the slope. work: (4, entries) scratch.
     """
-    groups, _, rows, columns, basis = scoring
-    vector, sums, totals, reaches = work[0], work[1], work[2], work[3]
+    groups = scoring.groups
+    slopes, totals, reaches = work[1], work[2], work[3]
     for m in range(len(gradients)):
-        gradient = gradients[m]
-        _project(scoring, gradient, sums)
-        _multiply(rows, columns, basis, gradient, vector)
-        _sum_by(groups, vector, sums)
-        _sum_by(groups, information[m], totals)
-        _sum_by(groups, limits[m], reaches)
+        to_basis(scoring, gradients[m], work)
+        sum_by(groups, work[0], slopes)
+        sum_by(groups, information[m], totals)
+        sum_by(groups, limits[m], reaches)
         for i, group in enumerate(groups):
-            curvature = totals[group] + abs(sums[group]) / (reaches[group] * scoring.shares[i])
-            gradient[i] = sums[group] / curvature if group >= 0 else 0.0
-        _multiply(columns, rows, basis, gradient, vector)
-        _project(scoring, vector, sums)
-        for i in range(len(groups)):
-            if groups[i] >= 0:
-                points[m, STEP, i] = vector[i]
+            if group >= 0:
+                damping = abs(slopes[group]) / (reaches[group] * scoring.shares[i])
+                points[m, WEIGHT, i] = 1 / (totals[group] + damping)
+        step_for(scoring, points[m, WEIGHT], gradients[m], work, points[m, STEP])

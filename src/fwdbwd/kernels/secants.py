@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.kernels.jit import Floats, Ints, brief, helper
+from fwdbwd.kernels.scoring import Scoring, step_for
 
 Mask = NDArray[np.bool]
-PLACE, GRADIENT, STEP = range(3)  # of a point, or the changes in them that make a secant
+PLACE, GRADIENT, STEP, WEIGHT = range(4)  # of a point; the changes in the first three make a secant
 _STRETCHES_OF_EM = 1.0, 30.0  # the least and the most; EM's step is never too long
 _STRETCHES = 1e-3, 1e8  # of a step of scoring, whose units may be those of a start far from the data
 _FIRST_REACH = 4.0  # steps of EM
@@ -22,13 +23,16 @@ class Ways(NamedTuple):
     """Where some models stand, and what their ways there have shown of the likelihood's curvature."""
 
     scores: Floats  # (models,)
-    points: Floats  # (models, 3, numbers): the place, the gradient there, and the plain step
+    points: (
+        Floats  # (models, 4, numbers): the place, the gradient there, the plain step, and scoring's weights
+    )
     secants: Floats  # (models, slots, 3, numbers): how far it moved, and how its gradient and its step fell
     counts: Ints  # of the secants so far; the latest are in a ring
     reach: Floats  # the most that a leap may hope to gain, to first order
     hoped: Floats  # by the latest
     longest: Floats  # (numbers,), of a leap along each axis
     are_angles: Mask
+    scoring: Scoring
 
 
 @helper
@@ -58,11 +62,15 @@ def _copy_point(source: Floats, out: Floats) -> None:
 
 
 @helper
-def _bend(
-    secants: Floats, count: int, gradient: Floats, step: Floats, is_monotone: bool, work: Floats
-) -> None:
-    """Turn a plain step into a quasi-Newton step. gradient is overwritten."""
-    n_slots = len(secants)
+def _bend(ways: Ways, model: int, is_monotone: bool, spare: Floats, work: Floats, step: Floats) -> None:
+    """Fill the quasi-Newton step, by the two-loop recursion.
+
+    EM's step for another gradient is not known, so its changes along the secants stand in.
+    """
+    secants, count, weights = ways.secants[model], ways.counts[model], ways.points[model, WEIGHT]
+    gradient, n_slots = spare[3], len(secants)
+    _copy(ways.points[model, GRADIENT], gradient)
+    _copy(ways.points[model, STEP], step)
     kept = min(count, n_slots)
     for age in range(kept):
         secant = secants[(count - 1 - age) % n_slots]
@@ -74,6 +82,9 @@ def _bend(
         work[age, 1] = share
     if kept:  # what no secant accounts for is taken to be as slow as the latest
         latest = secants[(count - 1) % n_slots]
+        if not is_monotone:
+            step_for(ways.scoring, weights, gradient, spare, step)
+            step_for(ways.scoring, weights, latest[GRADIENT], spare, latest[STEP])
         stretch = work[0, 0] / _dot(latest[GRADIENT], latest[STEP])
         least, most = _STRETCHES_OF_EM if is_monotone else _STRETCHES
         _add(min(max(stretch, least), most) - 1 if stretch > 0 else 0.0, step, step)
@@ -89,24 +100,15 @@ def _scale(share: float, step: Floats) -> None:
 
 
 @brief
-def aim(ways: Ways, models: Ints, is_monotone: bool, gradient: Floats, work: Floats, steps: Floats) -> None:
+def aim(ways: Ways, models: Ints, is_monotone: bool, spare: Floats, work: Floats, steps: Floats) -> None:
     """Fill the steps that these models should try next.
 
     is_monotone: whether a plain step always gains. A model's hope is then 0 if one is worth more than a leap.
-    gradient: (numbers,) scratch, and work: (slots, 2).
+    spare: (4, numbers) scratch, and work: (slots, 2).
     """
     for at, model in enumerate(models):
         point, step = ways.points[model], steps[at]
-        _copy(point[GRADIENT], gradient)
-        _copy(point[STEP], step)
-        _bend(
-            ways.secants[model],
-            ways.counts[model],
-            gradient,
-            step,
-            is_monotone,
-            work,
-        )
+        _bend(ways, model, is_monotone, spare, work, step)
         hoped, plain = _dot(point[GRADIENT], step), _dot(point[GRADIENT], point[STEP])
         if not (is_monotone or hoped > 0):
             ways.counts[model], hoped = 0, plain

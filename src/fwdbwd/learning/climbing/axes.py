@@ -12,7 +12,8 @@ import numpy as np
 from fwdbwd.emissions.normal_forms import safe_covariances
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import axes as kernels
-from fwdbwd.kernels.secants import GRADIENT
+from fwdbwd.kernels.scoring import Scoring
+from fwdbwd.kernels.secants import GRADIENT, WEIGHT
 from fwdbwd.learning.climbing.evaluation import Evaluation
 from fwdbwd.parameters.constraints import Shares
 from fwdbwd.parameters.coordinates import Scales
@@ -91,14 +92,15 @@ class Axes:
                 yield entries, others, -np.ones(1)
 
     @cached_property
-    def _scoring(self) -> kernels.Scoring:
+    def scoring(self) -> Scoring:
         groups = np.full(self.layout.size, -1)
         for key in self._scored:
             span, constraint = self.layout.spans[key], self.layout.constraints.of(key)
             groups[span][constraint.moves] = span.start + constraint.groups
         blocks = [np.broadcast_arrays(*block) for key in self._scored for block in self._basis_of(key)]
+        blocks.append((groups[:0], groups[:0], np.empty(0)))  # there may be no other
         rows, columns, basis = (np.concatenate(own, axis=None) for own in zip(*blocks, strict=True))
-        return kernels.Scoring(groups, 1 / np.bincount(groups + 1)[groups + 1], rows, columns, basis)
+        return Scoring(groups, 1 / np.bincount(groups + 1)[groups + 1], rows, columns, basis)
 
     def _owner(self, key: Key) -> tuple[Part, Indices]:
         """The part that has the parameter, and which of the model's states it has."""
@@ -151,7 +153,7 @@ class Axes:
 
     @np.errstate(all="ignore")
     def points(self, found: Evaluation[Any], with_updates: bool) -> Floats:
-        """(M, 3, entries): each model's place, its gradient along the axes, and its plain step."""
+        """(M, 4, entries): each model's place, its gradient along the axes, its plain step and its weights."""
         values, gradients = found.values, found.gradient
         if self._tied_shares:
             gradients = gradients.copy()
@@ -161,7 +163,7 @@ class Axes:
                 if np.isfinite(counts).all():
                     slopes = shares.gradient(shares.means(probs), shares.sums(counts))
                     gradient[:] = shares.spread(slopes / shares.sums(1.0)).ravel()
-        points, work = np.empty((len(values), 3, values.shape[1])), np.empty((4, values.shape[1]))
+        points, work = np.zeros((len(values), 4, values.shape[1])), np.empty((4, values.shape[1]))
         kernels.to_points(
             self._entries, values, gradients, found.updated if with_updates else values, work, points
         )
@@ -175,7 +177,9 @@ class Axes:
                 natural = 2 * matrices @ self._as_matrices(key, gradients) @ matrices
                 gradients[:, self.layout.spans[key]] = natural.reshape(len(values), -1)
                 limits[:, self.layout.spans[key]] = np.inf
-            kernels.score(self._scoring, gradients, self._information(found, units), limits, work, points)
+            kernels.score(self.scoring, gradients, self._information(found, units), limits, work, points)
+            for key in self._matrices:
+                points[:, WEIGHT, self.layout.spans[key]] = 0
         return points
 
     @np.errstate(all="ignore")

@@ -84,17 +84,18 @@ class _Secants:
         n_slots = min(max(_MOST_CELLS // size, _FEWEST_SECANTS), _MOST_SECANTS)
         self._axes = axes
         self._with_updates = with_updates
-        self._spare = np.empty((3, size))
+        self._spare = np.empty((4, size))
         self._work = np.empty((n_slots, 2))
         self._ways = secants.Ways(
             np.full(n_models, -np.inf),
-            np.full((n_models, 3, size), np.nan),
+            np.full((n_models, 4, size), np.nan),
             np.empty((n_models, n_slots, 3, size)),
             np.zeros(n_models, np.intp),
             reach,
             np.zeros(n_models),
             axes.longest,
             axes.are_angles,
+            axes.scoring,
         )
 
     def steps(self, models: list[int], tried: list[Point[Any]]) -> tuple[Floats, list[float]]:
@@ -108,8 +109,8 @@ class _Secants:
                 row[:] = seen[batch][place]
         numbers, is_monotone = np.array(models), self._axes.is_monotone
         scores, steps = np.array([point.score for point in tried]), np.empty((len(models), points.shape[2]))
-        secants.visit(self._ways, numbers, is_monotone, scores, points, self._spare)
-        secants.aim(self._ways, numbers, is_monotone, self._spare[0], self._work, steps)
+        secants.visit(self._ways, numbers, is_monotone, scores, points, self._spare[:3])
+        secants.aim(self._ways, numbers, is_monotone, self._spare, self._work, steps)
         return steps, self._ways.hoped[numbers].tolist()
 
 
