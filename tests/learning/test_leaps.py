@@ -39,7 +39,7 @@ def test_the_gradient_along_the_axes_is_that_of_the_likelihood(name, fixed):
     corpus = LocalCorpus(hmm.core.read(x))
     (point,) = evaluated(evaluator_for(objective, corpus), [objective.constrained(hmm.core)])
     for axes in objective.rough_axes, Axes(objective.layout, objective.scales, ()):
-        _, gradient, step, _ = axes.points(point.batch, True)[0]
+        _, gradient, step, _ = axes.points(point.batch)[0]
         ahead, behind, whole = axes.moved(np.tile(point.values, (3, 1)), np.outer([1e-5, -1e-5, 1], step))
         scores = [corpus.score(objective.layout.model(row, hmm.core)) for row in (ahead, behind)]
         assert gradient @ step == pytest.approx((scores[0] - scores[1]) / 2e-5, rel=1e-6)

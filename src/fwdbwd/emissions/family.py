@@ -209,8 +209,7 @@ class ColumnGuide(Guide):
             if each.domain.link is Link.IDENTITY and name not in emission.units()
         ]
         if unknown and len(values):
-            weights = np.ones((len(values), emission.n_states))
-            units = units_by_differences(emission, lambda each: each.log_pdf(values, covariates), weights)
+            units = units_by_differences(emission, lambda each: each.log_pdf(values, covariates))
             self.units = {(name,): units[name] for name in unknown}
         if len(values) and not emission.closed_form:
             self._measure_curvatures(sample)

@@ -31,7 +31,6 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 COVARIANCE_KINDS = "diagonal", "full", "spherical", "tied"
-_FEW_ROWS = 4096  # up to which NumPy is quicker than setting up the kernels
 
 
 def fitted_covariances(present: Floats, scatter: Floats, steps: Floats, settle: Settle) -> Tree:
@@ -186,20 +185,6 @@ def _within_range(x: Floats) -> Floats:
     return x
 
 
-def _moments(x: Floats, weights: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
-    """(K, D) weighted means and variances, or the given ones where the data says nothing."""
-    seen = ~np.isnan(x.T)
-    columns = np.where(seen, x.T, 0)
-    by_state = np.ascontiguousarray(weights.T)
-    steps = np.einsum("kn,dn->kd", by_state, seen * 1.0)
-    means = ratio_or(np.einsum("kn,dn->kd", by_state, columns), steps, means)
-    squares = [
-        np.einsum("n,dn->d", own, ((columns - mean[:, None]) * seen) ** 2)
-        for own, mean in zip(by_state, means, strict=True)
-    ]
-    return means, ratio_or(np.array(squares), steps, variances)
-
-
 class GaussianGuide(Guide, family=Gaussian):
     blur = 0.0
 
@@ -219,9 +204,12 @@ class GaussianGuide(Guide, family=Gaussian):
     def template(cls, family: Any, x: Values, n_states: int, *, covariance: str = "diagonal") -> Any:
         checks.one_of("covariance", covariance, *COVARIANCE_KINDS)
         numbers = _within_range(as_numbers(x, None))
-        centres, spreads = _moments(numbers, np.ones((len(numbers), 1)), np.zeros(1), np.ones(1))
+        seen = ~np.isnan(numbers)
+        counts = seen.sum(axis=0).astype(float)
+        centres = ratio_or(np.nansum(numbers, axis=0), counts, np.zeros(1))
+        spreads = ratio_or(np.nansum((numbers - centres) ** 2, axis=0), counts, np.ones(1))
         means = np.tile(centres, (n_states, 1))
-        variances = np.maximum(spreads[0], deviation_floors(numbers) ** 2)
+        variances = np.maximum(spreads, deviation_floors(numbers) ** 2)
         per_state = np.tile(variances, (n_states, 1))
         if covariance == "full":
             return family(means, covariances=per_state[:, None] * np.eye(len(variances)))
@@ -230,18 +218,6 @@ class GaussianGuide(Guide, family=Gaussian):
         if covariance == "tied":
             return family(means, covariances=np.diag(variances))
         return family(means, per_state if covariance == "diagonal" else per_state.mean(axis=1))
-
-    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
-        emission = self.emission
-        shape = emission.means.shape
-        if np.shape(emission.variances) != shape or len(x) > _FEW_ROWS:
-            return super().started(x, weights, rng)
-        form = emission.form
-        means, variances = _moments(
-            as_numbers(x, emission.n_columns), weights, form.means, form.deviations**2
-        )
-        variances = np.maximum(variances, self._least**2)
-        return emission.with_values({"means": means.reshape(shape), "variances": variances.reshape(shape)})
 
     def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
         form = emission.form

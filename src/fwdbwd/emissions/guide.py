@@ -14,7 +14,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Key
 from fwdbwd.parameters.differences import curvatures_by_differences
 from fwdbwd.parameters.domains import Probability, Simplex
-from fwdbwd.parameters.part import parameters_of
+from fwdbwd.parameters.part import is_built_in, parameters_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support.checks import Floats
 
@@ -67,7 +67,13 @@ class Guide:
 
     def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
         """Starting values from each of some rough assignments of steps to states, (n, K)."""
-        return [self.started(x, own, rng) for own in weights]
+        emission, size = self.emission, self.emission.n_states
+        by_state = all(each.state_axes == 1 for each in emission.parameters().values())
+        if not (by_state and is_built_in(emission) and type(self).started is Guide.started):
+            return [self.started(x, own, rng) for own in weights]
+        states = np.arange(len(weights) * size).reshape(-1, size)  # of all the models, as one family
+        found = self._updated(emission.taken(states.ravel() % size), x, np.hstack(weights))
+        return [found.taken(own) for own in states]
 
     def _measure_curvatures(self, sample: Values) -> None:
         """For an emission that will be climbed by its gradient."""
@@ -79,7 +85,9 @@ class Guide:
 
     def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
         """The same from one, for a guide that gains nothing by a batch."""
-        emission = self.emission
+        return self._updated(self.emission, x, weights)
+
+    def _updated(self, emission: Any, x: Values, weights: Floats) -> Any:
         if self.blur:
             weights = weights + self.blur * weights.mean(axis=0)
         declared = parameters_of(emission).items()

@@ -164,9 +164,15 @@ class MomentGuide(ColumnGuide):
         values, _, rows = self.emission.scored(x)
         if not len(values):
             return [self.emission] * len(weights)
-        names, blurred = self.emission.declared_names(), (own[rows] + self.blur for own in weights)
-        found = (self._values(values, own / own.sum(axis=0)) for own in blurred)
-        return [self.emission.with_values(dict(zip(names, each, strict=True))) for each in found]
+        blurred = np.hstack(weights)[rows] + self.blur  # the states of all the models at once
+        found = np.reshape(
+            self._values(values, blurred / blurred.sum(axis=0)), (-1, len(weights), self.emission.n_states)
+        )
+        names = self.emission.declared_names()
+        return [
+            self.emission.with_values(dict(zip(names, own.copy(), strict=True)))
+            for own in found.swapaxes(0, 1)
+        ]
 
     def _collapsed_at_cap(self, spreads: Floats, shapes: Floats) -> Floats:
         """A state whose shape has run up to its cap counts as collapsed."""

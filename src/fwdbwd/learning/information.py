@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.emissions.linear import LinearModel
 from fwdbwd.errors import FwdbwdError
@@ -18,6 +19,7 @@ _STEP, _SHORT_STEP = 1e-4, 2e-7
 _EDGE = 0.01  # a step that is well beyond those of any differences
 _PRECISE = 1e-5  # relative, of a variance
 _FLAT = 0.01  # with less information than this, a log-odds or a logarithm is on its way to infinity
+_NEAR_THE_LARGEST = 5.0  # in a logarithm
 _NO_CURVATURE = 1e-6
 _NEAR, _FAR = 5.0, 1e4  # steps in the free numbers
 _RARE = 4.0  # log-odds, either way
@@ -100,17 +102,23 @@ class Information:
             if self.centre.any()
             else free.gradient(self.centre, objective.layout.split(objective.gradient(model, counts)))
         )
-        is_free = np.ones(len(free), bool)
-        try:
-            information = _information(gradient, self.centre, there)
-        except FwdbwdError:  # some coefficient has run to the edge of what can be worked out
-            steps = _EDGE * np.eye(len(free))
-            is_free = np.array([max(fall(step), fall(-step)) < np.inf for step in steps], bool)
+
+        def information_among(is_free: NDArray[np.bool]) -> Floats:
             axes = np.eye(len(free))[:, is_free]
             inner = _information(
                 lambda at: gradient(self.centre + axes @ at) @ axes, axes[0] * 0, there @ axes
             )
-            information = axes @ inner @ axes.T
+            return np.asarray(axes @ inner @ axes.T)
+
+        # A size that has run off towards its largest value has a gradient that is all rounding.
+        is_free, steps = np.ones(len(free), bool), np.eye(len(free))
+        for number in np.flatnonzero((free.upper < _NEAR_THE_LARGEST) & ~are_log_odds):
+            is_free[number] = abs(fall(-steps[number])) > _FLAT
+        try:
+            information = information_among(is_free) if len(free) else steps
+        except FwdbwdError:  # some coefficient has run to the edge of what can be worked out
+            is_free &= [max(fall(step), fall(-step)) < np.inf for step in _EDGE * steps]
+            information = information_among(is_free)
         room = np.where(is_free, np.minimum(-free.lower, free.upper), 0)
         extreme = np.where(are_log_odds, abs(free.log_odds) > _RARE, np.isfinite(room))
         self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))

@@ -1,7 +1,7 @@
 """What a fit maximises, and what it may change. EM, direct maximisation and standard errors all use it."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.corpus import Counts
-from fwdbwd.learning.guides import Guide
+from fwdbwd.learning.corpus import Corpus, Counts
+from fwdbwd.learning.guides import Guide, guide_for
+from fwdbwd.learning.sampling import Request, Survey
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
 from fwdbwd.parameters.declarations import Indices, Key, Parameter
 from fwdbwd.parameters.domains import Coefficients, Definite, Probability, Real, Simplex
@@ -27,6 +28,8 @@ from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.per_step import PerStep
+
+_MEASURED_ROWS = 1000
 
 
 def pseudocounts_for(constraints: Constraints, amount: float) -> dict[Key, Floats]:
@@ -79,6 +82,10 @@ def _of_emission(by_key: Mapping[Key, Any]) -> dict[Key, Any]:
     return {("emission", *key): each for key, each in by_key.items()}
 
 
+def _guide_at(model: Core, survey: Survey) -> Guide:
+    return guide_for(model.emission, model.observations(survey.sample.values))
+
+
 class Objective:
     """The log-likelihood, plus the log-prior that pseudocounts stand for, under some constraints.
 
@@ -126,26 +133,36 @@ class Objective:
     def layout(self) -> Layout[Core]:
         return Layout(self.constrained(self.template), self.constraints)
 
-    def _axes(self, parts: set[str]) -> Axes:
-        return Axes(self.layout, self.scales, {key for key in self.layout.spans if key[0] in parts})
+    def _axes(self, parts: set[str], scales: Scales) -> Axes:
+        return Axes(self.layout, scales, {key for key in self.layout.spans if key[0] in parts})
 
     @cached_property
     def rough_axes(self) -> Axes:
         """Along these, each part that has an update takes it."""
-        return self._axes(self.updated_parts)
+        return self._axes(self.updated_parts, self.scales)
 
     @cached_property
-    def exact_axes(self) -> Axes:
-        """Along these, it does so only if that finds its best values outright.
-
-        Pooling what is tied, or holding one of several correlated means, may stop short of them.
-        """
-        parts = self._solved_parts - {
+    def _exact_parts(self) -> set[str]:
+        """Pooling what is tied, or holding one of several correlated means, may stop short of the peak."""
+        return self._solved_parts - {
             key[0]
             for key, each in self.constraints.imposed.items()
             if each.has_ties or (each.n_groups and isinstance(each.domain, Real))
         }
-        return self.rough_axes if parts == self.updated_parts else self._axes(parts)
+
+    @cached_property
+    def exact_axes(self) -> Axes:
+        """Along these, it does so only if that finds its best values outright."""
+        is_same = self._exact_parts == self.updated_parts
+        return self.rough_axes if is_same else self._axes(self._exact_parts, self.scales)
+
+    def axes_around(self, model: Core, corpus: Corpus) -> Axes:
+        """Exact axes in the units of a model that has come far from the template."""
+        if "emission" in self._exact_parts or not self.learns_emission:
+            return self.exact_axes
+        guide = corpus.inspect(Request(_MEASURED_ROWS, model.emission.inputs), partial(_guide_at, model))
+        measured = {"units": _of_emission(guide.units), "curvatures": _of_emission(guide.curvatures)}
+        return self._axes(self._exact_parts, self.scales._replace(**measured))
 
     def _floors_below(self) -> dict[Key, Any]:
         """A value that starts below its floor may stay there, or the objective could fall."""

@@ -41,6 +41,11 @@ def _weighted(weights: Floats, changes: Floats) -> Floats:
     )
 
 
+def _suitability(logs: Floats) -> Floats:
+    """(n, K) weights, so that a state that suits no step says nothing of a parameter's scale."""
+    return np.nan_to_num(np.exp(logs - logs.max(axis=1, keepdims=True)), nan=1)
+
+
 def _slopes(
     part: Part, name: str, parameter: Parameter, log_probs: LogProbs, weights: Floats, here: Floats
 ) -> Floats:
@@ -78,7 +83,7 @@ def gradient_by_differences(part: Part, log_probs: LogProbs, weights: Floats) ->
 def curvatures_by_differences(part: Part, log_probs: LogProbs, units: Mapping[str, Any]) -> dict[str, float]:
     """How much a step of one unit in each parameter bends a log-probability, in the states that suit it."""
     here = log_probs(part)
-    weights = np.nan_to_num(np.exp(here - here.max(axis=1, keepdims=True)))
+    weights = _suitability(here)
     curvatures = {}
     for name, each in part.parameters().items():
         if each.domain.link is Link.LOGIT or each.domain.own_axes > 1:
@@ -97,9 +102,9 @@ def curvatures_by_differences(part: Part, log_probs: LogProbs, units: Mapping[st
 
 
 @np.errstate(all="ignore")
-def units_by_differences(part: Part, log_probs: LogProbs, weights: Floats) -> dict[str, float]:
+def units_by_differences(part: Part, log_probs: LogProbs) -> dict[str, float]:
     """For parameters without a link, the size of a step that changes a log-probability by about 1."""
-    units = {}
+    units, weights = {}, _suitability(log_probs(part))
     for name, parameter in part.parameters().items():
         if parameter.domain.link is not Link.IDENTITY:
             continue

@@ -152,8 +152,8 @@ class Axes:
         return rows[:, self.layout.spans[key]].reshape(len(rows), *self.layout.parameters[key].value.shape)
 
     @np.errstate(all="ignore")
-    def points(self, found: Evaluation[Any], with_updates: bool) -> Floats:
-        """(M, 4, entries): each model's place, its gradient along the axes, its plain step and its weights."""
+    def points(self, found: Evaluation[Any]) -> Floats:
+        """(M, 4, entries): each model's place, gradient along the axes, plain step and weights."""
         values, gradients = found.values, found.gradient
         if self._tied_shares:
             gradients = gradients.copy()
@@ -164,9 +164,7 @@ class Axes:
                     slopes = shares.gradient(shares.means(probs), shares.sums(counts))
                     gradient[:] = shares.spread(slopes / shares.sums(1.0)).ravel()
         points, work = np.zeros((len(values), 4, values.shape[1])), np.empty((4, values.shape[1]))
-        kernels.to_points(
-            self._entries, values, gradients, found.updated if with_updates else values, work, points
-        )
+        kernels.to_points(self._entries, values, gradients, found.updated, work, points)
         if self._scored:
             gradients = points[:, GRADIENT].copy()
             units = found.units()

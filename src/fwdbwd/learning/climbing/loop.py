@@ -1,6 +1,7 @@
 """The optimiser: L-BFGS on many models at once, from a plain step that is EM's where there is one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from fwdbwd.kernels import secants
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.evaluation import Evaluation, Evaluator, Point
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Part
 from fwdbwd.support.checks import Floats
 
@@ -76,14 +78,25 @@ def evaluated(evaluate: Evaluator[P], models: Sequence[P]) -> list[Point[P]]:
     return points
 
 
-class _Secants:
-    """What the ways of some models have shown of the curvature."""
+@dataclass
+class _Attempt:
+    """Where a run stands within one call of climb."""
 
-    def __init__(self, axes: Axes, reach: Floats, with_updates: bool) -> None:
-        n_models, size = len(reach), axes.layout.size
+    number: int
+    run: Climb[Any]
+    left: int  # iterations
+    tried: Point[Any]  # most recently, whether or not it was taken
+    gain: float  # of the latest step that was taken
+    target: Floats | None = None  # the values to try next; None for EM's update
+
+
+class _Secants:
+    """What the ways of some runs have shown of the curvature."""
+
+    def __init__(self, axes: Axes, runs: Sequence[Climb[Any]]) -> None:
+        n_models, size = len(runs), axes.layout.size
         n_slots = min(max(_MOST_CELLS // size, _FEWEST_SECANTS), _MOST_SECANTS)
         self._axes = axes
-        self._with_updates = with_updates
         self._spare = np.empty((4, size))
         self._work = np.empty((n_slots, 2))
         self._ways = secants.Ways(
@@ -91,27 +104,38 @@ class _Secants:
             np.full((n_models, 4, size), np.nan),
             np.empty((n_models, n_slots, 3, size)),
             np.zeros(n_models, np.intp),
-            reach,
+            np.array([0.0 if axes.is_monotone else run.size for run in runs]),
             np.zeros(n_models),
             axes.longest,
             axes.are_angles,
             axes.scoring,
         )
 
-    def steps(self, models: list[int], tried: list[Point[Any]]) -> tuple[Floats, list[float]]:
-        """From the point that each has just tried: its next step, and what that may gain to first order."""
+    def _visit(self, numbers: Indices, tried: list[Point[Any]]) -> None:
         seen: dict[Evaluation[Any], Floats] = {}
-        points = np.full((len(models), *self._spare.shape), np.nan)
+        points = np.full((len(tried), *self._spare.shape), np.nan)
         for row, (batch, place) in zip(points, tried, strict=True):
             if not batch.error:
                 if batch not in seen:
-                    seen[batch] = self._axes.points(batch, self._with_updates)
+                    seen[batch] = self._axes.points(batch)
                 row[:] = seen[batch][place]
-        numbers, is_monotone = np.array(models), self._axes.is_monotone
-        scores, steps = np.array([point.score for point in tried]), np.empty((len(models), points.shape[2]))
-        secants.visit(self._ways, numbers, is_monotone, scores, points, self._spare[:3])
+        scores = np.array([point.score for point in tried])
+        secants.visit(self._ways, numbers, self._axes.is_monotone, scores, points, self._spare[:3])
+
+    def aim(self, attempts: list[_Attempt], tol: float) -> None:
+        """Give each its next target. A run that has no update to fall back on may have converged instead."""
+        numbers, is_monotone = np.array([each.number for each in attempts]), self._axes.is_monotone
+        self._visit(numbers, [each.tried for each in attempts])
+        steps = np.empty((len(attempts), self._axes.layout.size))
         secants.aim(self._ways, numbers, is_monotone, self._spare, self._work, steps)
-        return steps, self._ways.hoped[numbers].tolist()
+        targets = self._axes.moved(np.array([each.run.point.values for each in attempts]), steps)
+        for each, target, hope in zip(attempts, targets, self._ways.hoped[numbers].tolist(), strict=True):
+            if is_monotone:  # a long step may gain little by bad luck, so only an update ends the climb
+                each.target = target if hope > 0 and each.gain >= tol else None
+            elif max(hope, each.gain) > tol and hope > _LEAST_GAIN * each.run.size:
+                each.target = target
+            else:
+                each.run.stop = Stop.CONVERGED
 
 
 def _judge_update(run: Climb[P], point: Point[P], tol: float | None) -> None:
@@ -125,6 +149,15 @@ def _judge_update(run: Climb[P], point: Point[P], tol: float | None) -> None:
         run.stop = Stop.FELL if -gain > max(tol, ROUNDING * run.size) else Stop.CONVERGED
 
 
+def _tried(evaluate: Evaluator[Any], attempts: list[_Attempt], only_scores: bool) -> list[Point[Any]]:
+    values, likes = [], []
+    for each in attempts:
+        batch, place = each.run.point
+        values.append(batch.updated[place] if each.target is None else each.target)
+        likes.append(batch.successor(place) if each.target is None else batch.likes[place])
+    return evaluate(np.array(values), likes, only_scores)
+
+
 def climb(
     evaluate: Evaluator[Any],
     axes: Axes,
@@ -133,58 +166,38 @@ def climb(
     tol: float | None,
     on_step: Callable[[C], None] = lambda run: None,
     *,
-    with_updates: bool = True,
+    failures_count: bool = False,
     last: bool = False,
 ) -> None:
     """Carry each run on for so many steps, or until it gains less than tol. None takes EM's steps alone.
 
-    with_updates: whether any part has one. last: no run will go further, so its last model needs no counts.
+    failures_count: whether a step that is not taken uses up an iteration, so that a batch ends together.
+    last: no run will go further, so its last model needs no counts.
     """
-    limits = [len(run.history) + iterations for run in runs]
-    gains = [np.inf if axes.is_monotone else 0.0] * len(runs)
-    tried = [run.point for run in runs]
-    memory: _Secants | None = None
+    first_gain = np.inf if axes.is_monotone else 0.0
+    attempts = [_Attempt(number, run, iterations, run.point, first_gain) for number, run in enumerate(runs)]
     for run in runs:
         run.stop = Stop.MAX_ITER
-    may_leap = axes.layout.size > 0 and (tol is not None or not axes.is_monotone)
-    while active := [
-        n for n, run in enumerate(runs) if run.stop is Stop.MAX_ITER and len(run.history) < limits[n]
-    ]:
-        leaps: dict[int, Floats] = {}
-        if may_leap and (
-            not axes.is_monotone or all(len(runs[n].history) > runs[n].plain_updates for n in active)
-        ):
-            if memory is None:
-                reach = [0.0 if axes.is_monotone else run.size for run in runs]
-                memory = _Secants(axes, np.array(reach), with_updates)
-            steps, hopes = memory.steps(active, [tried[n] for n in active])
-            targets = axes.moved(np.array([runs[n].point.values for n in active]), steps)
-            for n, target, hope in zip(active, targets, hopes, strict=True):
-                if axes.is_monotone:  # a leap may gain little by bad luck, so only an update ends the climb
-                    if hope > 0 and gains[n] >= (tol or 0):
-                        leaps[n] = target
-                elif max(hope, gains[n]) > (tol or 0) and hope > _LEAST_GAIN * runs[n].size:
-                    leaps[n] = target
-                else:
-                    runs[n].stop = Stop.CONVERGED
-            if not (active := [n for n in active if runs[n].stop is Stop.MAX_ITER]):
+    may_accelerate = axes.layout.size > 0 and tol is not None
+    memory: _Secants | None = None
+    while attempts := [each for each in attempts if each.left > 0 and each.run.stop is Stop.MAX_ITER]:
+        is_past_plain_em = all(len(each.run.history) > each.run.plain_updates for each in attempts)
+        if not axes.is_monotone or (may_accelerate and is_past_plain_em):
+            memory = memory or _Secants(axes, runs)
+            memory.aim(attempts, tol or 0)
+            if not (attempts := [each for each in attempts if each.run.stop is Stop.MAX_ITER]):
                 break
-        here = [runs[n].point for n in active]
-        values = [
-            leaps[n] if n in leaps else at.batch.updated[at.place] for n, at in zip(active, here, strict=True)
-        ]
-        likes = [
-            at.batch.successor(at.place) if axes.is_monotone else at.batch.likes[at.place] for at in here
-        ]
-        is_last = last and not leaps and all(len(runs[n].history) + 1 == limits[n] for n in active)
-        for n, point in zip(active, evaluate(np.array(values), likes, is_last), strict=True):
-            run, tried[n], gain = runs[n], point, point.score - runs[n].score
-            if n not in leaps:
+        only_scores = last and all(each.left == 1 and each.target is None for each in attempts)
+        for each, point in zip(attempts, _tried(evaluate, attempts, only_scores), strict=True):
+            run, each.tried = runs[each.number], point
+            gain = point.score - run.score
+            if each.target is None:
                 _judge_update(run, point, tol)
             elif gain > 0:
                 run.record(point)
+            each.left -= run.point is point or failures_count
             if run.point is point:
-                gains[n] = gain
+                each.gain = gain
                 on_step(run)
                 if axes.is_monotone and tol is not None and run.has_levelled_off(tol):
                     run.stop = Stop.CONVERGED

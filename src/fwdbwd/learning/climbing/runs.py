@@ -11,6 +11,7 @@ from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing import plateaus
+from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.engine import ByEngine, OneModel
 from fwdbwd.learning.climbing.evaluation import Point
 from fwdbwd.learning.climbing.lanes import evaluator_for
@@ -25,6 +26,8 @@ OnStep = Callable[["Run"], None]
 # each step of the data. A parameter is then as precise on long data as on short.
 _FINER, _COARSEST = 1e-7, 0.03
 _STEPS_BETWEEN_REFITS = 2
+_FIRST_STEPS = 40  # before a climb begins afresh, and then twice as many each time
+_FAR = 0.5  # in log-likelihood for each step; after such a gain, the parameters' units are measured again
 WITHIN_REACH = 5.0  # in log-likelihood; a run that is this close may yet leave a plateau and win
 _ANOTHER_PEAK = 1e-3  # a smaller gain may be only a few more steps along the same plateau
 
@@ -128,9 +131,12 @@ class Run(Climb[Core]):
             share = iterations if tol is None else (iterations + 1) // 2
             climb(self.evaluate, objective.rough_axes, [self], share, tol or 0, on_step)
         self.stop = Stop.MAX_ITER
+        axes = objective.exact_axes
         while len(self.history) < limit:  # afresh, until a whole climb gains nothing
             before = self.score
-            self._climb_by_scoring(limit, tol or 0, on_step)
+            self._climb_by_scoring(axes, limit, tol or 0, on_step)
+            if self.score - before > _FAR * self.occupancy.sum():
+                axes = objective.axes_around(self.model, self.corpus)
             if self.score - before <= (tol or 0) and len(self.history) < limit:
                 self._take_first_of(plateaus.back_from_limits(self.point, objective), tol or 0, on_step)
             self.stop = Stop.MAX_ITER
@@ -142,13 +148,13 @@ class Run(Climb[Core]):
                 break
         return self
 
-    def _climb_by_scoring(self, limit: int, tol: float, on_step: OnStep) -> None:
+    def _climb_by_scoring(self, axes: Axes, limit: int, tol: float, on_step: OnStep) -> None:
         """An emission that has no gradient is refitted between short climbs of the rest."""
         objective, left = self.objective, limit - len(self.history)
         refits = objective.learns_emission and is_opaque(self.model.emission)
-        iterations = min(left, _STEPS_BETWEEN_REFITS) if refits else left
+        iterations = min(left, _STEPS_BETWEEN_REFITS if refits else max(len(self.history), _FIRST_STEPS))
         share = min(_FINER * self.occupancy.sum(), _COARSEST)
-        climb(self.evaluate, objective.exact_axes, [self], iterations, tol * share, on_step)
+        climb(self.evaluate, axes, [self], iterations, tol * share, on_step)
         if refits and len(self.history) < limit:
             emission = self.point.batch.successor(self.point.place).emission
             self._take_first_of(iter([self.model.replace(emission=emission)]), 0, on_step)
@@ -217,7 +223,7 @@ def advance_all(runs: Sequence[Run], iterations: int, tol: float, on_step: OnSte
         return
     objective = runs[0].objective
     if objective.can_reorder or objective.rough_axes.is_monotone:
-        climb(runs[0].evaluate, objective.rough_axes, runs, iterations, tol, on_step)
+        climb(runs[0].evaluate, objective.rough_axes, runs, iterations, tol, on_step, failures_count=True)
     else:
         for run in runs:
             run.advance(iterations, tol, on_step)

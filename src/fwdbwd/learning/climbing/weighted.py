@@ -109,7 +109,7 @@ def _climbed(evaluate: _Weighted, scales: Scales, parts: list[P], iterations: in
     if runs and evaluate.layout.size:
         tol = _TOL * min(run.point.steps.sum() for run in runs.values())
         axes = Axes(evaluate.layout, scales, ())
-        climb(evaluate, axes, list(runs.values()), iterations, tol, with_updates=False)
+        climb(evaluate, axes, list(runs.values()), iterations, tol, failures_count=True)
     return [runs[place].model if place in runs else part for place, part in enumerate(parts)]
 
 
