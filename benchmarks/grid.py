@@ -155,7 +155,7 @@ def _compared(each: list[Cell], release: Any) -> Iterator[tuple[float, float, fl
         yield ours, theirs / ours, peak - their_peak
 
 
-def main(seed: int = 0) -> None:
+def main(seed: int = 7) -> None:
     with TemporaryDirectory() as folder:
         archive = subprocess.run(["git", "archive", RELEASE, "src"], capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)

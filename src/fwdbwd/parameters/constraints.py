@@ -34,7 +34,9 @@ class Constraint:
         self.shape = parameter.value.shape
         self.held = np.where(labels == HELD, held, 0.0)
         self.moves = labels != HELD
-        self.groups = np.unique(labels[self.moves], return_inverse=True)[1]  # of the entries that move
+        own = labels[self.moves]
+        are_rising = (own[1:] > own[:-1]).all()  # as they are with no ties, and then need no sorting
+        self.groups = np.arange(len(own)) if are_rising else np.unique(own, return_inverse=True)[1]
         self.n_groups = int(self.groups.max(initial=-1)) + 1
         self.has_ties = self.n_groups < len(self.groups)
 

@@ -43,7 +43,7 @@ def _weighted(weights: Floats, changes: Floats) -> Floats:
 
 def _suitability(logs: Floats) -> Floats:
     """(n, K) weights, so that a state that suits no step says nothing of a parameter's scale."""
-    return np.nan_to_num(np.exp(logs - logs.max(axis=1, keepdims=True)), nan=1)
+    return np.asarray(np.nan_to_num(np.exp(logs - logs.max(axis=1, keepdims=True)), nan=1))
 
 
 def _slopes(

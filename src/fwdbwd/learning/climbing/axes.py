@@ -65,7 +65,7 @@ class Axes:
         if isinstance(constraint, Shares) and constraint.has_ties:
             self._tied_shares.append((span, constraint))
         elif isinstance(constraint, Shares):
-            rows[span][constraint.moves] = span.start + np.unique(constraint.rows, return_inverse=True)[1]
+            rows[span][constraint.moves] = span.start + constraint.rows
         elif isinstance(domain, Positive):
             floors = self._scales.floors.get(key, domain.least)
             least[span], most[span] = np.broadcast_to(floors, parameter.value.shape).ravel(), domain.most

@@ -25,6 +25,8 @@ from fwdbwd.support.checks import Floats
 
 MOST_CELLS = 1 << 15  # rows times states; on more, the lanes' memory is far from the cache
 _MOST_STATES = 16  # with more, the engine is as quick
+_OTHER_PRODUCTS = 16  # that a state's density and statistics cost as much as, in each row
+_ENGINES_PYTHON = 200_000  # the same for what one pass of the engine spends outside its kernels
 _CELLS_AT_ONCE = 1 << 16  # rows times states times models; more spare some Python, and fill the cache
 
 
@@ -89,6 +91,9 @@ class InLanes(ByEngine):
         self._rows = batches.Rows(codes, totals, np.array(data.offsets, np.intp), weights)
         self._longest = int(data.lengths.max())
         self._width = LANES * max(_CELLS_AT_ONCE // (LANES * len(codes) * template.n_states), 1)
+        # The lanes cost as much for one model as for all; the engine has the rows in them, and more Python.
+        products = len(codes) * template.n_states * (template.n_states + _OTHER_PRODUCTS)
+        self._fewest = products / (_ENGINES_PYTHON + products / LANES)
 
     def _settle(self, n_models: int) -> Settle:
         return self.stacks.of(n_models).settle(self.objective.floors, self.objective.pseudocounts)
@@ -138,7 +143,7 @@ class InLanes(ByEngine):
         ]
 
     def __call__(self, values: Floats, likes: list[Core], only_scores: bool = False) -> list[Point[Core]]:
-        if not self._is_of_use:
+        if not self._is_of_use or len(likes) < self._fewest:
             return super().__call__(values, likes, only_scores)
         width = self._width if self.stacks.can_stack(values, self.x) else 1
         if len(likes) <= width:
