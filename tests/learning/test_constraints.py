@@ -218,7 +218,7 @@ def test_a_short_stage_that_the_sample_misses(monkeypatch):
 
 def test_a_lone_count_that_the_cut_by_time_misses(monkeypatch):
     monkeypatch.setattr("fwdbwd.learning.arguments.SAMPLE_ROWS", 320)
-    monkeypatch.setattr("fwdbwd.learning.search.stages._CUT_ROWS", 700)
+    monkeypatch.setattr("fwdbwd.learning.search.finalists._CUT_ROWS", 700)
     x = np.zeros(2060, int)
     x[1001] = 5
     fit = fb.fit(x, 2, fb.Poisson, allowed="left-to-right", n_starts=2)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.values import Values
+from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.emissions.laws import Law
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.engine.scratch import with_tile
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.kernels import predictors
 from fwdbwd.parameters.domains import Domain
 from fwdbwd.parameters.part import Tree
@@ -22,6 +23,29 @@ class Compiled(NamedTuple):
     numbers: Callable[[Floats], tuple[Floats, Floats] | None]  # from (n,) values, if it can take them all
     constants: tuple[Floats, ...] = ()
     other: str = ""  # the parameter that has no formula
+
+    def rows_for(self, n_rows: int, values: Values, design: Floats, scored: Any) -> Floats | None:
+        """What the kernel reads of some rows, from the values and the terms of those that are scored."""
+        try:
+            numbers = self.numbers(as_numbers(values, 1)[:, 0])
+        except StepError:  # the general way says where
+            return None
+        if numbers is None:
+            return None
+        rows = np.full((n_rows, 2 + design.shape[1]), np.nan)
+        rows[scored, 0], rows[scored, 1], rows[scored, 2:] = *numbers, design
+        return rows
+
+    def run(self, rows: Floats, coefficients: Floats, tile: Floats, has_weights: bool) -> Floats | None:
+        """Fill the tile with the evidence, or sum the slopes under its weights. None if it cannot."""
+        constants = np.empty((len(coefficients), len(self.constants)))
+        for column, own in zip(constants.T, self.constants, strict=True):
+            column[:] = own
+        sums = np.zeros((len(coefficients) * has_weights, rows.shape[1]))
+        job = predictors.Job(
+            *with_tile(rows, len(tile)), np.array(coefficients, order="C"), constants, tile, sums
+        )
+        return sums if self.kernel(job) else None
 
 
 class ByStep(ABC):

@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, design_matrix, refuse_unusable, require_known
-from fwdbwd.data.values import Values, as_numbers, missing_rows, once
+from fwdbwd.data.values import Values, missing_rows, once
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, Compiled
 from fwdbwd.emissions.family import check_log_evidence
 from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.engine.blocks import Block
-from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.kernels import predictors
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import (
     Effect,
@@ -242,36 +241,13 @@ class Linked(Emission, name="linked"):
         is_simple = not others and coefficients.ndim == 2 and type(self.base).__module__.startswith("fwdbwd.")
         return ByStep.kind_for(type(self.base)).compiled(self.base, name) if is_simple else None
 
-    def _kernel_rows(self, compiled: Compiled, x: Values) -> Floats | None:
-        values, design, rows = self.scored(x)
-        try:
-            numbers = compiled.numbers(as_numbers(values, 1)[:, 0])
-        except StepError:  # the general way says where
-            return None
-        if numbers is None:
-            return None
-        table = np.full((len(x), 2 + design.shape[1]), np.nan)
-        table[rows, 0], table[rows, 1], table[rows, 2:] = *numbers, design
-        return table
-
     def _by_kernel(self, x: Values, tile: Floats, has_weights: bool) -> Floats | None:
-        """Fill the tile with the evidence, or sum the slopes under its weights. None if no kernel can."""
+        """As Compiled.run, if the family has a kernel that can take x."""
         if not (compiled := self._compiled) or not len(x):
             return None
-        rows = once(
-            x, ("for a kernel", compiled.kernel, self._inputs), partial(self._kernel_rows, compiled, x)
-        )
-        if rows is None:
-            return None
+        rows = once(x, (compiled.kernel, self._inputs), lambda: compiled.rows_for(len(x), *self.scored(x)))
         (coefficients,) = self.coefficients.values()
-        constants = np.empty((self.n_states, len(compiled.constants)))
-        for column, own in zip(constants.T, compiled.constants, strict=True):
-            column[:] = own
-        sums = np.zeros((self.n_states * has_weights, rows.shape[1]))
-        job = predictors.Job(
-            *with_tile(rows, len(tile)), np.array(coefficients, order="C"), constants, tile, sums
-        )
-        return sums if compiled.kernel(job) else None
+        return None if rows is None else compiled.run(rows, coefficients, tile, has_weights)
 
     def fill_tile(self, x: Values, tile: Floats) -> None:
         if self._by_kernel(x, tile, False) is None:

@@ -1,4 +1,4 @@
-"""A step of EM for small models, a model in each lane.
+"""A step of EM for small Gaussian models, a model in each lane, each of which may have its own data.
 
 A model is rows of (LANES,): K start probabilities, and K² links by target and then source. Its sums are the
 log-likelihood, and the counts of first states and of links. A Gaussian with D independent columns goes on

@@ -32,6 +32,7 @@ from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search.finalists import finish
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.support import checks
 
@@ -109,7 +110,7 @@ class Task:
             return run.to_the_peak(*self._limits, watcher)
 
         corpus = self._corpus.suited_to(leaders.runs[0].model)
-        run = with_overlooked_regimes(stages.finish(leaders, corpus, climb), climb, watcher)
+        run = with_overlooked_regimes(finish(leaders, corpus, climb), climb, watcher)
         return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
 
     def _in_order(self, model: Core, objective: Objective) -> Core:

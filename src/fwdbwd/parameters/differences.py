@@ -33,7 +33,7 @@ def states_apart(are_apart: bool) -> Iterator[None]:
         _are_apart.reset(token)
 
 
-def _weighted(weights: Floats, changes: Floats) -> Floats:
+def weighted_totals(weights: Floats, changes: Floats) -> Floats:
     """Summed over the first axis. What has no weight need not be a number."""
     sums = np.einsum("n...,n...->...", weights, changes)
     return np.asarray(
@@ -53,7 +53,7 @@ def _slopes(
     value, domain = parameter.value, parameter.domain
     together = _are_apart.get() and value.shape[:1] == (part.n_states,)
     sizes = abs(weights)
-    largest_bend = _LARGEST_BEND * (sizes.sum() + 1e-6 * _weighted(sizes, abs(here)).sum())
+    largest_bend = _LARGEST_BEND * (sizes.sum() + 1e-6 * weighted_totals(sizes, abs(here)).sum())
     slopes = np.empty(value.shape)
     for own in np.ndindex(value.shape[together:]):
         index = (slice(None), *own) if together else own
@@ -63,9 +63,9 @@ def _slopes(
             steps = np.zeros(value.shape)
             steps[index] = step
             up, down = (log_probs(part.with_values({name: domain.moved(value, s)})) for s in (steps, -steps))
-            if _weighted(sizes, abs(up + down - 2 * here)).sum() <= largest_bend:
+            if weighted_totals(sizes, abs(up + down - 2 * here)).sum() <= largest_bend:
                 break
-        rises = _weighted(weights, up - down) / (2 * step)
+        rises = weighted_totals(weights, up - down) / (2 * step)
         slopes[index] = rises if together else rises.sum()
     return slopes
 
@@ -95,7 +95,9 @@ def curvatures_by_differences(part: Part, log_probs: LogProbs, units: Mapping[st
         up, down = (
             log_probs(part.with_values({name: each.domain.moved(each.value, s)})) for s in (steps, -steps)
         )
-        rise, bend = (abs(_weighted(weights, each).sum()) for each in ((up - down) / 2, up + down - 2 * here))
+        rise, bend = (
+            abs(weighted_totals(weights, each).sum()) for each in ((up - down) / 2, up + down - 2 * here)
+        )
         if rise * _TRIAL_STEP < bend / 2 < np.inf:  # a steep slope is far from the peak, and bends otherwise
             curvatures[name] = max(float(bend / weights.sum()) / _TRIAL_STEP**2, _LEAST_CURVATURE)
     return curvatures

@@ -1,6 +1,6 @@
 """The starts and the transition matrices of a batch of models, whose statistics are plain counts."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,12 +10,19 @@ from fwdbwd.learning.climbing.stacks import side_by_side
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import UNVISITED, Constraint, Shares
 from fwdbwd.parameters.declarations import Key
+from fwdbwd.parameters.layout import Layout
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.long_run import log_stationary, stationary_moves
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.starts import Stationary, Vector
 
 _START, _MOVES = ("start", "initial"), ("transition", "transition")
+
+
+def _side_by_side(layout: Layout[Core], key: Key, n_models: int) -> Constraint:
+    parameter = layout.parameters[key]
+    entries, models = np.broadcast_arrays(parameter.entries, np.arange(n_models)[:, None])
+    return side_by_side(layout.constraints.of(key), parameter, entries, models)
 
 
 class Chains:
@@ -33,7 +40,7 @@ class Chains:
         self._rows = {_START: np.ones((size, size)), _MOVES: same_source}
         held = layout.constraints.of(_MOVES)
         self.is_complete = np.count_nonzero(held.moves | (held.held > 0)) == size**2  # no move is ruled out
-        self._wide = cache(self._side_by_side)
+        self._wide = cache(partial(_side_by_side, layout))
 
     @staticmethod
     def takes(model: Core) -> bool:
@@ -77,11 +84,6 @@ class Chains:
                 )
         return gradient
 
-    def _side_by_side(self, key: Key, n_models: int) -> Constraint:
-        parameter = self._layout.parameters[key]
-        entries, models = np.broadcast_arrays(parameter.entries, np.arange(n_models)[:, None])
-        return side_by_side(self._layout.constraints.of(key), parameter, entries, models)
-
     def updated(self, values: Floats, expected: Expected) -> Floats:
         """A copy of the batch, after the M-steps of these two parts."""
         updated, objective = values.copy(), self._objective
@@ -96,7 +98,7 @@ class Chains:
                 assert isinstance(shares, Shares)
                 best = shares.from_counts(counts, present)
             else:
-                totals = np.einsum("mi,ij->mj", counts, self._rows[key])
+                totals = counts @ self._rows[key]
                 best = np.where(totals > UNVISITED, counts / totals, present)
             updated[:, self._layout.spans[key]] = np.maximum(best, np.minimum(present, self._least))
         return updated

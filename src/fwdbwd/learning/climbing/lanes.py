@@ -1,6 +1,6 @@
 """The objective on short data, with a model in each SIMD lane. Python would be most of the time otherwise."""
 
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class InLanes(ByEngine):
         data, template = corpus.data, objective.layout.template
         self.stacks = Stacks(self.layout, ("emission",))
         self.chains = Chains(objective, batches.LEAST_SHARE if is_rough else 0)
-        self.settle = cache(self._settle)
+        self._settles: dict[int, Settle] = {}
         self._is_rough = is_rough
         self._is_of_use = True
         self._known = data.known
@@ -95,8 +95,11 @@ class InLanes(ByEngine):
         products = len(codes) * template.n_states * (template.n_states + _OTHER_PRODUCTS)
         self._fewest = products / (_ENGINES_PYTHON + products / LANES)
 
-    def _settle(self, n_models: int) -> Settle:
-        return self.stacks.of(n_models).settle(self.objective.floors, self.objective.pseudocounts)
+    def settle(self, n_models: int) -> Settle:
+        if n_models not in self._settles:
+            stack, objective = self.stacks.of(n_models), self.objective
+            self._settles[n_models] = stack.settle(objective.floors, objective.pseudocounts)
+        return self._settles[n_models]
 
     @cached_property
     def _ruled_out(self) -> Any:

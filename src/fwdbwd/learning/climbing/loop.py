@@ -41,6 +41,7 @@ class Climb(Generic[P]):
         self.point = point
         self.history = [point.score]
         self.stop = Stop.MAX_ITER
+        self.n_steps = float(point.steps.sum())  # of the data, with their weights
 
     @property
     def model(self) -> P:
@@ -57,15 +58,13 @@ class Climb(Generic[P]):
     @property
     def size(self) -> float:
         """That of the objective's terms, which its rounding follows."""
-        return max(float(self.point.steps.sum()), abs(self.score))
+        return max(self.n_steps, abs(self.score))
 
     def has_levelled_off(self, tol: float) -> bool:
         """What a dozen accelerated steps gain is about what is left. Long data can spare more of it."""
         if len(self.history) <= self.plain_updates + _WINDOW:
             return False
-        return bool(
-            self.score - self.history[-1 - _WINDOW] < min(tol, _USUAL_TOL) * self.point.steps.sum() / 10
-        )
+        return bool(self.score - self.history[-1 - _WINDOW] < min(tol, _USUAL_TOL) * self.n_steps / 10)
 
 
 def evaluated(evaluate: Evaluator[P], models: Sequence[P]) -> list[Point[P]]:

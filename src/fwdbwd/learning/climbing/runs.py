@@ -135,7 +135,7 @@ class Run(Climb[Core]):
         while len(self.history) < limit:  # afresh, until a whole climb gains nothing
             before = self.score
             self._climb_by_scoring(axes, limit, tol or 0, on_step)
-            if self.score - before > _FAR * self.occupancy.sum():
+            if self.score - before > _FAR * self.n_steps:
                 axes = objective.axes_around(self.model, self.corpus)
             if self.score - before <= (tol or 0) and len(self.history) < limit:
                 self._take_first_of(plateaus.back_from_limits(self.point, objective), tol or 0, on_step)
@@ -153,7 +153,7 @@ class Run(Climb[Core]):
         objective, left = self.objective, limit - len(self.history)
         refits = objective.learns_emission and is_opaque(self.model.emission)
         iterations = min(left, _STEPS_BETWEEN_REFITS if refits else max(len(self.history), _FIRST_STEPS))
-        share = min(_FINER * self.occupancy.sum(), _COARSEST)
+        share = min(_FINER * self.n_steps, _COARSEST)
         climb(self.evaluate, axes, [self], iterations, tol * share, on_step)
         if refits and len(self.history) < limit:
             emission = self.point.batch.successor(self.point.place).emission

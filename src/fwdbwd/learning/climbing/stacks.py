@@ -77,9 +77,11 @@ class Stack:
         wide: dict[Key, Constraint] = {}
         own_floors, own_counts = dict(floors), {}
         for key, parameter in constraints.parameters.items():
-            if key[:-1] in self._sizes:
+            is_copied = self._n_models > 1 and not parameter.state_axes and key in self._layout.spans
+            is_bound = is_copied or key in constraints.imposed
+            if key[:-1] in self._sizes and (is_bound or key in pseudocounts or np.ndim(floors.get(key, 0))):
                 entries, models = self._origins(key)
-                if key in constraints.imposed or entries.ndim > parameter.value.ndim:
+                if is_bound:
                     wide[key] = side_by_side(constraints.of(key), parameter, entries, models)
                 if key in floors and np.shape(floors[key]) == parameter.value.shape:
                     own_floors[key] = np.take(floors[key], entries)

@@ -21,6 +21,7 @@ from fwdbwd.learning.climbing.evaluation import (
 from fwdbwd.learning.climbing.loop import Climb, climb
 from fwdbwd.learning.climbing.stacks import Stack, Stacks, log_evidence
 from fwdbwd.parameters.coordinates import Scales
+from fwdbwd.parameters.differences import weighted_totals
 from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.naming import Constraints
 from fwdbwd.support.checks import Floats
@@ -29,14 +30,6 @@ from fwdbwd.transitions.base import Transition
 ITERATIONS = 60
 _TOL = 1e-6  # of the log-likelihood, for each step
 _MOST_ROWS = 1000
-
-
-def _total(weights: Floats, logs: Floats) -> Floats:
-    """Over the first axis. What has no weight may be impossible."""
-    totals = np.einsum("n...,n...->...", weights, logs)
-    return np.asarray(
-        totals if np.isfinite(totals).all() else (weights * np.where(weights > 0, logs, 0)).sum(0)
-    )
 
 
 class _Emissions(Evaluation[Emission]):
@@ -53,7 +46,9 @@ class _Emissions(Evaluation[Emission]):
         super().__init__(layout, values, likes)
         self._stack = stack
         self._emission = stack.emission(values)
-        self.scores = _total(weights, log_evidence(self._emission, x).reshape(weights.shape)).sum(axis=0)
+        self.scores = weighted_totals(weights, log_evidence(self._emission, x).reshape(weights.shape)).sum(
+            axis=0
+        )
         self._statistics = stack.statistics(self._emission, x, weights.reshape(len(x), -1))
         steps = weights.sum(axis=0).T
         self.expected = Expected(steps, steps[:, :0], steps)
@@ -71,7 +66,7 @@ class _Moves(Evaluation[Transition]):
     ) -> None:
         super().__init__(layout, values, [like])
         self._covariates, self._moves = covariates, moves
-        self.scores = _total(moves, self.model(0).weights(covariates).logs).sum(keepdims=True)
+        self.scores = weighted_totals(moves, self.model(0).weights(covariates).logs).sum(keepdims=True)
         links = moves.sum(axis=0)
         steps = like.graph.sum_by_source(links)[None]
         self.expected = Expected(steps, links[None], steps)
@@ -107,7 +102,7 @@ def _climbed(evaluate: _Weighted, scales: Scales, parts: list[P], iterations: in
     points = evaluate(np.array([evaluate.layout.row(part) for part in parts]), parts)
     runs = {place: Climb(point) for place, point in enumerate(points) if np.isfinite(point.score)}
     if runs and evaluate.layout.size:
-        tol = _TOL * min(run.point.steps.sum() for run in runs.values())
+        tol = _TOL * min(run.n_steps for run in runs.values())
         axes = Axes(evaluate.layout, scales, ())
         climb(evaluate, axes, list(runs.values()), iterations, tol, failures_count=True)
     return [runs[place].model if place in runs else part for place, part in enumerate(parts)]

@@ -144,12 +144,6 @@ class Climber:
         """Each is updated until it gains no more than tol."""
         return self.histories(models, iterations, tol)[0]
 
-    def smoothed(self, model: Packed) -> Floats | None:
-        """For one model, if the kernel can vouch for it. It climbs on this thread, in the first lane."""
-        if not np.isfinite(self.climbed(model, 0, 0.0).sums).all():
-            return None
-        return self._by_step("predicted")[:, :, 0].copy()
-
     @np.errstate(all="ignore")
     def sound(self, models: Packed) -> Packed:
         """Those that have a score, and no spurious spike."""

@@ -25,7 +25,7 @@ SAME_PEAK = 1e-2
 _ROUNDS = (10, 16), (15, 8), (30, 4), (100, 2)  # iterations, then runs kept, for STARTS runs
 _BRIEF_ROUNDS = (7, 16), (10, 8), (15, 4), (50, 2)  # for long data
 _ROUNDS_FOR_ALL = 2  # in which no run gives up, as it may be leaving a saddle
-PATIENCE = 200  # steps; with more, the search is slower and passes over fewer late winners
+_PATIENCE = 200  # steps; with more, the search is slower and passes over fewer late winners
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
 _ROUGH_TOL = 3e-3
@@ -57,12 +57,12 @@ def standing(run: Run) -> tuple[bool, float]:
 def _distinct(runs: list[Run]) -> list[Run]:
     """Best first. Runs that have found the same peak count as one, or they would crowd out slower ones."""
     distinct: list[Run] = []
-    for run in sorted(runs, key=standing, reverse=True):
+    for run in sorted(runs, key=lambda run: -run.score):
         if distinct and abs(run.score - distinct[-1].score) <= SAME_PEAK:
             distinct[-1].arrivals += run.arrivals
         else:
             distinct.append(run)
-    return distinct
+    return sorted(distinct, key=standing, reverse=True)
 
 
 def origin_rank(idle: Any, n_peaks: Any) -> Any:
@@ -134,7 +134,7 @@ class Search:
         dropped = []
         going_on = runs
         for number, (iterations, kept) in enumerate(_BRIEF_ROUNDS if self._is_brief else _ROUNDS):
-            patience = PATIENCE if number >= _ROUNDS_FOR_ALL else np.inf
+            patience = _PATIENCE if number >= _ROUNDS_FOR_ALL else np.inf
             contest(going_on, iterations, ROUND_TOL * scale, self._on_step, patience, to_beat)
             distinct = _distinct(runs)
             runs = distinct[: max(round(kept * share), 1)]
@@ -151,7 +151,7 @@ class Search:
                 break
             least = run.score - _NEXT_IN_LINE
             group = [each for each in runs[first : first + together] if standing(each) > (True, least)]
-            contest(group, LAST_ROUND, last_tol, self._on_step, PATIENCE, to_beat)
+            contest(group, LAST_ROUND, last_tol, self._on_step, _PATIENCE, to_beat)
             if not all(run.degenerate for run in group):
                 break
             first += len(group)
@@ -192,7 +192,7 @@ class Search:
         runs = self._rivals([model.with_values({"start": {"initial": opening}}) for opening in others])
         for run in runs:
             run.plain_updates = 1
-        contest(runs, LAST_ROUND, ROUND_TOL / 10, self._on_step, PATIENCE, best.score + WITHIN_REACH)
+        contest(runs, LAST_ROUND, ROUND_TOL / 10, self._on_step, _PATIENCE, best.score + WITHIN_REACH)
         return _distinct(earlier + [run for run in runs if standing(run) > (True, best.score + SAME_PEAK)])
 
     def _narrower(self, best: Run) -> list[Run]:

@@ -1,4 +1,4 @@
-"""The stages of a fit from nothing: a template, a search on a sample, and the climb on all the data."""
+"""The stages of a fit from nothing: a template, and a search on a sample."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,22 +14,22 @@ from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.engine import jobs
-from fwdbwd.errors import FwdbwdError, StepError, argument
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
 from fwdbwd.learning.climbing.lanes import MOST_CELLS, evaluator_for, suits_lanes
-from fwdbwd.learning.climbing.runs import Run, advance_all, contest, quietly, runs_from, start_run
-from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.climbing.runs import Run, advance_all, contest, quietly, runs_from
+from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
 from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
-from fwdbwd.learning.search.race import SAME_PEAK, Search, standing
-from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.learning.search.race import Search, standing
+from fwdbwd.learning.search.starts import loosened
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
-from fwdbwd.parameters.part import Recipe, values_of
+from fwdbwd.parameters.part import Recipe
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.dynamics import as_start
@@ -37,22 +37,15 @@ from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.sojourns import reachable
 from fwdbwd.transitions.starts import Given, Vector
 
-_FINALISTS = 2
+FINALISTS = 2
 _RESERVES = 8
 _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
 _DIRECT_PATIENCE = 30  # steps; these runs begin near their peaks
-_NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
-_CLOSE_RACE = 5.0  # in log-likelihood
+CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
 _ROWS_PER_PARAMETER = 30
 _FEWEST_VISITS = 10
 _MANY = 0.25  # of the starts
-_COSTLY_ROWS = 1 << 15
-_ALIKE = 0.03  # relative, of the steps in each state
-_TRIAL_UPDATES, _LONG_TRIAL = 8, 300
-_CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
-_CUT_ROWS = 1 << 20
-_CUTS, _CUT_ITERATIONS = 3, 10
 
 
 class Plan(NamedTuple):
@@ -245,7 +238,7 @@ def search(
             runs, n_made = searcher.best_runs(n_starts)[:_RESERVES], searcher.n_starts
         if part and _is_clear(searcher, runs):
             sample, whole = part.suited_to(objective.constrained(template)), False
-            runs = [run for run in runs[:_FINALISTS] if run.score > runs[0].score - _CLOSE_RACE]
+            runs = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
         else:
             searcher = Search(sample, simple, rng, on_step)
             runs = searcher.best_runs(-(-n_starts // 4) if part else n_starts, runs)
@@ -298,84 +291,3 @@ def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core
         advance_all(tamed, _DIRECT_ITERATIONS, 1e-2, quietly)
         models = [each.model for each in tamed]
     return models
-
-
-def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
-    """A sample may miss a short stage of a chain that never returns, so this start looks at all the data."""
-    template = objective.template
-    plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
-    if not (plain and isinstance(corpus, LocalCorpus)) or reachable(template.transition.given > 0).all():
-        return None
-    stride = len(corpus.data.values) // _CUT_ROWS + 1
-    thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
-    starts = Starts(thinned, objective.constrained(template), objective, np.random.default_rng(0))
-    try:
-        runs = runs_from(evaluator_for(objective, corpus), starts.models(map(starts.by_time, range(_CUTS))))
-        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, quietly)
-    except StepError:  # these starts rule out a value that the thinning left out
-        return None
-
-
-def _is_costly(finished: list[Run]) -> bool:
-    return bool(finished) and not finished[0].degenerate and finished[0].corpus.n_rows >= _COSTLY_ROWS
-
-
-def _is_twin(run: Run, leader: Run) -> bool:
-    """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
-    return np.allclose(np.sort(run.occupancy), np.sort(leader.occupancy), rtol=_ALIKE, atol=0)
-
-
-def _keeps_up(run: Run, finished: list[Run]) -> bool:
-    """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
-    if not _is_costly(finished):
-        return True
-    run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
-    return run.score > finished[0].history[: len(run.history)][-1] + SAME_PEAK
-
-
-def _overtakes(run: Run, finished: list[Run]) -> bool:
-    """The same for a run that is near its peak already."""
-    if not finished or finished[0].degenerate:
-        return True
-    if _is_costly(finished):
-        run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
-    else:
-        behind = finished[0].score - run.score
-        run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), quietly)
-    return run.score > finished[0].score
-
-
-def _has_lost_a_move(run: Run) -> bool:
-    """Whether a chance of starting or of moving has underflowed to 0, which EM can never leave."""
-    template = run.objective.template
-    possible, now = (values_of(each.start) | values_of(each.transition) for each in (template, run.model))
-    return any(((possible[key] > 0) & (now[key] == 0)).any() for key in possible)
-
-
-def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
-    """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
-    objective, runs = leaders.objective, leaders.runs
-    finished: list[Run] = []
-    top = runs[0].score
-    for number, run in enumerate(runs):
-        close = number < _FINALISTS and abs(top - run.score) < _CLOSE_RACE and not run.degenerate
-        if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
-            break
-        if _is_costly(finished) and _is_twin(run, runs[0]):
-            continue
-        if leaders.whole and _overtakes(run.on(evaluator_for(objective, corpus)), finished):
-            finished.append(climb(run))
-        if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
-            fresh = start_run(corpus, objective, loosened(run.model, objective))
-            fresh.arrivals = run.arrivals
-            if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
-                finished.append(climb(fresh))
-    cut = None if leaders.whole else _cut_by_time(objective, corpus)
-    if cut and standing(cut) > max(map(standing, finished)):
-        finished.append(climb(start_run(corpus, objective, cut.model)))
-
-    def rank(run: Run) -> tuple[bool, float]:
-        head_start = _NO_GAIN if run in runs else 0
-        return not run.degenerate, run.score + head_start
-
-    return max(finished, key=rank)

@@ -1,0 +1,108 @@
+"""Carrying the leaders of a search on to their peaks, on all the data."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.errors import StepError
+from fwdbwd.learning.climbing.lanes import evaluator_for
+from fwdbwd.learning.climbing.runs import Run, quietly, runs_from, start_run
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search.race import SAME_PEAK, standing
+from fwdbwd.learning.search.stages import CLOSE_RACE, FINALISTS, Leaders
+from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.parameters.part import values_of
+from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.sojourns import reachable
+from fwdbwd.transitions.starts import Vector
+
+_NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
+_COSTLY_ROWS = 1 << 15
+_ALIKE = 0.03  # relative, of the steps in each state
+_TRIAL_UPDATES, _LONG_TRIAL = 8, 300
+_CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
+_CUT_ROWS = 1 << 20
+_CUTS, _CUT_ITERATIONS = 3, 10
+
+
+def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
+    """A sample may miss a short stage of a chain that never returns, so this start looks at all the data."""
+    template = objective.template
+    plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
+    if not (plain and isinstance(corpus, LocalCorpus)) or reachable(template.transition.given > 0).all():
+        return None
+    stride = len(corpus.data.values) // _CUT_ROWS + 1
+    thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
+    starts = Starts(thinned, objective.constrained(template), objective, np.random.default_rng(0))
+    try:
+        runs = runs_from(evaluator_for(objective, corpus), starts.models(map(starts.by_time, range(_CUTS))))
+        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, quietly)
+    except StepError:  # these starts rule out a value that the thinning left out
+        return None
+
+
+def _is_costly(finished: list[Run]) -> bool:
+    return bool(finished) and not finished[0].degenerate and finished[0].corpus.n_rows >= _COSTLY_ROWS
+
+
+def _is_twin(run: Run, leader: Run) -> bool:
+    """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
+    return np.allclose(np.sort(run.occupancy), np.sort(leader.occupancy), rtol=_ALIKE, atol=0)
+
+
+def _keeps_up(run: Run, finished: list[Run]) -> bool:
+    """Whether a further finalist starts as well as the first did, and so is worth a climb on all the data."""
+    if not _is_costly(finished):
+        return True
+    run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
+    return run.score > finished[0].history[: len(run.history)][-1] + SAME_PEAK
+
+
+def _overtakes(run: Run, finished: list[Run]) -> bool:
+    """The same for a run that is near its peak already."""
+    if not finished or finished[0].degenerate:
+        return True
+    if _is_costly(finished):
+        run.advance(_TRIAL_UPDATES, SAME_PEAK, quietly)
+    else:
+        behind = finished[0].score - run.score
+        run.advance(_LONG_TRIAL, max(_CATCHING_UP * behind, _NO_GAIN / _LONG_TRIAL), quietly)
+    return run.score > finished[0].score
+
+
+def _has_lost_a_move(run: Run) -> bool:
+    """Whether a chance of starting or of moving has underflowed to 0, which EM can never leave."""
+    template = run.objective.template
+    possible, now = (values_of(each.start) | values_of(each.transition) for each in (template, run.model))
+    return any(((possible[key] > 0) & (now[key] == 0)).any() for key in possible)
+
+
+def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run:
+    """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
+    objective, runs = leaders.objective, leaders.runs
+    finished: list[Run] = []
+    top = runs[0].score
+    for number, run in enumerate(runs):
+        close = number < FINALISTS and abs(top - run.score) < CLOSE_RACE and not run.degenerate
+        if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
+            break
+        if _is_costly(finished) and _is_twin(run, runs[0]):
+            continue
+        if leaders.whole and _overtakes(run.on(evaluator_for(objective, corpus)), finished):
+            finished.append(climb(run))
+        if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
+            fresh = start_run(corpus, objective, loosened(run.model, objective))
+            fresh.arrivals = run.arrivals
+            if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
+                finished.append(climb(fresh))
+    cut = None if leaders.whole else _cut_by_time(objective, corpus)
+    if cut and standing(cut) > max(map(standing, finished)):
+        finished.append(climb(start_run(corpus, objective, cut.model)))
+
+    def rank(run: Run) -> tuple[bool, float]:
+        head_start = _NO_GAIN if run in runs else 0
+        return not run.degenerate, run.score + head_start
+
+    return max(finished, key=rank)
