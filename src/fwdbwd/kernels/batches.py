@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import LN2, exp, log
 from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
+from fwdbwd.kernels.lane_rows import add, get, put
 from fwdbwd.kernels.simd import (
     LANES,
     Lanes,
-    Pointer,
     fma,
     load,
     load_first,
@@ -52,21 +52,6 @@ class Work(NamedTuple):
 
 
 @helper
-def _get(rows: Pointer, row: int) -> Lanes:
-    return load(rows, row * LANES)
-
-
-@helper
-def _put(rows: Pointer, row: int, value: Lanes) -> None:
-    store(rows, row * LANES, value)
-
-
-@helper
-def _add(rows: Pointer, row: int, value: Lanes) -> None:
-    _put(rows, row, _get(rows, row) + value)
-
-
-@helper
 def _exponentiate(table: Floats, totals: Floats, first: int, count: int, densities: Floats) -> Lanes:
     """Fill each row's densities over their largest, and sum the logarithms of those."""
     n = table.shape[1]
@@ -78,15 +63,15 @@ def _exponentiate(table: Floats, totals: Floats, first: int, count: int, densiti
             top = splat(-math.inf)
             for k in range(n):
                 logs = load_first(pointer(table, r, k, first), 0, count)
-                _put(row, k, logs)
+                put(row, k, logs)
                 top = maximum(logs, top)
             for k in range(n):
-                _put(row, k, _get(row, k) - top)
+                put(row, k, get(row, k) - top)
             shifts = fma(top, splat(totals[r]), shifts)
         block = pointer(densities, low, 0, 0)
         for cell in range((high - low) * n):  # in a loop of their own, several are under way at once
-            behind = _get(block, cell)
-            _put(block, cell, where(behind > -math.inf, exp(maximum(behind, splat(_LOG_FLOOR))), splat(0.0)))
+            behind = get(block, cell)
+            put(block, cell, where(behind > -math.inf, exp(maximum(behind, splat(_LOG_FLOOR))), splat(0.0)))
     return shifts
 
 
@@ -101,20 +86,20 @@ def _forward(codes: Ints, n: int, zeros_count_as: float, work: Work) -> Lanes:
         now, before = pointer(work.filtered, t, 0, 0), pointer(work.filtered, t - 1, 0, 0)
         total = splat(0.0)
         for j in range(n):
-            prior = _get(chain, j)
+            prior = get(chain, j)
             if t:
                 prior = splat(0.0)
                 for i in range(n):
-                    prior = fma(_get(before, i), _get(chain, n + i * n + j), prior)
+                    prior = fma(get(before, i), get(chain, n + i * n + j), prior)
                 smallest = minimum(where(prior > 0.0, prior, splat(zeros_count_as)), smallest)
-            joint = prior * _get(densities, j)
-            _put(now, j, joint)
+            joint = prior * get(densities, j)
+            put(now, j, joint)
             total += joint
         smallest = minimum(total, smallest)
         factor = 1.0 / total
         for j in range(n):
-            _put(now, j, _get(now, j) * factor)
-        _put(now, n, factor)
+            put(now, j, get(now, j) * factor)
+        put(now, n, factor)
         product, gained = normal_forms(product * total)
         exponents += gained
     return where(smallest > _LEAST, exponents * LN2 + log(product), splat(math.nan))
@@ -132,10 +117,10 @@ def _look_back(codes: Ints, weight: float, n: int, low: int, high: int, work: Wo
             if t + 1 < len(codes):
                 beta = splat(0.0)
                 for j in range(n):
-                    beta = fma(_get(chain, n + i * n + j), _get(later, j), beta)
-            _put(pointer(work.betas, t - low, 0, 0), i, beta)
-            ratio = beta * (_get(densities, i) * _get(now, n))
-            _put(ratios, i, where(_get(now, i) > 0.0, ratio, splat(0.0)))
+                    beta = fma(get(chain, n + i * n + j), get(later, j), beta)
+            put(pointer(work.betas, t - low, 0, 0), i, beta)
+            ratio = beta * (get(densities, i) * get(now, n))
+            put(ratios, i, where(get(now, i) > 0.0, ratio, splat(0.0)))
 
 
 @helper
@@ -146,26 +131,26 @@ def _backward(codes: Ints, weight: float, table: Floats, first: int, count: int,
     for low in range((len(codes) - 1) // BLOCK * BLOCK, -1, -BLOCK):
         high = min(low + BLOCK, len(codes))
         for k in range(n):
-            _put(pointer(work.ratios, BLOCK, 0, 0), k, _get(pointer(work.ratios, 0, 0, 0), k))
+            put(pointer(work.ratios, BLOCK, 0, 0), k, get(pointer(work.ratios, 0, 0, 0), k))
         _look_back(codes, weight, n, low, high, work)
         for i in range(n):
             for j in range(n):
                 total = splat(0.0)
                 for t in range(low, min(high, len(codes) - 1)):
-                    ratio = _get(pointer(work.ratios, t - low + 1, j, 0), 0)
-                    total = fma(_get(pointer(work.filtered, t, i, 0), 0), ratio, total)
-                _add(sums, n + i * n + j, total * load(work.chain, n + i * n + j))
+                    ratio = get(pointer(work.ratios, t - low + 1, j, 0), 0)
+                    total = fma(get(pointer(work.filtered, t, i, 0), 0), ratio, total)
+                add(sums, n + i * n + j, total * load(work.chain, n + i * n + j))
             steps = probs = splat(0.0)
             for t in range(high - 1, low - 1, -1):
-                probs = _get(pointer(work.filtered, t, i, 0), 0) * _get(pointer(work.betas, t - low, i, 0), 0)
+                probs = get(pointer(work.filtered, t, i, 0), 0) * get(pointer(work.betas, t - low, i, 0), 0)
                 steps += probs
                 if len(work.tallies):
-                    _add(pointer(work.tallies, codes[t], i, 0), 0, probs)
+                    add(pointer(work.tallies, codes[t], i, 0), 0, probs)
                 else:
                     store_first(pointer(table, codes[t], i, first), 0, count, probs)
-            _add(sums, n + n * n + i, steps)
+            add(sums, n + n * n + i, steps)
             if not low:
-                _add(sums, i, probs)
+                add(sums, i, probs)
 
 
 @kernel
@@ -187,7 +172,7 @@ def expect(
         for row in range(len(sums)):
             store(work.sums, row, splat(0.0))
         for cell in range(len(work.tallies) * n):
-            _put(pointer(work.tallies, 0, 0, 0), cell, splat(0.0))
+            put(pointer(work.tallies, 0, 0, 0), cell, splat(0.0))
         score = _exponentiate(table, rows.totals, first, count, work.densities)
         for sequence in range(len(rows.weights)):
             codes = rows.codes[rows.offsets[sequence] : rows.offsets[sequence + 1]]
@@ -196,7 +181,7 @@ def expect(
                 _backward(codes, rows.weights[sequence], table, first, count, work)
         for r in range(len(work.tallies)):
             for k in range(n):
-                store_first(pointer(table, r, k, first), 0, count, _get(pointer(work.tallies, r, k, 0), 0))
+                store_first(pointer(table, r, k, first), 0, count, get(pointer(work.tallies, r, k, 0), 0))
         store_first(pointer(scores, first), 0, count, score)
         for row in range(len(sums)):
             store_first(pointer(sums, row, first), 0, count, load(work.sums, row))

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from fwdbwd.kernels.elementary import LN2, exp, log
 from fwdbwd.kernels.jit import Floats, Ints, helper, template
+from fwdbwd.kernels.lane_rows import add, get, put
 from fwdbwd.kernels.scaled import LOG_FLUSHED
 from fwdbwd.kernels.simd import (
-    LANES,
     Lanes,
     Pointer,
     fma,
@@ -25,7 +25,6 @@ from fwdbwd.kernels.simd import (
     minimum,
     pointer,
     splat,
-    store,
     where,
 )
 from fwdbwd.kernels.wide import normal_forms
@@ -54,19 +53,9 @@ class Work(NamedTuple):
 
 
 @helper
-def _get(rows: Pointer, row: int) -> Lanes:
-    return load(rows, row * LANES)
-
-
-@helper
-def _put(rows: Pointer, row: int, value: Lanes) -> None:
-    store(rows, row * LANES, value)
-
-
-@helper
 def _values(x: Floats, t: int, d: int) -> Lanes:
     cell = pointer(x, t, d, 0)
-    return splat(cell[0]) if x.shape[2] == 1 else _get(cell, 0)
+    return splat(cell[0]) if x.shape[2] == 1 else get(cell, 0)
 
 
 @helper
@@ -77,15 +66,15 @@ def _over_largest(logs: Floats, n: int) -> Lanes:
         step = pointer(logs, t, 0, 0)
         top = splat(-math.inf)
         for k in range(n):
-            top = maximum(_get(step, k), top)
+            top = maximum(get(step, k), top)
         for k in range(n):
-            _put(step, k, _get(step, k) - top)
+            put(step, k, get(step, k) - top)
         shifts += top
     for k in range(n):  # in a loop of their own, several exponentials are under way at once
         for t in range(len(logs)):
             cell = pointer(logs, t, k, 0)
-            behind = _get(cell, 0)
-            _put(cell, 0, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
+            behind = get(cell, 0)
+            put(cell, 0, where(behind > LOG_FLUSHED, exp(behind), splat(0.0)))
     return shifts
 
 
@@ -96,21 +85,21 @@ def _weigh(x: Floats, n: int, model: Pointer, work: Pointer, weights: Floats) ->
     cells = n * columns
     means = n + n * n
     for cell in range(cells):
-        variance = _get(model, means + cells + cell)
-        _put(work, cell, -0.5 / variance)
-        _put(work, cells + cell, -0.5 * (log(variance) + _LOG_TWO_PI))
+        variance = get(model, means + cells + cell)
+        put(work, cell, -0.5 / variance)
+        put(work, cells + cell, -0.5 * (log(variance) + _LOG_TWO_PI))
     shifts = splat(0.0)
     for first in range(0, n_rows, BLOCK):
         last = min(first + BLOCK, n_rows)
         for k in range(n):
             for d in range(columns):
                 cell = k * columns + d
-                mean, factor, peak = _get(model, means + cell), _get(work, cell), _get(work, cells + cell)
+                mean, factor, peak = get(model, means + cell), get(work, cell), get(work, cells + cell)
                 for t in range(first, last):
                     value, own = _values(x, t, d), pointer(weights, t, k, 0)
                     gap = value - mean
                     density = where(is_number(value), fma(gap * factor, gap, peak), splat(0.0))
-                    _put(own, 0, _get(own, 0) + density if d else density)
+                    put(own, 0, get(own, 0) + density if d else density)
         shifts += _over_largest(weights[first:last], n)
     return shifts
 
@@ -131,20 +120,20 @@ def _forward(opens: Ints, lengths: Lanes, n: int, model: Pointer, weights: Float
         )
         total, least_prior = splat(0.0), splat(1.0)
         for j in range(n):
-            prior = _get(model, j)
+            prior = get(model, j)
             if not pointer(opens, t)[0]:
                 prior = splat(0.0)
                 for i in range(n):
-                    prior = fma(_get(before, i), _get(model, n + j * n + i), prior)
+                    prior = fma(get(before, i), get(model, n + j * n + i), prior)
                 least_prior = minimum(prior, least_prior)
-            _put(now, j, prior * _get(step, j))
-            total += _get(now, j)
+            put(now, j, prior * get(step, j))
+            total += get(now, j)
         has_row = lengths > float(t)
         smallest = where(has_row, minimum(minimum(total, least_prior), smallest), smallest)
         factor = where(has_row, 1.0 / total, splat(0.0))
         for j in range(n):
-            _put(now, j, _get(now, j) * factor)
-            _put(step, j, _get(step, j) * factor)
+            put(now, j, get(now, j) * factor)
+            put(step, j, get(step, j) * factor)
         product, gained = normal_forms(where(has_row, product * total, product))
         exponents += gained
     return where(smallest > _LEAST, exponents * LN2 + log(product), splat(math.nan))
@@ -173,14 +162,9 @@ def _look_back(
             if goes_on:
                 total = at_an_end
                 for j in range(n):
-                    total = fma(_get(model, n + j * n + i), _get(later, j), total)
-            _put(beta, i, total)
-            _put(own, i, _get(own, i) * total)
-
-
-@helper
-def _add(rows: Pointer, row: int, value: Lanes) -> None:
-    _put(rows, row, _get(rows, row) + value)
+                    total = fma(get(model, n + j * n + i), get(later, j), total)
+            put(beta, i, total)
+            put(own, i, get(own, i) * total)
 
 
 @helper
@@ -188,19 +172,19 @@ def _add_moments(x: Floats, n: int, k: int, model: Pointer, probs: Floats, sums:
     columns = x.shape[1]
     for d in range(columns):
         at = n + n * n + k * columns + d
-        mean = _get(model, at)
+        mean = get(model, at)
         steps = moved = scatter = splat(0.0)
         for t in range(len(x)):
             value = _values(x, t, d)
             is_seen = is_number(value)
-            prob = where(is_seen, _get(pointer(probs, t, k, 0), 0), splat(0.0))
+            prob = where(is_seen, get(pointer(probs, t, k, 0), 0), splat(0.0))
             gap = where(is_seen, value - mean, splat(0.0))
             steps += prob
             moved = fma(prob, gap, moved)
             scatter = fma(prob * gap, gap, scatter)
-        _add(sums, 1 + at, steps)
-        _add(sums, 1 + at + n * columns, moved)
-        _add(sums, 1 + at + 2 * n * columns, scatter)
+        add(sums, 1 + at, steps)
+        add(sums, 1 + at + n * columns, moved)
+        add(sums, 1 + at + 2 * n * columns, scatter)
 
 
 @helper
@@ -228,15 +212,15 @@ def _backward(
                 for t in range(first, min(last, len(opens) - 1)):
                     if not pointer(opens, t + 1)[0]:
                         total = fma(
-                            _get(pointer(probs, t, i, 0), 0), _get(pointer(weights, t + 1, j, 0), 0), total
+                            get(pointer(probs, t, i, 0), 0), get(pointer(weights, t + 1, j, 0), 0), total
                         )
                 link = n + j * n + i
-                _add(sums, 1 + link, total * _get(model, link))
+                add(sums, 1 + link, total * get(model, link))
             for t in range(first, last):
                 own = pointer(probs, t, i, 0)
-                _put(own, 0, _get(own, 0) * _get(pointer(betas, t - first, i, 0), 0))
+                put(own, 0, get(own, 0) * get(pointer(betas, t - first, i, 0), 0))
                 if pointer(opens, t)[0]:
-                    _add(sums, 1 + i, _get(own, 0))
+                    add(sums, 1 + i, get(own, 0))
             _add_moments(x[first:last], n, i, model, probs[first:last], sums)
 
 
@@ -247,21 +231,21 @@ def _maximise(n: int, floors: Floats, least: float, model: Pointer, sums: Pointe
         first, stride = (n + group - 1, n) if group else (0, 1)
         total = splat(0.0)
         for k in range(n):
-            total += _get(sums, 1 + first + k * stride)
+            total += get(sums, 1 + first + k * stride)
         for k in range(n):
             at = first + k * stride
-            before = _get(model, at)
-            share = maximum(_get(sums, 1 + at) / total, minimum(before, splat(LEAST_SHARE)))
-            _put(better, at, where(total > least, share, before))
+            before = get(model, at)
+            share = maximum(get(sums, 1 + at) / total, minimum(before, splat(LEAST_SHARE)))
+            put(better, at, where(total > least, share, before))
     cells = len(floors)
     for cell in range(cells):
         at = n + n * n + cell
-        steps, moved = _get(sums, 1 + at), _get(sums, 1 + at + cells)
+        steps, moved = get(sums, 1 + at), get(sums, 1 + at + cells)
         shift = where(steps > least, moved / steps, splat(0.0))
-        scatter = _get(sums, 1 + at + 2 * cells) - moved * shift
-        variance = where(steps > least, scatter / steps, _get(model, at + cells))
-        _put(better, at, _get(model, at) + shift)
-        _put(better, at + cells, maximum(variance, load(floors, cell)))
+        scatter = get(sums, 1 + at + 2 * cells) - moved * shift
+        variance = where(steps > least, scatter / steps, get(model, at + cells))
+        put(better, at, get(model, at) + shift)
+        put(better, at + cells, maximum(variance, load(floors, cell)))
 
 
 @template
@@ -273,9 +257,9 @@ def update_gaussians(x: Floats, opens: Ints, least: float, seats: Seats, work: W
     n = work.probs.shape[1]
     model, sums, lengths = pointer(seats.models, 0, 0), pointer(seats.sums, 0, 0), load(seats.lengths, 0)
     for row in range(len(seats.sums)):
-        _put(sums, row, splat(0.0))
+        put(sums, row, splat(0.0))
     score = _weigh(x, n, model, pointer(work.terms, 0, 0), work.weights)
     score += _forward(opens, lengths, n, model, work.weights, work.probs)
-    _put(sums, 0, score)
+    put(sums, 0, score)
     _backward(x, opens, lengths, n, model, work.weights, work.probs, work.betas, sums)
     _maximise(n, seats.floors, least, model, sums, pointer(seats.better, 0, 0))

@@ -1,26 +1,17 @@
 """A model as one row of numbers, so that many models of one kind are a matrix."""
 
 from itertools import accumulate, pairwise
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Opaque
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Part, Tree, as_tree, values_of
+from fwdbwd.parameters.part import Part, Tree, as_tree, leaf, values_of
 from fwdbwd.support.checks import Floats
 
 P = TypeVar("P", bound=Part)
-
-
-def branch(tree: Tree, key: Key) -> Any:
-    """What a tree has at the key, or None."""
-    found: Any = tree
-    for name in key:
-        if (found := found.get(name)) is None:
-            break
-    return found
 
 
 class Layout(Generic[P]):
@@ -52,7 +43,7 @@ class Layout(Generic[P]):
     def filled(self, row: Floats, tree: Tree) -> Floats:
         """The row, with the values of those parameters that the tree has."""
         for key, span in self.spans.items():
-            if (found := branch(tree, key)) is not None:
+            if (found := leaf(tree, key)) is not None:
                 shape = self.parameters[key].value.shape
                 fits = np.size(found) == span.stop - span.start
                 row[span] = np.ravel(found if fits else np.broadcast_to(found, shape))

@@ -338,9 +338,11 @@ def as_tree(values: Mapping[Key, Any]) -> Tree:
 
 
 def leaf(tree: Tree, key: Key) -> Any:
+    """What a tree has at the key, or None."""
     found: Any = tree
     for name in key:
-        found = found[name]
+        if (found := found.get(name)) is None:
+            break
     return found
 
 

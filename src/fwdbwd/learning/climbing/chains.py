@@ -8,9 +8,10 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.evaluation import Expected
 from fwdbwd.learning.climbing.stacks import side_by_side
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.constraints import UNVISITED, Constraint, Shares
+from fwdbwd.parameters.constraints import Constraint, Shares
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.layout import Layout
+from fwdbwd.parameters.settling import ratio_or
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.long_run import log_stationary, stationary_moves
 from fwdbwd.transitions.matrix import Matrix
@@ -98,7 +99,6 @@ class Chains:
                 assert isinstance(shares, Shares)
                 best = shares.from_counts(counts, present)
             else:
-                totals = counts @ self._rows[key]
-                best = np.where(totals > UNVISITED, counts / totals, present)
+                best = ratio_or(counts, counts @ self._rows[key], present)
             updated[:, self._layout.spans[key]] = np.maximum(best, np.minimum(present, self._least))
         return updated

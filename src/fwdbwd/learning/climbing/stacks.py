@@ -20,8 +20,8 @@ from fwdbwd.parameters.constraints import HELD, Constraint
 from fwdbwd.parameters.declarations import Indices, Key, Parameter
 from fwdbwd.parameters.differences import states_apart
 from fwdbwd.parameters.domains import Simplex
-from fwdbwd.parameters.layout import Layout, branch
-from fwdbwd.parameters.part import Tree, as_tree, parts_of
+from fwdbwd.parameters.layout import Layout
+from fwdbwd.parameters.part import Tree, as_tree, leaf, parts_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support.checks import Floats
 
@@ -98,10 +98,8 @@ class Stack:
 
     def is_faithful(self, values: Floats, singles: list[Emission], x: Values) -> bool:
         """Whether it scores x as the models do. It may not, as a user's family may mix its states."""
-        with suppress(Exception):  # nor need a family take parameters of these shapes
-            found = self.emission(values).evidence(x).reshape(len(x), -1, len(singles))
-            return np.allclose(found, np.dstack([each.evidence(x) for each in singles]), rtol=1e-9)
-        return False
+        found = self.emission(values).evidence(x).reshape(len(x), -1, len(singles))
+        return np.allclose(found, np.dstack([each.evidence(x) for each in singles]), rtol=1e-9)
 
     def statistics(self, emission: Emission, x: Values, weights: Floats) -> Any:
         """weights: (rows, K M)."""
@@ -113,7 +111,7 @@ class Stack:
     def summed(self, gradient: Tree) -> Floats:
         """A gradient of the stack as one of the batch, (M, layout.size)."""
         slopes = [
-            np.zeros(cells.size) if (found := branch(gradient, key)) is None else found
+            np.zeros(cells.size) if (found := leaf(gradient, key)) is None else found
             for key, cells in self._cells.items()
         ]
         size = self._n_models * self._layout.size
@@ -124,7 +122,7 @@ class Stack:
         """A batch, with the values of those parameters of the stack that the tree has."""
         flat = values.reshape(-1)
         for key, cells in self._cells.items():
-            if (found := branch(tree, key)) is not None:
+            if (found := leaf(tree, key)) is not None:
                 flat[cells] = found
         return values
 
@@ -169,7 +167,7 @@ class Stacks:
         """It is tried on the first batch that has several models."""
         if self._can_stack is None and len(values) > 1:
             self._can_stack = False
-            with suppress(Exception):  # not every family can repeat its states
+            with suppress(Exception):  # not every family can repeat its states, or take these shapes
                 pair, layout = values[[0, -1]], self._layout
                 singles = [self._emission_of(layout.model(row, layout.template)) for row in pair]
                 self._can_stack = self.of(2).is_faithful(pair, singles, x[:_TRIED_ROWS])

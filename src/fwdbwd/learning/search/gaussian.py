@@ -1,7 +1,5 @@
 """One set of short data for the kernel in which plain Gaussians climb by the hundred."""
 
-from typing import Any
-
 import numpy as np
 
 from fwdbwd.data.values import as_numbers
@@ -39,12 +37,8 @@ class GaussianLanes:
         floors = np.array([lanes.floors for lanes in each])
         return Climber([lanes.x for lanes in each], self._opens, floors, self._template.transition.given > 0)
 
-    def packed(self, models: list[Any]) -> Packed:
-        parts = (
-            (each.start.initial, each.transition.transition, each.emission.means, each.emission.variances)
-            for each in models
-        )
-        numbers = np.array([np.concatenate(each, axis=None) for each in parts])
+    def packed(self, models: list[Core]) -> Packed:
+        numbers = np.array([self.objective.layout.row(model) for model in models])
         return self.climber.unscored(numbers, np.zeros(len(models), np.intp))
 
     def unpacked(self, numbers: Floats) -> Core:

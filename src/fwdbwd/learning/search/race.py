@@ -29,7 +29,6 @@ _PATIENCE = 200  # steps; with more, the search is slower and passes over fewer 
 ROUND_TOL = 1e-3
 LAST_ROUND, LAST_ROUND_TOL = 300, 1e-6
 _ROUGH_TOL = 3e-3
-OPENING_ROUND = 15
 _CLUSTERS = 8
 NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
 _SHORT_ROWS = 1 << 12  # on more, the tolerances grow
@@ -107,7 +106,7 @@ class Search:
         self._is_costly = not objective.has_update or template.emission.memory > 0
         is_long = len(corpus.data.values) * self._size > _PATIENT_CELLS
         self._is_brief = is_long and objective.has_update and objective.can_reorder
-        self._leaps_together = isinstance(self._evaluate, InLanes)
+        self._is_in_lanes = isinstance(self._evaluate, InLanes)
         self._starts = Starts(corpus.data, objective.constrained(template), objective, rng)
         self.states_differ = self._starts.states_differ
         has_zeros = any(isinstance(part, ZeroInflated) for _, _, part in parts_of(template))
@@ -143,7 +142,7 @@ class Search:
             going_on = [run for run in contenders if run.stop == Stop.MAX_ITER]
         runs = sorted(runs + dropped, key=standing, reverse=True)
         # Where a group costs no more than one run, the next few are made ready in case the leader collapses.
-        together = LANES if self._leaps_together else 1
+        together = LANES if self._is_in_lanes else 1
         first = 0
         while first < len(runs):
             run = runs[first]
@@ -184,7 +183,7 @@ class Search:
     def with_other_openings(self, earlier: list[Run]) -> list[Run]:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""
         best = earlier[0]
-        is_free = self._leaps_together and ("start", "initial") not in self._objective.constraints.imposed
+        is_free = self._is_in_lanes and ("start", "initial") not in self._objective.constraints.imposed
         if not is_free or len(self._corpus.data) > 1 or best.degenerate or self._starts.are_observed:
             return earlier
         model = loosened(best.model, self._objective)
@@ -254,7 +253,7 @@ class Search:
                 rivals += self._fresh(max(n_starts // 2, 1))
             elif idle:
                 rivals += self._fresh(max(n_starts // 4, 1))
-            to_beat = -np.inf if best.degenerate else best.score - (0 if self._leaps_together else 1)
+            to_beat = -np.inf if best.degenerate else best.score - (0 if self._is_in_lanes else 1)
             runs = _distinct(runs + self._race(rivals, to_beat))
             has_gained = standing(runs[0]) >= (not best.degenerate, best.score + worthwhile)
             idle = 0 if has_gained else idle + 1

@@ -17,7 +17,7 @@ from fwdbwd.learning.search.starts import Starts
 from fwdbwd.parameters.declarations import Indices
 
 _ROUNDS = (30, 2), (100, 2)  # iterations, then models kept
-_FIRST_ROUND = 15
+_FIRST_ROUND, _OPENING_ROUND = 15, 15
 _AGREEING_ON_LONG_DATA = 2  # starts; crowds cost much there, and seldom beat a peak that two have found
 _LOOSENED = 1e-4
 
@@ -71,7 +71,7 @@ class _JointSearch:
         crowd = self._climber.crowd_of(leaders.numbers.repeat(size, axis=0))
         openings = np.tile(np.eye(size).clip(race.NEXT_TO_NONE), (n_leaders, 1))
         crowd = crowd._replace(initial=openings, moves=crowd.moves + _LOOSENED / size)
-        return self._climbed(self._climber.packed(crowd, leaders.owners.repeat(size)), race.OPENING_ROUND)
+        return self._climbed(self._climber.packed(crowd, leaders.owners.repeat(size)), _OPENING_ROUND)
 
     def leaders(self, on_round: Callable[[], None]) -> Packed:
         """A set has none if all its starts collapse."""
