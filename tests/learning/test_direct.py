@@ -338,3 +338,10 @@ def test_a_narrow_gamma_with_a_formula(seed):
     truth = fb.Linked(fb.Gamma([5e5] * 2, [1, 1]), {"scales": ["z"]}, {"scales": [[0, 1], [1, 1]]})
     least = fb.HMM([1, 0], [[0.96, 0.04], [0.04, 0.96]], truth).log_likelihood(x)
     assert fb.fit(x, 2, fb.Gamma.using(scales="~ z"), columns="y").log_likelihood > least
+
+
+def test_standard_errors_on_a_spike_are_refused_in_words():
+    x = np.append(np.random.default_rng(0).normal(size=50), 1e6)
+    spike = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Bell([0, 1e6], [1, 1e-300]))
+    with pytest.raises(fb.FwdbwdError, match="too steep"):
+        fb.baum_welch(spike, x, 0).estimates()

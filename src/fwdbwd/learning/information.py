@@ -58,6 +58,8 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
     """By one-sided differences. One more shows their error, and central ones go where that would matter."""
     steps = _SHORT_STEP * np.eye(len(at))
     quick = np.reshape([gradient_there - gradient(at + step) for step in steps], steps.shape).T / _SHORT_STEP
+    if not np.isfinite(quick).all():
+        raise FwdbwdError("the likelihood is too steep for standard errors, as when a state has no spread")
     probe = np.random.default_rng(0).uniform(-1, -0.5, len(at))
     found = (gradient_there - gradient(at + _SHORT_STEP * probe)) / _SHORT_STEP
     sizes = abs(quick) @ abs(probe) + _FLAT
