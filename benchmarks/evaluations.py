@@ -9,7 +9,8 @@ from benchmarks.cases import sticky
 from benchmarks.loops import compiled
 from benchmarks.timing import in_turns, print_header, print_row
 from fwdbwd.engine.threads import alone
-from fwdbwd.learning.climbing.lanes import evaluator_for
+from fwdbwd.learning.climbing.back_ends import evaluator_for
+from fwdbwd.learning.climbing.points import Models, Need
 from fwdbwd.learning.corpus import LocalCorpus
 
 N_MODELS = 32
@@ -48,9 +49,10 @@ def by_a_loop(initial, matrix, coefficients, terms, y):
     return np.log(totals).sum(), gradient, moves
 
 
-def in_a_batch(evaluate, rows, models):
+def in_a_batch(evaluate, models):
     with alone():
-        return [(point.score, point.batch.gradient[point.place]) for point in evaluate(rows, models)][-1]
+        points = evaluate(models, Need.GRADIENTS)
+    return points.scores[-1], points.gradient[-1]
 
 
 def main() -> None:
@@ -65,11 +67,11 @@ def main() -> None:
         x = {"y": y} | covariates
         objective = fb.baum_welch(hmm, x, 0)._objective  # noqa: SLF001
         evaluate = evaluator_for(objective, LocalCorpus(hmm.core.read(x)).suited_to(hmm.core))
-        rows = np.tile(objective.layout.row(hmm.core), (N_MODELS, 1))
+        models = Models.of(objective.layout, [hmm.core] * N_MODELS)
         terms = np.column_stack([np.ones(n_rows), *covariates.values()])
         (ours, (score, gradient)), (theirs, (expected, slopes, _)) = in_turns(
             {
-                "ours": partial(in_a_batch, evaluate, rows, [hmm.core] * N_MODELS),
+                "ours": partial(in_a_batch, evaluate, models),
                 "loop": partial(by_a_loop, hmm.initial, hmm.transition, coefficients, terms, y),
             }
         ).values()

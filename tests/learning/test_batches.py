@@ -1,15 +1,18 @@
 """A batch of models in the lanes, against each model by itself and against a plain recursion."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fwdbwd as fb
-from fwdbwd.learning.climbing.engine import ByEngine, OneModel
+from fwdbwd.learning.climbing.back_ends import ByFeatures, ByTable, features_of
+from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.lanes import InLanes
-from fwdbwd.learning.climbing.loop import evaluated
-from fwdbwd.learning.climbing.runs import advance_all, quietly, runs_from
+from fwdbwd.learning.climbing.loop import Runs, climb
+from fwdbwd.learning.climbing.points import Models
 from fwdbwd.learning.corpus import LocalCorpus
 from tests.support.fitting import X, assert_sound
 from tests.support.own_parts import Logistic
@@ -58,6 +61,14 @@ EMISSIONS = {
     "a user's": Logistic(LINES, [0.5] * 3, covariates="z"),
     "a ladder": Ladder([1, 2, 2]),
 }
+EXPONENTIAL = {name: EMISSIONS[name] for name in ("gaussian", "one variance", "counts", "zeros")} | {
+    "spherical": fb.Gaussian([[0, 0], [2, 3], [4, 0]], [1, 2, 3]),
+    "symbols": fb.Categorical([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6], [0.3, 0.6, 0.1]]),
+    "bits": fb.Bernoulli([[0.2, 0.7], [0.4, 0.6], [0.9, 0.1]]),
+    "columns": fb.Independent(
+        {"step": fb.LogNormal([0, 1, 2], [1, 0.5, 1]), "turn": fb.VonMises([3, 0, 1], [1, 2, 5])}
+    ),
+}
 OPTIONS = {
     "free": {},
     "stationary, with pseudocounts": {"initial": "stationary", "pseudocount": 0.5},
@@ -86,24 +97,40 @@ def batch(emission, n_models, known=False, **options):
     corpus = corpus.suited_to(hmm.core)
     coordinates = objective.coordinates(objective.layout.template)
     steps = np.random.default_rng(0).normal(0, 0.2, (n_models, len(coordinates)))
-    return list(map(coordinates.model, steps)), InLanes(objective, corpus, False), ByEngine(objective, corpus)
+    return (
+        list(map(coordinates.model, steps)),
+        ByTable(objective, corpus, False),
+        ByEngine([objective], [corpus]),
+    )
+
+
+def evaluated(evaluate, models):
+    return evaluate(Models.of(evaluate.layout, models))
 
 
 def assert_alike(models, lanes, engine):
-    for ours, theirs in zip(evaluated(lanes, models), evaluated(engine, models), strict=True):
-        assert not isinstance(ours.batch, OneModel)
-        assert ours.score == pytest.approx(theirs.score, rel=1e-12)
-        assert_allclose(ours.steps, theirs.steps, rtol=1e-10)
-        assert_allclose(ours.batch.updated[ours.place], theirs.batch.updated[0], rtol=1e-7, atol=1e-10)
-        assert_allclose(ours.batch.gradient[ours.place], theirs.batch.gradient[0], rtol=1e-6, atol=1e-6)
+    with mock.patch.object(ByEngine, "_point", side_effect=AssertionError):
+        ours = evaluated(lanes, models)
+    theirs = evaluated(engine, models)
+    assert_allclose(ours.scores, theirs.scores, rtol=1e-12, equal_nan=False)
+    assert_allclose(ours.steps, theirs.steps, rtol=1e-10)
+    assert_allclose(ours.updated, theirs.updated, rtol=1e-7, atol=1e-10)
+    assert_allclose(ours.gradient, theirs.gradient, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", EMISSIONS)
 def test_a_batch_has_the_scores_updates_and_gradients_of_its_models(name):
     models, lanes, engine = batch(EMISSIONS[name], 19, pseudocount=0.1)
-    assert_alike(models, lanes, engine)
-    is_stacked = len(evaluated(lanes, models)[0].batch.scores) > 1
-    assert is_stacked == (name != "a ladder")
+    with mock.patch.object(InLanes, "expect", autospec=True, side_effect=InLanes.expect) as passes:
+        assert_alike(models, lanes, engine)
+    assert passes.call_count == (19 if name == "a ladder" else 1)
+
+
+@pytest.mark.parametrize("name", EXPONENTIAL)
+def test_features_times_coefficients_are_the_family(name):
+    models, _, engine = batch(EXPONENTIAL[name], 19, pseudocount=0.1)
+    features = features_of(engine.objective, engine.corpus)
+    assert_alike(models, ByFeatures(engine.objectives, engine.corpora, [features]), engine)
 
 
 @pytest.mark.parametrize("known", [False, True])
@@ -115,7 +142,7 @@ def test_under_constraints_and_known_states(name, options, known):
     )
     models, lanes, engine = batch(EMISSIONS[name], 5, known, **spread | OPTIONS[options])
     if known and "forbidden" in options:  # a prediction of 0 then passes only in a search
-        lanes = InLanes(lanes.objective, lanes.corpus, True)
+        lanes = ByTable(lanes.objective, lanes.corpus, True)
     assert_alike(models, lanes, engine)
 
 
@@ -125,12 +152,14 @@ def test_the_lanes_against_a_plain_recursion(n_rows):
     models = [
         fb.HMM([p, 1 - p], [[p, 1 - p], [0.2, 0.8]], fb.Gaussian([p, 4], [1, 2])) for p in (0.3, 0.6, 0.9)
     ]
-    lanes = InLanes(fb.baum_welch(models[0], x, 0)._objective, LocalCorpus(models[0].core.read(x)), False)
-    for hmm, point in zip(models, evaluated(lanes, [each.core for each in models]), strict=True):
+    lanes = ByTable(fb.baum_welch(models[0], x, 0)._objective, LocalCorpus(models[0].core.read(x)), False)
+    found = evaluated(lanes, [each.core for each in models])
+    for hmm, score, first, links, steps in zip(
+        models, found.scores, found.first, found.links, found.steps, strict=True
+    ):
         evidence = stats.norm.logpdf(x[:, None], hmm.emission.means, np.sqrt(hmm.emission.variances))
         truth = by_recursion(hmm.initial, hmm.transition, evidence)
-        first, links, steps = (each[point.place] for each in point.batch.expected)
-        assert point.score == pytest.approx(truth.log_likelihood, rel=1e-13)
+        assert score == pytest.approx(truth.log_likelihood, rel=1e-13)
         assert_allclose([first, steps], [truth.smoothed[0], truth.smoothed.sum(axis=0)])
         assert_allclose(hmm.core.transition.graph.scatter(links), truth.pairwise.sum(axis=0), atol=1e-13)
 
@@ -139,20 +168,20 @@ def test_the_lanes_against_a_plain_recursion(n_rows):
 def test_a_state_that_underflows_and_comes_back_is_not_lost(is_rough):
     x = np.repeat([0.0, 30, 0], [5, 20, 300])
     hmm = fb.HMM([1, 0], [[0.9, 0.1], [0, 1]], fb.Gaussian([0, 30], [1, 1]))
-    lanes = InLanes(fb.baum_welch(hmm, x, 0)._objective, LocalCorpus(hmm.core.read(x)), is_rough)
+    lanes = ByTable(fb.baum_welch(hmm, x, 0)._objective, LocalCorpus(hmm.core.read(x)), is_rough)
     always_the_first = 324 * np.log(0.9) + stats.norm.logpdf(x).sum()
-    assert evaluated(lanes, [hmm.core])[0].score == pytest.approx(always_the_first)
+    assert evaluated(lanes, [hmm.core]).scores[0] == pytest.approx(always_the_first)
 
 
 @pytest.mark.parametrize("name", ["gaussian", "logistic", "a user's"])
 def test_a_model_climbs_in_a_batch_as_it_does_alone(name):
     models, lanes, engine = batch(EMISSIONS[name], 18)
-    together, alone = runs_from(lanes, models), runs_from(engine, models[-2:])
-    advance_all(together, 8, 1e-9, quietly)
-    for run, twin in zip(alone, together[-2:], strict=True):
-        advance_all([run], 8, 1e-9, quietly)
-        assert_allclose(twin.history, run.history, rtol=1e-7)
-        assert (np.diff(twin.history) > 0).all()
+    axes, starts = lanes.objective.rough_axes, evaluated(lanes, models)
+    together = climb(lanes, axes, Runs.at(starts), 8, 1e-9, is_race=True)
+    assert (together.scores > starts.scores).all()
+    for place in -2, -1:
+        alone = climb(engine, axes, Runs.at(evaluated(engine, [models[place]])), 8, 1e-9, is_race=True)
+        assert_allclose(together.recent[place], alone.recent[0], rtol=1e-7)
 
 
 def test_the_threads_change_no_bit_of_a_search(monkeypatch):

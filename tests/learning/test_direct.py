@@ -289,8 +289,8 @@ def test_the_information_is_precise_in_every_direction(weakest, noise, most_call
     calls = []
 
     def gradient(at):
-        calls.append(at)
-        return axes @ (-curvatures * np.expm1(at @ axes)) + noise * rng.normal(size=6)
+        calls.extend(at)
+        return (-curvatures * np.expm1(at @ axes)) @ axes.T + noise * rng.normal(size=at.shape)
 
     information = _information(gradient, np.zeros(6), np.zeros(6))
     assert_allclose(np.linalg.inv(information), axes / curvatures @ axes.T, rtol=1e-5, atol=1e-8)

@@ -8,7 +8,10 @@ from scipy import stats
 
 import fwdbwd as fb
 from fwdbwd.learning import each
-from fwdbwd.learning.search.packed import Climber, Crowd
+from fwdbwd.learning.climbing.back_ends import ByFeatures, features_of
+from fwdbwd.learning.climbing.loop import Runs, climb
+from fwdbwd.learning.climbing.points import Models
+from fwdbwd.learning.corpus import LocalCorpus
 from tests.support.fitting import X, assert_sound
 from tests.support.reference import by_recursion
 
@@ -27,47 +30,53 @@ def textbook_update(x, initial, moves, means, variances):
     return found.log_likelihood, (found.smoothed[0], links / links.sum(axis=1)[:, None], means, variances)
 
 
-def climber_and_models(rng, n_models):
-    """For sets with gaps, whose lengths lie on both sides of the kernel's blocks."""
+def several_sets(rng, n_models):
+    """With gaps, and with lengths on both sides of the kernel's blocks."""
     sets = [rng.normal(size=(length, 2)) for length in (130, 65, 64, 33, 31, 20)]
     for x in sets:
         x[rng.random(x.shape) < 0.1] = np.nan
-    opens = (np.arange(130) == 0).astype(np.uint8)
-    climber = Climber(sets, opens, np.full((len(sets), 3, 2), 1e-20), np.ones((3, 3), bool))
-    crowd = Crowd(
-        rng.dirichlet(np.ones(3), n_models),
-        rng.dirichlet(np.full(3, 3), (n_models, 3)),
-        rng.normal(0, 0.5, (n_models, 3, 2)),
-        rng.uniform(1, 2, (n_models, 3, 2)),
-    )
-    return sets, climber, climber.packed(crowd, rng.integers(len(sets), size=n_models))
+    models = [
+        fb.HMM(
+            rng.dirichlet(np.ones(3)),
+            rng.dirichlet(np.full(3, 3), 3),
+            fb.Gaussian(rng.normal(0, 0.5, (3, 2)), rng.uniform(1, 2, (3, 2))),
+        )
+        for _ in range(n_models)
+    ]
+    objectives = [fb.baum_welch(models[0], x, 0)._objective for x in sets]
+    corpora = [LocalCorpus(models[0].core.read(x)) for x in sets]
+    evaluate = ByFeatures(objectives, corpora, list(map(features_of, objectives, corpora)))
+    batch = Models.of(evaluate.layout, [hmm.core for hmm in models])
+    batch.owners[:] = rng.integers(len(sets), size=n_models)
+    return sets, evaluate, batch
 
 
-@pytest.mark.parametrize("tol", [-np.inf, 0.5])
-def test_models_of_different_data_climb_as_the_textbook_says(tol):
-    sets, climber, models = climber_and_models(np.random.default_rng(0), 50)
-    reached, scores, counts = climber.histories(models, 4, tol)
-    assert (len(set(counts)) > 1) == (tol > 0)
-    for place, owner in enumerate(models.owners):
-        expected = []
-        following = climber.crowd_of(models.numbers).taken(place)
-        while len(expected) < 5 and (np.diff(expected) > tol).all():
-            model = following
-            score, following = textbook_update(sets[owner], *model)
-            expected.append(score)
-        assert_allclose(scores[place, : counts[place]], expected, rtol=1e-11)
-        for found, wanted in zip(climber.crowd_of(reached.numbers).taken(place), model, strict=True):
+def numbers_of(model):
+    return model.initial, model.transition.given, model.emission.means, model.emission.variances
+
+
+def test_models_of_different_data_climb_as_the_textbook_says():
+    sets, evaluate, batch = several_sets(np.random.default_rng(0), 50)
+    runs = climb(evaluate, evaluate.objective.rough_axes, Runs.at(evaluate(batch)), 2, None)
+    for place, owner in enumerate(batch.owners):
+        model = numbers_of(batch.likes[place])
+        for _ in range(2):
+            model = textbook_update(sets[owner], *model)[1]
+        assert runs.scores[place] == pytest.approx(textbook_update(sets[owner], *model)[0], rel=1e-11)
+        reached = evaluate.layout.model(runs.values[place], runs.likes[place])
+        for found, wanted in zip(numbers_of(reached), model, strict=True):
             assert_allclose(found, wanted, rtol=1e-8, atol=1e-12)
 
 
-def test_a_model_that_the_kernel_cannot_vouch_for_stays_as_it_is_and_harms_no_other():
-    _, climber, models = climber_and_models(np.random.default_rng(1), 40)
-    before = climber.climbed(models, 3, 0.0)
-    climber.crowd_of(models.numbers).moves[7] = [1, 0, 0]
-    after = climber.climbed(models, 3, 0.0)
-    assert np.isnan(after.scores[7])
-    assert_array_equal(after.numbers[7], models.numbers[7])
-    assert_array_equal(np.delete(after.sums, 7, axis=0), np.delete(before.sums, 7, axis=0))
+def test_a_state_too_narrow_for_the_features_goes_to_the_engine_and_harms_no_other():
+    sets, evaluate, batch = several_sets(np.random.default_rng(1), 40)
+    before, x = evaluate(batch), sets[batch.owners[7]]
+    emission = fb.Gaussian([x[np.isfinite(x).all(axis=1)][0], [0, 0], [1, 1]], [[1e-18] * 2, [1, 1], [1, 1]])
+    narrow = batch.likes[7].replace(emission=emission)
+    batch.values[7] = evaluate.layout.row(narrow)
+    after = evaluate(batch)
+    assert after.scores[7] == pytest.approx(textbook_update(x, *numbers_of(narrow))[0], rel=1e-11)
+    assert_array_equal(np.delete(after.updated, 7, axis=0), np.delete(before.updated, 7, axis=0))
 
 
 def test_a_fit_depends_on_no_other_sequence_and_on_no_thread(monkeypatch):

@@ -10,8 +10,8 @@ import fwdbwd as fb
 from fwdbwd.kernels.scoring import Scoring
 from fwdbwd.kernels.secants import Ways, aim
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.climbing.lanes import InLanes, evaluator_for
-from fwdbwd.learning.climbing.loop import evaluated
+from fwdbwd.learning.climbing.lanes import InLanes
+from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import LocalCorpus
 
 MOVES = 0.7 * np.eye(3) + 0.1
@@ -37,15 +37,15 @@ def test_the_gradient_along_the_axes_is_that_of_the_likelihood(name, fixed):
     hmm, x = simulated(name, 200)
     objective = fb.baum_welch(hmm, x, 0, fixed=fixed)._objective
     corpus = LocalCorpus(hmm.core.read(x))
-    (point,) = evaluated(evaluator_for(objective, corpus), [objective.constrained(hmm.core)])
+    point = start_run(corpus, objective, objective.constrained(hmm.core)).state
     for axes in objective.rough_axes, Axes(objective.layout, objective.scales, ()):
-        _, gradient, step, _ = axes.points(point.batch)[0]
+        _, gradient, step, _ = axes.points(point)[0]
         ahead, behind, whole = axes.moved(np.tile(point.values, (3, 1)), np.outer([1e-5, -1e-5, 1], step))
         scores = [corpus.score(objective.layout.model(row, hmm.core)) for row in (ahead, behind)]
         assert gradient @ step == pytest.approx((scores[0] - scores[1]) / 2e-5, rel=1e-6)
         assert gradient @ step > 0
         if axes.is_monotone:
-            assert_allclose(whole, point.batch.updated[0], rtol=1e-12, atol=1e-15)
+            assert_allclose(whole, point.updated[0], rtol=1e-12, atol=1e-15)
 
 
 def test_secants_give_newtons_step_on_a_quadratic():

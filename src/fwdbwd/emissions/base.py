@@ -68,7 +68,7 @@ class Emission(Part, ABC):
     """
 
     _kinds: ClassVar[dict[str, Any]] = {}
-    _short_cuts = frozenset({"fill_tile", "statistics_of", "as_table"})
+    _short_cuts = frozenset({"fill_tile", "statistics_of", "as_table", "sufficient"})
     _formulas = frozenset({"evidence", "log_pdf", "statistics"})
 
     n_columns: int = 1
@@ -146,6 +146,21 @@ class Emission(Part, ABC):
         if self.rows_repeat and (repeats := repeats_in(x)):
             return self.statistics(repeats.distinct, repeats.totals(slice(None), weights.tile()))
         return self.statistics(x[weights.low : weights.high], weights.rows())
+
+    def sufficient(self, x: Values) -> Floats | None:
+        """For an exponential family, (n, F) features whose products with `natural` are the evidence.
+
+        They may leave out a term that all states share. A missing value has zeros.
+        """
+        return None
+
+    def natural(self) -> Floats:
+        """The natural parameters, (K, F)."""
+        raise NotImplementedError
+
+    def statistics_from(self, sums: Floats) -> Any:
+        """As statistics, from each state's weighted sums of the features, (K, F)."""
+        raise NotImplementedError
 
     def refit(self, statistics: Any) -> Self:
         """The emission that fits the statistics best."""

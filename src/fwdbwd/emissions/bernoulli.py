@@ -59,6 +59,10 @@ class Bernoulli(ColumnwiseFamily, name="bernoulli"):
     def _other_term(x: Floats) -> Floats:
         return 1 - x
 
+    @np.errstate(divide="ignore")
+    def natural(self) -> Floats:
+        return np.column_stack([np.log(self.probs), np.log1p(-self.probs)])
+
     def gradient(self, statistics: Floats) -> Tree:
         return {"probs": statistics[0] - self.probs * statistics.sum(axis=0)}
 

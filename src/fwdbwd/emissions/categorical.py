@@ -30,6 +30,7 @@ _READ_LETTERS, _READ_ALPHABET = 8, 25  # the least mean length of reads, and the
 UNKNOWN = "<unknown>"
 _MOST_CODED = 1 << 20  # letters; more may lie on disk, and their codes would fill the memory
 _FEW_ROWS = 100
+_FEW_SYMBOLS = 12  # for more, looking one up is quicker than a product with them all
 _SHOWN_IN_ORDER = 25  # symbols
 
 
@@ -151,6 +152,16 @@ class Categorical(ProbabilityTable, name="categorical"):
         counts = np.zeros_like(self._log_probs)
         add_tile(weights.tile(), self._alphabet.encode(x), counts)
         return counts[:-1].T
+
+    def sufficient(self, x: Values) -> Floats | None:
+        size = len(self.symbols)
+        return np.eye(size + 1, size)[self.codes(x)] if size <= _FEW_SYMBOLS else None
+
+    def natural(self) -> Floats:
+        return self._log_probs[:-1].T.copy()
+
+    def statistics_from(self, sums: Floats) -> Floats:
+        return sums
 
     def compact(self, x: Values) -> Values:
         if not isinstance(x, np.ndarray) or x.dtype.kind in "biuf":

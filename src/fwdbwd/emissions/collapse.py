@@ -1,29 +1,55 @@
 """Guarding against a state that shrinks onto a few values, where a density's likelihood has no bound."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE, Full
+from fwdbwd.emissions.normal_forms import LEAST_CORRELATION_EIGENVALUE
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _FLOOR_SHARE = 0.01  # of the data's resolution
-NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
+_NEAR_FLOOR = 25  # floors: less spread than rounding to that resolution would make
 _COMPUTED_ROUNDING = 1e-11  # of the spread of the values
-FEW_STEPS = 8
+_FINEST_CORRELATION = LEAST_CORRELATION_EIGENVALUE**0.5 / 10  # of a deviation
+_FEW_STEPS = 8
 THIN_SHARE = 0.1  # of the usual deviation
 _ISOLATED, _ISOLATED_CROWD = 6, 3.5  # deviations from every other state, for a few steps and for many
+
+
+class Dispersion(NamedTuple):
+    """Where some states or their components lie, and how widely. Arrays are (S, D)."""
+
+    centres: Floats
+    deviations: Floats
+    floors: Floats  # (D,), of the deviations
+    states: Indices  # (S,), which each belongs to
+    shares: Any = 1.0  # (S,), of its state's steps
+    narrowest: Floats | None = None  # if columns are correlated, the deviation of each given those before it
+    n_regressors: int = 0
+
+    @staticmethod
+    def of(centres: Floats, deviations: Floats, floors: Floats, **more: Any) -> "Dispersion":
+        """With a row for each state."""
+        size = len(centres)
+        return Dispersion(
+            centres.reshape(size, -1), deviations.reshape(size, -1), floors, np.arange(size), **more
+        )
+
+    @property
+    def n_needed(self) -> int:
+        """The steps that a state must have, or its parameters can fit them exactly."""
+        return 1 + self.n_regressors + (1 if self.narrowest is None else self.centres.shape[1])
 
 
 class Spike(NamedTuple):
     """A state whose spread has shrunk to almost nothing."""
 
+    model: int  # of a batch
     state: int
     steps: float  # that it holds
-    spurious: bool  # another state explains the same values, so the spike only games the likelihood
+    spurious: bool  # it only games the likelihood, and stands for no outlier or repeated value
 
 
 def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
@@ -45,43 +71,33 @@ def deviation_floors(x: Floats, correlated: bool = False) -> Floats:
     return floors.clip(1e-150)
 
 
-def spikes_in_each(
-    means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats
-) -> tuple[Indices, Indices, NDArray[np.bool]]:
-    """States near their floor, or far thinner than the rest on a handful of steps, in several models.
+def spikes_in(spread: Dispersion, occupancy: Floats) -> list[Spike]:
+    """The states that are near their floor, or far thinner than the rest on a handful of steps.
 
-    means, deviations: (models, K, directions). Returns each spike's model and state, and if it is spurious.
+    One is spurious if another state explains its values, or if it has fewer steps than its parameters need.
+    occupancy: (M, K), for a stack of M models.
     """
-    steps = occupancy[..., None]
+    n_models = len(occupancy)
+    rows = (spread.states % n_models).argsort(kind="stable").reshape(n_models, -1)
+    states = spread.states[rows[0]] // n_models
+    steps = (occupancy.T.ravel()[spread.states] * spread.shares)[rows][..., None]
+    deviations = spread.deviations[rows]
+    floors = np.maximum(spread.floors, _FINEST_CORRELATION * deviations)
+    widths = deviations if spread.narrowest is None else np.maximum(spread.narrowest[rows], floors)
     visited = steps > UNVISITED
     total = np.maximum(steps.sum(axis=1, keepdims=True), UNVISITED)
-    usual = np.exp((steps * np.log(deviations)).sum(axis=1, keepdims=True) / total)
-    few = steps < FEW_STEPS + means.shape[2]
-    thin = visited & ((deviations <= NEAR_FLOOR * floors) | (few & (deviations < THIN_SHARE * usual)))
-    models, states = np.nonzero(thin.any(axis=2))
-    spike = models, states, None
+    usual = np.exp((steps * np.log(widths)).sum(axis=1, keepdims=True) / total)
+    few = steps < _FEW_STEPS + spread.n_regressors + widths.shape[2]
+    thin = visited & ((widths <= _NEAR_FLOOR * floors) | (few & (widths < THIN_SHARE * usual)))
+    if not thin.any():
+        return []
+
+    models, places = np.nonzero(thin.any(axis=2))
+    spike, centres = (models, places, None), spread.centres[rows]
     reach = np.where(few[spike], _ISOLATED, _ISOLATED_CROWD) * deviations[models]
-    near = abs(means[models] - means[spike]) < reach
+    near = abs(centres[models] - centres[spike]) < reach
     covering = visited[models, :, 0] & near.all(axis=2) & (thin[spike] & ~thin[models]).any(axis=2)
-    return models, states, covering.any(axis=1)
-
-
-def find_spikes(means: Floats, deviations: Floats, floors: Floats | float, occupancy: Floats) -> list[Spike]:
-    """The same for one model."""
-    if deviations.min() >= THIN_SHARE * deviations.max() and (deviations > NEAR_FLOOR * floors).all():
-        return []  # as for nearly every model of a search
-    _, states, are_spurious = spikes_in_each(means[None], deviations[None], floors, occupancy[None])
-    found = zip(states.tolist(), occupancy[states].tolist(), are_spurious.tolist(), strict=True)
-    return [Spike(*each) for each in found]
-
-
-def spikes_along_own_axes(form: Full, floors: Floats, occupancy: Floats) -> list[Spike]:
-    """Each state is judged along its own principal axes."""
-    spikes = []
-    for state, (covariance, scale) in enumerate(zip(form.covariances, form.deviations, strict=True)):
-        axes = np.linalg.eigh(covariance / np.outer(scale, scale))[1] / scale[:, None]
-        deviations = np.linalg.norm(form.factors.mT @ axes, axis=1)
-        least = np.sqrt(np.maximum(floors**2 @ axes**2, LEAST_CORRELATION_EIGENVALUE / 100))
-        found = find_spikes(form.means @ axes, deviations, least, occupancy)
-        spikes += [spike for spike in found if spike.state == state]
-    return spikes
+    own = steps[models, places, 0]
+    is_an_outlier = (own < 1.5) & (not spread.n_regressors)
+    are_spurious = covering.any(axis=1) | ((own < spread.n_needed - 0.5) & ~is_an_outlier)
+    return list(map(Spike, models.tolist(), states[places].tolist(), own.tolist(), are_spurious.tolist()))

@@ -83,10 +83,15 @@ class ColumnwiseFamily(Emission):
         means = self._means[states]
         return self.distribution(means).rvs(means.shape, rng)
 
-    def statistics(self, x: Values, weights: Floats) -> Floats:
+    def sufficient(self, x: Values) -> Floats:
         values = self.numbers(x, self.n_columns)
-        sums = [weighted_sums(weights, np.fmax(term, 0)) for term in (values, self._other_term(values))]
-        return np.reshape(sums, (2, *self._means.shape))
+        return np.fmax(np.hstack([values, self._other_term(values)]), 0)
+
+    def statistics_from(self, sums: Floats) -> Floats:
+        return sums.reshape(len(sums), 2, *self._means.shape[1:]).swapaxes(0, 1)
+
+    def statistics(self, x: Values, weights: Floats) -> Floats:
+        return self.statistics_from(weighted_sums(weights, ColumnwiseFamily.sufficient(self, x)))
 
 
 class ColumnsByStep(ByStep, family=ColumnwiseFamily):

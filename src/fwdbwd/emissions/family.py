@@ -12,7 +12,7 @@ from fwdbwd.data.values import Values, as_numbers, refuse_values
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, weighted
-from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes
+from fwdbwd.emissions.collapse import Dispersion, deviation_floors
 from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.errors import FwdbwdError
@@ -228,17 +228,17 @@ class ColumnGuide(Guide):
     def wanted(cls, family: Any, **options: Any) -> Wanted:
         return Wanted(n_columns=1, inputs=checks.column_names("covariates", options.get("covariates", ())))
 
-    def _centres_and_spreads(self, emission: Any) -> list[tuple[Floats, Floats]]:
+    def dispersions(self, emission: Any) -> list[Dispersion]:
+        zeros, n_regressors = np.zeros(emission.n_states), len(emission.inputs)
         return [
-            (getattr(emission, centre), getattr(emission, spread)) for centre, spread in self._spreads.items()
+            Dispersion.of(
+                zeros + getattr(emission, centre),
+                zeros + getattr(emission, spread),
+                self._least,
+                n_regressors=n_regressors,
+            )
+            for centre, spread in self._spreads.items()
         ]
-
-    def spikes(self, emission: Any, occupancy: Floats) -> list[Spike]:
-        spikes = []
-        for pair in self._centres_and_spreads(emission):
-            centres, spreads = (np.broadcast_to(each, emission.n_states)[:, None] for each in pair)
-            spikes += find_spikes(centres, spreads, self._least, occupancy)
-        return spikes
 
     def sort_keys(self, emission: Any) -> Floats:
         """By mean, if the family has a distribution to ask."""

@@ -10,6 +10,7 @@ from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
 from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.by_step import Compiled
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.family import FamilyByStep
 from fwdbwd.emissions.moments import MomentGuide, PositiveFamily
 from fwdbwd.emissions.special import gamma_shapes
@@ -90,6 +91,17 @@ class Gamma(PositiveFamily, name="gamma"):
         logs = np.log(self.scales)
         return [self.scales, logs, self.shapes - 1, scipy.special.gammaln(self.shapes) + logs]
 
+    def _features(self, x: Floats) -> list[Floats]:
+        return [x, np.log(x)]
+
+    def natural(self) -> Floats:
+        scales, logs, powers, normalisers = self._table.T
+        return np.column_stack([-normalisers - powers * logs, -1 / scales, powers])
+
+    def statistics_from(self, sums: Floats) -> Floats:
+        steps, totals, logs = sums.T
+        return np.array([steps, totals / self.scales, logs - steps * np.log(self.scales)])
+
     def _slopes(self, means: Floats) -> Tree:
         shapes = self.shapes * (means[1] - scipy.special.digamma(self.shapes))
         return {"shapes": shapes, "scales": means[0] - self.shapes}
@@ -139,9 +151,9 @@ class _GammaGuide(MomentGuide, family=Gamma):
         shapes = gamma_shapes(np.log(means) - weighted_sums(weights, np.log(x))[:, 0])
         return shapes, means / shapes
 
-    def _centres_and_spreads(self, emission: Gamma) -> list[tuple[Floats, Floats]]:
-        spreads = self._collapsed_at_cap(np.sqrt(emission.shapes) * emission.scales, emission.shapes)
-        return [(emission.shapes * emission.scales, spreads)]
+    def dispersions(self, emission: Gamma) -> list[Dispersion]:
+        shapes, scales = emission.shapes, emission.scales
+        return self._capped(shapes * scales, np.sqrt(shapes) * scales, shapes)
 
     def features(self, x: Values) -> Floats:
         return np.log(super().features(x))

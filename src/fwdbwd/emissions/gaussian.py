@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fwdbwd.data.values import Values, as_numbers, refuse_infinities, refuse_values
 from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.by_step import ByStep, Compiled, weighted
-from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes, spikes_along_own_axes
+from fwdbwd.emissions.collapse import Dispersion, deviation_floors
 from fwdbwd.emissions.guide import Guide, keys_by_separation
 from fwdbwd.emissions.laws import Law, ScipyLaw
 from fwdbwd.emissions.normal_forms import Diagonal, Full, Moments, safe_covariances
@@ -133,6 +133,23 @@ class Gaussian(Emission, name="gaussian"):
     def statistics_of(self, x: Values, weights: Block) -> Moments:
         return self.form.moments(as_numbers(x, self.n_columns), weights)
 
+    def sufficient(self, x: Values) -> Floats | None:
+        values = as_numbers(x, self.n_columns)
+        return (
+            None if self.variances is None else np.nan_to_num(np.hstack([0 * values + 1, values, values**2]))
+        )
+
+    def natural(self) -> Floats:
+        means, deviations = self.form.means, self.form.deviations
+        slopes = means / deviations**2
+        return np.concatenate([-0.5 * slopes * means - np.log(deviations), slopes, -0.5 / deviations**2], 1)
+
+    def statistics_from(self, sums: Floats) -> Moments:
+        means = self.form.means
+        counts, first, second = sums.reshape(len(sums), 3, -1).swapaxes(0, 1)
+        centred = first - means * counts
+        return Moments(counts, centred, second - means * (first + centred))
+
     def units(self) -> dict[str, Any]:
         return {"means": self.form.deviations.reshape(self.means.shape)}
 
@@ -219,11 +236,10 @@ class GaussianGuide(Guide, family=Gaussian):
             return family(means, covariances=np.diag(variances))
         return family(means, per_state if covariance == "diagonal" else per_state.mean(axis=1))
 
-    def spikes(self, emission: Gaussian, occupancy: Floats) -> list[Spike]:
+    def dispersions(self, emission: Gaussian) -> list[Dispersion]:
         form = emission.form
-        if isinstance(form, Full):
-            return spikes_along_own_axes(form, self._least, occupancy)
-        return find_spikes(form.means, form.deviations, self._least, occupancy)
+        narrowest = form.factors.diagonal(0, 1, 2) if isinstance(form, Full) else None
+        return [Dispersion.of(form.means, form.deviations, self._least, narrowest=narrowest)]
 
     def sort_keys(self, emission: Gaussian) -> Floats:
         return keys_by_separation(emission.form.means, emission.form.deviations)

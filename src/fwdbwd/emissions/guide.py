@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
-from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Key
 from fwdbwd.parameters.differences import curvatures_by_differences
@@ -99,7 +99,8 @@ class Guide:
             emission = emission.with_values(emission.update(emission.statistics(x, weights), settle))
         return emission
 
-    def spikes(self, emission: Any, occupancy: Floats) -> list[Spike]:
+    def dispersions(self, emission: Any) -> list[Dispersion]:
+        """Those that could collapse."""
         return []
 
     def sort_keys(self, emission: Any) -> Floats:

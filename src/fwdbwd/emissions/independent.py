@@ -1,6 +1,7 @@
 """Rows whose columns each have a family of their own."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -172,6 +173,25 @@ class Independent(Emission, name="independent"):
 
     def statistics_of(self, x: Values, weights: Block) -> Tree:
         return {name: part.statistics_of(column, weights) for name, part, column in self._each(x)}
+
+    def sufficient(self, x: Values) -> Floats | None:
+        each = [part.sufficient(column) for _, part, column in self._each(x)]
+        features = [own for own in each if own is not None]
+        return np.hstack(features) if len(features) == len(each) else None
+
+    @cached_property
+    def _naturals(self) -> list[Floats]:
+        return [part.natural() for part in self._parts.values()]
+
+    def natural(self) -> Floats:
+        return np.hstack(self._naturals)
+
+    def statistics_from(self, sums: Floats) -> Tree:
+        each = np.hsplit(sums, np.cumsum([own.shape[1] for own in self._naturals]))
+        return {
+            name: part.statistics_from(own)
+            for (name, part), own in zip(self._parts.items(), each, strict=False)
+        }
 
     def compact(self, x: Values) -> Values:
         if not isinstance(x, Columns) or UNNAMED in x.columns:

@@ -85,6 +85,22 @@ class LogNormal(PositiveFamily, name="log-normal"):
     def _constants(self) -> list[Floats]:
         return [self.log_means, 1 / self.log_sds, np.log(self.log_sds) + special.LOG_ROOT_TWO_PI]
 
+    def _features(self, x: Floats) -> list[Floats]:
+        return [np.log(x), np.log(x) ** 2]
+
+    def natural(self) -> Floats:
+        means, precisions = self.log_means, self.log_sds**-2
+        return (
+            np.column_stack([np.log(precisions) - means**2 * precisions, 2 * means * precisions, -precisions])
+            / 2
+        )
+
+    def statistics_from(self, sums: Floats) -> Floats:
+        steps, first, second = sums.T
+        centred = first - self.log_means * steps
+        squares = second - self.log_means * (first + centred)
+        return np.array([steps, centred / self.log_sds, squares / self.log_sds**2])
+
     def _slopes(self, means: Floats) -> Tree:
         return {"log_means": means[0] / self.log_sds, "log_sds": means[1] - 1}
 

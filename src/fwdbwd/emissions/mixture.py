@@ -12,7 +12,7 @@ from fwdbwd.data.values import Values, as_numbers, missing_rows
 from fwdbwd.emissions.base import Emission, block_of
 from fwdbwd.emissions.by_step import weighted
 from fwdbwd.emissions.categorical import draw_columns
-from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.gaussian import Gaussian, GaussianGuide, NormalByStep
 from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.laws import Law, MixedLaw, ScipyLaw
@@ -200,9 +200,11 @@ class _MixtureGuide(Guide, family=GaussianMixture):
         components = self._components.started(x, shares.reshape(len(weights), -1), rng)
         return mixture.with_values(mixture.grouped(components.arguments()))
 
-    def spikes(self, emission: GaussianMixture, occupancy: Floats) -> list[Spike]:
-        found = self._components.spikes(emission.components, (occupancy[:, None] * emission.weights).ravel())
-        return [spike._replace(state=spike.state // emission.n_components) for spike in found]
+    def dispersions(self, emission: GaussianMixture) -> list[Dispersion]:
+        (spread,) = self._components.dispersions(emission.components)
+        return [
+            spread._replace(states=spread.states // emission.n_components, shares=emission.weights.ravel())
+        ]
 
     def _component_keys(self, emission: GaussianMixture) -> Floats:
         form = emission.components.form

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.values import COUNT, Values, as_numbers, is_count
 from fwdbwd.emissions.base import block_of, weighted_sums
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.family import ColumnGuide, Family
 from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.special import MAX_SHAPE
@@ -104,6 +105,15 @@ class CompiledFamily(MomentFamily):
         if not self.supports(np.array(self._fill(as_numbers(x, 1), tile))).all():
             self.scored(x)  # which refuses the first value that is to blame, unless all are missing
 
+    def _features(self, x: Floats) -> list[Floats]:
+        """Beside 1, if it is an exponential family."""
+        return []
+
+    def sufficient(self, x: Values) -> Floats | None:
+        values = as_numbers(x, 1)
+        features = self._features(values)
+        return np.nan_to_num(np.hstack([0 * values + 1, *features])) if features else None
+
     def statistics(self, x: Values, weights: Floats) -> Floats:
         self.scored(x)
         return CompiledFamily.statistics_of(self, x, block_of(weights, len(x), self.n_states))
@@ -174,9 +184,10 @@ class MomentGuide(ColumnGuide):
             for own in found.swapaxes(0, 1)
         ]
 
-    def _collapsed_at_cap(self, spreads: Floats, shapes: Floats) -> Floats:
+    def _capped(self, centres: Floats, deviations: Floats, shapes: Floats) -> list[Dispersion]:
         """A state whose shape has run up to its cap counts as collapsed."""
-        return np.where(shapes < MAX_SHAPE / 2, spreads, np.minimum(spreads, self._least))
+        narrowest = np.where(shapes < MAX_SHAPE / 2, deviations, 0)[:, None]
+        return [Dispersion.of(centres, deviations, self._least, narrowest=narrowest)]
 
     def sort_keys(self, emission: Any) -> Floats:
         return Guide.sort_keys(self, emission)

@@ -57,6 +57,10 @@ class Poisson(ColumnwiseFamily, name="poisson"):
     def _other_term(x: Floats) -> Floats:
         return 0 * x + 1
 
+    @np.errstate(divide="ignore")
+    def natural(self) -> Floats:
+        return np.column_stack([np.log(self.rates), -self.rates])
+
     def gradient(self, statistics: Floats) -> Tree:
         sums, steps = statistics
         return {"rates": sums - self.rates * steps}

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.laws import CircularLaw
 from fwdbwd.emissions.moments import CompiledFamily, MomentGuide
 from fwdbwd.emissions.special import concentrations_for
@@ -87,6 +88,19 @@ class VonMises(CompiledFamily, name="von-mises"):
         normalisers = np.log(2 * np.pi * scipy.special.i0e(self.concentrations))
         return [np.cos(self.means), np.sin(self.means), self.concentrations, normalisers]
 
+    def _features(self, x: Floats) -> list[Floats]:
+        return [np.cos(x), np.sin(x)]
+
+    def natural(self) -> Floats:
+        cosines, sines, concentrations, normalisers = self._table.T
+        return np.column_stack(
+            [-concentrations - normalisers, concentrations * cosines, concentrations * sines]
+        )
+
+    def statistics_from(self, sums: Floats) -> Floats:
+        turned = (sums[:, 1] + 1j * sums[:, 2]) * np.exp(-1j * self.means)
+        return np.array([sums[:, 0], turned.real, turned.imag])
+
     def _slopes(self, means: Floats) -> Tree:
         excess = means[0] - special.mean_length(self.concentrations)
         return {"means": self.concentrations * means[1], "concentrations": self.concentrations * excess}
@@ -107,9 +121,10 @@ class _VonMisesGuide(MomentGuide, family=VonMises):
         centres = (weights * np.exp(1j * x)).sum(axis=0)
         return np.angle(centres), concentrations_for(abs(centres))
 
-    def _centres_and_spreads(self, emission: VonMises) -> list[tuple[Floats, Floats]]:
-        spreads = 1 / np.sqrt(emission.concentrations + 0.3)
-        return [(emission.means, self._collapsed_at_cap(spreads, emission.concentrations))]
+    def dispersions(self, emission: VonMises) -> list[Dispersion]:
+        return self._capped(
+            emission.means, 1 / np.sqrt(emission.concentrations + 0.3), emission.concentrations
+        )
 
     def features(self, x: Values) -> Floats:
         angles = super().features(x)

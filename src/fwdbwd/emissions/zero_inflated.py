@@ -127,6 +127,18 @@ class ZeroInflated(Emission, name="zero-inflated"):
         base = self.base.statistics_of(_without_zeros(values), weights)
         return {"base": base, "zeros": sums[0], "others": sums[1]}
 
+    def sufficient(self, x: Values) -> Floats | None:
+        values = as_numbers(x, 1)
+        others = None if self.base.discrete else self.base.sufficient(_without_zeros(values))
+        return None if others is None else np.hstack([values == 0, abs(values) > 0, others])
+
+    @np.errstate(divide="ignore")
+    def natural(self) -> Floats:
+        return np.column_stack([np.log(self.zeros), np.log1p(-self.zeros), self.base.natural()])
+
+    def statistics_from(self, sums: Floats) -> Tree:
+        return {"base": self.base.statistics_from(sums[:, 2:]), "zeros": sums[:, 0], "others": sums[:, 1]}
+
     def gradient(self, statistics: Tree) -> Tree:
         zeros = statistics["zeros"] - self.zeros * (statistics["zeros"] + statistics["others"])
         return super().gradient(statistics) | {"zeros": zeros}

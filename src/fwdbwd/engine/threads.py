@@ -47,6 +47,35 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
+_turn: ContextVar["threading.Lock | None"] = ContextVar("turn", default=None)
+
+
+@contextmanager
+def taking_turns(turn: "threading.Lock") -> Iterator[None]:
+    """For threads whose work is mostly Python. Only one runs at a time, but for what they do `aside`.
+
+    They would otherwise pass the interpreter's lock back and forth at each of NumPy's calls.
+    """
+    token = _turn.set(turn)
+    try:
+        with turn, alone():
+            yield
+    finally:
+        _turn.reset(token)
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Give up the turn, if this thread has one, for a long call of a kernel."""
+    if turn := _turn.get():
+        turn.release()
+    try:
+        yield
+    finally:
+        if turn:
+            turn.acquire()
+
+
 def _is_count(text: str) -> bool:
     return text.isdecimal() and int(text) > 0
 

@@ -188,16 +188,6 @@ def pointer(_typing: Any, array: Any, *indices: Any) -> Any:
     return types.CPointer(array.dtype)(array, types.StarArgTuple.from_types(indices)), emit
 
 
-@intrinsic
-def take_ticket(_typing: Any, counter: Any) -> Any:
-    """What a pointer's integer holds, which then goes up by one. No two threads get the same."""
-
-    def emit(context: Any, builder: Any, call: Any, values: Any) -> Any:
-        return builder.atomic_rmw("add", values[0], context.get_constant(counter.dtype, 1), "monotonic")
-
-    return counter.dtype(counter), emit
-
-
 @intrinsic(prefer_literal=True)
 def on_stack(_typing: Any, count: Any) -> Any:
     """A pointer to a constant number of floats, which last until the calling function returns."""

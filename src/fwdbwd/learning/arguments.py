@@ -18,7 +18,7 @@ from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.ordering import OrderBy, checked_order
-from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search import rounds, stages
 from fwdbwd.model import Names
 from fwdbwd.parameters.naming import Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -153,7 +153,7 @@ def _with_state_names(recipe: Recipe[Any], states: tuple[Any, ...]) -> Recipe[An
 def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     """kinds: with their formulas as terms."""
     n_states = checks.whole_number("n_states", n_states, 1)
-    n_bytes = 200 * options.get("n_starts", race.STARTS) * n_states**2
+    n_bytes = 200 * options.get("n_starts", rounds.STARTS) * n_states**2
     checks.fits_in_memory(
         f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
     )

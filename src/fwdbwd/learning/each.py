@@ -1,11 +1,10 @@
 """A model of its own for each sequence."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
-from itertools import pairwise
-from typing import NamedTuple, TypeAlias, Unpack
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -14,29 +13,33 @@ from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import OneSequence, Sequences, as_sequences, rows_of
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.engine.threads import alone, in_order, thread_count
+from fwdbwd.engine.threads import alone, in_order, taking_turns, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.labels import labels_in, names_for, set_apart
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
-from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.climbing.axes import Axes
+from fwdbwd.learning.climbing.back_ends import ByFeatures, Features, features_of
+from fwdbwd.learning.climbing.lanes import MOST_CELLS, takes_model
+from fwdbwd.learning.climbing.runs import quietly
+from fwdbwd.learning.corpus import LocalCorpus
+from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
-from fwdbwd.learning.search.gaussian import GaussianLanes, gaussian_lanes
-from fwdbwd.learning.search.packed import Chores
-from fwdbwd.learning.search.race import affordable_rounds
-from fwdbwd.learning.search.together import Trace, best_of_each
+from fwdbwd.learning.search.race import Race, leaders_of
+from fwdbwd.learning.search.rounds import SHORT_ROWS, Search, affordable_rounds
 from fwdbwd.learning.task import Task
+from fwdbwd.parameters.coordinates import Scales
+from fwdbwd.parameters.part import parts_of
 from fwdbwd.support import checks
 
 _STARTS = 4  # beside those at random
-_SHORT_ROWS = 1 << 14
-_MOST_VALUES = 1 << 17  # of a sequence in a batch, as each thread holds a copy for every lane
+_ROWS_ON_ONE_CORE = 1 << 14
+_MOST_VALUES = 1 << 16  # of a sequence in a batch, as each thread holds their features for every lane
 _BATCH_COST = 1 << 23  # products in a step of EM, times starts and rounds; a second or so for a thread
 _FEWEST_ROWS, _FEWEST_ROUNDS = 200, 4  # a search with fewer costs about as much
-Collect: TypeAlias = Callable[[int, Fit], None]
 
 
 def check_options(call: str, options: SelectOptions) -> None:
@@ -68,19 +71,54 @@ def _warnings_of_each(given: Sequences, data: Sequences, wanted: Wanted) -> list
 
 
 class _Ready(NamedTuple):
-    task: Task
-    entry: Trace
+    """A fit that can be searched together with others."""
+
+    objective: Objective
+    sample: LocalCorpus
+    features: Features
     n_counted: float
 
+    @property
+    def kind(self) -> Hashable:
+        """It is the same for those whose models can share a stack."""
+        layout = self.objective.layout
+        settings = [
+            [type(part), *(each for each in part.arguments().values() if isinstance(each, tuple | int | str))]
+            for _, _, part in parts_of(layout.template.emission)
+        ]
+        constraints = map(layout.constraints.of, layout.constraints.parameters)
+        held = [(each.shape, each.moves.tobytes(), each.held.tobytes()) for each in constraints]
+        return repr(settings), *held, layout.template.wanted
 
-def _made_ready(task: Task, plan: stages.Plan, survey: Survey) -> _Ready | None:
-    """If it can be searched together with others."""
+
+def _made_ready(plan: stages.Plan, survey: Survey) -> _Ready | None:
     objective, simple, sample = stages.setting_for(plan, survey)
-    is_plain = simple is objective and objective.treats_states_alike and plan.n_states > 1
-    lanes = gaussian_lanes(sample, objective) if is_plain else None
-    if not isinstance(lanes, GaussianLanes):
+    is_small = sample.n_rows * objective.template.emission.n_columns <= _MOST_VALUES
+    if not (simple is objective and objective.has_update and takes_model(objective) and is_small):
         return None
-    return _Ready(task, Trace(lanes, task.rng, task.n_starts), survey.n_counted)
+    features = features_of(objective, sample)
+    return features and _Ready(objective, sample, features, survey.n_counted)
+
+
+def _leaders_of(
+    entries: list[_Ready], rngs: list[np.random.Generator], n_starts: int
+) -> list[stages.Leaders]:
+    objectives, samples, features, _ = zip(*entries, strict=True)
+    evaluate = ByFeatures(objectives, samples, features)
+    # Floors differ between the sets, so they are left to the updates.
+    axes = Axes(evaluate.layout, Scales(), evaluate.layout.spans)
+    searcher = Search(Race(evaluate, quietly, axes), rngs)
+    runs = leaders_of(searcher.with_other_openings(searcher.best_runs(n_starts)))
+    return [
+        stages.Leaders(
+            each.objective,
+            [searcher.race.run(runs, owner)],
+            True,
+            each.n_counted,
+            int(searcher.n_starts[owner]),
+        )
+        for owner, each in enumerate(entries)
+    ]
 
 
 def _cost(n_rows: int, n_states: int, per_row: int) -> int:
@@ -89,13 +127,8 @@ def _cost(n_rows: int, n_states: int, per_row: int) -> int:
     Large models and many starts always count in full, as the batch's memory grows with them.
     """
     n_rows = max(n_rows, _FEWEST_ROWS)
-    in_full = per_row * n_rows * max(affordable_rounds(n_rows, n_states), _FEWEST_ROUNDS)
+    in_full = per_row * n_rows * max(int(affordable_rounds(n_rows, n_states)), _FEWEST_ROUNDS)
     return max(min(in_full, _BATCH_COST // LANES), per_row * _FEWEST_ROWS * _FEWEST_ROUNDS)
-
-
-def _do_all(chores: Chores) -> None:
-    while chores:
-        chores.popleft()()
 
 
 class _Each:
@@ -109,10 +142,10 @@ class _Each:
         if self._labels is not None and options.get("states") is None:  # so that all the fits agree on them
             options = options | {"states": names_for(self._labels, self._n_states)}
         self._emission = emission
+        self._turn = threading.Lock()
         self._options = options | {"n_starts": options.get("n_starts", _STARTS)}
         seed = options.get("seed", 0)
         self._seeds = seed.spawn(len(data)) if isinstance(seed, np.random.Generator) else [seed] * len(data)
-        self._ready: dict[int, _Ready | None] = {}
 
     @contextmanager
     def _naming(self, index: int) -> Iterator[None]:
@@ -132,52 +165,37 @@ class _Each:
         options = self._options | {"seed": self._seeds[index], "known": known}
         return Task(x, self._n_states, self._emission, options)
 
-    def _prepare(self, index: int) -> None:
-        if index not in self._ready:
-            with self._naming(index):
-                task = self._task(index)
-                self._ready[index] = task.surveyed(partial(_made_ready, task))
-
-    def _batches(self) -> list[list[int]]:
-        """Of the short sequences, if the model suits a search together."""
+    def batches(self) -> list[list[int]]:
+        """Of the short sequences, longest first, so that those in a kernel's lanes are about as long."""
         size, lengths = self._n_states, self._data.lengths
-        (short,) = np.nonzero(lengths <= GaussianLanes.most_cells // size)
-        if not len(short):
-            return []
-        self._prepare(short[0])
-        if not (first := self._ready[short[0]]):
-            return []
-        n_columns = first.entry.lanes.x.shape[1]
-        short = short[lengths[short] * n_columns <= _MOST_VALUES]
-        per_row = size * (size + n_columns) * max(first.task.n_starts, _STARTS)
-        costs = [_cost(length, size, per_row) for length in lengths[short].tolist()]
-        numbers = np.cumsum(costs) // (_BATCH_COST * thread_count())
-        return [batch.tolist() for batch in np.split(short, np.flatnonzero(np.diff(numbers)) + 1)]
+        order = np.argsort(-lengths, kind="stable")
+        short = order[lengths[order] <= min(SHORT_ROWS, MOST_CELLS // size)]
+        per_row = (
+            size * (size + 1) * max(checks.whole_number("n_starts", self._options["n_starts"], 1), _STARTS)
+        )
+        costs = np.cumsum([_cost(length, size, per_row) for length in lengths[short].tolist()])
+        n_batches = -(-costs.max(initial=1) // (_BATCH_COST * thread_count())) * thread_count()
+        return [
+            own.tolist()
+            for own in np.split(
+                short, costs.searchsorted(np.arange(1, n_batches) * costs.max(initial=0) / n_batches)
+            )
+        ]
 
-    def _finish(self, index: int, ready: _Ready, run: Run, collect: Collect) -> None:
-        task = ready.task
-        with self._naming(index), unseen():
-            found = task.fit(stages.Leaders(run.objective, [run], True, ready.n_counted, task.n_starts))
-        if not found.degenerate:
-            collect(index, found)
-
-    def fit_together(self, collect: Collect, on_round: Callable[[], None]) -> None:
-        """Those that can share a search, but for any that meet a spike: a single search has more ways out.
-
-        While one batch is searched, the one before is finished and the next is prepared.
-        """
-        chores: Chores = deque()
-        for batch, following in pairwise([*self._batches(), []]):
+    def fit_together(self, batch: list[int]) -> dict[int, Fit]:
+        """Those that can share a search, but for any that meet a spike or an error, which get their own."""
+        fits: dict[int, Fit] = {}
+        by_kind = defaultdict(list)
+        with taking_turns(self._turn), unseen(), suppress(FwdbwdError):
             for index in batch:
-                self._prepare(index)
-            chores.extend(partial(self._prepare, index) for index in following)
-            taken = {index: ready for index in batch if (ready := self._ready.pop(index))}
-            runs = best_of_each([ready.entry for ready in taken.values()], chores, on_round) if taken else {}
-            _do_all(chores)
-            for index, ready in taken.items():
-                if ready.entry in runs:
-                    chores.append(partial(self._finish, index, ready, runs[ready.entry], collect))
-        _do_all(chores)
+                task = self._task(index)
+                if ready := task.surveyed(_made_ready):
+                    by_kind[ready.kind].append((index, task, ready))
+            for own in by_kind.values():
+                indices, tasks, entries = zip(*own, strict=True)
+                leaders = _leaders_of([*entries], [task.rng for task in tasks], tasks[0].n_starts)
+                fits |= dict(zip(indices, map(Task.fit, tasks, leaders), strict=True))
+        return {index: found for index, found in fits.items() if not found.degenerate}
 
     def fit_one(self, index: int) -> Fit:
         with self._naming(index):
@@ -223,12 +241,13 @@ def fit_each(
             fits[index] = found
             step(f"{len(fits)} of {len(data)}")
 
-        with progress("", 0) as tell:  # it lends its words to the outer one, and counts no step
-            each.fit_together(
-                collect, lambda: tell(f"{len(fits)} of {len(data)}, searching the next together")
-            )
+        def collect_all(_: list[int], found: dict[int, Fit]) -> None:
+            for pair in found.items():
+                collect(*pair)
+
+        in_order(each.fit_together, each.batches(), collect_all)
         others = [index for index in range(len(data)) if index not in fits]
-        if data.lengths.max(initial=0) <= _SHORT_ROWS:
+        if data.lengths.max(initial=0) <= _ROWS_ON_ONE_CORE:
             in_order(each.fit_beside_others, others, collect)
         else:  # each fit uses all the cores, and reports as it goes
             for index in others:

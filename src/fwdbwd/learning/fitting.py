@@ -37,7 +37,7 @@ from fwdbwd.learning.ordering import OrderBy
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import race
+from fwdbwd.learning.search import rounds
 from fwdbwd.learning.selection import Selection
 from fwdbwd.learning.task import Task
 from fwdbwd.model import HMM, Names
@@ -146,7 +146,7 @@ def baum_welch(
     model = objective.constrained(model)
     with watching("fitting", max_iter, kept) as on_step:
         run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
-        run.plain_updates = max(run.plain_updates, _TEXTBOOK_UPDATES)
+        run.state.plain_updates[:] = _TEXTBOOK_UPDATES
         run = run.to_the_peak(*limits, on_step, last=True)
     return report(run, objective, n_counted)
 
@@ -194,7 +194,7 @@ def fit(
     tied: Tied = None,
     order_by: OrderBy = None,
     states: Names = None,
-    n_starts: int = race.STARTS,
+    n_starts: int = rounds.STARTS,
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
     pseudocount: float = 0,

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from fwdbwd.emissions.linear import LinearModel
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.corpus import Corpus, Counts
-from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.climbing.engine import ByEngine
+from fwdbwd.learning.climbing.points import Models, Need
 from fwdbwd.parameters.domains import Coefficients, Link, wrapped
 from fwdbwd.parameters.part import parts_of
 from fwdbwd.support.checks import Floats
@@ -46,22 +46,20 @@ def interval(link: Link, values: Floats, se: Floats, level: float) -> tuple[Floa
     return link.inverse(link.of(values) - reach), link.inverse(link.of(values) + reach)
 
 
-def _jacobian(function: Callable[[Floats], Floats], at: Floats, size: int) -> Floats:
-    steps = _STEP * np.eye(len(at))
-    return np.reshape(
-        [(function(at + step) - function(at - step)) / (2 * _STEP) for step in steps], (len(at), size)
-    ).T
+def _jacobian(function: Callable[[Floats], Floats], at: Floats, directions: Floats) -> Floats:
+    """With a column for each row of directions. The function takes and gives a row for each point."""
+    up, down = np.split(function(at + _STEP * np.vstack([directions, -directions])), 2)
+    return np.asarray((up - down).T / (2 * _STEP))
 
 
 @np.errstate(all="ignore")
 def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_there: Floats) -> Floats:
     """By one-sided differences. One more shows their error, and central ones go where that would matter."""
-    steps = _SHORT_STEP * np.eye(len(at))
-    quick = np.reshape([gradient_there - gradient(at + step) for step in steps], steps.shape).T / _SHORT_STEP
+    probe = np.random.default_rng(0).uniform(-1, -0.5, len(at))
+    falls = (gradient_there - gradient(at + _SHORT_STEP * np.vstack([np.eye(len(at)), probe]))) / _SHORT_STEP
+    quick, found = falls[:-1].T, falls[-1]
     if not np.isfinite(quick).all():
         raise FwdbwdError("the likelihood is too steep for standard errors, as when a state has no spread")
-    probe = np.random.default_rng(0).uniform(-1, -0.5, len(at))
-    found = (gradient_there - gradient(at + _SHORT_STEP * probe)) / _SHORT_STEP
     sizes = abs(quick) @ abs(probe) + _FLAT
     # A step that is lost in the rounding of a large value is so in the probe too, but spoils the symmetry.
     errors = abs(found - quick @ probe) / sizes, abs(quick - quick.T) / np.sqrt(np.outer(sizes, sizes))
@@ -69,7 +67,7 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
     curvatures, axes = np.linalg.eigh((quick + quick.T) / 2)
     is_rough = _PRECISE * curvatures < error * (((abs(quick) @ abs(axes)) * abs(axes)).sum(axis=0) + _FLAT)
     rough = axes[:, is_rough]
-    precise = -_jacobian(lambda along: gradient(at + rough @ along), np.zeros(rough.shape[1]), len(at))
+    precise = -_jacobian(gradient, at, rough.T)
     along_axes = np.diag(curvatures)
     along_axes[:, is_rough] = axes.T @ precise
     along_axes[is_rough] = precise.T @ axes
@@ -79,36 +77,32 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
 class Information:
     """The observed information around a fit. Directions are columns, in the free numbers."""
 
-    def __init__(
-        self, model: Core, objective: Objective, corpus: Corpus, counts: Counts, converged: bool
-    ) -> None:
+    def __init__(self, model: Core, evaluate: ByEngine, log_likelihood: float, converged: bool) -> None:
+        objective, layout = evaluate.objective, evaluate.layout
         self._model = model
         self._converged = converged
         self.coordinates = free = objective.coordinates(model)
         are_log_odds = ~np.isnan(free.log_odds)
         self.centre = np.nan_to_num(free.log_odds.clip(-_NEAR_ZERO, _NEAR_ZERO) - free.log_odds)
 
-        def gradient(at: Floats) -> Floats:
-            moved = free.model(at)
-            slopes = objective.gradient(moved, corpus.expect(moved, objective.learns_emission))
-            return free.gradient(at, objective.layout.split(slopes))
+        def gradients(points: Floats) -> Floats:
+            found = evaluate.scored(Models.of(layout, list(map(free.model, points))), Need.GRADIENTS)
+            return np.reshape(
+                list(map(free.gradient, points, map(layout.split, found.gradient))), points.shape
+            )
 
         def fall(step: Floats) -> float:
             try:
-                return counts.log_likelihood - corpus.score(free.model(self.centre + step))
+                return log_likelihood - evaluate.corpus.score(free.model(self.centre + step))
             except FwdbwdError:  # it overflows
                 return np.inf
 
-        there = (
-            gradient(self.centre)
-            if self.centre.any()
-            else free.gradient(self.centre, objective.layout.split(objective.gradient(model, counts)))
-        )
+        (there,) = gradients(self.centre[None])
 
         def information_among(is_free: NDArray[np.bool]) -> Floats:
             axes = np.eye(len(free))[:, is_free]
             inner = _information(
-                lambda at: gradient(self.centre + axes @ at) @ axes, axes[0] * 0, there @ axes
+                lambda at: gradients(self.centre + at @ axes.T) @ axes, axes[0] * 0, there @ axes
             )
             return np.asarray(axes @ inner @ axes.T)
 
@@ -149,15 +143,17 @@ class Information:
         """Of the flat array that the function makes of a model, by the delta method."""
         values = function(self._model)
 
-        def changes(free: Floats) -> Floats:
-            moved = function(self.coordinates.model(free))
+        def changes(points: Floats) -> Floats:
+            moved = np.reshape(
+                [function(self.coordinates.model(free)) for free in points], (len(points), len(values))
+            )
             return np.where(are_angles, wrapped(moved - values), moved)
 
-        slopes = np.nan_to_num(_jacobian(changes, self.centre, len(values)), posinf=0, neginf=0)
+        slopes = np.nan_to_num(_jacobian(changes, self.centre, np.eye(len(self.centre))), posinf=0, neginf=0)
         steepest = abs(slopes).max(axis=1, initial=0)
         at_a_limit = abs(slopes[:, self.on_boundary]).max(axis=1, initial=0) >= steepest / 2
         reasons = {
-            "fixed": ~(steepest > 1e-10 * np.nan_to_num(abs(changes(self.centre)), posinf=0)),
+            "fixed": ~(steepest > 1e-10 * np.nan_to_num(abs(changes(self.centre[None])[0]), posinf=0)),
             "boundary": at_a_limit | (np.linalg.norm(slopes @ self.endless, axis=1) > 0.01 * steepest),
             "not identified" if self._converged else "not converged": np.linalg.norm(
                 slopes @ self.flat, axis=1

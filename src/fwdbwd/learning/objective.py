@@ -8,7 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.collapse import Spike, spikes_in
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
@@ -191,9 +191,6 @@ class Objective:
         """Whether it is the plain likelihood, with nothing fixed or tied."""
         return not (self.constraints.imposed or self._idle or self.pseudocounts)
 
-    def emission_floor(self, *key: Any) -> Any:
-        return self.floors.get(("emission", *key))
-
     @cached_property
     def can_reorder(self) -> bool:
         return not is_opaque(self.constraints.model)
@@ -302,7 +299,8 @@ class Objective:
         return gradient + self.prior_gradient(self.layout.row(model)) if self.pseudocounts else gradient
 
     def spikes(self, model: Core, occupancy: Floats) -> list[Spike]:
-        return self.guide.spikes(model.emission, occupancy) if self.learns_emission else []
+        spreads = self.guide.dispersions(model.emission) if self.learns_emission else []
+        return [spike for spread in spreads for spike in spikes_in(spread, occupancy[None])]
 
 
 def require_learnable(model: Core, constraints: Constraints) -> None:

@@ -21,12 +21,18 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
 from fwdbwd.learning.uncertainty import Uncertainty
 from fwdbwd.model import HMM, E
+from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, show
 
 _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
+_REASONS = {
+    Stop.CONVERGED: "converged",
+    Stop.MAX_ITER: "reached max_iter",
+    Stop.FELL: "an update made the fit worse",
+}
 _LEAST_STEPS = 0.01  # a probability that would bring fewer in all the data prints as 0
 
 
@@ -92,7 +98,7 @@ class Fit(text.Report, Generic[E]):
 
     @property
     def converged(self) -> bool:
-        return self.stop_reason == Stop.CONVERGED
+        return self.stop_reason == _REASONS[Stop.CONVERGED]
 
     @property
     def aic(self) -> float:
@@ -278,10 +284,10 @@ def _warnings(run: Run) -> Iterator[str]:
     if run.stop == Stop.FELL:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
     yield from crowded_laws(run.model)
-    for state in run.unvisited:
+    for state in np.flatnonzero(run.occupancy <= UNVISITED).tolist():
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
     spikes = sorted(run.spikes, key=lambda spike: spike.spurious)
-    for state, steps, spurious in sorted({spike.state: spike for spike in spikes}.values()):
+    for _, state, steps, spurious in sorted({spike.state: spike for spike in spikes}.values()):
         advice = "try fewer states" if spurious else "look for outliers, repeated values or redundant columns"
         spike = f"{named(state)} has almost no spread on {steps:.0f} step(s)"
         yield f"{spike}, which inflates the likelihood; {advice}"
@@ -290,12 +296,12 @@ def _warnings(run: Run) -> Iterator[str]:
 def report(run: Run, objective: Objective, n_observations: float, n_starts: int = 1) -> Fit:
     require_a_peak(run.model, run.corpus)
     if run.model.start.reads_evidence:
-        n_observations = max(round(n_observations - run.counts.first.sum(), 6), 1)
+        n_observations = max(round(n_observations - run.state.first.sum(), 6), 1)
     return Fit(
         model=HMM.of(run.model),
         log_likelihood=run.log_likelihood,
         history=np.array(run.history),
-        stop_reason=run.stop.value,
+        stop_reason=_REASONS[run.stop],
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
         shares=run.occupancy / max(run.occupancy.sum(), 1e-300),
         _warnings=(*run.corpus.warnings, *_warnings(run)),
@@ -303,7 +309,7 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         n_starts=n_starts,
         n_at_best=max(run.arrivals, 1),
         _has_moves=bool(
-            run.counts.links.any()
+            run.state.links.any()
             or run.model.dynamics.reads_first_rows
             or run.model.transition.final is not None
         ),

@@ -31,7 +31,7 @@ from fwdbwd.learning.ordering import in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import race, stages
+from fwdbwd.learning.search import rounds, stages
 from fwdbwd.learning.search.finalists import finish
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.support import checks
@@ -58,7 +58,7 @@ class Task:
     """One fit, with its data read and its arguments checked. The options are those of `fit`."""
 
     def __init__(self, x: Data | Corpus, n_states: int, emission: Families, options: SelectOptions) -> None:
-        self.n_starts = checks.whole_number("n_starts", options.get("n_starts", race.STARTS), 1)
+        self.n_starts = checks.whole_number("n_starts", options.get("n_starts", rounds.STARTS), 1)
         self._limits = checked_limits(options.get("max_iter", MAX_ITER), options.get("tol", TOL))
         self.rng: np.random.Generator = checks.generator(options.get("seed", 0))
         self._checkpoint = Checkpoint.of(options.get("checkpoint"))
@@ -124,7 +124,10 @@ class Task:
 
     def fit(self, leaders: stages.Leaders | None = None) -> Fit:
         """leaders: those of a search that has been made already."""
-        label, total = f"fitting {self.plan.n_states} states", race.ITERATIONS * self.n_starts // race.STARTS
+        label, total = (
+            f"fitting {self.plan.n_states} states",
+            rounds.ITERATIONS * self.n_starts // rounds.STARTS,
+        )
         with watching(label, total, self._checkpoint) as watcher:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
             watcher(best.run)

@@ -12,6 +12,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
 from fwdbwd.learning import sampling
+from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
@@ -85,15 +86,15 @@ class Uncertainty:
     def peak(self) -> Information:
         if self.obstacle:
             raise FwdbwdError(self.obstacle)
-        if self._information is None:
-            assert self._corpus
-            counts = self._corpus.expect(self._model, self._objective.learns_emission)
-            self._require_same_data(counts.log_likelihood)
-            self._information = Information(
-                self._model, self._objective, self._corpus, counts, self._converged
-            )
-        elif self._corpus:
+        if self._corpus:
             self._require_same_data(self._corpus.score(self._model))
+            self._information = self._information or Information(
+                self._model,
+                evaluator_for(self._objective, self._corpus),
+                self._log_likelihood,
+                self._converged,
+            )
+        assert self._information
         return self._information
 
     def sample(self) -> Values:

@@ -84,6 +84,12 @@ class Parameter:
     def entries(self) -> Indices:
         return np.arange(self.value.size).reshape(self.value.shape)
 
+    def holding(self, value: Floats) -> "Parameter":
+        """As dataclasses.replace, in a fifth of the time."""
+        held = object.__new__(Parameter)
+        vars(held).update(vars(self), value=value)
+        return held
+
     def singular(self, name: str) -> str:
         return self.label or (name if name.endswith("ss") else name.removesuffix("s"))
 

@@ -28,6 +28,10 @@ class Layout(Generic[P]):
         ends = list(accumulate((each.value.size for each in self.parameters.values()), initial=0))
         self.spans = {key: slice(*pair) for key, pair in zip(self.parameters, pairwise(ends), strict=True)}
         self.size = ends[-1]
+        self.has_opaque = any(  # whether something is learnt that is not in the row
+            isinstance(each.domain, Opaque) and constraints.of(key).n_groups
+            for key, each in constraints.parameters.items()
+        )
 
     def row(self, model: P) -> Floats:
         values = values_of(model)

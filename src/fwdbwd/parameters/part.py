@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -164,7 +164,7 @@ class Part(checks.Immutable):
 
     def parameters(self) -> dict[str, Parameter]:
         """Its own parameters, with their values."""
-        found = {name: replace(each, value=vars(self)[name]) for name, each in self._declarations.items()}
+        found = {name: each.holding(vars(self)[name]) for name, each in self._declarations.items()}
         for name, each in found.items():
             if isinstance(each.domain, Coefficients):
                 found[name] = linear_predictor(name, each, self.inputs)

@@ -14,7 +14,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import axes as kernels
 from fwdbwd.kernels.scoring import Scoring
 from fwdbwd.kernels.secants import GRADIENT, WEIGHT
-from fwdbwd.learning.climbing.evaluation import Evaluation
+from fwdbwd.learning.climbing.points import Points
 from fwdbwd.parameters.constraints import Shares
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.declarations import Indices, Key
@@ -138,9 +138,9 @@ class Axes:
             units[span] = np.broadcast_to(scales.units.get(key, 1.0), shape).ravel()
         return sources, weights, units
 
-    def _information(self, found: Evaluation[Any], units: Floats) -> Floats:
+    def _information(self, found: Points, units: Floats) -> Floats:
         sources, weights, _ = self._informants
-        first, links, steps = found.expected
+        first, links, steps = found.first, found.links, found.steps
         totals = steps.sum(axis=1, keepdims=True)
         counts = np.maximum(
             np.hstack([steps, totals / steps.shape[1], totals, links]), _LEAST_SUPPORT * totals
@@ -152,7 +152,7 @@ class Axes:
         return rows[:, self.layout.spans[key]].reshape(len(rows), *self.layout.parameters[key].value.shape)
 
     @np.errstate(all="ignore")
-    def points(self, found: Evaluation[Any]) -> Floats:
+    def points(self, found: Points) -> Floats:
         """(M, 4, entries): each model's place, gradient along the axes, plain step and weights."""
         values, gradients = found.values, found.gradient
         if self._tied_shares:
@@ -167,8 +167,7 @@ class Axes:
         kernels.to_points(self._entries, values, gradients, found.updated, work, points)
         if self._scored:
             gradients = points[:, GRADIENT].copy()
-            units = found.units()
-            units = np.where(np.isnan(units), self._informants[2], units)
+            units = np.where(np.isnan(found.units), self._informants[2], found.units)
             limits = _LONGEST_SCORING * units
             for key in self._matrices:  # in this metric, a step of scoring is EM's
                 matrices = self._as_matrices(key, values)

@@ -1,11 +1,11 @@
 """The starts and the transition matrices of a batch of models, whose statistics are plain counts."""
 
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import numpy as np
 
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.climbing.evaluation import Expected
+from fwdbwd.learning.climbing.points import Points
 from fwdbwd.learning.climbing.stacks import side_by_side
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.constraints import Constraint, Shares
@@ -17,7 +17,7 @@ from fwdbwd.transitions.long_run import log_stationary, stationary_moves
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.starts import Stationary, Vector
 
-_START, _MOVES = ("start", "initial"), ("transition", "transition")
+START, MOVES = ("start", "initial"), ("transition", "transition")
 
 
 def _side_by_side(layout: Layout[Core], key: Key, n_models: int) -> Constraint:
@@ -30,17 +30,25 @@ class Chains:
     """least: a probability that is above 0 counts as at least this, and no update takes it lower."""
 
     def __init__(self, objective: Objective, least: float) -> None:
-        self._objective = objective
         self._least = least
         self._layout = layout = objective.layout
         self._graph = graph = layout.template.transition.graph
         self._is_stationary = layout.template.start.follows_transition
         self._size = size = graph.n_states
-        self._cells = graph.sources.astype(np.intp) * size + graph.targets
-        same_source = (graph.sources[:, None] == graph.sources).astype(np.float64)
-        self._rows = {_START: np.ones((size, size)), _MOVES: same_source}
-        held = layout.constraints.of(_MOVES)
-        self.is_complete = np.count_nonzero(held.moves | (held.held > 0)) == size**2  # no move is ruled out
+        self._cells = size + graph.sources.astype(np.intp) * size + graph.targets
+        self._held, self._pseudocounts = np.zeros((2, size + size**2, 1))
+        places: list[int] = []  # in a chain, of the entries with which the layout's rows begin
+        for key, own in (START, np.arange(size)), (MOVES, self._cells):
+            if key in layout.constraints.parameters:
+                self._held[own, 0] = layout.constraints.of(key).held
+                self._pseudocounts[own, 0] = objective.pseudocounts.get(key, 0)
+            places += own.tolist() if key in layout.spans else []
+        self._places = np.array(places, np.intp)
+        moves = layout.constraints.of(MOVES)
+        self.is_complete = np.count_nonzero(moves.moves | (moves.held > 0)) == size**2  # no move is ruled out
+        self._bound = [
+            key for key in (START, MOVES) if key in layout.spans and key in layout.constraints.imposed
+        ]
         self._wide = cache(partial(_side_by_side, layout))
 
     @staticmethod
@@ -49,56 +57,50 @@ class Chains:
         is_plain = type(transition) is Matrix and transition.final is None and model.initial_time == 1
         return is_plain and type(model.start) in (Vector, Stationary)
 
-    def _own(self, key: Key, values: Floats) -> Floats:
-        """(M or 1, entries)."""
-        if key in self._layout.spans:
-            return values[:, self._layout.spans[key]]
-        return self._layout.constraints.of(key).held[None]
-
     def probabilities(self, values: Floats) -> Floats:
         """(K + K², M): each start, and then its matrix."""
-        links = self._own(_MOVES, values)
-        chains = np.zeros((self._size + self._size**2, len(values)))
-        initial = (
-            np.exp(log_stationary(self._graph, links)) if self._is_stationary else self._own(_START, values)
-        )
-        chains[: self._size] = initial.T
-        chains[self._size + self._cells] = links.T
-        if self._least:
-            np.maximum(chains, self._least, out=chains, where=chains > 0)
-        return chains
+        chains = self._held.repeat(len(values), axis=1)
+        chains[self._places] = values[:, : len(self._places)].T
+        if self._is_stationary:
+            chains[: self._size] = np.exp(log_stationary(self._graph, self.links_among(chains))).T
+        return np.maximum(chains, self._least * (chains > 0)) if self._least else chains
 
-    def links_among(self, moves: Floats) -> Floats:
-        """From (K², M) counts to (M, links)."""
-        return moves.take(self._cells, axis=0).T
+    def links_among(self, chains: Floats) -> Floats:
+        """(M, links), from numbers that lie as the probabilities do."""
+        return chains.take(self._cells, axis=0).T
 
-    def gradient(self, values: Floats, expected: Expected) -> Floats:
+    def filled(self, initial: Floats, moves: Floats, values: Floats) -> Floats:
+        """A batch, with these (M, K) starts and (M, K, K) matrices where those are learnt."""
+        values[:, : len(self._places)] = np.hstack([initial, moves.reshape(len(moves), -1)])[:, self._places]
+        return values
+
+    def gradient(self, points: Points) -> Floats:
         """For the logarithm of a probability it is a count."""
-        gradient, spans = np.zeros(values.shape), self._layout.spans
-        if _START in spans:
-            gradient[:, spans[_START]] = expected.first
-        if _MOVES in spans:
-            gradient[:, spans[_MOVES]] = expected.links
+        gradient, spans = np.zeros(points.values.shape), self._layout.spans
+        if START in spans:
+            gradient[:, spans[START]] = points.first
+        if MOVES in spans:
+            gradient[:, spans[MOVES]] = points.links
             if self._is_stationary:
-                gradient[:, spans[_MOVES]] += stationary_moves(
-                    self._graph, values[:, spans[_MOVES]], expected.first
-                )
+                links = points.values[:, spans[MOVES]]
+                gradient[:, spans[MOVES]] += stationary_moves(self._graph, links, points.first)
         return gradient
 
-    def updated(self, values: Floats, expected: Expected) -> Floats:
-        """A copy of the batch, after the M-steps of these two parts."""
-        updated, objective = values.copy(), self._objective
-        for key, counts in (_START, expected.first), (_MOVES, expected.links):
-            if key not in self._layout.spans or key[0] not in objective.updated_parts:
-                continue
-            present = values[:, self._layout.spans[key]]
-            if key in objective.pseudocounts:
-                counts = counts + objective.pseudocounts[key]
-            if key in self._layout.constraints.imposed:
-                shares = self._wide(key, len(values))
-                assert isinstance(shares, Shares)
-                best = shares.from_counts(counts, present)
-            else:
-                best = ratio_or(counts, counts @ self._rows[key], present)
-            updated[:, self._layout.spans[key]] = np.maximum(best, np.minimum(present, self._least))
+    def updated(self, values: Floats, chains: Floats, counts: Floats) -> Floats:
+        """A copy of the batch, after the M-steps of these two parts. counts: they lie as the chains do."""
+        updated = values.copy()
+        if self._is_stationary:
+            return updated
+        counts = counts + self._pseudocounts
+        rows = counts.reshape(-1, self._size, len(values))
+        totals = reduce(np.add, rows.swapaxes(0, 1))[:, None]  # in one order, however many models there are
+        best = ratio_or(rows, totals, chains.reshape(rows.shape)).reshape(chains.shape)
+        own = updated[:, : len(self._places)]
+        own[:] = best.take(self._places, axis=0).T
+        for key in self._bound:
+            span, shares = self._layout.spans[key], self._wide(key, len(values))
+            assert isinstance(shares, Shares)
+            own[:, span] = shares.from_counts(counts[self._places[span]].T, values[:, span])
+        if self._least:
+            np.maximum(own, np.minimum(values[:, : len(self._places)], self._least), out=own)
         return updated

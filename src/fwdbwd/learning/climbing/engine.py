@@ -1,83 +1,89 @@
 """The objective by the engine, a model at a time: for any model, and for any data wherever it lies."""
 
-from functools import cached_property
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.engine.threads import alone, in_order
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.core import Core
-from fwdbwd.learning.climbing.evaluation import Evaluation, Expected, Point, units_of_one, unscored
+from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.support.checks import Floats
 
 _THREADED_CELLS = 1 << 16  # rows times states, from which an E-step is mostly outside the interpreter
 
 
-class OneModel(Evaluation[Core]):
-    """It holds no data, and so can travel."""
-
-    def __init__(self, objective: Objective, values: Floats, model: Core, counts: Counts) -> None:
-        super().__init__(objective.layout, values[None], [model])
-        self._objective = objective
-        self._models[0] = model
-        self.counts = counts
-        self.scores = counts.log_likelihood + objective.log_prior(self.values)
-        self.expected = Expected(counts.first[None], counts.links[None], counts.steps[None])
-
-    def log_likelihood(self, index: int) -> float:
-        return self.counts.log_likelihood
-
-    @cached_property
-    def _successor(self) -> Core:
-        return self._objective.update(self.model(0), self.counts)
-
-    def successor(self, index: int) -> Core:
-        return self._successor
-
-    def _updated(self) -> Floats:
-        return self.layout.row(self._successor)[None]
-
-    @np.errstate(all="ignore")
-    def _gradient(self) -> Floats:
-        return self._objective.gradient(self.model(0), self.counts)[None]
-
-    def units(self) -> Floats:
-        return units_of_one(self.layout, self.model(0))
-
-
 class ByEngine:
-    def __init__(self, objective: Objective, corpus: Corpus) -> None:
-        self.objective = objective
-        self.corpus = corpus
-        self.layout = objective.layout
+    """For some sets of data, each with its own objective. The objectives differ in their floors alone."""
+
+    def __init__(self, objectives: Sequence[Objective], corpora: Sequence[Corpus]) -> None:
+        self.objectives, self.corpora = objectives, corpora
+        self.objective, self.corpus = objectives[0], corpora[0]
+        self.layout = self.objective.layout
         self._latest: Counts | None = None
 
-    def _point(self, values: Floats, like: Core, only_scores: bool) -> Point[Core]:
-        if not np.isfinite(values).all():
-            return unscored(self.layout, values, like, None)
+    @np.errstate(all="ignore")
+    def _point(self, one: Models, need: Need) -> Points:
+        objective, corpus = self.objectives[one.owners[0]], self.corpora[one.owners[0]]
+        if not np.isfinite(one.values).all():
+            raise FwdbwdError("a parameter is no number")
+        model = self.layout.model(one.values[0], one.likes[0])
+        if need is Need.SCORES and self._latest:
+            counts = self._latest._replace(log_likelihood=corpus.score(model))
+        else:
+            counts = self._latest = corpus.expect(model, objective.learns_emission)
+        point = Points.unscored(one, model.n_states, len(counts.links))
+        point.log_likelihoods[0], point.first[0], point.links[0], point.steps[0] = counts[:4]
+        point.scores[:] = counts.log_likelihood + objective.log_prior(one.values)
+        if Need.UPDATES in need and objective.updated_parts:
+            point.successors[0] = successor = objective.update(model, counts)
+            point.updated[0] = self.layout.row(successor)
+        if Need.GRADIENTS in need:
+            point.gradient[0] = objective.gradient(model, counts)
+            self.layout.filled(point.units[0], units_in(model))
+        return point
+
+    def _tried(self, one: Models, need: Need) -> Points | None:
         try:
-            with np.errstate(all="ignore"):
-                model = self.layout.model(values, like)
-                if only_scores and self._latest:
-                    counts = self._latest._replace(log_likelihood=self.corpus.score(model))
-                else:
-                    counts = self._latest = self.corpus.expect(model, self.objective.learns_emission)
-        except (FwdbwdError, np.linalg.LinAlgError) as error:
-            return unscored(self.layout, values, like, error)
-        return Point(OneModel(self.objective, values, model, counts), 0)
+            return self._point(one, need)
+        except (FwdbwdError, np.linalg.LinAlgError):
+            return None
 
-    def __call__(self, values: Floats, likes: list[Core], only_scores: bool = False) -> list[Point[Core]]:
-        """only_scores: for one model, whose counts are then those of the one before."""
-        is_large = self.corpus.n_rows * self.layout.template.n_states >= _THREADED_CELLS
-        if len(likes) == 1 or not (is_large and isinstance(self.corpus, LocalCorpus)):
-            return [self._point(row, like, only_scores) for row, like in zip(values, likes, strict=True)]
+    def __call__(self, models: Models, need: Need = Need.ALL) -> Points:
+        """With Need.SCORES, which is for one model, its counts are those of the one before."""
+        size, singles = self.layout.template.n_states, [models[at : at + 1] for at in range(len(models))]
 
-        def work(index: int) -> Point[Core]:
+        def beside_others(one: Models) -> Points | None:
             with alone():
-                return self._point(values[index], likes[index], False)
+                return self._tried(one, need)
 
-        points: list[Point[Core]] = []
-        in_order(work, range(len(likes)), lambda _, point: points.append(point))
+        found: list[Points | None] = []
+        is_large = self.corpus.n_rows * size >= _THREADED_CELLS
+        if len(models) > 1 and is_large and isinstance(self.corpus, LocalCorpus):
+            in_order(beside_others, singles, lambda _, point: found.append(point))
+        else:
+            found = [self._tried(one, need) for one in singles]
+        n_links = len(self._latest.links) if self._latest else 1
+        points = [own or Points.unscored(one, size, n_links) for one, own in zip(singles, found, strict=True)]
+        return Points.joined(points) if points else Points.unscored(models, size, n_links)
+
+    def refuse(self, models: Models) -> None:
+        self._point(models[:1], Need.ALL)
+
+    def scored(self, models: Models, need: Need = Need.ALL) -> Points:
+        """Data that one of them cannot give is refused."""
+        points = self(models, need)
+        if (is_lost := np.isnan(points.scores)).any():
+            self.refuse(models[is_lost])
         return points
+
+    def are_degenerate(self, points: Points) -> NDArray[np.bool]:
+        """Whether each has a state that has collapsed onto values which others explain."""
+        spikes = (
+            self.objectives[owner].spikes(self.layout.model(values, like), steps)
+            for values, like, owner, steps in zip(
+                points.values, points.likes, points.owners, points.steps, strict=True
+            )
+        )
+        return np.array([any(spike.spurious for spike in own) for own in spikes], bool)

@@ -10,11 +10,12 @@ import numpy as np
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.climbing.evaluation import Point
+from fwdbwd.learning.climbing.points import Points
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Domain, Link, Positive, Simplex
+from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.part import as_tree, parameters_of, parts_of
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.log_linear import Levels, LogLinear
@@ -30,35 +31,30 @@ _NEAR_LIMIT, _STEP_BACK = 7.0, 4.0  # in the logarithm of a parameter that has a
 _PLATEAU, _SLOPE = 10.0, 7.0  # log-odds, either way
 
 
-def _gradients(point: Point[Core]) -> dict[Key, Floats]:
-    return point.batch.layout.split(point.batch.gradient[point.place])
-
-
 @np.errstate(all="ignore")
-def with_rising_raised(point: Point[Core]) -> Iterator[Core]:
+def with_rising_raised(point: Points, layout: Layout[Core]) -> Iterator[Core]:
     """The model with those of its tiny probabilities that EM would raise set higher, by less and less."""
-    layout, updated = point.batch.layout, point.batch.updated[point.place]
-    is_rising = updated > point.values * _RISING
+    is_rising = point.updated[0] > point.values[0] * _RISING
     for least in _RAISED:
         values = {}
         for key, span in layout.spans.items():
-            each, present = layout.parameters[key], point.values[span]
+            each, present = layout.parameters[key], point.values[0, span]
             if (
                 isinstance(each.domain, Simplex)
                 and (is_low := is_rising[span] & (present < least / 10)).any()
             ):
                 values[key] = each.domain.moved(np.where(is_low, least, present).reshape(each.value.shape), 0)
         if values:
-            yield point.model.with_values(as_tree(values))
+            yield layout.model(point.values[0], point.likes[0]).with_values(as_tree(values))
 
 
-def back_from_limits(point: Point[Core], objective: Objective) -> Iterator[Core]:
+def back_from_limits(model: Core, point: Points, objective: Objective) -> Iterator[Core]:
     """Near a limit, as for a chance of 0 or an endless size, a slope is too slight to follow back."""
-    parameters = parameters_of(point.model).values()
+    parameters = parameters_of(model).values()
     if not any(_is_near_a_limit(each.domain, each.value) for each in parameters):
         return
-    coordinates = objective.coordinates(point.model)
-    gradient = coordinates.gradient(np.zeros(len(coordinates)), _gradients(point))
+    coordinates = objective.coordinates(model)
+    gradient = coordinates.gradient(np.zeros(len(coordinates)), objective.layout.split(point.gradient[0]))
     odds = coordinates.log_odds
     back = np.where(abs(odds) > _PLATEAU, np.sign(odds) * _SLOPE - odds, 0)
     back[np.isnan(odds) & (coordinates.upper < _NEAR_LIMIT)] = -_STEP_BACK
@@ -125,7 +121,7 @@ class Plateaus:
         moved = np.where(steps != 0, parameter.domain.moved(parameter.value, steps), parameter.value)
         return self._model.with_values(as_tree({self._key: moved}))
 
-    def with_rare_moves_raised(self, point: Point[Core]) -> Iterator[Core]:
+    def with_rare_moves_raised(self, point: Points) -> Iterator[Core]:
         """The rare moves that the gradient favours, however slightly, raised by less and less.
 
         With covariates the gradient may speak only for the few rows at one end, so all are raised too.
@@ -136,7 +132,7 @@ class Plateaus:
             if not (is_low := values < level - _FAR_FEWER).any():
                 return
             steps = self._steps_to(np.where(is_low, level, values), np.where(is_low, 1, _FIRMLY))
-            gradient = _gradients(point)[self._key].reshape(steps.shape)
+            gradient = self._objective.layout.split(point.gradient[0])[self._key].reshape(steps.shape)
             is_rising = (steps * gradient).sum(axis=1, keepdims=True) > 0
             if is_rising.any():
                 yield self._moved(steps * is_rising)

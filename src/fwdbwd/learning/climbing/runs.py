@@ -1,34 +1,31 @@
-"""The climbs of whole models: in batches for a search, and one at a time to the very peak."""
+"""The climb of one whole model, to the very peak."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from copy import copy
+from functools import cached_property
 
 import numpy as np
 
 from fwdbwd.emissions.collapse import Spike
-from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing import plateaus
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.climbing.engine import ByEngine, OneModel
-from fwdbwd.learning.climbing.evaluation import Point
-from fwdbwd.learning.climbing.lanes import evaluator_for
-from fwdbwd.learning.climbing.loop import ROUNDING, Climb, Stop, climb, evaluated
-from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
+from fwdbwd.learning.climbing.back_ends import evaluator_for
+from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.engine import ByEngine
+from fwdbwd.learning.climbing.loop import ROUNDING, Runs, Stop, climb
+from fwdbwd.learning.climbing.points import Models, Points
+from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.support.checks import Floats
 
 OnStep = Callable[["Run"], None]
 # A step of scoring can gain little and still be far from the peak, so it is held to this share of tol for
 # each step of the data. A parameter is then as precise on long data as on short.
 _FINER, _COARSEST = 1e-7, 0.03
-_STEPS_BETWEEN_REFITS = 2
 _FIRST_STEPS = 40  # before a climb begins afresh, and then twice as many each time
 _FAR = 0.5  # in log-likelihood for each step; after such a gain, the parameters' units are measured again
-WITHIN_REACH = 5.0  # in log-likelihood; a run that is this close may yet leave a plateau and win
 _ANOTHER_PEAK = 1e-3  # a smaller gain may be only a few more steps along the same plateau
 
 
@@ -36,87 +33,85 @@ def quietly(run: "Run") -> None:
     """An OnStep for runs that nobody follows."""
 
 
-class Run(Climb[Core]):
-    arrivals = 1  # how many starts of a search have come to the same peak
+class Run:
+    """state: a batch of one. history[i] is the objective after i steps."""
 
-    def __init__(self, evaluate: ByEngine, point: Point[Core]) -> None:
-        super().__init__(point)
+    def __init__(self, evaluate: ByEngine, state: Runs) -> None:
         self.evaluate = evaluate
-        self.objective = evaluate.objective
-        self._spikes: tuple[Point[Core] | None, list[Spike]] = None, []
-        if not self.objective.can_reorder:  # all that is known of its emission is how to refit it
-            self.plain_updates = np.inf
+        self.owner = int(state.owners[0])
+        self.objective = evaluate.objectives[self.owner]
+        self.arrivals = int(state.arrivals[0])
+        self.stop = Stop.MAX_ITER
+        self.history: list[float] = []
+        self._record(state)
+
+    def _record(self, state: Runs) -> None:
+        self.state = state
+        self.history.append(float(state.scores[0]))
+        for name in "model", "spikes":
+            vars(self).pop(name, None)
+
+    @cached_property
+    def model(self) -> Core:
+        return self.objective.layout.model(self.state.values[0], self.state.likes[0])
 
     @property
     def corpus(self) -> Corpus:
-        return self.evaluate.corpus
+        return self.evaluate.corpora[self.owner]
+
+    @property
+    def score(self) -> float:
+        return self.history[-1]
 
     @property
     def log_likelihood(self) -> float:
-        return self.point.batch.log_likelihood(self.point.place)
-
-    @property
-    def counts(self) -> Counts:
-        """Without the statistics."""
-        first, links, steps = (each[self.point.place] for each in self.point.batch.expected)
-        return Counts(self.log_likelihood, first, links, steps, {})
+        return float(self.state.log_likelihoods[0])
 
     @property
     def occupancy(self) -> Floats:
         """The expected number of steps in each state."""
-        return self.point.steps
+        return self.state.steps[0, :]
 
-    @property
+    @cached_property
     def spikes(self) -> list[Spike]:
-        if self._spikes[0] is not self.point:  # a search asks again and again
-            self._spikes = self.point, self.objective.spikes(self.model, self.occupancy)
-        return self._spikes[1]
+        return self.objective.spikes(self.model, self.occupancy)
 
     @property
     def degenerate(self) -> bool:
         return any(spike.spurious for spike in self.spikes)
 
     @property
-    def unvisited(self) -> list[int]:
-        return [int(state) for state in np.flatnonzero(self.occupancy <= UNVISITED)]
-
-    def smoothed(self) -> Floats:
-        """The states' probabilities on its data, which must be local."""
-        assert isinstance(self.corpus, LocalCorpus)
-        return self.corpus.smoothed(self.model)
+    def standing(self) -> tuple[bool, float]:
+        """Higher is better. A sound fit comes before any degenerate one."""
+        return not self.degenerate, self.score
 
     def __getstate__(self) -> dict[str, object]:
-        """It travels without its data, and must then be put `on` some."""
-        alone = OneModel(self.objective, self.point.values, self.model, self.counts)
-        return vars(self) | {"evaluate": None, "point": Point(alone, 0), "_spikes": (None, [])}
+        """It travels without its data."""
+        return vars(self) | {"evaluate": None}
 
-    def __copy__(self) -> "Run":
-        twin = object.__new__(Run)
-        vars(twin).update(vars(self), history=list(self.history))
-        return twin
-
-    def on(self, evaluate: ByEngine) -> "Run":
-        """The same run by another evaluator, of the same objective on the same data."""
-        self.evaluate, self.objective = evaluate, evaluate.objective
-        (self.point,) = evaluated(evaluate, [self.model])
-        self.history = [*(score for score in self.history[:-1] if score < self.point.score), self.point.score]
-        return self
+    def _point_of(self, model: Core) -> Points:
+        return self.evaluate(Models.of(self.objective.layout, [model], self.owner))
 
     def relabelled(self, model: Core) -> "Run":
         """The run, ending in the same model with its states in another order.
 
         A user's parameter may be about more than its own state. The model is then another one, and stays.
         """
-        if model is not self.model:
-            (point,) = evaluated(self.evaluate, [model])
-            if abs(point.score - self.point.score) <= ROUNDING * (1 + abs(point.score)):
-                self.point = point
+        point = None if model is self.model else self._point_of(model)
+        if point and abs(point.scores[0] - self.score) <= ROUNDING * (1 + abs(self.score)):
+            self._record(Runs.at(point))
+            self.history.pop()
         return self
 
-    def if_higher(self, model: Core, tol: float) -> Point[Core] | None:
-        """The model's point, if that gains more than tol."""
-        (point,) = self.evaluate(self.objective.layout.row(model)[None], [model])
-        return point if point.score > self.score + tol else None
+    def _climb(
+        self, axes: Axes, iterations: int, tol: float | None, on_step: OnStep, last: bool = False
+    ) -> None:
+        def record(state: Runs) -> None:
+            self._record(state)
+            on_step(self)
+
+        self.state = climb(self.evaluate, axes, self.state, iterations, tol, record, last=last)
+        self.stop = Stop(self.state.stops[0])
 
     def advance(self, iterations: int, tol: float | None, on_step: OnStep, last: bool = False) -> "Run":
         """Climb until a step gains less than tol; with tol=None, exactly `iterations` times.
@@ -125,71 +120,57 @@ class Run(Climb[Core]):
         """
         objective, limit = self.objective, len(self.history) + iterations
         if objective.exact_axes.is_monotone:
-            climb(self.evaluate, objective.exact_axes, [self], iterations, tol, on_step, last=last)
+            self._climb(objective.exact_axes, iterations, tol, on_step, last)
             return self
         if objective.closed_form:  # under its constraints, the update comes close to the peak
-            share = iterations if tol is None else (iterations + 1) // 2
-            climb(self.evaluate, objective.rough_axes, [self], share, tol or 0, on_step)
-        self.stop = Stop.MAX_ITER
-        axes = objective.exact_axes
-        while len(self.history) < limit:  # afresh, until a whole climb gains nothing
+            self._climb(
+                objective.rough_axes, iterations if tol is None else (iterations + 1) // 2, tol or 0, on_step
+            )
+            self.state = Runs.at(self._point_of(self.model))
+        axes, n_steps, least = objective.exact_axes, self.occupancy.sum(), tol or 0
+        while (
+            left := limit - len(self.history)
+        ) and not is_late():  # afresh, until a whole climb gains nothing
             before = self.score
-            self._climb_by_scoring(axes, limit, tol or 0, on_step)
-            if self.score - before > _FAR * self.n_steps:
+            fine = least * min(_FINER * n_steps, _COARSEST)
+            self._climb(axes, min(left, max(len(self.history), _FIRST_STEPS)), fine, on_step)
+            if self.score - before > _FAR * n_steps:
                 axes = objective.axes_around(self.model, self.corpus)
-            if self.score - before <= (tol or 0) and len(self.history) < limit:
-                self._take_first_of(plateaus.back_from_limits(self.point, objective), tol or 0, on_step)
-            self.stop = Stop.MAX_ITER
-            if self.score - before <= (tol or 0) and len(self.history) < limit:
-                if tol is None:  # the iterations that remain would each find the same peak
+            if self.score - before <= least and len(self.history) < limit and not is_late():
+                if self._take_first_of(plateaus.back_from_limits(self.model, self.state, objective), least):
+                    on_step(self)
+                elif tol is None:  # the iterations that remain would each find the same peak
                     self.history += [self.score] * (limit - len(self.history))
                 else:
                     self.stop = Stop.CONVERGED
-                break
+                    return self
+        self.stop = Stop.MAX_ITER
         return self
 
-    def _climb_by_scoring(self, axes: Axes, limit: int, tol: float, on_step: OnStep) -> None:
-        """An emission that has no gradient is refitted between short climbs of the rest."""
-        objective, left = self.objective, limit - len(self.history)
-        refits = objective.learns_emission and is_opaque(self.model.emission)
-        iterations = min(left, _STEPS_BETWEEN_REFITS if refits else max(len(self.history), _FIRST_STEPS))
-        share = min(_FINER * self.n_steps, _COARSEST)
-        climb(self.evaluate, axes, [self], iterations, tol * share, on_step)
-        if refits and len(self.history) < limit:
-            emission = self.point.batch.successor(self.point.place).emission
-            self._take_first_of(iter([self.model.replace(emission=emission)]), 0, on_step)
-
-    def _take_first_of(self, models: Iterator[Core], tol: float, on_step: OnStep) -> None:
+    def _take_first_of(self, models: Iterable[Core], tol: float) -> bool:
         """Step to the first that gains more than tol, if any does."""
-        for model in models:
-            if higher := self.if_higher(model, tol):
-                self.record(higher)
-                on_step(self)
-                return
+        for point in map(self._point_of, models):
+            if point.scores[0] > self.score + tol:
+                higher = self.state[np.arange(1)]
+                higher.step_to(point, np.ones(1, bool))
+                self._record(higher)
+                return True
+        return False
 
     def _ways_up(self, iterations: int, tol: float, on_step: OnStep) -> Iterator[Core]:
         """Models that may be higher, though the climb has stalled."""
         objective = self.objective
         if objective.can_reorder:
-            yield from plateaus.with_rising_raised(self.point)
+            yield from plateaus.with_rising_raised(self.state, objective.layout)
         if not (levels := plateaus.Plateaus.around(self.model, objective, self.corpus)):
             return
         with suppress(FwdbwdError):  # what is fixed may leave no valid model there
-            yield from levels.with_rare_moves_raised(self.point)
+            yield from levels.with_rare_moves_raised(self.state)
             if slowed := levels.with_sure_moves_slowed():
-                (other,) = runs_from(self.evaluate, [slowed])
+                other = run_from(self.evaluate, slowed)
                 other.advance(iterations, tol, lambda _: on_step(self))  # this run is still the best
                 if other.score > self.score + _ANOTHER_PEAK:
                     yield other.model
-
-    def step_up(self, iterations: int, tol: float, on_step: OnStep) -> "Run | None":
-        """A copy that has taken the first of its ways up to gain more than tol."""
-        for model in self._ways_up(iterations, tol, on_step):
-            if higher := self.if_higher(self.objective.constrained(model), tol):
-                raised = copy(self)
-                raised.record(higher)
-                return raised
-        return None
 
     def to_the_peak(self, iterations: int, tol: float | None, on_step: OnStep, last: bool = False) -> "Run":
         """As advance, for a final climb. A climb can stall on a plateau, so it then looks for ways up.
@@ -198,8 +179,11 @@ class Run(Climb[Core]):
         """
         limit = len(self.history) + iterations
         run = self.advance(iterations, tol, on_step, last)
-        while run.stop == Stop.CONVERGED and len(run.history) < limit:
-            if not (raised := run.step_up(limit - len(run.history), tol or 0, on_step)):
+        while run.stop == Stop.CONVERGED and len(run.history) < limit and not is_late():
+            raised = object.__new__(Run)
+            vars(raised).update(vars(run), history=list(run.history))
+            ways_up = run._ways_up(limit - len(run.history), tol or 0, on_step)  # noqa: SLF001
+            if not raised._take_first_of(map(self.objective.constrained, ways_up), tol or 0):
                 break
             raised.advance(limit - len(raised.history), tol, on_step, last)
             if raised.degenerate and not run.degenerate:
@@ -209,44 +193,9 @@ class Run(Climb[Core]):
         return run
 
 
-def runs_from(evaluate: ByEngine, models: Sequence[Core]) -> list[Run]:
-    return [Run(evaluate, point) for point in evaluated(evaluate, models)] if models else []
+def run_from(evaluate: ByEngine, model: Core, arrivals: int = 1) -> Run:
+    return Run(evaluate, Runs.at(evaluate.scored(Models.of(evaluate.layout, [model])), arrivals))
 
 
 def start_run(corpus: Corpus, objective: Objective, model: Core) -> Run:
-    return runs_from(evaluator_for(objective, corpus), [model])[0]
-
-
-def advance_all(runs: Sequence[Run], iterations: int, tol: float, on_step: OnStep) -> None:
-    """For runs that share their evaluator. Each part that has an update takes it, be it exact or not."""
-    if not runs:
-        return
-    objective = runs[0].objective
-    if objective.can_reorder or objective.rough_axes.is_monotone:
-        climb(runs[0].evaluate, objective.rough_axes, runs, iterations, tol, on_step, failures_count=True)
-    else:
-        for run in runs:
-            run.advance(iterations, tol, on_step)
-
-
-def contest(
-    runs: Sequence[Run],
-    iterations: int,
-    tol: float,
-    on_step: OnStep,
-    patience: float,
-    to_beat: float = -np.inf,
-) -> None:
-    """As advance_all, but a run gives up if `patience` more steps like its latest would not catch the leader.
-
-    to_beat: the score of a sound leader that is not among them.
-    """
-
-    def judged(run: Run) -> None:
-        on_step(run)
-        hope = run.score + patience * (run.score - run.history[-3:][0]) / 2 + WITHIN_REACH
-        is_behind = to_beat > hope or any(other.score > hope and not other.degenerate for other in runs)
-        if is_behind and run.stop is Stop.MAX_ITER and len(run.history) > 2:
-            run.stop = Stop.OUTRUN
-
-    advance_all(runs, iterations, tol, judged if patience < np.inf else on_step)
+    return run_from(evaluator_for(objective, corpus), model)

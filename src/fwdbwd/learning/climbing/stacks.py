@@ -15,7 +15,7 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.learning.climbing.evaluation import units_in
+from fwdbwd.learning.climbing.points import units_in
 from fwdbwd.parameters.constraints import HELD, Constraint
 from fwdbwd.parameters.declarations import Indices, Key, Parameter
 from fwdbwd.parameters.differences import states_apart

@@ -1,7 +1,8 @@
 """An M-step for parts that have none: the same climb, with the weights of the states held still."""
 
-from collections.abc import Callable
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,103 +10,94 @@ from fwdbwd.data.values import Columns, Kept, Values
 from fwdbwd.emissions.base import Emission
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.climbing.evaluation import (
-    Evaluation,
-    Expected,
-    P,
-    Point,
-    points_of,
-    units_of_one,
-    unscored,
-)
-from fwdbwd.learning.climbing.loop import Climb, climb
-from fwdbwd.learning.climbing.stacks import Stack, Stacks, log_evidence
+from fwdbwd.learning.climbing.loop import Runs, climb
+from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
+from fwdbwd.learning.climbing.stacks import Stacks, log_evidence
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.differences import weighted_totals
 from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.naming import Constraints
+from fwdbwd.parameters.part import Part
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
 
+P = TypeVar("P", bound=Part)
 ITERATIONS = 60
 _TOL = 1e-6  # of the log-likelihood, for each step
 _MOST_ROWS = 1000
 
 
-class _Emissions(Evaluation[Emission]):
-    def __init__(
-        self,
-        layout: Layout[Emission],
-        values: Floats,
-        likes: list[Emission],
-        stack: Stack,
-        x: Values,
-        weights: Floats,
-    ) -> None:
-        """weights: (rows, K, M)."""
-        super().__init__(layout, values, likes)
-        self._stack = stack
-        self._emission = stack.emission(values)
-        self.scores = weighted_totals(weights, log_evidence(self._emission, x).reshape(weights.shape)).sum(
-            axis=0
-        )
-        self._statistics = stack.statistics(self._emission, x, weights.reshape(len(x), -1))
-        steps = weights.sum(axis=0).T
-        self.expected = Expected(steps, steps[:, :0], steps)
+class _Weighted(ABC):
+    """Each model is the owner of its own weights."""
 
-    def _gradient(self) -> Floats:
-        return self._stack.summed(self._emission.gradient(self._statistics))
+    def __init__(self, template: Part, n_links: int) -> None:
+        self.layout: Layout[Any] = Layout(template, Constraints(template))
+        self._n_links = n_links
 
-    def units(self) -> Floats:
-        return self._stack.units(self._emission)
-
-
-class _Moves(Evaluation[Transition]):
-    def __init__(
-        self, layout: Layout[Transition], values: Floats, like: Transition, covariates: Floats, moves: Floats
-    ) -> None:
-        super().__init__(layout, values, [like])
-        self._covariates, self._moves = covariates, moves
-        self.scores = weighted_totals(moves, self.model(0).weights(covariates).logs).sum(keepdims=True)
-        links = moves.sum(axis=0)
-        steps = like.graph.sum_by_source(links)[None]
-        self.expected = Expected(steps, links[None], steps)
-
-    def _gradient(self) -> Floats:
-        part = self.model(0)
-        statistics = part.statistics(self._covariates, self._moves, np.zeros(part.n_states))
-        return self.layout.filled(np.zeros(self.layout.size), part.gradient(statistics))[None]
-
-    def units(self) -> Floats:
-        return units_of_one(self.layout, self.model(0))
-
-
-class _Weighted:
-    """Each model that it is given stands for its own weights, by which batch_of knows it."""
-
-    def __init__(self, layout: Layout[Any], batch_of: Callable[[Floats, list[Any]], Evaluation[Any]]) -> None:
-        self.layout = layout
-        self._batch_of = batch_of
+    @abstractmethod
+    def _fill(self, points: Points) -> None: ...
 
     @np.errstate(all="ignore")
-    def __call__(self, values: Floats, likes: list[Any], only_scores: bool = False) -> list[Point[Any]]:
+    def __call__(self, models: Models, need: Need = Need.ALL) -> Points:
+        points = Points.unscored(models, self.layout.template.n_states, self._n_links)
         try:
-            return points_of(self._batch_of(values, likes))
-        except (FwdbwdError, np.linalg.LinAlgError) as error:
-            if len(likes) == 1:
-                return [unscored(self.layout, values[0], likes[0], error)]
-            return [self(row[None], [like])[0] for row, like in zip(values, likes, strict=True)]
+            self._fill(points)
+        except (FwdbwdError, np.linalg.LinAlgError):
+            if len(models) > 1:
+                return Points.joined([self(models[place : place + 1]) for place in range(len(models))])
+            points.scores[:] = np.nan
+        return points
+
+    def refuse(self, models: Models) -> None:
+        """A part that cannot be scored stays as it is."""
+        return
+
+    def climbed(self, parts: list[P], scales: Scales, iterations: int) -> list[P]:
+        runs = Runs.at(self(replace(Models.of(self.layout, parts), owners=np.arange(len(parts)))))
+        if (is_scored := np.isfinite(runs.scores)).any() and self.layout.size:
+            tol = _TOL * runs.steps[is_scored].sum(axis=1).min()
+            axes = Axes(self.layout, scales, ())
+            runs[is_scored] = climb(self, axes, runs[is_scored], iterations, tol, is_race=True)
+        return list(map(self.layout.model, runs.values, parts))
 
 
-def _climbed(evaluate: _Weighted, scales: Scales, parts: list[P], iterations: int) -> list[P]:
-    """One that cannot be scored stays as it is."""
-    points = evaluate(np.array([evaluate.layout.row(part) for part in parts]), parts)
-    runs = {place: Climb(point) for place, point in enumerate(points) if np.isfinite(point.score)}
-    if runs and evaluate.layout.size:
-        tol = _TOL * min(run.n_steps for run in runs.values())
-        axes = Axes(evaluate.layout, scales, ())
-        climb(evaluate, axes, list(runs.values()), iterations, tol, failures_count=True)
-    return [runs[place].model if place in runs else part for place, part in enumerate(parts)]
+class _Emissions(_Weighted):
+    def __init__(self, template: Emission, x: Values, weights: Floats) -> None:
+        """weights: (rows, K, models)."""
+        super().__init__(template, 0)
+        self._stacks = Stacks(self.layout)
+        self._x = Kept(x.columns, x.inputs) if isinstance(x, Columns) else x
+        self._weights = weights
+
+    def _fill(self, points: Points) -> None:
+        x, weights = self._x, self._weights.take(points.owners, axis=2)
+        if len(points) > 1 and not self._stacks.can_stack(points.values, x):
+            raise FwdbwdError("these emissions go one at a time")
+        stack = self._stacks.of(len(points))
+        emission = stack.emission(points.values)
+        points.scores[:] = weighted_totals(weights, log_evidence(emission, x).reshape(weights.shape)).sum(
+            axis=0
+        )
+        points.first[:] = points.steps[:] = weights.sum(axis=0).T
+        points.gradient[:] = stack.summed(
+            emission.gradient(stack.statistics(emission, x, weights.reshape(len(x), -1)))
+        )
+        stack.filled(points.units, units_in(emission))
+
+
+class _Moves(_Weighted):
+    def __init__(self, template: Transition, covariates: Floats, moves: Floats) -> None:
+        super().__init__(template, moves.shape[1])
+        self._covariates, self._moves = covariates, moves
+
+    def _fill(self, points: Points) -> None:
+        part = self.layout.model(points.values[0], points.likes[0])
+        points.scores[0] = weighted_totals(self._moves, part.weights(self._covariates).logs).sum()
+        points.links[0] = self._moves.sum(axis=0)
+        points.first[0] = points.steps[0] = part.graph.sum_by_source(points.links[0])
+        statistics = part.statistics(self._covariates, self._moves, np.zeros(part.n_states))
+        points.gradient[0] = self.layout.filled(np.zeros(self.layout.size), part.gradient(statistics))
+        self.layout.filled(points.units[0], units_in(part))
 
 
 def emissions_for(
@@ -113,24 +105,10 @@ def emissions_for(
 ) -> list[Emission]:
     """From each emission, roughly the values that fit x best under its (n, K) weights."""
     rows = slice(None, None, len(x) // _MOST_ROWS + 1)
-    x = x[:][rows]
-    x = Kept(x.columns, x.inputs) if isinstance(x, Columns) else x
-    emissions = [each.with_values({}) for each in emissions]  # so that no two are one object
-    weights_of = {id(each): own[rows] for each, own in zip(emissions, weights, strict=True)}
-    layout = Layout(emissions[0], Constraints(emissions[0]))
-    stacks = Stacks(layout)
-
-    def batch_of(values: Floats, likes: list[Emission]) -> _Emissions:
-        if len(likes) > 1 and not stacks.can_stack(values, x):
-            raise FwdbwdError("these emissions go one at a time")
-        own = np.stack([weights_of[id(like)] for like in likes], axis=2)
-        return _Emissions(layout, values, likes, stacks.of(len(likes)), x, own)
-
-    return _climbed(_Weighted(layout, batch_of), scales, emissions, iterations)
+    evaluate = _Emissions(emissions[0], x[:][rows], np.stack([own[rows] for own in weights], axis=2))
+    return evaluate.climbed(emissions, scales, iterations)
 
 
 def transition_for(transition: Transition, covariates: Floats, moves: Floats, scales: Scales) -> Transition:
     """Roughly the values that best fit these (n, links) counts of moves into rows with these inputs."""
-    layout = Layout(transition, Constraints(transition))
-    evaluate = _Weighted(layout, lambda values, _: _Moves(layout, values, transition, covariates, moves))
-    return _climbed(evaluate, scales, [transition], ITERATIONS)[0]
+    return _Moves(transition, covariates, moves).climbed([transition], scales, ITERATIONS)[0]

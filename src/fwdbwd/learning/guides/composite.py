@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.values import Values, as_numbers, blanked, naming_column
 from fwdbwd.data.wanted import Wanted
-from fwdbwd.emissions.collapse import THIN_SHARE, Spike
+from fwdbwd.emissions.collapse import THIN_SHARE, Dispersion
 from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.exactly import Exactly
-from fwdbwd.emissions.gamma import Gamma
 from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.independent import Independent, by_column, joint_inputs
 from fwdbwd.emissions.linked import Linked
@@ -59,6 +58,13 @@ class _CompositeGuide(Guide):
         each = zip(*starts.values(), strict=True)
         return [self._with_children(self.emission, dict(zip(starts, own, strict=True))) for own in each]
 
+    def dispersions(self, emission: Any) -> list[Dispersion]:
+        return [
+            each._replace(states=emission.states_of[name][each.states]) if emission.states_of else each
+            for name, child in emission.children().items()
+            for each in self._guides[name].dispersions(child)
+        ]
+
     def tidied(self, emission: Any) -> Any:
         children = emission.children().items()
         return self._with_children(
@@ -100,11 +106,17 @@ class _ZeroInflatedGuide(_CompositeGuide, family=ZeroInflated):
         pairs = zip(self._guides["base"].starts(self._seen(x)["base"], of_base, rng), zeros, strict=True)
         return [self.emission.with_values({"base": _values_of(base), "zeros": own}) for base, own in pairs]
 
-    def spikes(self, emission: ZeroInflated, occupancy: Floats) -> list[Spike]:
+    def dispersions(self, emission: ZeroInflated) -> list[Dispersion]:
         """A state may rest on its zeros. A few small values beside them have a small spread by nature."""
-        base = emission.base
-        is_broad = isinstance(base, Gamma) and base.shapes < THIN_SHARE**-2
-        return self._guides["base"].spikes(base, occupancy * np.where(is_broad, 1, 1 - emission.zeros))
+        spreads = []
+        for each in super().dispersions(emission):
+            is_broad = (each.deviations > THIN_SHARE * each.centres).all(axis=1) & (each.centres > 0).all(
+                axis=1
+            )
+            spreads.append(
+                each._replace(shares=each.shares * np.where(is_broad, 1, 1 - emission.zeros[each.states]))
+            )
+        return spreads
 
     def sort_keys(self, emission: ZeroInflated) -> Floats:
         (law,) = emission.base.laws(None)
@@ -150,10 +162,6 @@ class _IndependentGuide(_CompositeGuide, family=Independent):
         masks = [self._guides[name].possible(seen) for name, seen in self._seen(x).items()]
         known = [mask for mask in masks if mask is not None]
         return np.logical_and.reduce(known) if known else None
-
-    def spikes(self, emission: Independent, occupancy: Floats) -> list[Spike]:
-        children = emission.children().items()
-        return [spike for name, child in children for spike in self._guides[name].spikes(child, occupancy)]
 
     def sort_keys(self, emission: Independent) -> Floats:
         return np.hstack([self._guides[name].sort_keys(child) for name, child in emission.children().items()])
@@ -206,14 +214,6 @@ class _PerStateGuide(_CompositeGuide, family=PerState):
 
     def possible(self, x: Values) -> NDArray[np.bool]:
         return np.asarray(self.emission.evidence(x) > -np.inf)
-
-    def spikes(self, emission: PerState, occupancy: Floats) -> list[Spike]:
-        spikes = []
-        for number, child in emission.children().items():
-            states = emission.states_of[number]
-            found = self._guides[number].spikes(child, occupancy[states])
-            spikes += [spike._replace(state=int(states[spike.state])) for spike in found]
-        return spikes
 
     def sort_keys(self, emission: PerState) -> Floats:
         """Each family keeps its places, and its states are put in order among them."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
 from fwdbwd.data.values import Values
 from fwdbwd.data.wanted import Wanted
-from fwdbwd.emissions.collapse import Spike
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.linked import Linked, require_linkable
 from fwdbwd.errors import FwdbwdError
@@ -127,8 +127,9 @@ class _LinkedGuide(Guide, family=Linked):
     def possible(self, x: Values) -> NDArray[np.bool] | None:
         return np.asarray(self.emission.evidence(x) > -np.inf) if self.emission.possible else None
 
-    def spikes(self, emission: Linked, occupancy: Floats) -> list[Spike]:
-        return self._plain.spikes(emission.at(self._centre), occupancy)
+    def dispersions(self, emission: Linked) -> list[Dispersion]:
+        spreads = self._plain.dispersions(emission.at(self._centre))
+        return [each._replace(n_regressors=len(emission.inputs)) for each in spreads]
 
     def sort_keys(self, emission: Linked) -> Floats:
         return self._plain.sort_keys(emission.at(self._centre))

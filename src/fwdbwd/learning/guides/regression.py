@@ -8,11 +8,10 @@ from fwdbwd.data.design import design_matrix, unscored_rows
 from fwdbwd.data.lags import EVERY
 from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.data.wanted import Wanted
-from fwdbwd.emissions.collapse import Spike, deviation_floors, find_spikes, spikes_along_own_axes
+from fwdbwd.emissions.collapse import Dispersion, deviation_floors
 from fwdbwd.emissions.guide import Guide
 from fwdbwd.emissions.linear import LinearModel, regression_inputs
 from fwdbwd.emissions.mean_form import MeanForm, lagged_covariates
-from fwdbwd.emissions.normal_forms import Full
 from fwdbwd.emissions.regression import Regression
 from fwdbwd.emissions.vector_regression import VectorRegression
 from fwdbwd.errors import FwdbwdError
@@ -96,14 +95,9 @@ class _RegressionGuide(Guide, family=LinearModel):
         products = (residuals[:, None] * (regressors - self._centre)[..., None]).reshape(len(x), -1)
         return np.hstack([residuals, products[:, :_MOST_PRODUCTS], values])
 
-    def spikes(self, emission: LinearModel, occupancy: Floats) -> list[Spike]:
-        levels = self.sort_keys(emission)
-        if emission.n_columns == 1:
-            return find_spikes(levels, emission.deviations, self._least, occupancy)
-        factors = emission.noise_factors
-        # Each regressor lets a state fit one more step exactly.
-        spare = np.maximum(occupancy - len(emission.inputs), np.minimum(occupancy, 1))
-        return spikes_along_own_axes(Full(levels, factors @ factors.mT), self._least, spare)
+    def dispersions(self, emission: LinearModel) -> list[Dispersion]:
+        more = {"narrowest": emission.noise_factors.diagonal(0, 1, 2), "n_regressors": len(emission.inputs)}
+        return [Dispersion.of(self.sort_keys(emission), emission.deviations, self._least, **more)]
 
     def sort_keys(self, emission: LinearModel) -> Floats:
         return np.asarray(emission.matrices @ np.append(1, self._centre))
@@ -146,8 +140,8 @@ class _MeanFormGuide(Guide, family=MeanForm):
         )
         return MeanForm(plain.with_values({"coefficients": matrices.reshape(plain.coefficients.shape)}))
 
-    def spikes(self, emission: MeanForm, occupancy: Floats) -> list[Spike]:
-        return self._plain.spikes(emission.base, occupancy)
+    def dispersions(self, emission: MeanForm) -> list[Dispersion]:
+        return self._plain.dispersions(emission.base)
 
     def sort_keys(self, emission: MeanForm) -> Floats:
         matrices = emission.base.matrices

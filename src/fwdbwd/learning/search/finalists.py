@@ -6,11 +6,11 @@ import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.errors import StepError
-from fwdbwd.learning.climbing.lanes import evaluator_for
-from fwdbwd.learning.climbing.runs import Run, quietly, runs_from, start_run
+from fwdbwd.learning.climbing.back_ends import evaluator_for
+from fwdbwd.learning.climbing.runs import Run, quietly, run_from
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.search.race import SAME_PEAK, standing
+from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race
 from fwdbwd.learning.search.stages import CLOSE_RACE, FINALISTS, Leaders
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.parameters.part import values_of
@@ -24,7 +24,7 @@ _ALIKE = 0.03  # relative, of the steps in each state
 _TRIAL_UPDATES, _LONG_TRIAL = 8, 300
 _CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
 _CUT_ROWS = 1 << 20
-_CUTS, _CUT_ITERATIONS = 3, 10
+_CUTS, _CUT_HEATS = 3, (Heat(0, 0), Heat(10, 0))
 
 
 def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
@@ -35,10 +35,11 @@ def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
         return None
     stride = len(corpus.data.values) // _CUT_ROWS + 1
     thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
-    starts = Starts(thinned, objective.constrained(template), objective, np.random.default_rng(0))
+    starts = Starts(LocalCorpus(thinned), objective, np.random.default_rng(0))
+    race = Race(evaluator_for(objective, corpus), quietly)
     try:
-        runs = runs_from(evaluator_for(objective, corpus), starts.models(map(starts.by_time, range(_CUTS))))
-        return max(runs, key=standing).advance(_CUT_ITERATIONS, 1e-2, quietly)
+        runs = race.entered(race.models(starts.models(map(starts.by_time, range(_CUTS)))))
+        return race.run(race.heats(runs, _CUT_HEATS, SAME_PEAK), 0)
     except StepError:  # these starts rule out a value that the thinning left out
         return None
 
@@ -83,26 +84,27 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
     """Carry the leaders on to convergence on all the data. More follow while those turn degenerate."""
     objective, runs = leaders.objective, leaders.runs
     finished: list[Run] = []
-    top = runs[0].score
+    loosened_runs: list[Run] = []
+    evaluate = evaluator_for(objective, corpus)
     for number, run in enumerate(runs):
-        close = number < FINALISTS and abs(top - run.score) < CLOSE_RACE and not run.degenerate
+        close = number < FINALISTS and abs(runs[0].score - run.score) < CLOSE_RACE and not run.degenerate
         if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
             break
         if _is_costly(finished) and _is_twin(run, runs[0]):
             continue
-        if leaders.whole and _overtakes(run.on(evaluator_for(objective, corpus)), finished):
-            finished.append(climb(run))
+        if leaders.whole and _overtakes(own := run_from(evaluate, run.model, run.arrivals), finished):
+            finished.append(climb(own))
         if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
-            fresh = start_run(corpus, objective, loosened(run.model, objective))
-            fresh.arrivals = run.arrivals
+            fresh = run_from(evaluate, loosened(run.model, objective), run.arrivals)
             if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
                 finished.append(climb(fresh))
+                loosened_runs.append(finished[-1])
     cut = None if leaders.whole else _cut_by_time(objective, corpus)
-    if cut and standing(cut) > max(map(standing, finished)):
-        finished.append(climb(start_run(corpus, objective, cut.model)))
+    if cut and cut.standing > max(run.standing for run in finished):
+        finished.append(climb(run_from(evaluate, cut.model)))
 
     def rank(run: Run) -> tuple[bool, float]:
-        head_start = _NO_GAIN if run in runs else 0
-        return not run.degenerate, run.score + head_start
+        handicap = _NO_GAIN if run in loosened_runs else 0
+        return not run.degenerate, run.score - handicap
 
     return max(finished, key=rank)

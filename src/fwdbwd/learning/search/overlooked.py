@@ -16,11 +16,12 @@ from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.climbing.runs import Run, contest, runs_from, start_run
+from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.runs import Run, run_from
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
 from fwdbwd.learning.search.matching import likeness_of
-from fwdbwd.learning.search.race import SAME_PEAK, standing
+from fwdbwd.learning.search.race import SAME_PEAK, Race
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import given_matrix
@@ -164,18 +165,20 @@ def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Cal
     corpus = best.corpus
     if best.model.n_states == 1 or best.model.emission.state_names or corpus.n_rows < _FEWEST_ROWS:
         return best
+    race = Race(best.evaluate, on_step)
     for _ in range(_MOST_ROUNDS):
         try:
-            trials = runs_from(best.evaluate, _proposals(best))
-            to_beat = -np.inf if best.degenerate else best.score
-            contest(trials, _TRIAL_UPDATES, SAME_PEAK, on_step, _TRIAL_UPDATES, to_beat)
-        except FwdbwdError:  # the constraints leave a stretch or a proposal no possible path
+            proposals = [] if is_late() else _proposals(best)
+        except FwdbwdError:  # the constraints leave a stretch no possible path
             break
-        rival = max(trials, key=standing, default=None)
-        if rival is None or standing(rival) < (not best.degenerate, best.score + SAME_PEAK):
+        bar = -np.inf if best.degenerate else best.score
+        if not proposals or not len(trials := race.rivals(race.models(proposals))):
             break
-        rival = climb(start_run(corpus, best.objective, rival.model))
-        if standing(rival) < standing(best):
+        rival = race.run(race.ranked(race.advance(trials, _TRIAL_UPDATES, SAME_PEAK, _TRIAL_UPDATES, bar)), 0)
+        if rival.standing < (not best.degenerate, best.score + SAME_PEAK):
+            break
+        rival = climb(run_from(best.evaluate, rival.model))
+        if rival.standing < best.standing:
             break
         best = rival
     return best

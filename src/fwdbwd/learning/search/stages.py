@@ -17,15 +17,18 @@ from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import guides, sampling
-from fwdbwd.learning.climbing.lanes import MOST_CELLS, evaluator_for, suits_lanes
-from fwdbwd.learning.climbing.runs import Run, advance_all, contest, quietly, runs_from
+from fwdbwd.learning.climbing.back_ends import evaluator_for
+from fwdbwd.learning.climbing.lanes import MOST_CELLS, takes_model
+from fwdbwd.learning.climbing.loop import Runs, Stop
+from fwdbwd.learning.climbing.runs import OnStep, Run, quietly, start_run
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
 from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
-from fwdbwd.learning.search.race import Search, standing
+from fwdbwd.learning.search.race import SAME_PEAK, Race
+from fwdbwd.learning.search.rounds import Search
 from fwdbwd.learning.search.starts import loosened
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
@@ -39,7 +42,7 @@ from fwdbwd.transitions.starts import Given, Vector
 
 FINALISTS = 2
 _RESERVES = 8
-_DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
+_DIRECT_FINALISTS, _DIRECT_HEATS = 5, (5, 15, 80)
 _DIRECT_PATIENCE = 30  # steps; these runs begin near their peaks
 CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
@@ -184,18 +187,31 @@ def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> LocalCorp
     n_rows = MOST_CELLS // (4 * plan.n_states)
     is_enough = _ROWS_PER_PARAMETER * objective.n_parameters <= n_rows < sample.n_rows / 2
     needs_whole_sequences = plan.never_returns or ("start", "initial") in objective.constraints.imposed
-    if needs_whole_sequences or not (is_enough and suits_lanes(objective)):
+    if needs_whole_sequences or not (is_enough and takes_model(objective)):
         return None
     part = sample.inspect(plan.request(n_rows), lambda survey: survey.sample)
     return LocalCorpus(part).suited_to(objective.template)
 
 
-def _is_clear(searcher: Search, runs: list[Run]) -> bool:
+def _is_clear(searcher: Search, runs: Runs) -> bool:
     """Whether many starts agree on a model in which every state keeps coming back."""
-    leader = runs[0]
-    moves = leader.model.transition.graph.scatter(leader.counts.links)
+    moves = searcher.race.evaluate.objective.template.transition.graph.scatter(runs.links[0])
     visits = moves.sum(axis=1) - moves.diagonal()
-    return searcher.support(runs) >= _MANY and visits.min() >= _FEWEST_VISITS and not leader.degenerate
+    return bool(searcher.support(runs)[0] >= _MANY and visits.min() >= _FEWEST_VISITS)
+
+
+def _searcher(
+    sample: LocalCorpus,
+    objective: Objective,
+    rng: np.random.Generator,
+    on_step: OnStep,
+    is_final: bool = True,
+) -> Search:
+    return Search(Race(evaluator_for(objective, sample, is_rough=True), on_step), [rng], is_final)
+
+
+def _best_of(race: Race, runs: Runs) -> list[Run]:
+    return [race.run(runs, place) for place in range(min(len(runs), _RESERVES))]
 
 
 class Setting(NamedTuple):
@@ -234,19 +250,23 @@ def search(
     n_made = 0
     with survey.placing_errors():
         if part := _part_of(plan, simple, sample):
-            searcher = Search(part, _simplified(plan, objective, False), rng, on_step, is_final=False)
-            runs, n_made = searcher.best_runs(n_starts)[:_RESERVES], searcher.n_starts
-        if part and _is_clear(searcher, runs):
+            searcher = _searcher(part, _simplified(plan, objective, False), rng, on_step, is_final=False)
+            found = searcher.best_runs(n_starts)
+            runs, n_made = _best_of(searcher.race, found), int(searcher.n_starts[0])
+        if part and _is_clear(searcher, found):
             sample, whole = part.suited_to(objective.constrained(template)), False
             runs = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
         else:
-            searcher = Search(sample, simple, rng, on_step)
-            runs = searcher.best_runs(-(-n_starts // 4) if part else n_starts, runs)
-            runs = (searcher.with_other_openings(runs) if template.start.parameters() else runs)[:_RESERVES]
-            n_made += searcher.n_starts
+            searcher = _searcher(sample, simple, rng, on_step)
+            found = searcher.best_runs(-(-n_starts // 4) if part else n_starts, runs)
+            runs = _best_of(
+                searcher.race, searcher.with_other_openings(found) if template.start.parameters() else found
+            )
+            n_made += int(searcher.n_starts[0])
         if is_opaque(template.emission) and not searcher.states_differ:
-            models = [_refitted_in_order(run.model, simple, sample.data) for run in runs]
-            runs = runs_from(evaluator_for(simple, sample), models)
+            runs = [
+                start_run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs
+            ]
         is_plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
         if not is_plain:
             runs = _climbed_directly(plan, runs, objective, sample, whole, on_step)
@@ -266,18 +286,24 @@ def _climbed_directly(
     if not whole and isinstance(template.start, Vector | Given):
         free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
         objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
-    evaluate = evaluator_for(objective, sample)
-    left = list(runs)
-    climbed: list[Run] = []
-    while left and (count := _DIRECT_FINALISTS - sum(not done.degenerate for done in climbed)):
-        origins, left = left[:count], left[count:]
+    race = Race(evaluator_for(objective, sample), on_step)
+    batches: list[Runs] = []
+    while (
+        runs
+        and (count := _DIRECT_FINALISTS - sum(np.count_nonzero(~own.is_degenerate) for own in batches)) > 0
+    ):
+        origins, runs = runs[:count], runs[count:]
         models = [_as_wanted(run, objective, sample) for run in origins]
-        rivals = [runs_from(evaluate, own) for own in models]
-        contest([*chain(*rivals)], _DIRECT_ITERATIONS, 1e-2, on_step, _DIRECT_PATIENCE)
-        for origin, own in zip(origins, rivals, strict=True):
-            climbed.append(max(own, key=standing))
-            climbed[-1].arrivals = origin.arrivals
-    return sorted(climbed, key=standing, reverse=True)
+        arrivals = [
+            run.arrivals * (each is own[-1]) for run, own in zip(origins, models, strict=True) for each in own
+        ]
+        rivals = race.entered(race.models([*chain(*models)]), arrivals)
+        for iterations in _DIRECT_HEATS:
+            is_going = rivals.stops == Stop.MAX_ITER
+            bars = race.bars_of(rivals)
+            rivals[is_going] = race.advance(rivals[is_going], iterations, SAME_PEAK, _DIRECT_PATIENCE, bars)
+        batches.append(rivals)
+    return _best_of(race, race.ranked(*batches))
 
 
 def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
@@ -287,7 +313,7 @@ def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core
         model = with_wanted_transition(model, run, objective, sample.data)
     models = [loosened(each, objective, 0) for each in (model, *as_held(run, objective, sample))]
     for corpus in _tamed(model, sample):
-        tamed = runs_from(evaluator_for(objective, corpus), models)
-        advance_all(tamed, _DIRECT_ITERATIONS, 1e-2, quietly)
-        models = [each.model for each in tamed]
+        race = Race(evaluator_for(objective, corpus), quietly)
+        tamed = race.advance(race.entered(race.models(models)), sum(_DIRECT_HEATS), SAME_PEAK)
+        models = [each.model for each in _best_of(race, tamed)]
     return models

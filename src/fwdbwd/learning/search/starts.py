@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import missing_rows
 from fwdbwd.emissions.base import Emission
 from fwdbwd.inference.core import Core
+from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
 from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
@@ -45,25 +46,25 @@ class Guess(NamedTuple):
 
 
 class Starts:
-    """template: a model with a Matrix and the wanted structure, whose free numbers do not matter."""
+    """The objective's model has a Matrix and a start Vector."""
 
-    def __init__(
-        self, data: Sequences, template: Core, objective: Objective, rng: np.random.Generator
-    ) -> None:
-        self._data = data
-        self._template = template
+    def __init__(self, corpus: Corpus, objective: Objective, rng: np.random.Generator) -> None:
+        assert isinstance(corpus, LocalCorpus)
+        self._corpus = corpus
+        self._data = data = corpus.data
+        self.template = template = objective.layout.template
         self._objective = objective
-        self._rng = rng
+        self.rng = rng
         self._numbers = count()
-        self._values = template.observations(data.values)
-        self._guesser = Guesser(objective.guide.features(self._values), rng)
-        self._possible = objective.guide.possible(self._values)
+        self.values = template.observations(data.values)
+        self._guesser = Guesser(objective.guide.features(self.values), rng)
+        self._possible = objective.guide.possible(self.values)
         if data.known is not None:
             allowed = (data.known[:, None] == np.arange(template.n_states)) | (data.known[:, None] < 0)
             self._possible = allowed if self._possible is None else allowed & self._possible
         self._open_states = np.arange(template.n_states)  # those that the data does not give away
         if self._possible is not None:
-            in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self._values)
+            in_doubt = (self._possible.sum(axis=1) > 1) & ~missing_rows(self.values)
             self._open_states = np.flatnonzero(self._possible[in_doubt].any(axis=0) | ~in_doubt.any())
         # If the emission names the states and has nothing to learn, there is nothing to search for.
         self.are_observed = template.emission.state_names is not None and not parameters_of(template.emission)
@@ -82,7 +83,7 @@ class Starts:
         """A label for each state, if the emission's first parameter is tied between some and not all."""
         constraints = self._objective.constraints
         key = next((key for key in constraints.parameters if key[0] == "emission"), None)
-        if key not in constraints.imposed or constraints.imposed[key].shape[:1] != (self._template.n_states,):
+        if key not in constraints.imposed or constraints.imposed[key].shape[:1] != (self.template.n_states,):
             return None
         constraint = constraints.imposed[key]
         groups = constraint.spread(np.arange(constraint.n_groups, dtype=float), -1).reshape(
@@ -94,14 +95,14 @@ class Starts:
 
     def _states_differ(self) -> bool:
         """Whether it matters which state gets which steps."""
-        size = self._template.n_states
+        size = self.template.n_states
         if size > 1 and self._objective.labelled:
             return True
         if size == 1 or not (
             self._objective.constraints.imposed or self._possible is not None or not self._moves.all()
         ):
             return False
-        coordinates = self._objective.coordinates(self._template)
+        coordinates = self._objective.coordinates(self.template)
         steps = (
             np.random.default_rng(0)
             .uniform(-0.1, 0.1, len(coordinates))
@@ -120,18 +121,18 @@ class Starts:
         return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
 
     def _emissions(self, weights: list[Floats], rows: Indices | slice = slice(None)) -> list[Emission]:
-        return self._objective.guide.starts(self._values[rows], weights, self._rng)
+        return self._objective.guide.starts(self.values[rows], weights, self.rng)
 
     def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
         matrix = self._guesser.transition(weights, window) * (self._moves > 0)
-        transition = self._template.transition
+        transition = self.template.transition
         assert isinstance(transition, Matrix)
         moves = transition.with_matrix(matrix / matrix.sum(axis=1, keepdims=True))
-        return self._objective.constrained(self._template.replace(emission=emission, transition=moves))
+        return self._objective.constrained(self.template.replace(emission=emission, transition=moves))
 
     def models(self, guesses: Iterable[Guess]) -> list[Core]:
         models: list[Core] = []
-        left, at_once = iter(guesses), _CELLS_AT_ONCE // (len(self._values) * self._template.n_states) + 1
+        left, at_once = iter(guesses), _CELLS_AT_ONCE // (len(self.values) * self.template.n_states) + 1
         while some := [
             guess._replace(weights=self._feasible(guess.weights)) for guess in islice(left, at_once)
         ]:
@@ -141,7 +142,7 @@ class Starts:
 
     def _emission_suitability(self, weights: Floats) -> Floats:
         """How well each state can fit each group. Every rotation tries each group in one more state."""
-        size, open_states = self._template.n_states, self._open_states
+        size, open_states = self.template.n_states, self._open_states
         suitability = np.zeros((size, size))
         if self._possible is None and not any(
             key[0] == "emission" for key in self._objective.constraints.imposed
@@ -153,9 +154,9 @@ class Starts:
         for own, states in zip(rotated, shifts, strict=True):
             own[:, states] = weights[rows][:, open_states]
         emissions = self._emissions([self._feasible(own, rows) for own in rotated], rows)
-        models = (self._objective.constrained(self._template.replace(emission=each)) for each in emissions)
+        models = (self._objective.constrained(self.template.replace(emission=each)) for each in emissions)
         found = [
-            model.emission.evidence(self._values[rows])[:, states]
+            model.emission.evidence(self.values[rows])[:, states]
             for model, states in zip(models, shifts, strict=True)
         ]
         with np.errstate(invalid="ignore"):
@@ -167,16 +168,16 @@ class Starts:
 
     def matched(self, weights: Floats) -> Floats:
         """The same groups of steps, each given to a state that suits it."""
-        size, open_states = self._template.n_states, self._open_states
+        size, open_states = self.template.n_states, self._open_states
         moves = np.einsum("ni,nj->ij", weights[:-1], weights[1:])
         first = weights[self._data.first_rows].sum(axis=0)
         suitability = self._emission_suitability(weights) + matching.start_suitability(
-            first, self._template.start.given
+            first, self.template.start.given
         )
         if self._data.known is not None:
             suitability += matching.label_suitability(weights, self._data.known)
         square = np.ix_(open_states, open_states)
-        order = self._rng.permutation(len(open_states))
+        order = self.rng.permutation(len(open_states))
         order = matching.best_matching(moves[square], suitability[square], self._moves[square], order)
         groups = np.arange(size)
         groups[open_states[order]] = open_states
@@ -187,15 +188,15 @@ class Starts:
         assert self._classes is not None
         n_classes = int(self._classes.max()) + 1
         labels, window = self._guesser.labels(number, n_classes)
-        labels = self._rng.permutation(n_classes)[labels]
+        labels = self.rng.permutation(n_classes)[labels]
         visits = np.cumsum(np.diff(labels, prepend=-1) != 0)
         members, sizes = np.argsort(self._classes, kind="stable"), np.bincount(self._classes)
-        choices = self._rng.random(visits[-1] + 1)[visits] * sizes[labels]
+        choices = self.rng.random(visits[-1] + 1)[visits] * sizes[labels]
         return members[(sizes.cumsum() - sizes)[labels] + choices.astype(np.intp)], window
 
     def by_time(self, number: int) -> Guess:
         """For a chain that never returns: each sequence cut into a stretch for each state."""
-        size = self._template.n_states
+        size = self.template.n_states
         stages = self._guesser.stages(number, len(self._in_time), self._data)
         window = max(int(self._data.lengths.mean() / size), 2)
         return Guess(np.eye(size)[self._in_time[stages]], window)
@@ -203,7 +204,7 @@ class Starts:
     def _from_labels(self, number: int) -> Guess:
         """A state that is known somewhere starts from those steps alone, and the others share the rest."""
         assert self._data.known is not None
-        one_hot = np.eye(self._template.n_states)
+        one_hot = np.eye(self.template.n_states)
         weights = one_hot[self._data.known] * (self._data.known >= 0)[:, None]
         others = np.delete(one_hot, self._objective.labelled, axis=0)
         if len(others):
@@ -212,9 +213,9 @@ class Starts:
 
     def fresh(self) -> Guess:
         number = next(self._numbers)
-        one_hot = np.eye(self._template.n_states)
+        one_hot = np.eye(self.template.n_states)
         if self.are_observed:
-            return Guess(np.ones((len(self._values), len(one_hot))), 1)
+            return Guess(np.ones((len(self.values), len(one_hot))), 1)
         if number % _FROM_LABELS == 0 and self._objective.labelled:
             return self._from_labels(number // _FROM_LABELS)
         if not self.states_differ:
@@ -227,15 +228,15 @@ class Starts:
             labels, window = self._by_class(kind)
             return Guess(one_hot[labels], window)
         labels, window = self._guesser.labels(number, len(self._open_states))
-        weights = one_hot[self._rng.permutation(self._open_states)[labels]]
+        weights = one_hot[self.rng.permutation(self._open_states)[labels]]
         return Guess(self.matched(weights) if number % 5 < 4 else weights, window)
 
-    def neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Guess:
+    def _neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Guess:
         """Merge a state into one that is like it, and use it to split another; or let two trade places.
 
         narrow: use it for a small cluster of values instead.
         """
-        rng, weights = self._rng, probs.copy()
+        rng, weights = self.rng, probs.copy()
         freed, kept = divmod(
             int(rng.choice(likeness.size, p=likeness.ravel() / likeness.sum())), len(likeness)
         )
@@ -264,6 +265,13 @@ class Starts:
             return Guess(self._in_order_of_time(weights), 1)
         return Guess(
             self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
+        )
+
+    def neighbours(self, origin: Run, number: int, some_narrow: bool) -> list[Core]:
+        probs = self._corpus.smoothed(origin.model)
+        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
+        return self.models(
+            self._neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(number)
         )
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
