@@ -14,6 +14,7 @@ ALL = (
     "layers",
     "fitting",
     "searches",
+    "hard",
     "grid",
     "evaluations",
     "regressions",

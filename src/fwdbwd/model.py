@@ -16,7 +16,7 @@ from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import bank, prediction, stream, summary
 from fwdbwd.inference.bank import Streams
-from fwdbwd.inference.calls import Inference, final_of
+from fwdbwd.inference.calls import Inference
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.lattice import Lattice
 from fwdbwd.inference.prediction import Prediction
@@ -28,8 +28,6 @@ from fwdbwd.support import checks, text
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.continuous import ContinuousTime
-from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.dynamics import as_start, as_transition
 from fwdbwd.transitions.silent import Silent, silent_among
 from fwdbwd.transitions.starts import Start
@@ -69,7 +67,7 @@ def _checked_chain(
         transition = transition.sized(lambda: _states_in(initial, emission))
     moves = as_transition(transition, final)
     start = as_start(initial, moves)
-    if initial_time == 0 and (start.reads_evidence or isinstance(moves, ContinuousTime | Durations)):
+    if initial_time == 0 and (start.reads_evidence or not moves.is_in_steps):
         raise FwdbwdError('initial_time=0 is for a Markov chain in steps, whose start is not "given"')
     return start, moves
 
@@ -486,7 +484,7 @@ def arguments_of(core: Core) -> dict[str, Any]:
         "initial": core.start.given,
         "initial_time": None if core.initial_time == 1 else 0,
         "transition": core.transition.given,
-        "final": final_of(core),
+        "final": core.transition.whole.final,
         "columns": core.columns,
         "emission": core.emission.given,
     }

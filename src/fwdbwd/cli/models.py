@@ -12,12 +12,12 @@ from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.mean_form import MeanForm
 from fwdbwd.emissions.observed import Observed
 from fwdbwd.emissions.per_state import PerState
+from fwdbwd.emissions.recipes import options_of
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.emissions.vector_regression import VectorRegression
 from fwdbwd.emissions.zero_inflated import ZeroInflated
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.cells import is_written_integer
-from fwdbwd.learning.guides import options_of
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
 from fwdbwd.transitions.durations import Durations

@@ -129,6 +129,10 @@ class Emission(Part, ABC):
         """The evidence as a few distinct rows, and which each step has, if it is a table."""
         return None
 
+    def profile(self) -> tuple[Floats, Floats] | None:
+        """Each state's levels and spreads, (K, D) each, if it has them."""
+        return None
+
     def outside(self, x: Values) -> NDArray[np.bool]:
         """The rows that evidence would refuse, although another family might produce them."""
         return np.zeros(len(x), bool)

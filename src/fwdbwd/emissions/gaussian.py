@@ -150,6 +150,9 @@ class Gaussian(Emission, name="gaussian"):
         centred = first - means * counts
         return Moments(counts, centred, second - means * (first + centred))
 
+    def profile(self) -> tuple[Floats, Floats]:
+        return self.form.means, self.form.deviations
+
     def units(self) -> dict[str, Any]:
         return {"means": self.form.deviations.reshape(self.means.shape)}
 
@@ -242,7 +245,7 @@ class GaussianGuide(Guide, family=Gaussian):
         return [Dispersion.of(form.means, form.deviations, self._least, narrowest=narrowest)]
 
     def sort_keys(self, emission: Gaussian) -> Floats:
-        return keys_by_separation(emission.form.means, emission.form.deviations)
+        return keys_by_separation(*emission.profile())
 
 
 @helper

@@ -5,19 +5,23 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, has_lags
 from fwdbwd.data.lags import Lag
 from fwdbwd.data.values import UNNAMED, Columns, Values, as_columns, naming_column
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.composite import CompositeGuide
 from fwdbwd.emissions.custom import as_emission
 from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.emissions.per_state import PerState, awaits_a_fit
+from fwdbwd.emissions.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import scratch
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Quantity
-from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.part import Recipe, Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -203,3 +207,44 @@ class Independent(Emission, name="independent"):
         return [
             row._replace(label=f"{name} {row.label}") for name, part in parts for row in part.quantities()
         ]
+
+
+def _recipes(parts: Any) -> dict[Any, Recipe[Any]]:
+    if not isinstance(parts, Mapping) or not parts:
+        raise FwdbwdError('for a family per column, give a dict such as {"n": Poisson, "x": Gaussian}')
+    return {name: as_recipe(part) for name, part in parts.items()}
+
+
+class _IndependentGuide(CompositeGuide, family=Independent):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        recipes = _recipes(options.get("parts"))
+        return Wanted(
+            tuple(recipes), inputs=joint_inputs({name: wanted(each).inputs for name, each in recipes.items()})
+        )
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, parts: Any = None) -> Any:
+        templates = {}
+        for name, column in by_column(x, parts).items():
+            with naming_column(name):
+                templates[name] = template(as_recipe(parts[name]), column, n_states)
+        return family(templates)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        recipes = _recipes(options["parts"])
+        return np.concatenate(
+            [essential_rows(recipes[name], column) for name, column in by_column(x, recipes).items()]
+        )
+
+    def _seen(self, x: Values) -> dict[Any, Values]:
+        return dict(by_column(x, self.emission.column_names))
+
+    def possible(self, x: Values) -> NDArray[np.bool] | None:
+        masks = [self._guides[name].possible(seen) for name, seen in self._seen(x).items()]
+        known = [mask for mask in masks if mask is not None]
+        return np.logical_and.reduce(known) if known else None
+
+    def sort_keys(self, emission: Independent) -> Floats:
+        return np.hstack([self._guides[name].sort_keys(child) for name, child in emission.children().items()])

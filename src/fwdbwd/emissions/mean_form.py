@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, coding_of
+from fwdbwd.data.design import Inputs, coding_of, design_matrix
 from fwdbwd.data.lags import Lag
-from fwdbwd.data.values import Values
+from fwdbwd.data.values import Values, as_numbers
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.collapse import Dispersion
+from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.histories import histories, require_few_histories
 from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.linear import LinearModel, Triangle
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.parameters.coordinates import whitening
 from fwdbwd.parameters.declarations import Indices, Quantity
 from fwdbwd.parameters.part import Part, Tree
-from fwdbwd.parameters.settling import Settle
+from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support.checks import Floats
 
 
@@ -198,3 +201,48 @@ class MeanForm(Emission, name="mean-form"):
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         coefficients = self.base.coefficient_rows(names, "mean")
         return coefficients + self.base.quantities(names)[len(coefficients) :]
+
+
+class _MeanFormGuide(Guide, family=MeanForm):
+    def __init__(self, emission: MeanForm, sample: Values) -> None:
+        super().__init__(emission, sample)
+        base = emission.base
+        self._plain = guide_for(base, sample)
+        self.floors = {("base", *key): floor for key, floor in self._plain.floors.items()}
+        self._n_lags = base.lags * base.n_columns
+        design = design_matrix(sample, base.inputs, len(sample))
+        self._centre = np.ma.masked_invalid(design[:, self._n_lags :]).mean(axis=0).filled(0)
+        # A lag is measured from its mean already, so its slope leaves the level alone.
+        lags = np.arange(1, 1 + self._n_lags)
+        others = np.delete(np.arange(1 + design.shape[1]), lags)
+        basis = np.zeros((1 + design.shape[1],) * 2)
+        basis[np.ix_(lags, lags)] = whitening(design[:, : self._n_lags])[1:, 1:]
+        basis[np.ix_(others, others)] = whitening(design[:, self._n_lags :])
+        self.bases = {("base", "coefficients"): basis}
+
+    def features(self, x: Values) -> Floats:
+        values = as_numbers(x, self.emission.n_columns)
+        base = self.emission.base
+        latest = design_matrix(x, base.inputs[: base.n_columns], len(x))
+        return np.hstack([values, abs(values - latest)])
+
+    def started(self, x: Values, weights: Floats, rng: np.random.Generator) -> Any:
+        """The slopes of the intercept form, and each state's mean."""
+        plain = self._plain.started(x, weights, rng)
+        matrices = plain.matrices.copy()
+        covariates = design_matrix(x, plain.covariates, len(x))
+        levels = as_numbers(x, plain.n_columns)[:, None] - np.einsum(
+            "np,kdp->nkd", covariates, matrices[..., 1 + self._n_lags :]
+        )
+        counted = (weights[..., None] + 1e-9) * np.isfinite(levels)
+        matrices[..., 0] = ratio_or(
+            (counted * np.nan_to_num(levels)).sum(axis=0), counted.sum(axis=0), matrices[..., 0]
+        )
+        return MeanForm(plain.with_values({"coefficients": matrices.reshape(plain.coefficients.shape)}))
+
+    def dispersions(self, emission: MeanForm) -> list[Dispersion]:
+        return self._plain.dispersions(emission.base)
+
+    def sort_keys(self, emission: MeanForm) -> Floats:
+        matrices = emission.base.matrices
+        return np.asarray(matrices[..., 0] + matrices[..., 1 + self._n_lags :] @ self._centre)

@@ -39,6 +39,7 @@ class Multinomial(ProbabilityTable, name="multinomial"):
     """
 
     discrete = True
+    n_columns = 2  # or more
 
     def __init__(self, probs: ArrayLike, trials: int | None = None) -> None:
         super().__init__(probs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +10,15 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, unscored_rows
 from fwdbwd.data.values import Values, as_numbers, blanked, once
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.composite import CompositeGuide
 from fwdbwd.emissions.custom import as_emission, is_opaque
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.laws import Law, SideBySideLaw, SymbolLaw
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.emissions.linked import Linked
+from fwdbwd.emissions.recipes import as_recipe, essential_rows, template, wanted
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part, Recipe, Tree
@@ -251,3 +256,76 @@ class PerState(Emission, name="per-state"):
                 )
                 whole.values[self.states_of[number]] = row.values
         return list(rows.values())
+
+
+def _without_exact_values(x: Values, recipes: list[Recipe[Any]]) -> Values:
+    for recipe in recipes:
+        if recipe.family is Exactly:
+            x = blanked(x, Exactly(**recipe.options).matches(x))
+    return x
+
+
+class _PerStateGuide(CompositeGuide, family=PerState):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        each = [wanted(as_recipe(item)) for item in options["families"]]
+        inputs = tuple(dict.fromkeys(name for own in each for name in own.inputs))
+        count = next((own.n_columns for own in each if own.n_columns), None)
+        return Wanted(None, count, all(own.numbers for own in each), inputs)
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, families: Any = ()) -> Any:
+        if len(families) != n_states:
+            raise FwdbwdError(
+                f"emission lists {len(families)} families, but {argument('n_states')} is {n_states}"
+            )
+        recipes = [as_recipe(item) for item in families]
+        rest = _without_exact_values(x, recipes)
+        templates = []
+        for recipe, alike in groupby(recipes):  # so that neighbours share what their family shares
+            size = len(list(alike))
+            seen = blanked(rest, _outside(recipe, rest))
+            templates += (
+                [template(recipe, seen, 1)] * size
+                if recipe.family is Exactly
+                else [template(recipe, seen, size)]
+            )
+        return family(templates)
+
+    @classmethod
+    def essential_rows(cls, x: Values, **options: Any) -> Indices:
+        recipes = [as_recipe(item) for item in options["families"]]
+        rest = _without_exact_values(x, recipes)
+        return np.concatenate(
+            [essential_rows(each, x if each.family is Exactly else rest) for each in recipes]
+        )
+
+    def _seen(self, x: Values) -> dict[Any, Values]:
+        return {number: seen for number, _, seen, _ in self.emission.seen_by(x)}
+
+    def possible(self, x: Values) -> NDArray[np.bool]:
+        return np.asarray(self.emission.evidence(x) > -np.inf)
+
+    def sort_keys(self, emission: PerState) -> Floats:
+        """Each family keeps its places, and its states are put in order among them."""
+        keys = np.empty((emission.n_states, 1))
+        for number, child in emission.children().items():
+            states = emission.states_of[number]
+            keys[states[np.lexsort(self._guides[number].sort_keys(child).T[::-1])], 0] = states
+        return keys
+
+
+def _outside(recipe: Recipe[Any], x: Values) -> NDArray[np.bool]:
+    """The rows that the family cannot produce, as one fitted to no data says."""
+    if recipe.family is Linked:
+        return _outside(recipe.options["base"], x)
+    if "symbols" in recipe.options:
+        return template(recipe, x, 1).outside(x)
+    if (
+        not recipe.family.takes_numbers
+        or recipe.family is Exactly
+        or recipe.family.n_columns > 1
+        or wanted(recipe).inputs
+    ):
+        return np.zeros(len(x), bool)
+    return template(recipe, blanked(x[:100], np.ones(len(x[:100]), bool)), 1).outside(x)

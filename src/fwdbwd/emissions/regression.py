@@ -7,14 +7,22 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values
+from fwdbwd.data.design import design_matrix, unscored_rows
+from fwdbwd.data.lags import EVERY
+from fwdbwd.data.values import Values, as_numbers
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions import mean_form  # noqa: F401 (it registers itself)
 from fwdbwd.emissions.base import block_of
+from fwdbwd.emissions.collapse import Dispersion, deviation_floors
 from fwdbwd.emissions.family import Family
-from fwdbwd.emissions.linear import LinearModel, Squares, Triangle, triangles
+from fwdbwd.emissions.guide import Guide, guide_for
+from fwdbwd.emissions.linear import LinearModel, Squares, Triangle, regression_inputs, triangles
+from fwdbwd.emissions.mean_form import MeanForm, lagged_covariates
 from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
+from fwdbwd.emissions.vector_regression import VectorRegression
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import with_tile
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import regression
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Positive
@@ -22,6 +30,8 @@ from fwdbwd.parameters.part import Tree
 from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+
+_MOST_PRODUCTS = 12  # of residuals and regressors, among the features
 
 
 class Regression(LinearModel, Family, name="regression"):
@@ -125,3 +135,83 @@ class Regression(LinearModel, Family, name="regression"):
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return [*self.coefficient_rows(names), Quantity("sd", self.noise_factors.ravel(), Link.LOG)]
+
+
+class _RegressionGuide(Guide, family=LinearModel):
+    blur = 1e-9
+
+    def __init__(self, emission: LinearModel, sample: Values) -> None:
+        super().__init__(emission, sample)
+        regressors = design_matrix(sample, emission.inputs, len(sample))
+        regressors = regressors[np.isfinite(regressors).all(axis=1)]
+        self._centre = regressors.sum(axis=0) / max(len(regressors), 1)
+        floors = deviation_floors(as_numbers(sample, emission.n_columns), emission.n_columns > 1)
+        self._least = floors / 100  # residuals can be far finer than the values
+        if isinstance(emission, Regression):
+            self.floors["variances",] = self._least[0] ** 2
+        else:
+            self.floors["covariances",] = self._least**2
+
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        checks.one_of("form", options.get("form", "intercept"), "intercept", "mean")
+        covariates = checks.column_names("covariates", options.get("covariates", ()))
+        inputs = regression_inputs(covariates, options.get("lags", 0), [EVERY])
+        if options.get("form") == "mean":
+            inputs += lagged_covariates(covariates, options.get("lags", 0))
+        return Wanted(inputs=inputs)
+
+    @classmethod
+    def template(
+        cls,
+        family: Any,
+        x: Values,
+        n_states: int,
+        *,
+        covariates: Any = (),
+        lags: int = 0,
+        form: str = "intercept",
+        shared_variance: bool = False,
+    ) -> Any:
+        size = as_numbers(x, None).shape[1]
+        slopes = np.zeros((n_states, size, len(regression_inputs(covariates, lags, range(size)))))
+        spreads = np.ones(() if shared_variance else n_states)
+        if size > 1 or family is VectorRegression:
+            empty: LinearModel = VectorRegression(
+                np.zeros((n_states, size)), slopes, np.multiply.outer(spreads, np.eye(size)), covariates, lags
+            )
+        else:
+            empty = family(np.zeros(n_states), slopes[:, 0], spreads, covariates, lags)
+        empty.evidence(x)
+        if unscored_rows(x, empty.inputs).all():
+            raise FwdbwdError(
+                "no step has its observation and all its regressors, so there is nothing to learn from"
+            )
+        weights = np.ones((len(x), n_states))
+        rng = np.random.default_rng(0)
+        fitted = cls(empty, x).started(x, weights, rng)
+        return (
+            fitted
+            if form == "intercept" or not lags
+            else guide_for(MeanForm(fitted), x).started(x, weights, rng)
+        )
+
+    def features(self, x: Values) -> Floats:
+        """Residuals of the template's one regression, their products with the regressors, and the values."""
+        values = as_numbers(x, self.emission.n_columns)
+        regressors = design_matrix(x, self.emission.inputs, len(x))
+        own = self.emission.matrices[0]
+        residuals = (
+            values
+            - own[:, 0]
+            - np.einsum("np,dp->nd", np.nan_to_num(regressors, nan=np.nan, posinf=np.nan), own[:, 1:])
+        )
+        products = (residuals[:, None] * (regressors - self._centre)[..., None]).reshape(len(x), -1)
+        return np.hstack([residuals, products[:, :_MOST_PRODUCTS], values])
+
+    def dispersions(self, emission: LinearModel) -> list[Dispersion]:
+        more = {"narrowest": emission.noise_factors.diagonal(0, 1, 2), "n_regressors": len(emission.inputs)}
+        return [Dispersion.of(self.sort_keys(emission), emission.deviations, self._least, **more)]
+
+    def sort_keys(self, emission: LinearModel) -> Floats:
+        return np.asarray(emission.matrices @ np.append(1, self._centre))

@@ -93,6 +93,9 @@ class StudentT(CompiledFamily, name="student-t"):
     def distribution(self, covariates: Floats) -> Any:
         return scipy.stats.t(self.dfs, self.locations, self.scales)
 
+    def profile(self) -> tuple[Floats, Floats]:
+        return self.locations[:, None], self.scales[:, None]
+
     def _constants(self) -> list[Floats]:
         half = (self.dfs + 1) / 2
         normalisers = scipy.special.betaln(0.5, self.dfs / 2) + np.log(self.scales * np.sqrt(self.dfs))
@@ -114,7 +117,7 @@ class StudentT(CompiledFamily, name="student-t"):
 
 class _StudentTGuide(MomentGuide, family=StudentT):
     def sort_keys(self, emission: StudentT) -> Floats:
-        return keys_by_separation(emission.locations[:, None], emission.scales[:, None])
+        return keys_by_separation(*emission.profile())
 
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         """By quartiles, as the moments of a heavy tail say nothing of the bulk."""

@@ -8,9 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.values import Values, as_numbers, blanked
+from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, weighted
+from fwdbwd.emissions.collapse import THIN_SHARE, Dispersion
+from fwdbwd.emissions.composite import CompositeGuide, tree_of
 from fwdbwd.emissions.laws import Law, WithZerosLaw
+from fwdbwd.emissions.poisson import Poisson
+from fwdbwd.emissions.recipes import as_recipe, template, wanted
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat, with_tile
 from fwdbwd.errors import FwdbwdError
@@ -187,3 +192,50 @@ class _ZeroInflatedByStep(ByStep, family=ZeroInflated):
 
     def laws(self, x: Values) -> list[Law | None]:
         return [law and WithZerosLaw(law, self.value("zeros")) for law in self._base.laws(x)]
+
+
+class _ZeroInflatedGuide(CompositeGuide, family=ZeroInflated):
+    @classmethod
+    def wanted(cls, family: Any, **options: Any) -> Wanted:
+        wanted(as_recipe(options.get("base", Poisson)))
+        return Wanted(n_columns=1)
+
+    @classmethod
+    def template(cls, family: Any, x: Values, n_states: int, *, base: Any = Poisson) -> Any:
+        recipe = as_recipe(base)
+        seen = for_base(as_numbers(x, 1), recipe.family.discrete)
+        return family(template(recipe, seen, n_states), np.full(n_states, 0.1))
+
+    def _seen(self, x: Values) -> dict[Any, Values]:
+        return {"base": for_base(x, self.emission.base.discrete)}
+
+    def features(self, x: Values) -> Floats:
+        features = super().features(x)
+        return np.where(as_numbers(x, 1) == 0, np.fmin.reduce(features, axis=0), features)
+
+    def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
+        is_zero = as_numbers(x, 1) == 0
+        share = 0.5 if self.emission.base.discrete else 1  # it has zeros of its own
+        zeros = (share * ((own * is_zero).sum(axis=0) + 0.5) / (own.sum(axis=0) + 1) for own in weights)
+        of_base = [own * np.where(is_zero, 0.5, 1) for own in weights]
+        pairs = zip(self._guides["base"].starts(self._seen(x)["base"], of_base, rng), zeros, strict=True)
+        return [self.emission.with_values({"base": tree_of(base), "zeros": own}) for base, own in pairs]
+
+    def dispersions(self, emission: ZeroInflated) -> list[Dispersion]:
+        """A state may rest on its zeros. A few small values beside them have a small spread by nature."""
+        spreads = []
+        for each in super().dispersions(emission):
+            is_broad = (each.deviations > THIN_SHARE * each.centres).all(axis=1) & (each.centres > 0).all(
+                axis=1
+            )
+            spreads.append(
+                each._replace(shares=each.shares * np.where(is_broad, 1, 1 - emission.zeros[each.states]))
+            )
+        return spreads
+
+    def sort_keys(self, emission: ZeroInflated) -> Floats:
+        (law,) = emission.base.laws(None)
+        with np.errstate(all="ignore"):
+            means = 0 * emission.zeros if law is None else law.mixed_mean(np.eye(emission.n_states))
+        inner = self._guides["base"].sort_keys(emission.base)
+        return np.column_stack([np.nan_to_num(means * (1 - emission.zeros)), inner])

@@ -13,7 +13,6 @@ import numpy as np
 from fwdbwd.engine import pieces as cutting
 from fwdbwd.engine.jobs import Job
 from fwdbwd.engine.joiner import add, runs_of, sums_by_sequence
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.lane_pass import FEW_LINKS
 from fwdbwd.engine.ordered_pass import BACKWARDS, FORWARDS, OrderedPass, Sweeps
 from fwdbwd.engine.pieces import Piece
@@ -34,7 +33,7 @@ def forgets_slowly(problem: Problem, bounds: Ints) -> bool:
     """Whether lanes would be a waste: they cost much, and two starts stay apart for as long as a lane is."""
     transitions = problem.transitions
     graph = transitions.graph
-    if isinstance(transitions, Jumps):
+    if not transitions.has_links:
         return True
     if transitions.vary or graph.n_links <= FEW_LINKS:
         return False

@@ -8,16 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.engine.blocks import Block, Moves
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.lane_pass import LanePass, suits_lanes
 from fwdbwd.engine.ordered_pass import OrderedPass
 from fwdbwd.engine.problem import Maxima, Problem, Span, Sums, UnprovenError
 from fwdbwd.engine.scratch import scratch
 from fwdbwd.engine.serial_pass import SerialPass, serial_pass
-from fwdbwd.engine.viterbi_pass import JumpViterbiPass, ViterbiPass
+from fwdbwd.engine.viterbi_pass import ViterbiPass, viterbi_pass
 from fwdbwd.kernels.jit import Floats, Ints
 
-Pass = LanePass | OrderedPass | SerialPass | ViterbiPass | JumpViterbiPass
+Pass = LanePass | OrderedPass | SerialPass | ViterbiPass
 Smoother = LanePass | OrderedPass | SerialPass
 Message = NDArray[Any]
 Result = TypeVar("Result")
@@ -54,7 +53,7 @@ class Job:
         if span.high * problem.n_states >= FEWEST_CELLS_IN_ORDER and self.takes_floors and span.is_whole:
             with suppress(UnprovenError):
                 return then(OrderedPass.of_whole(problem, span))
-        return then(serial_pass(problem, span))
+        return then(serial_pass(problem.transitions, problem, span))
 
     def finish(self, forward: Any, span: Span, last: Message | None) -> Answer:
         """Do the rest, for possible data. last: the result in the span's last row, if it is known."""
@@ -170,9 +169,7 @@ class Viterbi(Job):
         self.out = out
 
     def solve(self, problem: Problem, span: Span, then: Callable[[Pass], Result]) -> Result:
-        return then(
-            (JumpViterbiPass if isinstance(problem.transitions, Jumps) else ViterbiPass)(problem, span)
-        )
+        return then(viterbi_pass(problem.transitions, problem, span))
 
     def finish(self, forward: ViterbiPass, span: Span, last: Message | None) -> Answer:
         path = forward.trace_back(last)

@@ -7,7 +7,7 @@ both ends; at worst the forward passes run in order, in log space.
 import threading
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, singledispatch
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,16 +16,14 @@ import numpy as np
 from fwdbwd.data.sequences import Window
 from fwdbwd.engine import pieces as cutting
 from fwdbwd.engine.both_ends import BothEnds, forgets_slowly
-from fwdbwd.engine.jobs import Expect, Filter, Job, Message, Pass
+from fwdbwd.engine.jobs import Job, Message, Pass
 from fwdbwd.engine.joiner import Collect, Joiner, Task
 from fwdbwd.engine.outcome import Outcome, solve_piece
-from fwdbwd.engine.problem import GivenEvidence, Maxima, Problem, Span, UnprovenError
-from fwdbwd.engine.routes import Routes, scores_on_lanes
+from fwdbwd.engine.problem import Problem, Span, UnprovenError
 from fwdbwd.engine.threads import in_order
-from fwdbwd.engine.visits import Visits, evidence_of, with_proven_cuts
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.engine.transitions import Transitions
+from fwdbwd.errors import StepError
 from fwdbwd.kernels.jit import Floats, Ints
-from fwdbwd.kernels.visits import MAXIMA, PREDICTIONS, SUMS
 
 _JOINS_PER_FAILURE = 8  # repairs run in order, so more than this are worth a wider margin
 _SHORT = 4  # pieces are cut between sequences of which this many fit in one
@@ -183,67 +181,13 @@ def _solve_scaled(problem: Problem, job: Job, bounds: Ints, piece_rows: int) -> 
     return Solution(log_likelihoods, None, total)
 
 
-def _solve_visits(problem: Problem, job: Job, bounds: Ints) -> Solution:
-    if problem.window and (problem.window.low or problem.window.high < problem.n_rows):
-        raise FwdbwdError("with Durations, each sequence must lie within one partition")
-    span = Span(0, problem.n_rows, 0, problem.n_rows, bounds, None, True)
-    evidence = evidence_of(problem)
-
-    def conclude(forward: Any) -> Solution:
-        sums = span.sums(forward.log_scales)
-        if forward.possible:
-            if type(job) is Job:
-                forward.look_back()
-            return Solution(sums, None, job.finish(forward, span, None).total)
-        for sequence in np.flatnonzero(sums > -np.inf) if type(job) is Job else ():  # they are still unproven
-            rows = slice(*bounds[sequence : sequence + 2])
-            sums[sequence] = _score_alone(problem, evidence, rows)
-        return Solution(sums, int(forward.log_scales.argmin()), None)
-
-    mode = MAXIMA if job.messages is Maxima else PREDICTIONS if isinstance(job, Filter) else SUMS
-    solution: Solution = with_proven_cuts(problem, bounds, evidence, mode, conclude)
-    return solution
+@singledispatch
+def solve_sequences(transitions: Transitions, problem: Problem, job: Job, bounds: Ints) -> Solution:
+    """bounds: of those that are not empty. A kind of transitions may register a way of its own."""
+    return solve_in_pieces(problem, job, bounds)
 
 
-def _score_alone(problem: Problem, evidence: Floats, rows: slice) -> float:
-    assert isinstance(problem.transitions, Visits)
-    offsets = np.array([0, rows.stop - rows.start])
-    alone = Problem(
-        problem.initial, problem.transitions.of_rows(rows), None, GivenEvidence(evidence[rows]), offsets
-    )
-    return float(_solve_visits(alone, Job(), offsets).log_likelihoods[0])
-
-
-def _solve_routes(problem: Problem, job: Job, bounds: Ints) -> Solution | None:
-    """If there is a quicker way than link by link in wide numbers."""
-    routes = problem.transitions
-    assert isinstance(routes, Routes)
-    if job.messages is Maxima:
-        raise FwdbwdError("with silent states, the best path is found by the model's own viterbi")
-    if routes.is_quicker_by_links and not isinstance(job, Expect):
-        return _solve_sequences(replace(problem, transitions=routes.by_links), job, bounds)
-    if type(job) is not Job or problem.window:
-        return None
-    scores = scores_on_lanes(problem, bounds)
-    if np.isnan(scores).all():
-        return None
-    first_impossible = None
-    for sequence in np.flatnonzero(np.isnan(scores))[::-1]:
-        start, stop = bounds[sequence : sequence + 2]
-        offsets = np.array([0, stop - start])
-        alone = replace(problem, evidence=GivenEvidence(problem.evidence.rows(start, stop)), offsets=offsets)
-        solution = _solve_sequences(alone, job, offsets)
-        scores[sequence] = solution.log_likelihoods[0]
-        if solution.first_impossible is not None:
-            first_impossible = int(start + solution.first_impossible)
-    return Solution(scores, first_impossible, None)
-
-
-def _solve_sequences(problem: Problem, job: Job, bounds: Ints) -> Solution:
-    if isinstance(problem.transitions, Visits):
-        return _solve_visits(problem, job, bounds)
-    if isinstance(problem.transitions, Routes) and (solution := _solve_routes(problem, job, bounds)):
-        return solution
+def solve_in_pieces(problem: Problem, job: Job, bounds: Ints, may_scale: bool = True) -> Solution:
     piece_rows = cutting.size_range(problem, job)[0]
     if problem.window:  # a bound beyond the data marks a sequence that goes on there
         bounds = bounds.copy()
@@ -251,7 +195,7 @@ def _solve_sequences(problem: Problem, job: Job, bounds: Ints) -> Solution:
         bounds[-1] += problem.window.high < problem.n_rows
     elif problem.n_rows <= piece_rows:
         return _solve_at_once(replace(problem, allows_shadows=job.takes_shadows), job, bounds)
-    elif job.takes_shadows and not isinstance(problem.transitions, Routes):
+    elif job.takes_shadows and may_scale:
         with suppress(UnprovenError, StepError):  # the ways below find the first bad step, and its place
             return _solve_scaled(problem, job, bounds, piece_rows)
     return _solve_by_guesses(problem, job, bounds) or _solve_by_relay(problem, job, bounds)
@@ -265,9 +209,11 @@ def solve(problem: Problem, job: Job) -> Solution:
     if job.needs_links:
         problem = replace(problem, transitions=problem.transitions.by_links)
     if len(offsets) == 2:
-        return _solve_sequences(problem, job, offsets)
+        return solve_sequences(problem.transitions, problem, job, offsets)
     filled = offsets[1:] > offsets[:-1]
-    solution = _solve_sequences(problem, job, np.append(offsets[:-1][filled], offsets[-1]))
+    solution = solve_sequences(
+        problem.transitions, problem, job, np.append(offsets[:-1][filled], offsets[-1])
+    )
     log_likelihoods = np.zeros(len(filled))
     log_likelihoods[filled] = solution.log_likelihoods
     return solution._replace(log_likelihoods=log_likelihoods)

@@ -1,14 +1,24 @@
 """Transitions that stay or jump, which the engine solves without a list of their links."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from fwdbwd.engine import wide
-from fwdbwd.engine.scratch import padded
+from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.ordered_pass import BACKWARDS, FORWARDS, Sweep, kernels_in_order, moves_in_order
+from fwdbwd.engine.problem import Problem, Span
+from fwdbwd.engine.scratch import flat, padded, scratch
+from fwdbwd.engine.serial_pass import SerialPass, serial_pass
 from fwdbwd.engine.transitions import ByRows, Graph, Transitions, Weights, reversed_weights, weights_at
+from fwdbwd.engine.viterbi_pass import viterbi_pass
+from fwdbwd.kernels import jumps, ordered, viterbi
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.jumps import JUMP, STAY
+
+_NO_MOVES = np.empty((0, 2, 0))
 
 
 @np.errstate(divide="ignore")
@@ -87,3 +97,97 @@ class Jumps(Transitions):
         landed = (cumulative / cumulative[-1]).searchsorted(uniforms[jumps] / chances[jumps], "right")
         path[:] = np.repeat([path[0], *landed], np.diff([0, *(jumps + 1), len(path)]))
         return len(path)
+
+
+@serial_pass.register(Jumps)
+class _SerialPass(SerialPass):
+    def __init__(self, transitions: Jumps, problem: Problem, span: Span) -> None:
+        self._jumps = transitions
+        super().__init__(problem, span)
+
+    def _forward(self, *arguments: Any) -> bool:
+        origins, self._landing = self._jumps.wide_vectors
+        self._weights = self._jumps.chances(self._span.start, self._span.stop).plain_and_wide
+        return jumps.forward(self._weights, origins, self._landing, *arguments)
+
+    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
+        span = self._span
+        self._set_last_rows(probs, last)
+        moves = np.zeros((len(probs), 2, probs.shape[1])) if pairs.size else _NO_MOVES
+        jumps.backward(self._weights, self._landing, span.bounds, self.tables, probs, moves)
+        if pairs.size:
+            wanted = moves[span.low : span.high].reshape(-1, pairs.shape[1])
+            Block.of_rows("moves", wanted, span.wanted.start).scale(self._problem.pair_weights)
+            pairs += wanted if len(pairs) > 1 else wanted.sum(axis=0)
+
+    def _fill_by_lag(self, lag: int, out: Floats) -> None:
+        jumps.smooth_by_lag(self._weights, self._landing, self.tables, lag, out, _NO_MOVES)
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        jumps.sample(self._weights, self._landing, self._span.bounds, self.tables, uniforms, paths)
+
+
+@viterbi_pass.register(Jumps)
+class _ViterbiPass:
+    def __init__(self, transitions: Jumps, problem: Problem, span: Span) -> None:
+        self._span = span
+        self._n_states = problem.n_states
+        n_rows = span.stop - span.start
+        initial = padded(wide.log(problem.initial.wide), -np.inf)
+        self._scores = scratch("predicted", (n_rows + 1, len(initial)))
+        self._origins = scratch("origins", (n_rows,), np.intp)
+        self._stayed = scratch("pointers", (n_rows, len(initial)), np.int32)
+        evidence = flat(problem.evidence.rows(span.start, span.stop))
+        self.log_scales = scratch("log_scales", (n_rows,))
+        jumps.viterbi(
+            np.array(transitions.chances(span.start, span.stop).logs),
+            padded(wide.log(transitions.wide_vectors[1]), -np.inf),
+            np.arange(len(initial), dtype=np.float64) * viterbi.TIE_BREAK,
+            evidence,
+            span.bounds,
+            initial if span.entry is None else padded(span.entry, -np.inf),
+            initial,
+            self._scores,
+            self._origins,
+            self._stayed,
+            self.log_scales,
+        )
+        self.possible = bool(self.log_scales[span.bounds[1:] - 1].min() > -np.inf)
+
+    def message(self, row: int) -> Floats:
+        return self._scores[row, : self._n_states].copy()
+
+    def trace_back(self, last: Ints | None) -> Ints:
+        path = self._origins.copy()
+        if last is not None:
+            path[-1:] = last
+        jumps.trace_back(self._origins, self._stayed, self._span.bounds, path)
+        return path
+
+
+@kernels_in_order.register
+def _sweeps(transitions: Jumps) -> Callable[[Span], dict[int, Sweep]]:
+    def sweeps(span: Span) -> dict[int, Sweep]:
+        chances = transitions.chances(span.start, span.stop).coarse
+        origins, landing = transitions.padded_vectors
+        return {
+            FORWARDS: partial(ordered.sweep_jumps, chances, origins, landing),
+            BACKWARDS: partial(ordered.sweep_jumps, chances, landing, origins),
+        }
+
+    return sweeps
+
+
+@moves_in_order.register
+@np.errstate(under="ignore")
+def _moves(transitions: Jumps, problem: Problem, span: Span, filtered: Floats, ratios: Floats) -> Moves:
+    n_moves = len(filtered) - 1
+    chances = transitions.chances(span.start, span.stop).coarse[:n_moves]
+    moves = scratch("moves", (span.high, 2, filtered.shape[1]))
+    moves[:n_moves, STAY] = filtered[:-1] * chances[:, [STAY]] * ratios[1:]
+    jumped = filtered[:-1].sum(axis=1, keepdims=True) * chances[:, [JUMP]]
+    moves[:n_moves, JUMP] = jumped * transitions.landing * ratios[1:]
+    moves[span.ends - 1] = 0
+    each = Block.of_rows("moves", moves.reshape(span.high, -1), span.start)
+    each.scale(problem.pair_weights)
+    return Moves(each.rows().sum(axis=0), each)

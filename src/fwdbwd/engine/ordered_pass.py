@@ -1,20 +1,17 @@
 """Forward-backward over one span on the kernels that go in order, with the states in the lanes."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, singledispatch
 
 import numpy as np
 
 from fwdbwd.engine.blocks import Block, Moves
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.lane_moves import count_moves, weights_tile
 from fwdbwd.engine.problem import Problem, Span, UnprovenError
-from fwdbwd.engine.routes import Routes
 from fwdbwd.engine.scratch import aligned_copy, flat, padded, padded_width, scratch, tile_length, to_tile
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.kernels import ordered
 from fwdbwd.kernels.jit import Floats
-from fwdbwd.kernels.jumps import JUMP, STAY
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.tiles import interleave
 
@@ -35,48 +32,51 @@ def _in_blocks(matrix: Floats) -> tuple[Floats, Floats]:
     return aligned_copy(blocks), aligned_copy(whole[:, split:])
 
 
+@singledispatch
+def kernels_in_order(transitions: Transitions) -> Callable[[Span], dict[int, Sweep]]:
+    """For a span, the kernel for each direction."""
+    graph = transitions.graph
+    if not transitions.vary and (graph.n_states <= _ALWAYS_DENSE or graph.incoming.dense):
+        matrix = graph.scatter(transitions.leaving(0, 1).coarse[0])
+        ways = (FORWARDS, matrix), (BACKWARDS, matrix.T)
+        dense: dict[int, Sweep] = {way: partial(ordered.sweep_dense, *_in_blocks(own)) for way, own in ways}
+        return lambda span: dense
+
+    def by_links(span: Span) -> dict[int, Sweep]:
+        weights = transitions.leaving(span.start, span.stop).coarse
+        return {
+            FORWARDS: partial(ordered.sweep_links, graph.incoming, graph.columns[0], weights),
+            BACKWARDS: partial(ordered.sweep_links, graph.outgoing, graph.columns[1], weights),
+        }
+
+    return by_links
+
+
+@singledispatch
+def moves_in_order(
+    transitions: Transitions, problem: Problem, span: Span, filtered: Floats, ratios: Floats
+) -> Moves:
+    length = tile_length(len(filtered))
+    weights = weights_tile(problem, span, length) if transitions.vary else transitions.leaving(0, 1).coarse[0]
+    ratio_tile = scratch("beta", (length + 1, problem.n_states, LANES))
+    interleave(ratios.reshape(-1), ratio_tile[:-1])
+    return count_moves(problem, span, weights, to_tile("evidence", filtered, length), ratio_tile)
+
+
 class Sweeps:
     """What the spans of a problem share: its matrix and its vectors, in the kernels' form."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.final = problem.transitions.graph.ones if problem.final is None else problem.final
-        if not self.final.any() or isinstance(problem.transitions, Routes):
+        if not self.final.any():
             raise UnprovenError
         self.floors = padded(np.ones(problem.n_states))
         self.fresh = {
             FORWARDS: padded(problem.initial.plain * ordered.TOP),
             BACKWARDS: padded(self.final / self.final.max() * ordered.TOP),
         }
-        self._dense = self._dense_matrices(problem.transitions)
-
-    @staticmethod
-    def _dense_matrices(transitions: Transitions) -> dict[int, tuple[Floats, Floats]]:
-        graph = transitions.graph
-        if isinstance(transitions, Jumps) or transitions.vary:
-            return {}
-        if graph.n_states > _ALWAYS_DENSE and not graph.incoming.dense:
-            return {}
-        matrix = graph.scatter(transitions.leaving(0, 1).coarse[0])
-        return {FORWARDS: _in_blocks(matrix), BACKWARDS: _in_blocks(matrix.T)}
-
-    def of(self, span: Span) -> dict[int, Sweep]:
-        """The kernel for each direction."""
-        transitions = self.problem.transitions
-        if self._dense:
-            return {way: partial(ordered.sweep_dense, *matrix) for way, matrix in self._dense.items()}
-        if isinstance(transitions, Jumps):
-            chances = transitions.chances(span.start, span.stop).coarse
-            origins, landing = transitions.padded_vectors
-            return {
-                FORWARDS: partial(ordered.sweep_jumps, chances, origins, landing),
-                BACKWARDS: partial(ordered.sweep_jumps, chances, landing, origins),
-            }
-        graph, weights = transitions.graph, transitions.leaving(span.start, span.stop).coarse
-        return {
-            FORWARDS: partial(ordered.sweep_links, graph.incoming, graph.columns[0], weights),
-            BACKWARDS: partial(ordered.sweep_links, graph.outgoing, graph.columns[1], weights),
-        }
+        self.of = kernels_in_order(problem.transitions)
 
 
 class OrderedPass:
@@ -174,30 +174,7 @@ class OrderedPass:
         filtered, ratios = scratch("filtered", shape), scratch("ratios", shape)
         self._probs = scratch("smoothed", (span.high, problem.n_states))
         self._combine(shape[0], self._probs, filtered, ratios)
-        if isinstance(problem.transitions, Jumps):
-            return self._count_jumps(problem.transitions, filtered, ratios)
-        length = tile_length(shape[0])
-        transitions = problem.transitions
-        weights = (
-            weights_tile(problem, span, length) if transitions.vary else transitions.leaving(0, 1).coarse[0]
-        )
-        ratio_tile = scratch("beta", (length + 1, problem.n_states, LANES))
-        interleave(ratios.reshape(-1), ratio_tile[:-1])
-        return count_moves(problem, span, weights, to_tile("evidence", filtered, length), ratio_tile)
-
-    @np.errstate(under="ignore")
-    def _count_jumps(self, transitions: Jumps, filtered: Floats, ratios: Floats) -> Moves:
-        span = self._span
-        n_moves = len(filtered) - 1
-        chances = transitions.chances(span.start, span.stop).coarse[:n_moves]
-        moves = scratch("moves", (span.high, 2, filtered.shape[1]))
-        moves[:n_moves, STAY] = filtered[:-1] * chances[:, [STAY]] * ratios[1:]
-        jumped = filtered[:-1].sum(axis=1, keepdims=True) * chances[:, [JUMP]]
-        moves[:n_moves, JUMP] = jumped * transitions.landing * ratios[1:]
-        moves[span.ends - 1] = 0
-        each = Block.of_rows("moves", moves.reshape(span.high, -1), span.start)
-        each.scale(self._problem.pair_weights)
-        return Moves(each.rows().sum(axis=0), each)
+        return moves_in_order(problem.transitions, problem, span, filtered, ratios)
 
     def states(self) -> Block:
         return Block.of_rows("states", self._probs, self._span.start)

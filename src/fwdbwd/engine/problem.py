@@ -10,10 +10,14 @@ from fwdbwd.data.sequences import Window
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions
+from fwdbwd.errors import counting_from
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.sums import segment_sums
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
+from fwdbwd.support import checks
+
+_ROWS_AT_ONCE = 1 << 15
 
 
 class UnprovenError(Exception):
@@ -167,3 +171,17 @@ class Maxima:
     @staticmethod
     def agree(a: Floats, b: Floats, tolerance: float) -> bool:
         return bool(((a <= b + tolerance) & (b <= a + tolerance)).all())
+
+
+def evidence_of(problem: Problem) -> Floats:
+    shape = problem.n_rows, problem.n_states
+    checks.fits_in_memory(
+        f"following the visits of {shape[0]:,} steps", 64.0 * np.prod(shape), "give fewer at a time"
+    )
+    evidence = np.empty(shape)
+    for start in range(0, len(evidence), _ROWS_AT_ONCE):
+        with counting_from(start):
+            evidence[start : start + _ROWS_AT_ONCE] = problem.evidence.rows(
+                start, min(start + _ROWS_AT_ONCE, shape[0])
+            )
+    return evidence

@@ -1,16 +1,23 @@
 """Moves that pass through silent states, which the engine follows link by link."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from fwdbwd.engine.problem import Problem
+from fwdbwd.engine.best_paths import Ranked, best_paths, by_lists
+from fwdbwd.engine.jobs import Expect, Job
+from fwdbwd.engine.joins import Solution, solve_in_pieces, solve_sequences
+from fwdbwd.engine.ordered_pass import kernels_in_order
+from fwdbwd.engine.problem import GivenEvidence, Maxima, Problem, Span, UnprovenError
 from fwdbwd.engine.scratch import distinct_rows, scratch
+from fwdbwd.engine.serial_pass import SerialPass, serial_pass
 from fwdbwd.engine.threads import in_order
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
-from fwdbwd.kernels import silent
+from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels import logspace, silent
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.simd import LANES
 
@@ -90,10 +97,8 @@ def _closed(lanes: Floats, log_final: Floats) -> Floats:
 
 
 @np.errstate(under="ignore")
-def scores_on_lanes(problem: Problem, bounds: Ints) -> Floats:
+def _scores_on_lanes(routes: Routes, problem: Problem, bounds: Ints) -> Floats:
     """The log-likelihoods of sequences of symbols; NaN for those that plain arithmetic cannot vouch for."""
-    routes = problem.transitions
-    assert isinstance(routes, Routes)
     lengths = np.diff(bounds)
     scores = np.full(len(lengths), np.nan)
     tabled = problem.evidence.as_table()
@@ -134,3 +139,75 @@ def scores_on_lanes(problem: Problem, bounds: Ints) -> Floats:
     log_final = np.zeros(size) if problem.final is None else routes.folded.final
     scores[order] = _closed(found.reshape(-1, size + 2)[: len(order)], log_final)
     return scores
+
+
+@serial_pass.register(Routes)
+class _SerialPass(SerialPass):
+    """Draws and fixed lags take the moves with the silent states multiplied out."""
+
+    def __init__(self, transitions: Routes, problem: Problem, span: Span) -> None:
+        self._routes = transitions
+        super().__init__(problem, span)
+
+    def _forward(self, *arguments: Any) -> bool:
+        routes = self._routes
+        self._steps = (
+            routes.links,
+            routes.weights.plain_and_wide,
+            scratch("passing", (4, routes.whole.n_states)),
+        )
+        return silent.forward(*self._steps, *arguments)
+
+    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
+        span, weights = self._span, self._problem.pair_weights
+        self._set_last_rows(probs, last)
+        row_weights = np.zeros(len(probs))
+        row_weights[span.low : span.high] = 1 if weights is None else weights[span.wanted]
+        counts = pairs[0] if pairs.size else np.zeros(self._routes.n_counts)
+        silent.backward(*self._steps, span.bounds, self.tables, probs, row_weights, counts)
+
+    def _use_links(self) -> None:
+        self._links, self._weights = self._routes.graph.incoming, self._routes.leaving(0, 1).plain_and_wide
+
+    def _fill_by_lag(self, lag: int, out: Floats) -> None:
+        if lag:
+            self._use_links()
+            super()._fill_by_lag(lag, out)
+        else:
+            logspace.filtered(self.tables, 0, out)
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        self._use_links()
+        super()._draw(uniforms, paths)
+
+
+@kernels_in_order.register
+def _no_sweeps(routes: Routes) -> NoReturn:
+    raise UnprovenError
+
+
+@solve_sequences.register
+def _solve(routes: Routes, problem: Problem, job: Job, bounds: Ints) -> Solution:
+    """Link by link in wide numbers, unless there is a quicker way."""
+    if job.messages is Maxima:
+        raise FwdbwdError("with silent states, the best path is found by the model's own viterbi")
+    if routes.is_quicker_by_links and not isinstance(job, Expect):
+        return solve_in_pieces(replace(problem, transitions=routes.by_links), job, bounds)
+    is_a_score = type(job) is Job and not problem.window
+    if not is_a_score or np.isnan(scores := _scores_on_lanes(routes, problem, bounds)).all():
+        return solve_in_pieces(problem, job, bounds, may_scale=False)
+    first_impossible = None
+    for sequence in np.flatnonzero(np.isnan(scores))[::-1]:
+        start, stop = bounds[sequence : sequence + 2]
+        offsets = np.array([0, stop - start])
+        alone = replace(problem, evidence=GivenEvidence(problem.evidence.rows(start, stop)), offsets=offsets)
+        solution = solve_in_pieces(alone, job, offsets, may_scale=False)
+        scores[sequence] = solution.log_likelihoods[0]
+        if solution.first_impossible is not None:
+            first_impossible = int(start + solution.first_impossible)
+    return Solution(scores, first_impossible, None)
+
+
+@best_paths.register
+def _best_paths(routes: Routes, problem: Problem, n: int) -> Ranked:
+    return by_lists(problem, n, routes.links, routes.log_weights[None], routes.log_initial, routes.log_final)

@@ -1,22 +1,21 @@
 """Forward-backward over one span on the log-space kernels."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
-from fwdbwd.engine.routes import Routes
 from fwdbwd.engine.scratch import flat, scratch
-from fwdbwd.kernels import jumps, logspace, silent
+from fwdbwd.engine.transitions import Transitions
+from fwdbwd.kernels import logspace
 from fwdbwd.kernels.fixed_lag import smooth_by_lag
 from fwdbwd.kernels.jit import Floats, Ints
 
 _UNWEIGHTED = np.empty(0)
 _NO_PAIRS = np.empty((1, 0))
-_NO_MOVES = np.empty((0, 2, 0))
 
 
 class SerialPass:
@@ -145,68 +144,6 @@ class SerialPass:
         logspace.sample(self._links, self._weights, self._span.bounds, self.tables, uniforms, paths)
 
 
-class _JumpPass(SerialPass):
-    def _forward(self, *arguments: Any) -> bool:
-        transitions = self._problem.transitions
-        assert isinstance(transitions, Jumps)
-        origins, self._landing = transitions.wide_vectors
-        self._weights = transitions.chances(self._span.start, self._span.stop).plain_and_wide
-        return jumps.forward(self._weights, origins, self._landing, *arguments)
-
-    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
-        span = self._span
-        self._set_last_rows(probs, last)
-        moves = np.zeros((len(probs), 2, probs.shape[1])) if pairs.size else _NO_MOVES
-        jumps.backward(self._weights, self._landing, span.bounds, self.tables, probs, moves)
-        if pairs.size:
-            wanted = moves[span.low : span.high].reshape(-1, pairs.shape[1])
-            Block.of_rows("moves", wanted, span.wanted.start).scale(self._problem.pair_weights)
-            pairs += wanted if len(pairs) > 1 else wanted.sum(axis=0)
-
-    def _fill_by_lag(self, lag: int, out: Floats) -> None:
-        jumps.smooth_by_lag(self._weights, self._landing, self.tables, lag, out, _NO_MOVES)
-
-    def _draw(self, uniforms: Floats, paths: Ints) -> None:
-        jumps.sample(self._weights, self._landing, self._span.bounds, self.tables, uniforms, paths)
-
-
-class _SilentPass(SerialPass):
-    """Draws and fixed lags take the moves with the silent states multiplied out."""
-
-    def _forward(self, *arguments: Any) -> bool:
-        assert isinstance(self._problem.transitions, Routes)
-        self._routes = routes = self._problem.transitions
-        self._steps = (
-            routes.links,
-            routes.weights.plain_and_wide,
-            scratch("passing", (4, routes.whole.n_states)),
-        )
-        return silent.forward(*self._steps, *arguments)
-
-    def _backward(self, probs: Floats, last: Floats | None, pairs: Floats) -> None:
-        span, weights = self._span, self._problem.pair_weights
-        self._set_last_rows(probs, last)
-        row_weights = np.zeros(len(probs))
-        row_weights[span.low : span.high] = 1 if weights is None else weights[span.wanted]
-        counts = pairs[0] if pairs.size else np.zeros(self._routes.n_counts)
-        silent.backward(*self._steps, span.bounds, self.tables, probs, row_weights, counts)
-
-    def _use_links(self) -> None:
-        self._links, self._weights = self._routes.graph.incoming, self._routes.leaving(0, 1).plain_and_wide
-
-    def _fill_by_lag(self, lag: int, out: Floats) -> None:
-        if lag:
-            self._use_links()
-            super()._fill_by_lag(lag, out)
-        else:
-            logspace.filtered(self.tables, 0, out)
-
-    def _draw(self, uniforms: Floats, paths: Ints) -> None:
-        self._use_links()
-        super()._draw(uniforms, paths)
-
-
-def serial_pass(problem: Problem, span: Span) -> SerialPass:
-    if isinstance(problem.transitions, Routes):
-        return _SilentPass(problem, span)
-    return (_JumpPass if isinstance(problem.transitions, Jumps) else SerialPass)(problem, span)
+@singledispatch
+def serial_pass(transitions: Transitions, problem: Problem, span: Span) -> SerialPass:
+    return SerialPass(problem, span)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import flat
+from fwdbwd.errors import counting_from
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.scaled import exp_weights
 from fwdbwd.kernels.sweep import Links
@@ -18,6 +19,7 @@ from fwdbwd.support import checks
 
 _DENSE_SHARE = 0.4  # above this share of non-zeros, multiplying by the zeros is quicker than skipping them
 _BYTES_PER_LINK = 100
+_BLOCK_LINKS = 1 << 20
 
 
 def _links(n_states: int, sources: Ints, targets: Ints) -> Links:
@@ -255,6 +257,21 @@ class Transitions:
 
     def leaving(self, start: int, stop: int) -> Weights:
         return weights_at(self._weights, start, stop)
+
+    def block_rows(self, n_rows: int) -> int:
+        """How many rows to make the weights for at a time."""
+        return max(_BLOCK_LINKS // (self.cells_per_row + 1) if self.vary else n_rows, 1)
+
+    def log_terms(self, path: Ints, bounds: Ints) -> Floats:
+        """For each row, what entering its state adds to the log-probability of a path."""
+        terms, block = np.empty(len(path)), self.block_rows(len(path))
+        for start in range(0, len(path) - 1, block):
+            with counting_from(start):
+                terms[start + 1 : start + 1 + block] = self.log_weights_along(
+                    start, path[start : start + block + 1]
+                )
+        terms[bounds[:-1]] = 0
+        return terms
 
     def log_weights_along(self, start: int, path: Ints) -> Floats:
         """Of the moves of a path whose first state is in row `start`."""

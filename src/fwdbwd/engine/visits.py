@@ -8,15 +8,16 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
-from fwdbwd.engine.problem import Problem
+from fwdbwd.engine.jobs import Filter, Job
+from fwdbwd.engine.joins import Solution, solve_sequences
+from fwdbwd.engine.problem import GivenEvidence, Maxima, Problem, Span, evidence_of
 from fwdbwd.engine.scratch import aligned_copy, padded_width
 from fwdbwd.engine.transitions import Graph, Transitions
-from fwdbwd.errors import FwdbwdError, counting_from
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import visits, windows
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.visits import LASTS, MAXIMA, NO_TAIL, PREDICTIONS, SUMS
-from fwdbwd.support import checks
 
 NO_MATRIX = "this needs a matrix for each step, and with Durations the next step depends on the past"
 
@@ -25,7 +26,7 @@ _FIRST_SIZE = 64
 _LOG_RARE, _LOG_NEVER = -7.0, -40.0  # the first cut is at the second of these, or at _REACH times the first
 _REACH = 4
 _LOG_MOST_STRICTNESS = 25.0
-_EVIDENCE_ROWS = 1 << 15
+_CELLS_AT_ONCE = 1 << 15
 _NOTHING = np.empty((0, 0))
 
 
@@ -240,7 +241,7 @@ class VisitPass:
         visits.count_outer_visits(self.laws, self.lattice, self._bounds, self._shifts, counts, self._spare)
         going_on = self._probs * self._weights().repeat(np.diff(self._bounds))[:, None]
         going_on[self._bounds[1:] - 1] = 0
-        block = max(_EVIDENCE_ROWS // size, 1)
+        block = max(_CELLS_AT_ONCE // size, 1)
         jumps = sum(
             self._flows(start, min(start + block, n_rows)).sum(axis=0) for start in range(0, n_rows, block)
         )
@@ -281,20 +282,6 @@ def _as_links(jumps: Floats, going_on: Floats) -> Floats:
     return jumps.mT.reshape(len(jumps), -1)
 
 
-def evidence_of(problem: Problem) -> Floats:
-    shape = problem.n_rows, problem.n_states
-    checks.fits_in_memory(
-        f"following the visits of {shape[0]:,} steps", 64.0 * np.prod(shape), "give fewer at a time"
-    )
-    evidence = np.empty(shape)
-    for start in range(0, len(evidence), _EVIDENCE_ROWS):
-        with counting_from(start):
-            evidence[start : start + _EVIDENCE_ROWS] = problem.evidence.rows(
-                start, min(start + _EVIDENCE_ROWS, shape[0])
-            )
-    return evidence
-
-
 def with_proven_cuts(
     problem: Problem, bounds: Ints, evidence: Floats, mode: int, then: Callable[[VisitPass], Any]
 ) -> Any:
@@ -310,3 +297,32 @@ def with_proven_cuts(
                 raise
             cuts = cuts.copy()
             cuts[error.states] = np.minimum(2 * cuts[error.states], longest)
+
+
+@solve_sequences.register
+def _solve_visits(transitions: Visits, problem: Problem, job: Job, bounds: Ints) -> Solution:
+    if problem.window and (problem.window.low or problem.window.high < problem.n_rows):
+        raise FwdbwdError("with Durations, each sequence must lie within one partition")
+    span = Span(0, problem.n_rows, 0, problem.n_rows, bounds, None, True)
+    evidence = evidence_of(problem)
+
+    def conclude(forward: Any) -> Solution:
+        sums = span.sums(forward.log_scales)
+        if forward.possible:
+            if type(job) is Job:
+                forward.look_back()
+            return Solution(sums, None, job.finish(forward, span, None).total)
+        for sequence in np.flatnonzero(sums > -np.inf) if type(job) is Job else ():  # they are still unproven
+            rows = slice(*bounds[sequence : sequence + 2])
+            sums[sequence] = _score_alone(transitions.of_rows(rows), problem, evidence, rows)
+        return Solution(sums, int(forward.log_scales.argmin()), None)
+
+    mode = MAXIMA if job.messages is Maxima else PREDICTIONS if isinstance(job, Filter) else SUMS
+    solution: Solution = with_proven_cuts(problem, bounds, evidence, mode, conclude)
+    return solution
+
+
+def _score_alone(transitions: Visits, problem: Problem, evidence: Floats, rows: slice) -> float:
+    offsets = np.array([0, rows.stop - rows.start])
+    alone = Problem(problem.initial, transitions, None, GivenEvidence(evidence[rows]), offsets)
+    return float(_solve_visits(transitions, alone, Job(), offsets).log_likelihoods[0])

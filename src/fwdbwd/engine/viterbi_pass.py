@@ -1,12 +1,15 @@
 """The Viterbi algorithm over one span."""
 
+from functools import singledispatch
+from typing import Any
+
 import numpy as np
 
 from fwdbwd.engine import wide
-from fwdbwd.engine.jumps import Jumps
 from fwdbwd.engine.problem import Problem, Span
-from fwdbwd.engine.scratch import flat, from_tile, marks, padded, scratch, tile_length, to_tile
-from fwdbwd.kernels import jumps, viterbi
+from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length, to_tile
+from fwdbwd.engine.transitions import Transitions
+from fwdbwd.kernels import viterbi
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.simd import LANES
 
@@ -63,42 +66,6 @@ class ViterbiPass:
         return path
 
 
-class JumpViterbiPass:
-    """The same for a chain that stays or jumps."""
-
-    def __init__(self, problem: Problem, span: Span) -> None:
-        transitions = problem.transitions
-        assert isinstance(transitions, Jumps)
-        self._span = span
-        self._n_states = problem.n_states
-        n_rows = span.stop - span.start
-        initial = padded(wide.log(problem.initial.wide), -np.inf)
-        self._scores = scratch("predicted", (n_rows + 1, len(initial)))
-        self._origins = scratch("origins", (n_rows,), np.intp)
-        self._stayed = scratch("pointers", (n_rows, len(initial)), np.int32)
-        evidence = flat(problem.evidence.rows(span.start, span.stop))
-        self.log_scales = scratch("log_scales", (n_rows,))
-        jumps.viterbi(
-            np.array(transitions.chances(span.start, span.stop).logs),
-            padded(wide.log(transitions.wide_vectors[1]), -np.inf),
-            np.arange(len(initial), dtype=np.float64) * viterbi.TIE_BREAK,
-            evidence,
-            span.bounds,
-            initial if span.entry is None else padded(span.entry, -np.inf),
-            initial,
-            self._scores,
-            self._origins,
-            self._stayed,
-            self.log_scales,
-        )
-        self.possible = bool(self.log_scales[span.bounds[1:] - 1].min() > -np.inf)
-
-    def message(self, row: int) -> Floats:
-        return self._scores[row, : self._n_states].copy()
-
-    def trace_back(self, last: Ints | None) -> Ints:
-        path = self._origins.copy()
-        if last is not None:
-            path[-1:] = last
-        jumps.trace_back(self._origins, self._stayed, self._span.bounds, path)
-        return path
+@singledispatch
+def viterbi_pass(transitions: Transitions, problem: Problem, span: Span) -> Any:
+    return ViterbiPass(problem, span)

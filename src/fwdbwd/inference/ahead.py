@@ -19,7 +19,6 @@ from fwdbwd.inference.results import Layout
 from fwdbwd.inference.unseen import Unseen
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
-from fwdbwd.transitions.durations import Durations
 
 _MOST_PATHS, _FEWEST_PATHS = 20_000, 1000
 _DRAWS = 1 << 24  # over all the steps, as far as those limits allow
@@ -97,7 +96,7 @@ class Ahead:
 
     @cached_property
     def first_probs(self) -> Floats:
-        if isinstance(self.core.transition, Durations):
+        if not self.core.transition.is_markov_chain:
             return self._by_filtering[:: self.n_steps]
         firsts = Sequences.of(self.first_rows, np.arange(len(self._last) + 1))
         return paths.ahead(self.core.dynamics, self._last, self._has_past, firsts)[:, 0]
@@ -105,7 +104,7 @@ class Ahead:
     @cached_property
     def probs(self) -> Floats:
         """Of the engine's states, (sequences × steps, K)."""
-        if isinstance(self.core.transition, Durations):
+        if not self.core.transition.is_markov_chain:
             return self._by_filtering
         if self.depends_on_itself and feeds_back(self.core.transition.inputs, self._observed):
             probs = self._drawn[0].copy()

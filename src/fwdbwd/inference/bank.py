@@ -24,7 +24,6 @@ from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats
 from fwdbwd.support.json_arrays import listed, unlisted
 from fwdbwd.transitions.base import require_numbers
-from fwdbwd.transitions.durations import Durations
 
 FORMAT = 1
 FORMAT_KEY = "bank_format"
@@ -65,7 +64,7 @@ class Streams:
         self._core = core = model.core.joint
         if core.transition.is_by_move_number:
             raise FwdbwdError("streams needs one transition matrix, not one for each step; use covariates")
-        if isinstance(core.transition, Durations):
+        if not core.transition.is_markov_chain:
             raise FwdbwdError("with Durations each stream remembers its own visits; make a stream() for each")
         self._wanted = core.wanted
         lagged, depth = lagged_in(core.wanted.sources)

@@ -25,8 +25,6 @@ from fwdbwd.inference.visit_stream import VisitStream
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
 from fwdbwd.transitions.base import NO_COVARIATES
-from fwdbwd.transitions.durations import Durations
-from fwdbwd.transitions.silent import Silent
 
 
 def _pairs_of(pairwise: Floats, offsets: Offsets, index: int) -> Floats:
@@ -61,10 +59,6 @@ def each_pair(core: Core, data: Sequences, probs: Floats) -> tuple[Solution, Flo
         graph.scatter(pairs, pairwise[start - before : stop - upto])
 
     return core.infer(data, jobs.EachLink(write, graph.n_links)), pairwise
-
-
-def final_of(core: Core) -> Floats | None:
-    return (core.transition.matrix if isinstance(core.transition, Silent) else core.transition).final
 
 
 class Inference(checks.Immutable):
@@ -107,7 +101,7 @@ class Inference(checks.Immutable):
     @property
     def final(self) -> Floats | None:
         """The probability of stopping after each state, (K,), if the model has one."""
-        return final_of(self.core)
+        return self.core.transition.whole.final
 
     @property
     def all_states(self) -> tuple[Any, ...]:
@@ -265,7 +259,7 @@ class Inference(checks.Immutable):
         """
         data = self._read(x, known)
         path = output_array(out, data, (), self.n_states)
-        if isinstance(self.core.transition, Silent):
+        if len(self.core.all_states) > self.core.n_states:
             return ranking.through_silent_states(self.core, data, self._layout(data), path)
         solution = self.core.infer(data, jobs.Viterbi(path))
         return BestPath(path, data.per_sequence(solution.log_likelihoods), self._layout(data))
@@ -378,7 +372,7 @@ class Inference(checks.Immutable):
             raise FwdbwdError(
                 'with form="mean" an observation depends on earlier states, so there is no trellis'
             )
-        if isinstance(self.core.transition, Durations):
+        if not self.core.transition.is_markov_chain:
             raise FwdbwdError(
                 "with Durations a step depends on how long its visit has lasted, so there is no trellis"
             )
@@ -503,7 +497,7 @@ class Inference(checks.Immutable):
             >>> stream.update([0.1, 1.6]).round(2).tolist()
             [[0.99, 0.01], [0.86, 0.14]]
         """
-        return (VisitStream if isinstance(self.core.transition, Durations) else Stream)(self, lag)
+        return (Stream if self.core.transition.is_markov_chain else VisitStream)(self, lag)
 
     def streams(self, n: int | Iterable[Hashable]) -> Streams:
         """Start a bank of streams, to filter many live sequences a step at a time.

@@ -33,10 +33,8 @@ from fwdbwd.parameters.part import Part
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
-from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.histories import HistoryDynamics, HistoryTransition
-from fwdbwd.transitions.silent import Silent
 from fwdbwd.transitions.starts import Start, Vector
 from fwdbwd.transitions.structured import dynamics_of
 
@@ -76,10 +74,7 @@ class Core(Part):
     @property
     def all_states(self) -> tuple[Any, ...]:
         """With the silent ones."""
-        return self.transition.names if isinstance(self.transition, Silent) else self.states
-
-    def over_all(self, rows: list[Quantity]) -> list[Quantity]:
-        return self.transition.over_all(rows) if isinstance(self.transition, Silent) else rows
+        return self.transition.all_names(self.states)
 
     def children(self) -> Mapping[Any, Part]:
         return {"start": self.start, "transition": self.transition, "emission": self.emission}
@@ -281,13 +276,13 @@ class Core(Part):
             label = "initial (stationary)" if self.start.follows_transition else "initial"
             probabilities.insert(0, Quantity(label, initial, Link.LOGIT))
         others = self.start.quantities(names) + self.transition.quantities(names)
-        if not (self.transition.varies or isinstance(self.transition, Silent)):
+        if self.transition.whole is self.transition and not self.transition.varies:
             others.append(Quantity("mean dwell time", self.transition.dwell_times(), Link.LOG_ABOVE_ONE))
         return probabilities, others
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         probabilities, others = self.chain_quantities(self.all_states)
-        return [*self.over_all(self.emission.quantities(self.columns)), *probabilities, *others]
+        return [*self.transition.over_all(self.emission.quantities(self.columns)), *probabilities, *others]
 
 
 class _JointCore(Core):
@@ -296,7 +291,7 @@ class _JointCore(Core):
     transition: HistoryTransition
 
     def __init__(self, plain: Core) -> None:
-        if isinstance(plain.transition, Durations | Silent):
+        if not plain.transition.is_markov_chain or plain.transition.whole is not plain.transition:
             raise FwdbwdError('form="mean" takes neither Durations nor silent states')
         self._paths = histories(plain.n_states, plain.emission.memory)
         transition = HistoryTransition(plain.transition, len(self._paths))

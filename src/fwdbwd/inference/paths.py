@@ -8,15 +8,11 @@ from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS
 from fwdbwd.engine.problem import Evidence
-from fwdbwd.engine.transitions import Transitions
-from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.inference.results import Path
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.structured import SilentDynamics, VisitDynamics
-
-_BLOCK_LINKS = 1 << 20
 
 
 def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -> None:
@@ -29,31 +25,11 @@ def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -
         terms[start : start + block] += rows[np.arange(len(states)), states]
 
 
-def _block_rows(transitions: Transitions, n_rows: int) -> int:
-    """How many rows to make the weights for at a time."""
-    return max(_BLOCK_LINKS // (transitions.cells_per_row + 1) if transitions.vary else n_rows, 1)
-
-
-def _log_moves(transitions: Transitions, path: Path) -> Floats:
-    terms = np.empty(len(path))
-    block = _block_rows(transitions, len(path))
-    for start in range(0, len(path) - 1, block):
-        with counting_from(start):
-            terms[start + 1 : start + 1 + block] = transitions.log_weights_along(
-                start, path[start : start + block + 1]
-            )
-    return terms
-
-
 @np.errstate(divide="ignore")
 def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
     """For each row, the log-probability of entering its state, and of stopping if it is a last row."""
     transitions = dynamics.leaving(data)
-    if isinstance(transitions, Visits):
-        terms = transitions.log_terms(path, np.unique(data.offsets))
-    else:
-        terms = _log_moves(transitions, path)
-        terms[data.first_rows] = 0
+    terms = transitions.log_terms(path, np.unique(data.offsets))
     firsts = path[data.first_rows]
     starts = np.broadcast_to(dynamics.log_starts_of(data), (len(firsts), dynamics.graph.n_states))
     terms[data.first_rows] += starts[np.arange(len(firsts)), firsts]
@@ -81,7 +57,7 @@ def random_path(dynamics: Dynamics, steps: Sequences, rng: np.random.Generator) 
     uniforms = rng.random(len(path))
     stops = np.zeros(graph.n_states) if final is None else final.copy()
     transitions = dynamics.leaving(steps, from_origin=True)
-    block = _block_rows(transitions, len(path))
+    block = transitions.block_rows(len(path))
     for start in range(0, len(path) - 1, block):
         part = path[start : start + block + 1]
         with counting_from(start):

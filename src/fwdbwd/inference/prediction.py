@@ -13,7 +13,8 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.engine import jobs
 from fwdbwd.engine.joins import solve
-from fwdbwd.engine.visits import VisitPass, evidence_of, with_proven_cuts
+from fwdbwd.engine.problem import evidence_of
+from fwdbwd.engine.visits import VisitPass, with_proven_cuts
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.core import Core
@@ -22,7 +23,6 @@ from fwdbwd.inference.results import Layout, Probabilities
 from fwdbwd.kernels.visits import SUMS
 from fwdbwd.support import checks, text
 from fwdbwd.support.checks import Floats, Seed
-from fwdbwd.transitions.durations import Durations
 
 _PRINTED_ROWS = 20
 _AS_IF_IMPOSSIBLE = 1e5
@@ -271,7 +271,7 @@ def log_following(core: Core, data: Sequences) -> Floats:
 def log_given_the_rest(core: Core, data: Sequences) -> Floats:
     """log P(state, given all the other steps), up to a constant in each row."""
     logs = log_predicted(core, data)
-    if not (isinstance(core.transition, Durations) and len(logs)):
+    if core.transition.is_markov_chain or not len(logs):
         return np.asarray(logs + log_following(core, data))
     problem = core.problem(data)
     evidence = evidence_of(problem)

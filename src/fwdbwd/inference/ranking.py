@@ -1,5 +1,7 @@
 """The best paths of each sequence, in the user's states."""
 
+from importlib import import_module
+
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
@@ -9,11 +11,14 @@ from fwdbwd.inference.core import Core
 from fwdbwd.inference.results import BestPath, FullPaths, Layout
 from fwdbwd.transitions.silent import Silent
 
+import_module("fwdbwd.engine.visit_paths")  # which registers itself
+
 
 def _of_one(core: Core, one: Sequences, n: int, layout: Layout) -> list[BestPath]:
     joint = core.joint
     has_paths = len(one.values) or core.dynamics.log_empty
-    ranked = best_paths(joint.problem(one), n) if has_paths else [(0.0, np.empty(0, np.intp))]
+    problem = joint.problem(one) if has_paths else None
+    ranked = best_paths(problem.transitions, problem, n) if problem else [(0.0, np.empty(0, np.intp))]
     moves = core.transition
     if isinstance(moves, Silent):
         return [

@@ -127,7 +127,7 @@ class Stream:
             dynamics.common_start, transitions, final, GivenEvidence(state.log_evidence), span.bounds
         )
         problem.exact_final = self._core.transition.wide_final
-        return serial_pass(problem, span)
+        return serial_pass(problem.transitions, problem, span)
 
     def _widened(self, state: StreamState, steps: Sequences) -> StreamState:
         """The state with more steps in its window."""

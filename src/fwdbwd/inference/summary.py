@@ -222,7 +222,7 @@ def _shares(core: Core, shares: Floats | None) -> list[Quantity]:
     transition = core.transition
     if shares is not None:
         label = "share of the rows" if core.wanted.time else "share of the time"
-        return core.over_all([Quantity(label, shares, Link.LOGIT)]) if core.n_states > 1 else []
+        return core.transition.over_all([Quantity(label, shares, Link.LOGIT)]) if core.n_states > 1 else []
     is_plain = (
         not (transition.stationary_varies or core.start.follows_transition) and transition.final is None
     )
@@ -254,7 +254,7 @@ def without_errors(core: Core, shares: Floats | None = None, dust: float = DUST)
     """A large model is cut short. shares: of each state in some data."""
     states = core.all_states[:_SHOWN_STATES]
     more = ["..."] * (len(core.all_states) > len(states))
-    emitted = core.over_all(core.emission.quantities(core.columns))
+    emitted = core.transition.over_all(core.emission.quantities(core.columns))
     probabilities, others = core.chain_quantities(states)
     if core.initial is not None:  # it comes first, and a fit to one sequence leaves it a hair from 0 or 1
         probabilities[0] = probabilities[0]._replace(values=probabilities[0].values.round(_DIGITS))

@@ -1,6 +1,7 @@
 """Checking the arguments of a fit, and turning them into a plan."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
+from importlib import import_module
 from typing import Any, TypeAlias, TypedDict
 
 from numpy.typing import ArrayLike
@@ -9,11 +10,11 @@ from fwdbwd.data.design import is_formula
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.data.values import Coded
 from fwdbwd.data.wanted import Wanted
+from fwdbwd.emissions import recipes
 from fwdbwd.emissions.base import Emission, HasLogDensity
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
-from fwdbwd.learning import durations, guides
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
@@ -26,9 +27,10 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, Transition
-from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.starts import LogitStart
+
+import_module("fwdbwd.learning.guides")  # which register themselves
 
 MAX_ITER, TOL = 1000, 1e-6
 SAMPLE_ROWS = 1 << 16
@@ -101,17 +103,15 @@ def _transition_recipe(options: Mapping[str, Any]) -> Recipe[Any] | None:
 def kinds_of(emission: Any, options: Mapping[str, Any]) -> Kinds:
     initial = options.get("initial", "free")
     start = LogitStart.using(covariates=initial) if is_formula(initial) else initial
-    return Kinds(guides.as_recipe(emission), _transition_recipe(options), start)
+    return Kinds(recipes.as_recipe(emission), _transition_recipe(options), start)
 
 
 def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     """What a fit with these arguments reads of x."""
     recipe, transition, start = kinds_of(emission, options).with_sources()
-    wanted = guides.wanted(recipe)
+    wanted = recipes.wanted(recipe)
     inputs = start.options["covariates"] if isinstance(start, Recipe) else ()
-    if transition and transition.family is Durations:
-        inputs += durations.inputs_of(transition.options)
-    elif transition:
+    if transition:
         inputs += transition.family.covariates_for(transition.options)
     wanted = wanted._replace(inputs=tuple(dict.fromkeys((*inputs, *wanted.inputs))))
     if options.get("columns") is None:
@@ -144,9 +144,9 @@ def corpus_for(
 def _with_state_names(recipe: Recipe[Any], states: tuple[Any, ...]) -> Recipe[Any]:
     """For any family whose observations are the states."""
     if isinstance(parts := recipe.options.get("parts"), Mapping):
-        named = {column: _with_state_names(guides.as_recipe(part), states) for column, part in parts.items()}
+        named = {column: _with_state_names(recipes.as_recipe(part), states) for column, part in parts.items()}
         return Recipe(recipe.family, {"parts": named})
-    takes_them = "states" in guides.options_of(recipe.family)
+    takes_them = "states" in recipes.options_of(recipe.family)
     return Recipe(recipe.family, {"states": states} | recipe.options) if takes_them else recipe
 
 
@@ -164,12 +164,8 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     transition: Transition | None = None
     recipe = kinds.transition
     allowed = (recipe.family if recipe else Transition).moves_in(options.get("allowed"), n_states)
-    if recipe and recipe.family is Durations:
-        transition = durations.template(recipe.options, n_states, allowed)
-        allowed = transition.allowed
-    elif recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
-        transition = recipe.family.neutral(n_states, **recipe.options)
-        transition = transition if allowed is None else transition.restricted(allowed)
+    if recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
+        transition = recipe.family.template(n_states, allowed, recipe.options)
         allowed = transition.between_rows
     start = kinds.initial
     if isinstance(start, Recipe):

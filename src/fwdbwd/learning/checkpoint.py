@@ -15,10 +15,9 @@ from fwdbwd.io import modelfile
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.objective import Objective
 from fwdbwd.model import HMM, arguments_of
-from fwdbwd.parameters.part import is_built_in, parameters_of, parts_of
+from fwdbwd.parameters.part import as_tree, is_built_in, parameters_of, parts_of
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.transitions.matrix import Matrix
-from fwdbwd.transitions.silent import Silent
 
 _SECONDS_BETWEEN_SAVES = 1.0
 _FROM_NOTHING = "search"
@@ -46,15 +45,12 @@ def in_shape_of(saved: Core, wanted: Core) -> Core:
     """A checkpoint's model with the names and the graph that the fit has, if it is of the same kind."""
     saved = saved.replace(states=wanted.states, columns=saved.columns or wanted.columns)
     _require(_outline(saved) == _outline(wanted), "holds a different kind of model")
-    if isinstance(wanted.transition, Matrix):
-        return saved.replace(
-            transition=wanted.transition.with_matrix(saved.transition.given, saved.transition.final)
-        )
-    if isinstance(wanted.transition, Silent) and isinstance(saved.transition, Silent):
-        own = saved.transition.matrix
-        values = wanted.transition.matrix.with_matrix(own.given, own.final).transition
-        return saved.replace(transition=wanted.transition.with_values({"matrix": {"transition": values}}))
-    return saved
+    own, whole = saved.transition.whole, wanted.transition.whole
+    if not isinstance(whole, Matrix):
+        return saved
+    (key,) = parameters_of(wanted.transition)
+    values = whole.with_matrix(own.given, own.final).transition
+    return saved.replace(transition=wanted.transition.with_values(as_tree({key: values})))
 
 
 def _text_of(model: Core) -> str:

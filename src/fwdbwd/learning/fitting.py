@@ -10,10 +10,11 @@ from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, Sequences
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.gaussian import Gaussian
+from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, as_indices
-from fwdbwd.learning import guides, sampling
+from fwdbwd.learning import sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
     SAMPLE_ROWS,
@@ -64,9 +65,9 @@ def _objective_around(
     try:
         model.emission.evidence(values)
     except StepError:  # the E-step meets the same value, and knows its place
-        return Objective(constraints, guides.Guide(model.emission, values), {}, {}), survey.n_counted
+        return Objective(constraints, Guide(model.emission, values), {}, {}), survey.n_counted
     with survey.placing_errors():
-        guide, bases = guides.guide_for(model.emission, values), bases_for(model, survey.sample)
+        guide, bases = guide_for(model.emission, values), bases_for(model, survey.sample)
     pseudocounts, least = pseudocounts_for(constraints, pseudocount), pseudocount / survey.n_counted
     return Objective(constraints, guide, bases, pseudocounts, least_rate=least), survey.n_counted
 

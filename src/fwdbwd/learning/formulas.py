@@ -12,10 +12,11 @@ from fwdbwd.data.design import Inputs, Term, coding_of, design_matrix, is_formul
 from fwdbwd.data.lags import column_behind
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import missing_rows
+from fwdbwd.emissions import recipes
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import guides, sampling
+from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.naming import Fixed
@@ -94,7 +95,7 @@ class Kinds(NamedTuple):
 
 def _converted(recipe: Recipe[Any], convert: Callable[[str], Inputs]) -> Recipe[Any]:
     def inner(emission: Any) -> Recipe[Any]:
-        return _converted(guides.as_recipe(emission), convert)
+        return _converted(recipes.as_recipe(emission), convert)
 
     options = dict(recipe.options)
     for name, value in options.items():

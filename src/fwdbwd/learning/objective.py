@@ -10,12 +10,12 @@ from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.emissions.collapse import Spike, spikes_in
 from fwdbwd.emissions.custom import is_opaque
+from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.corpus import Corpus, Counts
-from fwdbwd.learning.guides import Guide, guide_for
 from fwdbwd.learning.sampling import Request, Survey
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
 from fwdbwd.parameters.declarations import Indices, Key, Parameter

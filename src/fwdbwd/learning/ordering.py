@@ -7,8 +7,6 @@ import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import blanked
-from fwdbwd.emissions.gaussian import Gaussian
-from fwdbwd.emissions.student_t import StudentT
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.objective import Objective
@@ -52,13 +50,9 @@ def profiles(model: Core) -> Floats | None:
 
     They stay the same when all the states drift together, as the volatility of a market does.
     """
-    emission = model.emission
-    if isinstance(emission, Gaussian):
-        levels, spreads = emission.form.means, emission.form.deviations
-    elif isinstance(emission, StudentT):
-        levels, spreads = emission.locations[:, None], emission.scales[:, None]
-    else:
+    if not (profile := model.emission.profile()):
         return None
+    levels, spreads = profile
     both = np.hstack([np.arcsinh((levels - levels.mean(axis=0)) / spreads.max(axis=0)) / 2, np.log(spreads)])
     return np.asarray(both - both.mean(axis=0))
 

@@ -15,7 +15,6 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
-from fwdbwd.learning.durations import crowded_laws
 from fwdbwd.learning.estimates import Estimates, as_ratios
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
@@ -283,7 +282,7 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"the fit stopped at its limit of iterations; the last one gained {gain:.3g}"
     if run.stop == Stop.FELL:
         yield "an update lowered the likelihood, so the fit stopped before it; check the emission's refit"
-    yield from crowded_laws(run.model)
+    yield from run.model.transition.warnings(run.model.states)
     for state in np.flatnonzero(run.occupancy <= UNVISITED).tolist():
         yield f"{named(state)} is never visited, so the data says nothing about its parameters"
     spikes = sorted(run.spikes, key=lambda spike: spike.spurious)

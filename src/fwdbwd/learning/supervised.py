@@ -9,12 +9,13 @@ import numpy as np
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, as_sequences
 from fwdbwd.data.values import as_array
+from fwdbwd.emissions import recipes
 from fwdbwd.emissions.categorical import UNKNOWN, Categorical
+from fwdbwd.emissions.guide import guide_for
 from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
-from fwdbwd.learning import guides
 from fwdbwd.learning.arguments import (
     MAX_ITER,
     SAMPLE_ROWS,
@@ -58,7 +59,7 @@ def _symbol_pseudocounts(model: Core, labelled: Tree, amount: float) -> dict[Key
 def _with_unknown(recipe: Recipe[Any]) -> Recipe[Any]:
     if recipe.family is Independent:
         parts = recipe.options["parts"].items()
-        return Independent.using(parts={name: _with_unknown(guides.as_recipe(part)) for name, part in parts})
+        return Independent.using(parts={name: _with_unknown(recipes.as_recipe(part)) for name, part in parts})
     return (
         Categorical.using(**{"unknown": UNKNOWN} | recipe.options) if recipe.family is Categorical else recipe
     )
@@ -107,7 +108,7 @@ def fit_supervised(
         >>> tagger.viterbi(["the", "fox", "naps"]).labels.tolist()
         ['DET', 'NOUN', 'VERB']
     """
-    recipe = _with_unknown(guides.as_recipe(emission)) if unknown else guides.as_recipe(emission)
+    recipe = _with_unknown(recipes.as_recipe(emission)) if unknown else recipes.as_recipe(emission)
     limits = checked_limits(max_iter, tol)
     x, states = set_apart(x, states)
     data = read(x, wanted_by(recipe, {"columns": columns}))
@@ -138,7 +139,7 @@ def fit_supervised(
     pseudocounts = pseudocounts_for(constraints, pseudocount) | _symbol_pseudocounts(
         model, counts.statistics, pseudocount
     )
-    guide = guides.guide_for(model.emission, model.observations(survey.sample.values))
+    guide = guide_for(model.emission, model.observations(survey.sample.values))
     objective = Objective(
         constraints,
         guide,

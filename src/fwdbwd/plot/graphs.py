@@ -11,9 +11,6 @@ from fwdbwd.data.values import as_array
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import axes, colours, label, legend, state_patches
-from fwdbwd.transitions.durations import Durations
-from fwdbwd.transitions.rates import Rates
-from fwdbwd.transitions.silent import Silent
 
 MAX_STATES, MAX_STEPS = 20, 50
 _BEND = 0.18
@@ -42,19 +39,12 @@ def transitions(hmm: HMM, ax: Any = None, *, least: float | None = None) -> Any:
     """
     size = len(hmm.all_states)
     _refuse_over("states", size, MAX_STATES)
-    moves = hmm.core.transition
-    if isinstance(moves, Rates):
-        matrix, least, caption = moves.rates, least or 0, "rates of the moves, per unit of time"
-    elif isinstance(moves, Durations):
-        matrix, least, caption = moves.jumps, least or 0, "chances of the next state, when a visit ends"
-    else:
-        moves = moves.matrix if isinstance(moves, Silent) else moves
-        matrix = moves.graph.scatter(moves.constant_values("a transition graph"))
-        least = 0.02 * (size > 5) if least is None else least
-        caption = "chances of the moves, per step"
+    moves = hmm.core.transition.whole
+    matrix, caption, are_chances = moves.diagram()
+    least = 0.02 * (size > 5 and moves.is_in_steps) if least is None else least
     if ((matrix.round(8) > 0) & (matrix <= least)).any():
         caption += f"; those up to {least:g} are left out"
-    widths = 0.8 + 3 * matrix / (matrix.max(initial=1e-300) if isinstance(moves, Rates) else 1)
+    widths = 0.8 + 3 * matrix / (1 if are_chances else matrix.max(initial=1e-300))
     ax, radius = axes(ax, (6, 6 if size > 2 else 3)), min(0.26, 1.6 / size)
     turns = np.pi - 2 * np.pi * np.arange(size) / size
     places = np.stack([np.cos(turns), np.sin(turns)], axis=1)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import Inputs, design_at, filled, refusal_of_input, steady
 from fwdbwd.data.sequences import OneSequence, Sequences
-from fwdbwd.data.values import Columns, as_values
+from fwdbwd.data.values import Columns, Values, as_values
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import distinct_rows, flat
@@ -72,6 +72,14 @@ class Predicted(NamedTuple):
         return self.function(table if self.takes_table else design_at(table, self.inputs), **options)
 
 
+class Diagram(NamedTuple):
+    """What a picture of the moves shows."""
+
+    matrix: Floats
+    caption: str
+    are_chances: bool = True
+
+
 class Transition(Part):
     """The base class for a kind of transition, which says how the state moves.
 
@@ -102,6 +110,8 @@ class Transition(Part):
 
     allowed: NDArray[np.bool] | None = None
     final: Floats | None = None  # the probability of stopping after each state
+    is_markov_chain = True  # whether the next state depends on the present one alone, by a matrix
+    is_in_steps = True  # whether it has a step for each row, so that it can stop after one or take one before
     warns_of_unknowns = False  # whether a fit's warnings name the parameters that have no standard error
 
     def __init__(
@@ -126,6 +136,16 @@ class Transition(Part):
         if not any(declared.state_axes for declared in cls._declarations.values()):
             options["n_states"] = n_states
         return super().neutral(n_states, **options)
+
+    @classmethod
+    def template(cls, n_states: int, allowed: NDArray[np.bool] | None, options: Mapping[str, Any]) -> Self:
+        """For a fit from nothing."""
+        neutral = cls.neutral(n_states, **options)
+        return neutral if allowed is None else neutral.restricted(allowed)
+
+    def suited_to(self, x: Values) -> Self:
+        """A template, with whatever it must remember of its data."""
+        return self
 
     @classmethod
     def covariates_for(cls, options: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -230,6 +250,14 @@ class Transition(Part):
         """Values that give about these (K, K) shares of the moves, if it knows a quick way to them."""
         return None
 
+    def mean_matrix(self, covariates: Floats) -> Floats:
+        """The Markov chain that is most like it, at (n, P) inputs."""
+        return self.graph.scatter(self.weights(covariates).plain.mean(axis=0))
+
+    def warnings(self, names: tuple[Any, ...]) -> Iterable[str]:
+        """What a fit that ends here should tell its user. names: of the states."""
+        return ()
+
     def obstacle(self, covariates: Floats) -> str:
         """What to add to the refusal of an impossible move, from the (1, P) inputs of its row."""
         return ""
@@ -327,6 +355,24 @@ class Transition(Part):
     def given(self) -> Any:
         """As its user knows it."""
         return self
+
+    @property
+    def whole(self) -> "Transition":
+        """Between all the states, with any that are silent."""
+        return self
+
+    def all_names(self, names: tuple[Any, ...]) -> tuple[Any, ...]:
+        """From those of the states that emit."""
+        return names
+
+    def over_all(self, rows: list[Quantity]) -> list[Quantity]:
+        """Rows about the states that emit, with NaN for any others."""
+        return rows
+
+    def diagram(self) -> Diagram:
+        return Diagram(
+            self.graph.scatter(self.constant_values("a transition graph")), "chances of the moves, per step"
+        )
 
     def sparse_matrix(self, values: Floats) -> Any:
         from scipy import sparse

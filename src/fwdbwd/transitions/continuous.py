@@ -74,6 +74,7 @@ class ContinuousTime(LogLinear):
     periods: tuple[Period, ...] = ()  # after the first
     warns_of_unknowns = True
     rows_repeat = True
+    is_in_steps = False
 
     def _set_clock(
         self, time: Hashable, exact: Hashable | None, dated: bool | None, changes: Any = ()
@@ -102,7 +103,7 @@ class ContinuousTime(LogLinear):
             for each, start, end in zip(self.changes, starts, [*starts[1:], np.inf], strict=False)
         )
 
-    def with_times_as_in(self, x: Values) -> Self:
+    def suited_to(self, x: Values) -> Self:
         """A fitted model remembers whether its times are dates, as its rates are then for a day."""
         dated = are_dates(require_covariates(x, (self.time,))[self.time][:])
         if self.changes and dated != self.dated:

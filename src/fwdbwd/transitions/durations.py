@@ -1,6 +1,6 @@
 """Visits whose lengths have laws of their own: semi-Markov chains."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
@@ -19,10 +19,12 @@ from fwdbwd.parameters.domains import Link, Simplex
 from fwdbwd.parameters.part import Part, Tree, is_built_in
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions import lengths
-from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, Transition, allowed_moves
+from fwdbwd.transitions import first_laws, lengths
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Diagram, Predicted, Transition, allowed_moves
 from fwdbwd.transitions.long_run import log_stationary, relative_values
 from fwdbwd.transitions.matrix import require_square
+
+_CROWDED = 0.05  # a free-form law with more of its weight on its longest length needs more
 
 
 def _grouped(dwell: Any) -> tuple[dict[int, Any], dict[int, Indices], int]:
@@ -81,6 +83,7 @@ class Durations(Transition, name="durations"):
 
     jumps = Parameter(Simplex(), state_axes=2, ndims=(2,))
     allowed: NDArray[np.bool]
+    is_markov_chain = is_in_steps = False
 
     def __init__(self, jumps: ArrayLike, dwell: Any) -> None:
         matrix = checks.non_negative("jumps", jumps, 2)
@@ -99,6 +102,40 @@ class Durations(Transition, name="durations"):
         inputs = tuple(dict.fromkeys(name for law in self._laws.values() for name in law.inputs))
         super().__init__(matrix, allowed=(matrix > 0) | np.eye(size, dtype=bool))
         self.covariates = inputs
+
+    @classmethod
+    def covariates_for(cls, options: Mapping[str, Any]) -> tuple[Any, ...]:
+        return first_laws.inputs_of(options)
+
+    @classmethod
+    def template(cls, n_states: int, allowed: NDArray[np.bool] | None, options: Mapping[str, Any]) -> Self:
+        """A state that cannot be left has no law."""
+        jumps = ~np.eye(n_states, dtype=bool) & (True if allowed is None else allowed)
+        pairs = zip(first_laws.neutral_laws(options, n_states), jumps, strict=True)
+        laws = [law if ways_out.any() else None for law, ways_out in pairs]
+        jumps |= np.diag([law is None for law in laws])
+        return cls(jumps / jumps.sum(axis=1, keepdims=True), laws)
+
+    def guessed(self, shares: Floats, covariates: Floats) -> Self:
+        matrix = (shares / shares.sum(axis=1, keepdims=True) + 1e-9) * self.allowed
+        jumps = matrix * (self.jumps > 0)
+        means = matrix.sum(axis=1) / (matrix.sum(axis=1) - matrix.diagonal()).clip(1e-9)
+        laws = {
+            number: first_laws.like_markov(law, means[self.states_of[number]])
+            for number, law in self._laws.items()
+        }
+        return self._changed(jumps=jumps / jumps.sum(axis=1, keepdims=True), _laws=laws)
+
+    def warnings(self, names: tuple[Any, ...]) -> Iterator[str]:
+        for number, law in self._laws.items():
+            symbols = getattr(law, "symbols", ())
+            for state in (
+                self.states_of[number][law.probs[:, np.argmax(symbols)] > _CROWDED] if symbols else ()
+            ):
+                yield (
+                    f"many visits to state {checks.show(names[state])} are as long as its law allows, "
+                    f"{max(symbols) + 1} steps; give the law more symbols"
+                )
 
     @property
     def is_markov(self) -> NDArray[np.bool]:
@@ -145,9 +182,6 @@ class Durations(Transition, name="durations"):
             for number, law in self._laws.items()
         }
         return self._changed(jumps=values.get("jumps", self.jumps), _laws=laws)
-
-    def with_laws(self, jumps: Floats, laws: dict[int, Any]) -> Self:
-        return self._changed(jumps=jumps, _laws=laws)
 
     def taken(self, states: Indices) -> Self:
         laws, states_of = {}, {}
@@ -284,8 +318,8 @@ class Durations(Transition, name="durations"):
                 f"{purpose} depends on the covariates of the visits; fit.predict gives it at any"
             )
 
-    def as_markov(self, covariates: Floats) -> Floats:
-        """The matrix whose visits are as long on average, at these inputs."""
+    def mean_matrix(self, covariates: Floats) -> Floats:
+        """That whose visits are as long on average."""
         leaving = np.exp(-self._log_means(covariates).mean(axis=0))
         return np.asarray(np.diag(1 - leaving) + leaving[:, None] * self.jumps)
 
@@ -317,6 +351,9 @@ class Durations(Transition, name="durations"):
             step += length
             state = int(next_states[state].searchsorted(rng.random() * next_states[state, -1], "right"))
         return path
+
+    def diagram(self) -> Diagram:
+        return Diagram(self.jumps, "chances of the next state, when a visit ends")
 
     def move_probabilities(self, names: tuple[Any, ...]) -> list[Quantity]:
         return [

@@ -20,7 +20,6 @@ from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition, require_numbers
 from fwdbwd.transitions.matrix import given_matrix
 from fwdbwd.transitions.per_step import PerStep, is_per_step
-from fwdbwd.transitions.silent import Silent
 from fwdbwd.transitions.starts import Given, Start, Stationary, Vector
 from fwdbwd.transitions.stopping import Stopping
 
@@ -36,10 +35,9 @@ def as_transition(transition: Any, final: object) -> Transition:
 
 
 def as_start(initial: Any, transition: Transition) -> Start:
-    if isinstance(transition, Silent):
-        if isinstance(initial, str | Start):
-            raise FwdbwdError("with silent states, initial must be a vector over all the states")
-        transition = transition.matrix
+    if transition.whole is not transition and isinstance(initial, str | Start):
+        raise FwdbwdError("with silent states, initial must be a vector over all the states")
+    transition = transition.whole
     if isinstance(initial, str):
         checks.one_of("initial", initial, "stationary", "given")
         if initial == "given":

@@ -23,7 +23,7 @@ from fwdbwd.parameters.declarations import (
 from fwdbwd.parameters.domains import Coefficients, Link, Positive
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.base import Allowed
+from fwdbwd.transitions.base import Allowed, Diagram
 from fwdbwd.transitions.continuous import ContinuousTime, inputs_for
 from fwdbwd.transitions.matrix import require_square
 
@@ -121,6 +121,9 @@ class Rates(ContinuousTime, name="rates"):
 
     def restricted(self, allowed: NDArray[np.bool]) -> Self:
         return super().restricted(allowed).with_values({"rates": self.rates * allowed})
+
+    def diagram(self) -> Diagram:
+        return Diagram(self.rates, "rates of the moves, per unit of time", are_chances=False)
 
     def _views(self) -> dict[str, View]:
         return dict.fromkeys(

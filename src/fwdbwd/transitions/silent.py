@@ -121,6 +121,13 @@ class Silent(Transition):
         return self.matrix.given
 
     @property
+    def whole(self) -> Matrix:
+        return self.matrix
+
+    def all_names(self, names: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self.names
+
+    @property
     def graph(self) -> Graph:
         return Graph.complete(self.n_states)
 
@@ -231,7 +238,6 @@ class Silent(Transition):
         return True
 
     def over_all(self, rows: list[Quantity]) -> list[Quantity]:
-        """Rows about the states that emit, with NaN for the others."""
         places = self.order.argsort().clip(max=self.n_states)
         return [row._replace(values=np.append(row.values, np.nan)[places]) for row in rows]
 

@@ -14,8 +14,6 @@ from fwdbwd.parameters.domains import Probability
 from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.continuous import ContinuousTime
-from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.matrix import checked_final
 
 
@@ -25,7 +23,7 @@ class Stopping(Transition):
     final: Floats = Parameter(Probability())  # type: ignore[assignment]
 
     def __init__(self, going_on: Transition, final: object) -> None:
-        if isinstance(going_on, ContinuousTime | Durations):
+        if not going_on.is_in_steps:
             raise FwdbwdError("Rates and Durations take no stop probabilities; use an absorbing state")
         self.going_on = going_on
         super().__init__(checked_final(final, going_on.n_states), covariates=going_on.covariates)

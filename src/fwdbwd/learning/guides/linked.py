@@ -11,9 +11,9 @@ from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.guide import Guide, guide_for
 from fwdbwd.emissions.linked import Linked, require_linkable
+from fwdbwd.emissions.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.climbing.weighted import emissions_for
-from fwdbwd.learning.guides.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.parameters.coordinates import Scales, whitening
 from fwdbwd.parameters.declarations import Indices, Parameter
 from fwdbwd.parameters.domains import Coefficients, Link, Simplex

@@ -8,7 +8,6 @@ import numpy as np
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import durations
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.climbing.weighted import transition_for
 from fwdbwd.learning.corpus import LocalCorpus
@@ -20,7 +19,6 @@ from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.matrix import Matrix
 
 _SHUFFLES = 6
@@ -31,8 +29,6 @@ _NO_GAIN = 1e-6  # of a score that is about the number of states
 def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
     template = objective.template
-    if isinstance(template.transition, Durations):
-        return durations.like_matrix(template.transition, shares)
     transition: Transition = template.transition.in_scale_with(covariates)
     if guessed := transition.guessed(shares, covariates):
         return guessed
@@ -77,9 +73,7 @@ def _order_of_direct_moves(model: Core, rules: Objective, allowed: Any, shares: 
 
 
 def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
-    if isinstance(transition, Durations):
-        return transition.as_markov(typical_inputs(transition, sample))
-    return transition.graph.scatter(transition.weights(typical_inputs(transition, sample)).plain.mean(axis=0))
+    return transition.mean_matrix(typical_inputs(transition, sample))
 
 
 def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> Transition:
@@ -100,10 +94,10 @@ def with_wanted_transition(model: Core, run: Run, objective: Objective, sample: 
         return model.replace(transition=template.transition)
     visits = run.occupancy + 1
     shares = (visits / visits.mean())[:, None] * model.transition.given
-    if isinstance(template.transition, Durations) and run.objective.can_reorder:
+    if not template.transition.is_markov_chain and run.objective.can_reorder:
         ordered = in_order(model, run.objective)  # a list of laws is for the states in their usual order
         return ordered.replace(transition=_like_matrix(objective, ordered.transition.given, covariates))
-    if model.emission.state_names or isinstance(template.transition, Durations):
+    if model.emission.state_names or not template.transition.is_markov_chain:
         return model.replace(transition=_like_matrix(objective, shares, covariates))
     allowed = template.transition.allowed
     if allowed is not None and not np.array_equal(allowed, np.asarray(template.transition.between_rows)):

@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
+from fwdbwd.emissions import recipes
 from fwdbwd.emissions.custom import is_opaque
+from fwdbwd.emissions.guide import guide_for
 from fwdbwd.emissions.multinomial import Multinomial
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import guides, sampling
+from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.lanes import MOST_CELLS, takes_model
 from fwdbwd.learning.climbing.loop import Runs, Stop
@@ -34,7 +36,6 @@ from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.continuous import ContinuousTime
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.sojourns import reachable
@@ -73,8 +74,8 @@ class Plan(NamedTuple):
     def request(self, n_rows: int) -> sampling.Request:
         """For a sample that a search can work on."""
         inputs, essential_rows = (
-            guides.wanted(self.emission).inputs,
-            partial(guides.essential_rows, self.emission),
+            recipes.wanted(self.emission).inputs,
+            partial(recipes.essential_rows, self.emission),
         )
         return sampling.Request(n_rows, inputs, essential_rows, self.never_returns)
 
@@ -101,14 +102,12 @@ def template_for(plan: Plan, survey: Survey) -> Core:
     _refuse_traces(survey, plan.emission)
     values = survey.sample.values
     with survey.placing_errors():
-        emission = guides.template(plan.emission, values, plan.n_states)
+        emission = recipes.template(plan.emission, values, plan.n_states)
         emission.evidence(values)
     columns = None
     if isinstance(values, Columns) and not emission.column_names and UNNAMED not in values.columns:
         columns = tuple(values.columns)
-    transition = plan.transition or _even_matrix(plan)
-    if isinstance(transition, ContinuousTime):
-        transition = transition.with_times_as_in(values)
+    transition = (plan.transition or _even_matrix(plan)).suited_to(values)
     start = as_start(
         np.full(plan.n_states, 1 / plan.n_states) if plan.initial is None else plan.initial, transition
     )
@@ -123,7 +122,7 @@ def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
     if isinstance(plan.order_by, str):  # a wrong name is refused before the search
         constraints.by_state("order_by", plan.order_by, template)
     with survey.placing_errors():
-        guide = guides.guide_for(template.emission, template.observations(survey.sample.values))
+        guide = guide_for(template.emission, template.observations(survey.sample.values))
         bases = bases_for(template, survey.sample)
     known = survey.sample.known
     labelled = () if known is None else tuple(np.unique(known[known >= 0]).tolist())

@@ -11,9 +11,7 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.custom import Custom, as_emission
 from fwdbwd.emissions.exactly import Exactly
 from fwdbwd.emissions.guide import guide_class
-from fwdbwd.emissions.independent import Independent
 from fwdbwd.emissions.linked import Linked
-from fwdbwd.emissions.per_state import PerState
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Recipe
@@ -51,9 +49,9 @@ def as_recipe(emission: Any) -> Recipe[Any]:
     if isinstance(emission, Recipe):
         return _with_formulas_apart(emission)
     if isinstance(emission, Mapping):
-        return Independent.using(parts=emission)
+        return Emission.kinds()["independent"].using(parts=emission)
     if isinstance(emission, list | tuple):
-        return PerState.using(families=list(emission))
+        return Emission.kinds()["per-state"].using(families=list(emission))
     if emission is Exactly:
         raise FwdbwdError("Exactly needs its value, as in Exactly(999)")
     if isinstance(emission, Exactly):

@@ -1,29 +1,26 @@
-"""Durations for a fit from nothing: their template, and their starting values from a matrix."""
+"""The laws of visits for a fit from nothing: their templates, and their starting values."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, learnt_terms, neutral_coefficients
+from fwdbwd.emissions import recipes
 from fwdbwd.emissions.categorical import Categorical
+from fwdbwd.emissions.guide import guide_for
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.emissions.negative_binomial import NegativeBinomial
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.core import Core
-from fwdbwd.learning import guides
 from fwdbwd.parameters.domains import Simplex
 from fwdbwd.parameters.part import Recipe, parameters_of
-from fwdbwd.support.checks import Floats, show
-from fwdbwd.transitions.durations import Durations
+from fwdbwd.support.checks import Floats
 
 _QUANTILES = (np.arange(200) + 0.5) / 200
 _SHORTEST_MEAN = 1.3
-_CROWDED = 0.05
 
 
-def _recipes(options: dict[str, Any]) -> list[Recipe[Any] | None]:
+def _recipes(options: Mapping[str, Any]) -> list[Recipe[Any] | None]:
     if unknown := options.keys() - {"dwell"}:
         raise FwdbwdError(
             "to fit, Durations takes dwell, with any formulas on its parameters; it has no use for "
@@ -35,13 +32,13 @@ def _recipes(options: dict[str, Any]) -> list[Recipe[Any] | None]:
             f"dwell is {dwell!r}; it must be a family such as fwdbwd.Poisson, or a list of them"
         )
     return [
-        None if each is None else guides.as_recipe(each)
+        None if each is None else recipes.as_recipe(each)
         for each in (dwell if isinstance(dwell, list | tuple) else [dwell])
     ]
 
 
-def inputs_of(options: dict[str, Any]) -> Inputs:
-    return tuple(name for recipe in _recipes(options) if recipe for name in guides.wanted(recipe).inputs)
+def inputs_of(options: Mapping[str, Any]) -> Inputs:
+    return tuple(name for recipe in _recipes(options) if recipe for name in recipes.wanted(recipe).inputs)
 
 
 def _geometric(family: Any, means: Floats) -> tuple[Floats, Floats]:
@@ -80,50 +77,21 @@ def _neutral_law(recipe: Recipe[Any]) -> Any:
             "Categorical.using(symbols=range(30))"
         )
     values = np.array(base.options["symbols"]) if base.family is Categorical else np.arange(1.0, 9)
-    return _with_terms(guides.template(base, values, 1), recipe.options.get("formulas", {}))
+    return _with_terms(recipes.template(base, values, 1), recipe.options.get("formulas", {}))
 
 
-def template(options: dict[str, Any], n_states: int, allowed: NDArray[np.bool] | None) -> Durations:
-    """A state that cannot be left has no law."""
-    recipes = _recipes(options)
+def neutral_laws(options: Mapping[str, Any], n_states: int) -> list[Any]:
+    each = _recipes(options)
     if not isinstance(options.get("dwell"), list | tuple):
-        recipes *= n_states
-    if len(recipes) != n_states:
-        raise FwdbwdError(f"dwell lists {len(recipes)} laws for {n_states} states")
-    stays = np.eye(n_states, dtype=bool)
-    jumps = (np.ones_like(stays) if allowed is None else allowed) & ~stays
-    laws = [
-        _neutral_law(recipe) if recipe and own.any() else None
-        for recipe, own in zip(recipes, jumps, strict=True)
-    ]
-    jumps |= np.diag([law is None for law in laws])
-    return Durations(jumps / jumps.sum(axis=1, keepdims=True), laws)
+        each *= n_states
+    if len(each) != n_states:
+        raise FwdbwdError(f"dwell lists {len(each)} laws for {n_states} states")
+    return [recipe and _neutral_law(recipe) for recipe in each]
 
 
-def like_matrix(durations: Durations, shares: Floats) -> Durations:
-    """As near as they come to a Markov chain with these (K, K) shares of the moves."""
-    matrix = (shares / shares.sum(axis=1, keepdims=True) + 1e-9) * durations.allowed
-    jumps = matrix * (durations.jumps > 0)
-    means = matrix.sum(axis=1) / (matrix.sum(axis=1) - matrix.diagonal()).clip(1e-9)
-    laws = {}
-    for number, law in durations.children().items():
-        base = law.base if isinstance(law, Linked) else law
-        values, weights = _geometric(base, means[durations.states_of[number]])
-        guide = guides.guide_for(base, values)  # type: ignore[arg-type]
-        laws[number] = _with_terms(
-            guide.starts(values, [weights], np.random.default_rng(0))[0], getattr(law, "terms", {})
-        )
-    return durations.with_laws(jumps / jumps.sum(axis=1, keepdims=True), laws)
-
-
-def crowded_laws(model: Core) -> Iterator[str]:
-    """A warning for each free-form law that has much of its weight on its longest length."""
-    moves = model.transition
-    for number, law in moves.children().items() if isinstance(moves, Durations) else ():
-        if isinstance(law, Categorical):
-            crowded = moves.states_of[number][law.probs[:, np.argmax(law.symbols)] > _CROWDED]
-            for state in crowded:
-                yield (
-                    f"many visits to state {show(model.states[state])} are as long as its law allows, "
-                    f"{max(law.symbols) + 1} steps; give the law more symbols"
-                )
+def like_markov(law: Any, means: Floats) -> Any:
+    """As near as it comes to the lengths of Markov states with these means."""
+    base = getattr(law, "base", law)
+    values, weights = _geometric(base, means)
+    (started,) = guide_for(base, values).starts(values, [weights], np.random.default_rng(0))
+    return _with_terms(started, getattr(law, "terms", {}))
