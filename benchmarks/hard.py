@@ -1,4 +1,4 @@
-"""Default fits to a seeded generator of hard problems, each beside a climb from the model that made its data."""
+"""Default fits to a seeded generator of hard problems, each beside a climb from the true model."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -26,10 +26,16 @@ def _moves(kind: str, rng: Rng, size: int) -> tuple[Any, Any]:
     slopes = rng.normal(0, 1.5, (size, size)) * (1 - np.eye(size))
     kinds: dict[str, Callable[[], tuple[Any, Any]]] = {
         "matrix": lambda: (matrix, None),
-        "logit": lambda: (fb.LogitTransition(np.log(matrix / matrix.diagonal()[:, None]), slopes, ["z"]), "~ z"),
+        "logit": lambda: (
+            fb.LogitTransition(np.log(matrix / matrix.diagonal()[:, None]), slopes, ["z"]),
+            "~ z",
+        ),
         "rates": lambda: (fb.Rates(jumps / stays[:, None], "t"), fb.Rates.using(time="t")),
         "stay or jump": lambda: (fb.StayOrJump(1.5 / stays[0], stays / stays.sum()), fb.StayOrJump),
-        "Poisson stays": lambda: (fb.Durations(jumps, fb.Poisson(stays)), fb.Durations.using(dwell=fb.Poisson)),
+        "Poisson stays": lambda: (
+            fb.Durations(jumps, fb.Poisson(stays)),
+            fb.Durations.using(dwell=fb.Poisson),
+        ),
         "gamma stays": lambda: (
             fb.Durations(jumps, fb.Gamma(np.full(size, 20), stays / 20)),
             fb.Durations.using(dwell=fb.Gamma),
@@ -86,7 +92,11 @@ class Problem(NamedTuple):
         inputs = {"z": rng.normal(size=self.n_rows), "t": rng.integers(1, 4, self.n_rows).cumsum() / 2}
         drawn = truth.simulate(self.n_rows, self.seed, covariates=inputs if self.kind in KINDS[1:3] else None)
         x = dict(zip(columns, drawn.observations.reshape(self.n_rows, -1).T, strict=True)) | inputs
-        return truth, x, lambda **more: fb.fit(x, self.n_states, family, transition=kind, columns=columns, **more)
+        return (
+            truth,
+            x,
+            lambda **more: fb.fit(x, self.n_states, family, transition=kind, columns=columns, **more),
+        )
 
 
 def problems(seed: int, count: int) -> Iterator[Problem]:
@@ -109,7 +119,9 @@ def problems(seed: int, count: int) -> Iterator[Problem]:
             family, size = any_of("Gaussian", "Poisson", "Bernoulli", "VAR"), any_of(4, 7, 10)
             width = any_of(5, 10) if family == "VAR" else any_of(40, 100, 200)
             kind = any_of("matrix", kind) if size < 10 else "matrix"
-            yield Problem("wide", kind, family, size, width, rng.uniform(2.5, 5), any_of(1000, 3000) * size, own)
+            yield Problem(
+                "wide", kind, family, size, width, rng.uniform(2.5, 5), any_of(1000, 3000) * size, own
+            )
 
 
 class Outcome(NamedTuple):

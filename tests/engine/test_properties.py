@@ -128,7 +128,7 @@ def test_one_outlier_sends_only_its_piece_to_log_space(piece_rows, monkeypatch):
     monkeypatch.setattr(
         jobs,
         "serial_pass",
-        lambda problem, span: rows.append(span.high - span.low) or serial_pass(problem, span),
+        lambda moves, problem, span: rows.append(span.high - span.low) or serial_pass(moves, problem, span),
     )
     evidence = np.random.default_rng(0).normal(size=(20_000, 3))
     evidence[10_500:10_502] = [0, -5000, -9000], [-9000, -9000, 0]  # a move that is forbidden

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import fwdbwd as fb
+from fwdbwd.transitions import length_curves
 from tests.support.fitting import assert_gradient_is_right
 from tests.support.places import shared_file
 from tests.support.reference import log
@@ -201,6 +202,27 @@ def test_a_formula_takes_the_first_row_of_each_visit(tmp_path):
     ).all()
     fit.model.save(tmp_path / "model.json")
     assert fb.load(tmp_path / "model.json").log_likelihood(x) == pytest.approx(fit.log_likelihood)
+
+
+@pytest.mark.parametrize("initial", [[0.5, 0.5], "stationary"])
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [(fb.Gamma([3, 9], [1, 1]), "scales"), (fb.NegativeBinomial([1, 1], [2, 20]), "means")],
+)
+def test_tables_at_many_covariates_are_those_of_each(base, name, initial, monkeypatch):
+    z, w = np.random.default_rng(0).normal(size=(2, 1200))
+    dwell = fb.Linked(base, {name: ["z", "w"]}, {name: [[1, 0.3, 0.1], [0.2, -0.2, 0]]})
+    hmm = fb.HMM(initial, fb.Durations(FLIP, dwell), fb.Gaussian([0, 2], [1, 1]), columns=["y"])
+    x = {"y": hmm.simulate(1200, 0, covariates={"z": z, "w": w}).observations, "z": z, "w": w}
+    found, along = [], length_curves._along
+    monkeypatch.setattr(length_curves, "_along", lambda *given: found.append(along(*given)) or found[-1])
+    interpolated = hmm.smooth(x)
+    assert any(found)
+    assert_gradient_is_right(hmm, {name: column[:150] for name, column in x.items()})
+    monkeypatch.setattr(length_curves, "_along", lambda *_: False)
+    direct = fb.HMM(initial, fb.Durations(FLIP, dwell), hmm.emission, columns=["y"]).smooth(x)
+    assert interpolated.log_likelihood == pytest.approx(direct.log_likelihood, abs=1e-9)
+    assert_allclose(interpolated.probs, direct.probs, atol=1e-10)
 
 
 def test_select_with_ties_and_the_command(command):

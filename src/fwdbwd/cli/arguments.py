@@ -30,6 +30,7 @@ SPELLINGS = {
     "column": "--show",
     "n_states": "--states",
     "max_iter": "--max-iter",
+    "max_seconds": "--max-seconds",
     "shared_variance": "--shared-variance",
     "covariates": "--covariate",
     "checkpoint": "--checkpoint",
@@ -220,6 +221,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
     add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
+    add("--max-seconds", metavar="S", type=float, help="cut the search short after about this long")
     add("--seed", metavar="N", type=_count, default=0, help="for the starting values (0)")
 
 

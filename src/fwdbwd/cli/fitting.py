@@ -115,7 +115,9 @@ def _states(text: str) -> dict[str, Any]:
 
 
 def _fit(arguments: Namespace, file: Input, checkpoint: Checkpoint) -> tuple[Fit, Dataset]:
-    options = given(arguments, "pseudocount", "max_iter") | constraints(arguments)
+    options = given(arguments, "pseudocount", "max_iter", "max_seconds") | constraints(arguments)
+    if arguments.max_seconds is not None and (arguments.model or arguments.labels):
+        raise FwdbwdError("--max-seconds cuts a search short, and with --start or --labels there is none")
     if arguments.model is not None:
         if models.describes_a_model(arguments):
             raise FwdbwdError("with --start, the emission and the covariates are those of the model")
@@ -174,7 +176,9 @@ def fit(arguments: Namespace) -> None:
 
 def select(arguments: Namespace) -> None:
     _check_folder(arguments.output)
-    options = given(arguments, "criterion", "seed", "pseudocount", "max_iter") | constraints(arguments)
+    options = given(arguments, "criterion", "seed", "pseudocount", "max_iter", "max_seconds") | constraints(
+        arguments
+    )
     options |= models.moves(arguments)
     with opened(arguments.data) as file:
         dataset, x, recipe, labels = _read(arguments, file)
@@ -191,7 +195,7 @@ def select(arguments: Namespace) -> None:
 
 
 def backtest(arguments: Namespace) -> None:
-    names = "seed", "pseudocount", "max_iter", "window", "refit_every", "growing", "level"
+    names = "seed", "pseudocount", "max_iter", "max_seconds", "window", "refit_every", "growing", "level"
     options = given(arguments, *names) | constraints(arguments) | _states(arguments.states)
     with opened(arguments.data) as file:
         dataset, x, recipe, options["known"] = _read(arguments, file)

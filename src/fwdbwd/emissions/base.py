@@ -13,7 +13,7 @@ from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.laws import Law, SymbolLaw
 from fwdbwd.emissions.repeats import repeats_in
 from fwdbwd.engine.blocks import Block
-from fwdbwd.engine.scratch import flat
+from fwdbwd.engine.scratch import flat, matrix_product
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave, look_up
 from fwdbwd.parameters.declarations import Indices
@@ -233,7 +233,9 @@ def block_of(weights: Floats, n_rows: int, n_states: int) -> Block:
 
 
 def weighted_sums(weights: Floats, columns: Floats) -> Floats:
-    """weights.T @ columns, without BLAS, whose bits depend on its own thread count."""
-    return np.asarray(
-        np.einsum("dn,kn->kd", np.ascontiguousarray(columns.T), np.ascontiguousarray(weights.T))
+    """weights.T @ columns. The wider of the two lies in the lanes."""
+    return (
+        matrix_product(weights, columns, True)
+        if columns.shape[1] > weights.shape[1]
+        else matrix_product(columns, weights, True).T
     )

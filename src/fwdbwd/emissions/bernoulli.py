@@ -38,6 +38,7 @@ class Bernoulli(ColumnwiseFamily, name="bernoulli"):
 
     probs = Parameter(Probability(), ndims=(1, 2))
     refusal = "is neither 0 nor 1"
+    slope, bases = -1.0, np.zeros(2)
 
     def __init__(self, probs: ArrayLike) -> None:
         super().__init__(probs)
@@ -54,10 +55,6 @@ class Bernoulli(ColumnwiseFamily, name="bernoulli"):
     @staticmethod
     def distribution(means: Floats) -> Any:
         return scipy.stats.binom(1, means)
-
-    @staticmethod
-    def _other_term(x: Floats) -> Floats:
-        return 1 - x
 
     @np.errstate(divide="ignore")
     def natural(self) -> Floats:

@@ -8,22 +8,28 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.values import Values, as_numbers, refuse_values
-from fwdbwd.emissions.base import Emission, weighted_sums
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.laws import Law, ScipyLaw
+from fwdbwd.engine.scratch import kernel_array, scratch
+from fwdbwd.kernels import products
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _LARGEST_DRAWN = 9e18
+_LARGEST_NATURAL = 1e100
+_IMPOSSIBLE = -1e200  # stands for the logarithm of 0, which may be multiplied by 0
 
 
 class ColumnwiseFamily(Emission):
-    """Its parameter is (K,) or (K, D). Its statistics are the weighted sums of x and of one more term."""
+    """Its parameter is (K,) or (K, D). Its statistics are the weighted sums of its features."""
 
     discrete = True
     refusal: ClassVar[str]  # as in "-1 is not ..."
+    slope: ClassVar[float]  # its features are x, and 1 + slope x
+    bases: ClassVar[Floats]  # what each small count adds to the log-mass, whatever the state
 
     def __init__(self, means: ArrayLike) -> None:
         super().__init__(means)
@@ -42,10 +48,6 @@ class ColumnwiseFamily(Emission):
     @abstractmethod
     def distribution(means: Floats) -> Any: ...
 
-    @staticmethod
-    @abstractmethod
-    def _other_term(x: Floats) -> Floats: ...
-
     @classmethod
     def numbers(cls, x: Values, n_columns: int | None) -> Floats:
         """(n, D), with NaN for a missing value. Any that it cannot produce is refused."""
@@ -58,8 +60,23 @@ class ColumnwiseFamily(Emission):
         means: Floats = vars(self)[self.declared_names()[0]]
         return means
 
+    @cached_property
+    def _natural(self) -> Floats | None:
+        """As the kernel takes them, unless one is too large to be told from that of a chance of 0."""
+        natural = np.ascontiguousarray(self.natural().T)
+        return natural.clip(_IMPOSSIBLE) if np.isinf(natural[natural < -_LARGEST_NATURAL]).all() else None
+
+    def _work(self) -> Floats:
+        return scratch("features", (products.BLOCK, 2 * self.n_columns))
+
     def evidence(self, x: Values) -> Floats:
-        total = np.zeros((len(x), self.n_states))
+        total, values = np.empty((len(x), self.n_states)), kernel_array(as_numbers(x, self.n_columns))
+        natural = self._natural
+        if natural is not None and products.count_evidence(
+            values, self.slope, self.bases, natural, self._work(), total
+        ):
+            return total if natural.min() > _IMPOSSIBLE else np.where(total > _IMPOSSIBLE / 2, total, -np.inf)
+        total[:] = 0
         by_column = self._means.reshape(self.n_states, -1).T
         for column, means in zip(self.numbers(x, self.n_columns).T, by_column, strict=True):
             largest = np.fmax.reduce(column, initial=0)
@@ -85,13 +102,17 @@ class ColumnwiseFamily(Emission):
 
     def sufficient(self, x: Values) -> Floats:
         values = self.numbers(x, self.n_columns)
-        return np.fmax(np.hstack([values, self._other_term(values)]), 0)
+        return np.fmax(np.hstack([values, 1 + self.slope * values]), 0)
 
     def statistics_from(self, sums: Floats) -> Floats:
         return sums.reshape(len(sums), 2, *self._means.shape[1:]).swapaxes(0, 1)
 
     def statistics(self, x: Values, weights: Floats) -> Floats:
-        return self.statistics_from(weighted_sums(weights, ColumnwiseFamily.sufficient(self, x)))
+        sums = np.zeros((weights.shape[1], 2 * self.n_columns))
+        products.count_sums(
+            kernel_array(as_numbers(x, self.n_columns)), self.slope, kernel_array(weights), self._work(), sums
+        )
+        return self.statistics_from(sums)
 
 
 class ColumnsByStep(ByStep, family=ColumnwiseFamily):

@@ -56,6 +56,10 @@ class Law(ABC):
         below = np.exp(self.log_cdf(x)) - (np.exp(self.log_density(x)) * (1 - share) if self.discrete else 0)
         return np.asarray(np.log(np.stack([below, 1 - below]).clip(0)))
 
+    def quick_log_tails(self, x: Floats) -> Floats:
+        """log P(X <= x) and log P(X > x), which may be -inf where a tail is too small for a float."""
+        return self.log_tails(x, 1.0)
+
     def facing(self, weights: Floats) -> "Law":
         """The law as it is to be ordered for each row's mixture of states. Only angles have a choice."""
         return self
@@ -92,6 +96,10 @@ class ScipyLaw(Law):
     def bracket(self, level: float) -> tuple[Any, Any]:
         quantiles = self._law.ppf(level)
         return quantiles.min(axis=-1), quantiles.max(axis=-1)
+
+    def quick_log_tails(self, x: Floats) -> Floats:
+        tails = np.stack([self._law.cdf(x), self._law.sf(x)])  # SciPy's own logarithms first find the median
+        return np.asarray(np.where(tails < 0.5, np.log(tails), np.log1p(-tails[::-1])))
 
     def log_tails(self, x: Floats, share: Any) -> Floats:
         if not self.discrete:

@@ -43,6 +43,7 @@ class Poisson(ColumnwiseFamily, name="poisson"):
 
     rates = Parameter(Positive(or_zero=True), ndims=(1, 2))
     refusal = f"is not {COUNT}"
+    slope, bases = 0.0, -_LOG_FACTORIALS
     supports = staticmethod(is_count)
     log_mass = staticmethod(special.poisson_log_mass)
 
@@ -52,10 +53,6 @@ class Poisson(ColumnwiseFamily, name="poisson"):
     @staticmethod
     def distribution(means: Floats) -> Any:
         return scipy.stats.poisson(means)
-
-    @staticmethod
-    def _other_term(x: Floats) -> Floats:
-        return 0 * x + 1
 
     @np.errstate(divide="ignore")
     def natural(self) -> Floats:

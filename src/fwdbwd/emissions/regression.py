@@ -31,7 +31,7 @@ from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-_MOST_PRODUCTS = 12  # of residuals and regressors, among the features
+_MOST_PRODUCTS = 300  # of residuals and regressors, among the features
 
 
 class Regression(LinearModel, Family, name="regression"):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.kernels.distinct import number_rows
 from fwdbwd.kernels.jit import Floats, Ints
+from fwdbwd.kernels.products import add_product
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.tiles import deinterleave, interleave, mark_rows
 
@@ -79,6 +80,18 @@ def flat(values: NDArray[Any]) -> NDArray[Any]:
     """The values end to end, in the one array type that kernels are compiled for."""
     values = values.ravel()
     return values if values.flags.behaved else values.copy()
+
+
+def kernel_array(values: NDArray[Any]) -> Floats:
+    """Floats in their own shape, in the one array type that kernels are compiled for."""
+    return flat(np.asarray(values, np.float64)).reshape(values.shape)
+
+
+def matrix_product(left: Floats, right: Floats, is_transposed: bool = False) -> Floats:
+    """left @ right, or left.T @ right."""
+    out = np.zeros((left.shape[is_transposed], right.shape[1]))
+    add_product(kernel_array(left), is_transposed, kernel_array(right), out)
+    return out
 
 
 def marks(rows: Ints, shift: int, low: int, high: int, length: int) -> Ints:

@@ -1,5 +1,6 @@
 """Checking the arguments of a fit, and turning them into a plan."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Sized
 from importlib import import_module
 from typing import Any, TypeAlias, TypedDict
@@ -56,9 +57,10 @@ class FitOptions(TypedDict, total=False):
     tied: Tied
     order_by: OrderBy
     states: Names
-    n_starts: int
+    n_starts: int | None
     max_iter: int
     tol: float | None
+    max_seconds: float | None
     pseudocount: float
     checkpoint: FilePath | Checkpoint | None
 
@@ -71,6 +73,11 @@ class SelectOptions(FitOptions, total=False):
 def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
     max_iter = checks.whole_number("max_iter", max_iter, 0)
     return max_iter, None if tol is None else float(checks.non_negative("tol", tol, 0))
+
+
+def checked_seconds(max_seconds: float | None) -> float:
+    is_endless = max_seconds is None or (isinstance(max_seconds, float) and max_seconds == math.inf)
+    return math.inf if is_endless else float(checks.non_negative("max_seconds", max_seconds, 0))
 
 
 def start_to_hold(initial: Initial | None) -> Any:
@@ -153,7 +160,7 @@ def _with_state_names(recipe: Recipe[Any], states: tuple[Any, ...]) -> Recipe[An
 def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
     """kinds: with their formulas as terms."""
     n_states = checks.whole_number("n_states", n_states, 1)
-    n_bytes = 200 * options.get("n_starts", rounds.STARTS) * n_states**2
+    n_bytes = 200 * (options.get("n_starts") or rounds.STARTS) * n_states**2
     checks.fits_in_memory(
         f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
     )

@@ -248,7 +248,7 @@ def backtest(
                     found[name] = np.zeros((n_steps, *part.shape[1:]))
                     found[name][:window] = np.nan
                 found[name][start:stop] = part
-            step(f"step {stop:,} of {n_steps:,}")
+            step(f"step {stop:,} of {n_steps:,}", 1)
     forecasts = {name[0]: column for name, column in found.items() if isinstance(name, tuple)}
     layout = Layout(latest.model.states, None, data.origin)
     return Backtest(found["probs"], found["filtered"], found["log_score"], forecasts, fits, layout, found)

@@ -29,7 +29,8 @@ from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
 from fwdbwd.learning.search.race import Race, leaders_of
-from fwdbwd.learning.search.rounds import SHORT_ROWS, Search, affordable_rounds
+from fwdbwd.learning.search.rounds import SHORT_ROWS, Search, affordable_rounds, is_dear
+from fwdbwd.learning.search.starts import Starts
 from fwdbwd.learning.task import Task
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.part import parts_of
@@ -93,7 +94,9 @@ class _Ready(NamedTuple):
 
 def _made_ready(plan: stages.Plan, survey: Survey) -> _Ready | None:
     objective, simple, sample = stages.setting_for(plan, survey)
-    is_small = sample.n_rows * objective.template.emission.n_columns <= _MOST_VALUES
+    is_small = sample.n_rows * objective.template.emission.n_columns <= _MOST_VALUES and not is_dear(
+        objective, sample
+    )
     if not (simple is objective and objective.has_update and takes_model(objective) and is_small):
         return None
     features = features_of(objective, sample)
@@ -101,14 +104,14 @@ def _made_ready(plan: stages.Plan, survey: Survey) -> _Ready | None:
 
 
 def _leaders_of(
-    entries: list[_Ready], rngs: list[np.random.Generator], n_starts: int
+    entries: list[_Ready], rngs: list[np.random.Generator], n_starts: int | None
 ) -> list[stages.Leaders]:
     objectives, samples, features, _ = zip(*entries, strict=True)
     evaluate = ByFeatures(objectives, samples, features)
     # Floors differ between the sets, so they are left to the updates.
     axes = Axes(evaluate.layout, Scales(), evaluate.layout.spans)
-    searcher = Search(Race(evaluate, quietly, axes), rngs)
-    runs = leaders_of(searcher.with_other_openings(searcher.best_runs(n_starts)))
+    searcher = Search(Race(evaluate, quietly, axes), list(map(Starts, samples, objectives, rngs)), n_starts)
+    runs = leaders_of(searcher.with_other_openings(searcher.improved(searcher.first_runs())))
     return [
         stages.Leaders(
             each.objective,
@@ -143,7 +146,9 @@ class _Each:
             options = options | {"states": names_for(self._labels, self._n_states)}
         self._emission = emission
         self._turn = threading.Lock()
-        self._options = options | {"n_starts": options.get("n_starts", _STARTS)}
+        self._options = options | {
+            "n_starts": _STARTS if options.get("n_starts") is None else options["n_starts"]
+        }
         seed = options.get("seed", 0)
         self._seeds = seed.spawn(len(data)) if isinstance(seed, np.random.Generator) else [seed] * len(data)
 
@@ -167,6 +172,8 @@ class _Each:
 
     def batches(self) -> list[list[int]]:
         """Of the short sequences, longest first, so that those in a kernel's lanes are about as long."""
+        if self._options.get("max_seconds") is not None:  # each fit then has a time of its own
+            return []
         size, lengths = self._n_states, self._data.lengths
         order = np.argsort(-lengths, kind="stable")
         short = order[lengths[order] <= min(SHORT_ROWS, MOST_CELLS // size)]
@@ -239,7 +246,7 @@ def fit_each(
 
         def collect(index: int, found: Fit) -> None:
             fits[index] = found
-            step(f"{len(fits)} of {len(data)}")
+            step(f"{len(fits)} of {len(data)}", 1)
 
         def collect_all(_: list[int], found: dict[int, Fit]) -> None:
             for pair in found.items():

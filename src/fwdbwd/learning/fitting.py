@@ -25,11 +25,13 @@ from fwdbwd.learning.arguments import (
     SelectOptions,
     TransitionKind,
     checked_limits,
+    checked_seconds,
     corpus_for,
     start_to_hold,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
+from fwdbwd.learning.climbing.effort import now
 from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.formulas import with_zeros_ruled_out
@@ -38,7 +40,6 @@ from fwdbwd.learning.ordering import OrderBy
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import rounds
 from fwdbwd.learning.selection import Selection
 from fwdbwd.learning.task import Task
 from fwdbwd.model import HMM, Names
@@ -145,7 +146,7 @@ def baum_welch(
     if kept and (saved := kept.resumed(constraints.description, model)):
         model = in_shape_of(saved, model)
     model = objective.constrained(model)
-    with watching("fitting", max_iter, kept) as on_step:
+    with watching("fitting", corpus.n_rows, kept) as on_step:
         run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
         run.state.plain_updates[:] = _TEXTBOOK_UPDATES
         run = run.to_the_peak(*limits, on_step, last=True)
@@ -195,9 +196,10 @@ def fit(
     tied: Tied = None,
     order_by: OrderBy = None,
     states: Names = None,
-    n_starts: int = rounds.STARTS,
+    n_starts: int | None = None,
     max_iter: int = MAX_ITER,
     tol: float | None = TOL,
+    max_seconds: float | None = None,
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
 ) -> Fit:
@@ -234,10 +236,13 @@ def fit(
         order_by: The name of a parameter to sort the states by, or an earlier model or fit whose states these
             should match. By default, the order is as described above.
         states: K names for the states, in their order. By default, 0 to K - 1.
-        n_starts: How many starts the search begins with; by default, 32. It may add more if they disagree.
+        n_starts: How many starts the search begins with; it may add more if they disagree. By default, 32,
+            or fewer where a start is costly.
         max_iter: The most iterations of the final climb; by default, 1,000.
         tol: That climb stops when an iteration gains less log-likelihood than this; by default, 1e-6.
             None runs all `max_iter`.
+        max_seconds: After about this long, the best model so far is returned, with a warning that the search
+            was cut short. By default, there is no limit.
         pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
             rate falls below this number over the number of steps.
         checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
@@ -269,6 +274,7 @@ def fit(
         n_starts=n_starts,
         max_iter=max_iter,
         tol=tol,
+        max_seconds=max_seconds,
         pseudocount=pseudocount,
         checkpoint=checkpoint,
     )
@@ -299,7 +305,8 @@ def select(
         criterion: "bic" or "aic". The fit with the lowest value is the best.
         **options: Passed to `fit`, except `checkpoint`. Constraints that suit any number of states are
             `allowed="left-to-right"`, `initial=[1]`, and a single value or True in `fixed` and `tied`. With
-            `known`, numbers of states that are too few for its labels are left out.
+            `known`, numbers of states that are too few for its labels are left out. `max_seconds` is shared
+            among all the fits.
 
     Returns:
         A `Selection`, which prints as a table and has the chosen fit as `best`.
@@ -310,6 +317,7 @@ def select(
         2
     """
     checks.one_of("criterion", criterion, "bic", "aic")
+    deadline = now() + checked_seconds(options.get("max_seconds"))
     if options.get("checkpoint") is not None:
         raise FwdbwdError("select takes no checkpoint, as a file holds one fit; call fit for each count")
     sizes = (
@@ -325,7 +333,8 @@ def select(
         sizes = {size for size in sizes if size >= len(labels.symbols)} or {max(sizes)}
     fits = {}
     initial = options.get("initial", "free")
-    for size in sorted(sizes):
+    for place, size in enumerate(sorted(sizes)):
+        options["max_seconds"] = max(deadline - now(), 0) / (len(sizes) - place)
         options["initial"] = _start_for(size, initial)
         fits[size] = fit(corpus, size, emission, **options)
     return Selection(fits, criterion)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Columns
+from fwdbwd.errors import argument
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
@@ -54,8 +55,8 @@ class Fit(text.Report, Generic[E]):
         covariance: The covariance matrix of the free parameters, as a pandas frame with their names. One with
             no standard error has NaN.
         converged: Whether the climb stopped because it had next to nothing left to gain.
-        stop_reason: "converged", "reached max_iter" or "an update made the fit worse".
-        history: (iterations + 1,), the objective at the start of the winning climb and after each iteration.
+        stop_reason: "converged", "reached max_iter", "reached max_seconds" or "an update made the fit worse".
+        history: (iterations + 1,), the objective at the start of the last climb and after each iteration.
             It is the log-likelihood, with the terms of any pseudocounts or labels.
         n_starts: How many starts the search made.
         n_at_best: How many of those came to this peak by themselves, which is at least 1.
@@ -273,11 +274,13 @@ class Fit(text.Report, Generic[E]):
         return [*numbers, text.Table(measures, has_header=False), *filter(None, [warnings])]
 
 
-def _warnings(run: Run) -> Iterator[str]:
+def _warnings(run: Run, was_cut: bool) -> Iterator[str]:
     def named(state: int) -> str:
         return f"state {show(run.model.states[state])}"
 
-    if run.stop == Stop.MAX_ITER and len(run.history) > 1:
+    if was_cut:
+        yield f"the search was cut short by {argument('max_seconds')}, so there may be a higher peak"
+    elif run.stop == Stop.MAX_ITER and len(run.history) > 1:
         gain = run.history[-1] - run.history[-2]
         yield f"the fit stopped at its limit of iterations; the last one gained {gain:.3g}"
     if run.stop == Stop.FELL:
@@ -292,7 +295,9 @@ def _warnings(run: Run) -> Iterator[str]:
         yield f"{spike}, which inflates the likelihood; {advice}"
 
 
-def report(run: Run, objective: Objective, n_observations: float, n_starts: int = 1) -> Fit:
+def report(
+    run: Run, objective: Objective, n_observations: float, n_starts: int = 1, was_cut: bool = False
+) -> Fit:
     require_a_peak(run.model, run.corpus)
     if run.model.start.reads_evidence:
         n_observations = max(round(n_observations - run.state.first.sum(), 6), 1)
@@ -300,10 +305,10 @@ def report(run: Run, objective: Objective, n_observations: float, n_starts: int 
         model=HMM.of(run.model),
         log_likelihood=run.log_likelihood,
         history=np.array(run.history),
-        stop_reason=_REASONS[run.stop],
+        stop_reason="reached max_seconds" if was_cut and run.stop is Stop.MAX_ITER else _REASONS[run.stop],
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
         shares=run.occupancy / max(run.occupancy.sum(), 1e-300),
-        _warnings=(*run.corpus.warnings, *_warnings(run)),
+        _warnings=(*run.corpus.warnings, *_warnings(run, was_cut)),
         degenerate=run.degenerate,
         n_starts=n_starts,
         n_at_best=max(run.arrivals, 1),

@@ -156,7 +156,7 @@ def fit_supervised(
 
     # A label rules out the other states, so EM counts where it can and infers where it must.
     labelled = unlabelled.with_known(labels.codes.astype(np.intp))
-    with watching("EM", limits[0]) as on_step:
+    with watching("EM", labelled.n_rows) as on_step:
         run = start_run(labelled, objective, objective.constrained(model.replace(emission=started))).advance(
             *limits, on_step
         )

@@ -18,12 +18,14 @@ from fwdbwd.learning.arguments import (
     Families,
     SelectOptions,
     checked_limits,
+    checked_seconds,
     corpus_for,
     kinds_of,
     plan_for,
     wanted_by,
 )
 from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
+from fwdbwd.learning.climbing.effort import Effort, effort, now, spending
 from fwdbwd.learning.climbing.runs import Run, start_run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
@@ -31,12 +33,14 @@ from fwdbwd.learning.ordering import in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import rounds, stages
+from fwdbwd.learning.search import stages
 from fwdbwd.learning.search.finalists import finish
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.support import checks
 
 Result = TypeVar("Result")
+
+_SEARCHED = 0.7  # of max_seconds; the rest is for the last climb
 
 
 class _Best(NamedTuple):
@@ -54,11 +58,26 @@ def _state_names(plan: stages.Plan, survey: Survey) -> tuple[Any, ...] | None:
     return stages.template_for(plan, survey).emission.state_names
 
 
+def _search(
+    n_starts: int | None,
+    rng: np.random.Generator,
+    watcher: Watcher,
+    spent: Effort,
+    plan: stages.Plan,
+    survey: Survey,
+) -> tuple[stages.Leaders, bool]:
+    """And whether it was cut short. It may run in another process."""
+    with spending(spent):
+        return stages.search(plan, survey, n_starts, rng, watcher), spent.was_cut
+
+
 class Task:
     """One fit, with its data read and its arguments checked. The options are those of `fit`."""
 
     def __init__(self, x: Data | Corpus, n_states: int, emission: Families, options: SelectOptions) -> None:
-        self.n_starts = checks.whole_number("n_starts", options.get("n_starts", rounds.STARTS), 1)
+        self._started, self._seconds = now(), checked_seconds(options.get("max_seconds"))
+        given = options.get("n_starts")
+        self.n_starts = None if given is None else checks.whole_number("n_starts", given, 1)
         self._limits = checked_limits(options.get("max_iter", MAX_ITER), options.get("tol", TOL))
         self.rng: np.random.Generator = checks.generator(options.get("seed", 0))
         self._checkpoint = Checkpoint.of(options.get("checkpoint"))
@@ -101,7 +120,10 @@ class Task:
 
     def _searched(self, watcher: Watcher) -> stages.Leaders:
         watcher.searched = False
-        leaders = self.surveyed(partial(stages.search, n_starts=self.n_starts, rng=self.rng, on_step=watcher))
+        spent = effort()
+        spent.deadline = self._started + _SEARCHED * self._seconds
+        leaders, was_cut = self.surveyed(partial(_search, self.n_starts, self.rng, watcher, spent))
+        spent.deadline, spent.was_cut = self._started + self._seconds, was_cut
         watcher.searched = True
         return leaders
 
@@ -124,12 +146,9 @@ class Task:
 
     def fit(self, leaders: stages.Leaders | None = None) -> Fit:
         """leaders: those of a search that has been made already."""
-        label, total = (
-            f"fitting {self.plan.n_states} states",
-            rounds.ITERATIONS * self.n_starts // rounds.STARTS,
-        )
-        with watching(label, total, self._checkpoint) as watcher:
+        label, spent = f"fitting {self.plan.n_states} states", Effort(self._started + self._seconds)
+        with watching(label, self._corpus.n_rows, self._checkpoint, spent) as watcher:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
             watcher(best.run)
         run = best.run.relabelled(self._in_order(best.run.model, best.objective))
-        return report(run, best.objective, best.n_counted, best.n_starts)
+        return report(run, best.objective, best.n_counted, best.n_starts, spent.was_cut)

@@ -1,6 +1,6 @@
 """Visits whose lengths have laws of their own: semi-Markov chains."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NoReturn, Self
@@ -14,13 +14,14 @@ from fwdbwd.engine.transitions import Graph
 from fwdbwd.engine.visits import NO_MATRIX, Visits
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity, View
-from fwdbwd.parameters.differences import gradient_by_differences, states_apart
 from fwdbwd.parameters.domains import Link, Simplex
-from fwdbwd.parameters.part import Part, Tree, is_built_in
+from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import first_laws, lengths
 from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Diagram, Predicted, Transition, allowed_moves
+from fwdbwd.transitions.length_curves import fill_tables
+from fwdbwd.transitions.length_slopes import law_gradient
 from fwdbwd.transitions.long_run import log_stationary, relative_values
 from fwdbwd.transitions.matrix import require_square
 
@@ -47,14 +48,6 @@ def _grouped(dwell: Any) -> tuple[dict[int, Any], dict[int, Indices], int]:
     joined = PerState(families)
     states_of = {number: np.flatnonzero(has_law)[own] for number, own in joined.states_of.items()}
     return dict(joined.children()), states_of, len(has_law)
-
-
-def _states_last(values: Floats) -> Floats:
-    return values.mT.reshape(-1, values.shape[-2])
-
-
-def _by_state(logs_of: Callable[[Any], Floats], law: Any) -> Floats:
-    return _states_last(logs_of(law))
 
 
 class Durations(Transition, name="durations"):
@@ -215,20 +208,20 @@ class Durations(Transition, name="durations"):
     def _own(self, law: Any, inputs: Floats) -> Floats:
         return inputs[:, [self.covariates.index(name) for name in law.inputs]]
 
-    def _tables_of(self, law: Any, inputs: Floats, size: int, under_way: bool) -> Floats:
-        own = self._own(law, inputs)
-        return (
-            lengths.with_visits_under_way(law, own, size)[0]
-            if under_way
-            else lengths.log_tables(law, own, size)
-        )
-
     def tables(self, inputs: Floats, size: int, under_way: bool = False) -> Floats:
         """As kernels.visits.Laws has them, for (codes, P) inputs. under_way: whether a first visit is."""
-        tables = np.full((len(inputs), 4 if under_way else 2, self.n_states, size), -np.inf)
-        tables[..., 0] = 0
+        tables = np.empty((len(inputs), 4 if under_way else 2, self.n_states, size))
+        tables[:, :, self.is_markov] = np.where(np.arange(size), -np.inf, 0)
+
+        def tables_of(law: Any, own: Floats) -> Floats:
+            return (
+                lengths.with_visits_under_way(law, own, size)[0]
+                if under_way
+                else lengths.log_tables(law, own, size)
+            )
+
         for number, law in self._laws.items():
-            tables[:, :, self.states_of[number]] = self._tables_of(law, inputs, size, under_way)
+            fill_tables(tables_of, law, self._own(law, inputs), tables, self.states_of[number])
         return tables
 
     def visits(self, covariates: Floats, under_way: bool) -> Visits:
@@ -250,24 +243,18 @@ class Durations(Transition, name="durations"):
     def constant(self) -> Visits:
         return self.visits(NO_COVARIATES, False)
 
-    def _law_gradients(self, logs_of: Callable[[Any], Floats], weights: Floats) -> Tree:
-        """weights: shaped as what logs_of gives a family, with all the states on the last axis but one."""
+    def _law_gradients(self, inputs: Floats, counts: Floats, of_means: Floats) -> Tree:
+        """counts: shaped as the tables. of_means: (codes, K), the slopes for the log-means."""
         gradient: Tree = {}
         for number, law in self._laws.items():
-            own = weights[..., self.states_of[number], :]
-            own = own if law.inputs else own.sum(axis=0, keepdims=True)
-            with states_apart(is_built_in(law)):
-                gradient[number] = gradient_by_differences(
-                    law, partial(_by_state, logs_of), _states_last(own)
-                )
+            own = counts[:, :, self.states_of[number]], of_means[:, self.states_of[number]]
+            if not law.inputs:
+                own = own[0].sum(axis=0, keepdims=True), own[1].sum(axis=0, keepdims=True)
+            gradient[number] = law_gradient(law, self._own(law, inputs)[: len(own[0])], *own)
         return gradient
 
     def _statistics_of_visits(self, inputs: Floats, counts: Floats, jumps: Floats) -> Tree:
-        size = int(np.flatnonzero((counts > 1e-18).any(axis=(0, 1, 2))).max(initial=0)) + 1
-        tables_of = partial(self._tables_of, inputs=inputs, size=size, under_way=counts.shape[1] > 2)
-        return {"jumps": jumps} | self._law_gradients(
-            tables_of, counts[..., :size] * (counts[..., :size] > 1e-18)
-        )
+        return {"jumps": jumps} | self._law_gradients(inputs, counts, np.zeros((len(counts), self.n_states)))
 
     def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> None:
         """They come with the moves, which alone do not tell the lengths."""
@@ -276,14 +263,11 @@ class Durations(Transition, name="durations"):
     def learns_from_each_move(self) -> bool:
         return False
 
-    def _log_means_of(self, law: Any, inputs: Floats) -> Floats:
-        return lengths.with_visits_under_way(law, self._own(law, inputs), 1)[1][..., None]
-
     def _log_means(self, inputs: Floats) -> Floats:
         """Of the engine's visits, of which a Markov state has one for each step."""
         logs = np.zeros((len(inputs), self.n_states))
         for number, law in self._laws.items():
-            logs[:, self.states_of[number]] = self._log_means_of(law, inputs)[..., 0]
+            logs[:, self.states_of[number]] = lengths.with_visits_under_way(law, self._own(law, inputs), 1)[1]
         return logs
 
     @cached_property
@@ -299,7 +283,7 @@ class Durations(Transition, name="durations"):
         shares = np.exp(self._log_visit_shares)
         rewards = excess.sum(axis=0) / np.where(shares > 0, shares, 1)
         pull = relative_values(self.graph, self.graph.gather(self.jumps)[None], shares, rewards)
-        by_law = self._law_gradients(partial(self._log_means_of, inputs=covariates), excess[..., None])
+        by_law = self._law_gradients(covariates, np.zeros((len(excess), 2, self.n_states, 1)), excess)
         return {"jumps": shares.T * self.jumps * pull} | by_law
 
     @np.errstate(divide="ignore")

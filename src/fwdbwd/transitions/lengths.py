@@ -4,6 +4,7 @@ Tables are logarithms, (codes, states, lengths), for (codes, P) inputs. They kee
 tail.
 """
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,17 @@ _SPARE = 64
 _LOG_NEGLIGIBLE = -45.0
 _LOG_UNDERFLOW = -600.0
 _LOG_BULK = -10.0  # beyond this chance of lasting, the rest of a law is smooth
+_RULES = (8, 4.0), (20, 30.0)  # so many nodes are exact while a log-density varies no more than this
 _MOST_CELLS = 1 << 22
 _NODES = np.arange(-60, 61) / 16  # of the tanh-sinh rule
+_SINHS = np.pi * np.sinh(_NODES)
+UNIT_RULE = (  # places between 0 and 1, and the logarithms of their weights
+    1 / (1 + np.exp(_SINHS)),
+    np.log(np.pi * np.cosh(_NODES) / 16) - np.logaddexp(0, _SINHS) - np.logaddexp(0, -_SINHS),
+)
 
 
-def _rows(family: Any, inputs: Floats, values: Floats, codes: Any = None) -> Values:
+def rows_of(family: Any, inputs: Floats, values: Floats, codes: Any = None) -> Values:
     """Each value at each row of inputs, or at those of the codes."""
     if not family.inputs:
         return values
@@ -37,8 +44,8 @@ def _as_table(family: Any, by_row: Floats, n_values: int) -> Floats:
 
 def _log_tails(family: Any, inputs: Floats, values: Floats) -> list[Floats]:
     """log P(X <= value) and log P(X > value)."""
-    x = _rows(family, inputs, values)
-    tails = family.laws(x)[0].log_tails(family.observed(x) if family.inputs else values[:, None], 1.0)
+    x = rows_of(family, inputs, values)
+    tails = family.laws(x)[0].quick_log_tails(family.observed(x) if family.inputs else values[:, None])
     return [_as_table(family, each, len(values)) for each in tails]
 
 
@@ -50,28 +57,50 @@ def _log_difference(larger: Floats, smaller: Floats) -> Floats:
     return np.asarray(larger + np.log(-np.expm1(np.minimum(smaller - larger, 0))))
 
 
-def _from_each_on(logs: Floats, beyond: Floats) -> Floats:
+def _from_each_on(logs: Floats, rest: Floats) -> Floats:
     """The sums of each entry with all that follow it."""
-    sums = np.logaddexp.accumulate(np.concatenate([beyond[..., None], logs[..., ::-1]], axis=-1), axis=-1)
+    sums = np.logaddexp.accumulate(np.concatenate([rest[..., None], logs[..., ::-1]], axis=-1), axis=-1)
     return np.asarray(sums[..., :0:-1])
 
 
-def _by_quadrature(family: Any, inputs: Floats, codes: Any, ends: Any) -> Floats:
+def beyond(extent: int) -> tuple[Floats, Floats]:
+    """Rising places from the extent to infinity, and the logarithms of their weights in an integral."""
+    return extent * (1 + np.exp(_SINHS / 2)), _SINHS / 2 + np.log(extent * np.pi / 32 * np.cosh(_NODES))
+
+
+def log_densities(family: Any, inputs: Floats, values: Floats) -> Floats:
+    return _as_table(family, family.evidence(rows_of(family, inputs, values)), len(values))
+
+
+@cache
+def gauss_rule(n_nodes: int) -> tuple[Floats, Floats]:
+    """As UNIT_RULE, for what is smooth."""
+    nodes, weights = np.polynomial.legendre.leggauss(n_nodes)
+    return (1 + nodes) / 2, np.log(weights / 2)
+
+
+def _by_quadrature(family: Any, inputs: Floats, codes: Any, ends: Any, rank: int = 0) -> Floats:
     """log P(end - 1 < X <= end), (n, states), from the density."""
-    inner = np.pi * np.sinh(_NODES)
-    log_weights = np.log(np.pi * np.cosh(_NODES) / 16) - np.logaddexp(0, inner) - np.logaddexp(0, -inner)
-    values = (ends[:, None] - 1) + 1 / (1 + np.exp(inner))
-    x = _rows(family, inputs, values.ravel(), codes.repeat(len(_NODES)))
-    return _log_sum(_as_table(family, family.evidence(x), len(_NODES)) + log_weights)
+    places, log_weights = gauss_rule(_RULES[rank][0]) if rank < len(_RULES) else UNIT_RULE
+    x = rows_of(family, inputs, (ends[:, None] - 1 + places).ravel(), codes.repeat(len(places)))
+    logs = np.ascontiguousarray(family.evidence(x).reshape(len(ends), len(places), -1).swapaxes(0, 1))
+    tops = np.nan_to_num(logs.max(axis=0), neginf=0)
+    found = tops + np.log(np.exp(logs - tops + log_weights[:, None, None]).sum(axis=0))
+    if rank < len(_RULES):
+        is_steep = (ends < _RULES[0][0]) | ~(np.ptp(logs, axis=0) < _RULES[rank][1]).all(axis=1)
+        if is_steep.any():
+            found[is_steep] = _by_quadrature(family, inputs, codes[is_steep], ends[is_steep], rank + 1)
+    return np.asarray(found)
 
 
-def _log_masses(family: Any, inputs: Floats, size: int) -> Floats:
+def log_masses(family: Any, inputs: Floats, size: int) -> tuple[Floats, Floats | None]:
+    """And the chance of a longer visit, if that comes with them."""
     if family.discrete:
-        x = _rows(family, inputs, np.arange(size, dtype=float))
+        x = rows_of(family, inputs, np.arange(size, dtype=float))
         outside = family.outside(x)
         return _as_table(
             family, np.where(outside[:, None], -np.inf, family.evidence(blanked(x, outside))), size
-        )
+        ), None
     below, above = _log_tails(family, inputs, np.arange(size + 1.0))
     masses = np.where(
         below[..., 1:] < above[..., :-1],
@@ -89,7 +118,7 @@ def _log_masses(family: Any, inputs: Floats, size: int) -> Floats:
         masses[some] = np.where(
             is_lost[some], _by_quadrature(family, inputs, some[0], some[2] + 1.0), masses[some]
         )
-    return masses
+    return masses, above[..., -1]
 
 
 def _geometric_rest(logs: Floats) -> Floats:
@@ -109,12 +138,13 @@ def _masses_and_lasts(family: Any, inputs: Floats, size: int) -> tuple[Floats, F
         200.0 * extent * family.n_states * (len(inputs) if family.inputs else 1),
         "round the covariates, so that fewer of them differ",
     )
-    masses = _log_masses(family, inputs, extent)
-    beyond = _geometric_rest(masses)
-    if not symbols and (beyond > masses[..., size - 1] + _LOG_NEGLIGIBLE).any():
-        exact = _log_tails(family, inputs, np.array([extent - float(family.discrete)]))[1][..., 0]
-        beyond = np.where(exact > _LOG_UNDERFLOW, exact, beyond)
-    return masses, _from_each_on(masses, beyond)
+    masses, exact = log_masses(family, inputs, extent)
+    rest = _geometric_rest(masses)
+    if not symbols and (rest > masses[..., size - 1] + _LOG_NEGLIGIBLE).any():
+        if exact is None:
+            exact = _log_tails(family, inputs, np.array([extent - 1.0]))[1][..., 0]
+        rest = np.where(exact > _LOG_UNDERFLOW, exact, rest)
+    return masses, _from_each_on(masses, rest)
 
 
 def _lasts_beyond(family: Any, inputs: Floats, lasts: Floats, size: int) -> Floats:
@@ -124,15 +154,15 @@ def _lasts_beyond(family: Any, inputs: Floats, lasts: Floats, size: int) -> Floa
         return rest
     extent = lasts.shape[-1]
     if family.discrete:
-        x = _rows(family, inputs, np.zeros(1))
+        x = rows_of(family, inputs, np.zeros(1))
         means = 1 + np.atleast_2d(family.laws(x)[0].mean())
         left = means - np.exp(_log_sum(lasts))
         return np.where(left > 1e-7 * means, np.log(left), rest)
     # The sum of P(X > j) from j = extent on, by the Euler-Maclaurin formula.
-    inner = np.pi / 2 * np.sinh(_NODES)
-    above = _log_tails(family, inputs, extent + np.append(0, extent * np.exp(inner)))[1]
-    integral = _log_sum(above[..., 1:] + inner + np.log(extent * np.pi / 32 * np.cosh(_NODES)))
-    density = _as_table(family, family.evidence(_rows(family, inputs, np.array([float(extent)]))), 1)[..., 0]
+    places, log_weights = beyond(extent)
+    above = _log_tails(family, inputs, np.append(extent, places))[1]
+    integral = _log_sum(above[..., 1:] + log_weights)
+    density = log_densities(family, inputs, np.array([float(extent)]))[..., 0]
     exact = _log_sum(np.stack([integral, above[..., 0] - np.log(2), density - np.log(12)], axis=-1))
     return np.where(above[..., 0] > _LOG_UNDERFLOW, exact, rest)
 
@@ -168,7 +198,7 @@ def _gives_lengths(family: Any) -> bool:
     if not all(isinstance(each, int) and 0 <= each < _MOST_CELLS for each in getattr(plain, "symbols", ())):
         return False
     inputs = np.zeros((1, len(family.inputs)))
-    if family.laws(_rows(family, inputs, np.zeros(1)))[0] is None:
+    if family.laws(rows_of(family, inputs, np.zeros(1)))[0] is None:
         return False
     with np.errstate(all="ignore"):
         return bool((_log_tails(family, inputs, np.array([-float(family.discrete)]))[0] == -np.inf).all())

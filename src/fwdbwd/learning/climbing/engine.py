@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.engine.threads import alone, in_order
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
 from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
 from fwdbwd.learning.objective import Objective
@@ -52,6 +53,7 @@ class ByEngine:
 
     def __call__(self, models: Models, need: Need = Need.ALL) -> Points:
         """With Need.SCORES, which is for one model, its counts are those of the one before."""
+        effort().done += len(models) * self.corpus.n_rows
         size, singles = self.layout.template.n_states, [models[at : at + 1] for at in range(len(models))]
 
         def beside_others(one: Models) -> Points | None:

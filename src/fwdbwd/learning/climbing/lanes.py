@@ -18,6 +18,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import batches
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.climbing.chains import Chains
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
 from fwdbwd.learning.climbing.stacks import Stacks
@@ -139,6 +140,7 @@ class InLanes(ByEngine, ABC):
         is_ours = self._is_of_use[models.owners]
         if len(models) < self.fewest or not is_ours.any():
             return super().__call__(models, need)
+        effort().done += len(models) * len(self._steps.codes)
         try:
             with np.errstate(all="ignore"):
                 points = self._points(models, need)

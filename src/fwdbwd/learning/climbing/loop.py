@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.kernels import secants
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.points import Evaluator, Models, Need, Points
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
@@ -183,10 +183,13 @@ def climb(
         update cannot be scored merely stops.
     last: no run will go further, so its last model needs no counts.
     """
+    spent = effort()
     live = _Climb(axes, runs, iterations, tol)
     runs, tried = runs[live.numbers], Points(*list(vars(runs).values())[: len(fields(Points))])
     while True:
-        is_going = (live.runs.stops == 0) & (live.left > (np.inf if is_late() else 0))
+        is_going = (live.runs.stops == 0) & (live.left > 0)
+        if spent.deadline < np.inf and is_going.any() and spent.is_late():
+            is_going[:] = False
         live.aim(tried, is_going)
         if not is_going.all():
             runs[live.numbers[~is_going]] = live.runs[~is_going]

@@ -12,7 +12,7 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing import plateaus
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.back_ends import evaluator_for
-from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.loop import ROUNDING, Runs, Stop, climb
 from fwdbwd.learning.climbing.points import Models, Points
@@ -130,13 +130,13 @@ class Run:
         axes, n_steps, least = objective.exact_axes, self.occupancy.sum(), tol or 0
         while (
             left := limit - len(self.history)
-        ) and not is_late():  # afresh, until a whole climb gains nothing
+        ) and not effort().is_late():  # afresh, until a whole climb gains nothing
             before = self.score
             fine = least * min(_FINER * n_steps, _COARSEST)
             self._climb(axes, min(left, max(len(self.history), _FIRST_STEPS)), fine, on_step)
             if self.score - before > _FAR * n_steps:
                 axes = objective.axes_around(self.model, self.corpus)
-            if self.score - before <= least and len(self.history) < limit and not is_late():
+            if self.score - before <= least and len(self.history) < limit and not effort().is_late():
                 if self._take_first_of(plateaus.back_from_limits(self.model, self.state, objective), least):
                     on_step(self)
                 elif tol is None:  # the iterations that remain would each find the same peak
@@ -179,7 +179,7 @@ class Run:
         """
         limit = len(self.history) + iterations
         run = self.advance(iterations, tol, on_step, last)
-        while run.stop == Stop.CONVERGED and len(run.history) < limit and not is_late():
+        while run.stop == Stop.CONVERGED and len(run.history) < limit:
             raised = object.__new__(Run)
             vars(raised).update(vars(run), history=list(run.history))
             ways_up = run._ways_up(limit - len(run.history), tol or 0, on_step)  # noqa: SLF001

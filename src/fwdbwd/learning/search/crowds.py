@@ -1,5 +1,6 @@
 """Crowds of starts for short data, which cost next to nothing while they are mere numbers."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ def _shared(crowd: _Crowd, spares: Indices, hosts: Indices, shares: Floats, memo
 class Crowds:
     """For a cheap family with an M-step, and states that nothing tells apart."""
 
-    def __init__(self, race: Race, evaluate: InLanes, starts: list[Starts]) -> None:
+    def __init__(self, race: Race, evaluate: InLanes, starts: Sequence[Starts]) -> None:
         self._race, self._evaluate, self._starts = race, evaluate, starts
         layout = evaluate.layout
         self._size = size = layout.template.n_states
@@ -89,7 +90,7 @@ class Crowds:
         self._affordable = affordable.clip(_FEWEST, _MOST).tolist()
 
     @staticmethod
-    def of(race: Race, starts: list[Starts]) -> "Crowds | None":
+    def of(race: Race, starts: Sequence[Starts]) -> "Crowds | None":
         evaluate, objective = race.evaluate, race.evaluate.objective
         if not (isinstance(evaluate, InLanes) and evaluate.is_cheap and evaluate.chains.is_complete):
             return None

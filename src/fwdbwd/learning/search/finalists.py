@@ -1,40 +1,44 @@
 """Carrying the leaders of a search on to their peaks, on all the data."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.data.values import Values, concatenate
 from fwdbwd.errors import StepError
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.runs import Run, quietly, run_from
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race
-from fwdbwd.learning.search.stages import CLOSE_RACE, FINALISTS, Leaders
+from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, are_twins
+from fwdbwd.learning.search.stages import CLOSE_RACE, FINALISTS, Leaders, is_plain
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.parameters.part import values_of
-from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.sojourns import reachable
-from fwdbwd.transitions.starts import Vector
 
 _NO_GAIN = 1e-4  # a loosened restart must gain more than this to be preferred
 _COSTLY_ROWS = 1 << 15
-_ALIKE = 0.03  # relative, of the steps in each state
 _TRIAL_UPDATES, _LONG_TRIAL = 8, 300
 _CATCHING_UP = 3e-4  # of what a run is behind; with a smaller gain it has little hope
 _CUT_ROWS = 1 << 20
 _CUTS, _CUT_HEATS = 3, (Heat(0, 0), Heat(10, 0))
 
 
+def _every(stride: int, part: LocalCorpus, first_row: int) -> Values:
+    low, high = part.data.window[:2] if part.data.window else (0, part.n_rows)
+    return part.data.values[low + -(first_row + low) % stride : high : stride]
+
+
 def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
     """A sample may miss a short stage of a chain that never returns, so this start looks at all the data."""
     template = objective.template
-    plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
-    if not (plain and isinstance(corpus, LocalCorpus)) or reachable(template.transition.given > 0).all():
+    if not is_plain(template) or reachable(template.transition.given > 0).all():
         return None
-    stride = len(corpus.data.values) // _CUT_ROWS + 1
-    thinned = Sequences.of(corpus.data.values[::stride], (corpus.data.offsets + stride - 1) // stride)
+    stride = corpus.n_rows // _CUT_ROWS + 1
+    values = concatenate(corpus.by_part(partial(_every, stride)))
+    thinned = Sequences.of(values, (corpus.layout.offsets + stride - 1) // stride)
     starts = Starts(LocalCorpus(thinned), objective, np.random.default_rng(0))
     race = Race(evaluator_for(objective, corpus), quietly)
     try:
@@ -46,11 +50,6 @@ def _cut_by_time(objective: Objective, corpus: Corpus) -> Run | None:
 
 def _is_costly(finished: list[Run]) -> bool:
     return bool(finished) and not finished[0].degenerate and finished[0].corpus.n_rows >= _COSTLY_ROWS
-
-
-def _is_twin(run: Run, leader: Run) -> bool:
-    """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
-    return np.allclose(np.sort(run.occupancy), np.sort(leader.occupancy), rtol=_ALIKE, atol=0)
 
 
 def _keeps_up(run: Run, finished: list[Run]) -> bool:
@@ -90,7 +89,7 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
         close = number < FINALISTS and abs(runs[0].score - run.score) < CLOSE_RACE and not run.degenerate
         if finished and not close and (run.degenerate or not all(done.degenerate for done in finished)):
             break
-        if _is_costly(finished) and _is_twin(run, runs[0]):
+        if _is_costly(finished) and are_twins(run.occupancy, runs[0].occupancy):
             continue
         if leaders.whole and _overtakes(own := run_from(evaluate, run.model, run.arrivals), finished):
             finished.append(climb(own))

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.engine.scratch import matrix_product
 from fwdbwd.kernels.clusters import k_means
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _LLOYD_STEPS = 4
+_MANY_COLUMNS = 12  # with more, guesses are made from as many components as there are states
+_MEASURED_ROWS = 2000
 _TIME_BINS = 200
 IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
 _LONGEST_CYCLE = 3
@@ -48,18 +51,34 @@ N_KINDS = len(_KINDS)
 
 def _standardised(features: Floats) -> Floats:
     """Centred and scaled by medians, with outliers pulled in and missing values at the centre."""
-    columns = []
-    for column in features.T:
-        known = column[~np.isnan(column)]
-        if len(known) and known.min() < known.max():
-            centre = np.median(known)
-            scale = np.median(abs(known - centre)) or abs(known - centre).mean()
-            spread = np.arcsinh(np.nan_to_num(column - centre) / (3 * scale))
-            columns.append((spread / spread.std()).round(6))  # so that the data's units leave no trace
-    return np.stack(columns, axis=1) if columns else np.zeros((len(features), 1))
+    columns = np.array(features.T, order="C")
+    columns = columns[
+        np.fmin.reduce(columns, axis=1, initial=np.inf) < np.fmax.reduce(columns, axis=1, initial=-np.inf)
+    ]
+    for column in columns:
+        known = column[~np.isnan(column)][:: len(column) // _MEASURED_ROWS + 1]
+        column -= np.median(known)
+        column[np.isnan(column)] = 0
+        np.arcsinh(
+            column / (3 * (np.median(abs(known - np.median(known))) or abs(column).mean())), out=column
+        )
+        column /= column.std()
+    # Rounded, so that the data's units leave no trace.
+    return np.ascontiguousarray(columns.round(6).T) if len(columns) else np.zeros((len(features), 1))
 
 
-def _moving_average(points: Floats, window: int) -> Floats:
+def _leading(points: Floats, count: int) -> Floats:
+    """The principal components of the sums of three neighbours, in which what lasts outweighs the noise."""
+    if points.shape[1] <= count or len(points) < 4:
+        return points
+    centred = points - points.mean(axis=0)
+    lasting = centred[:-2] + centred[1:-1] + centred[2:]
+    axes = np.linalg.eigh(matrix_product(lasting, lasting, True) + matrix_product(centred, centred, True))[1]
+    axes = axes[:, : -count - 1 : -1]
+    return matrix_product(centred, axes * np.sign(axes.sum(axis=0) + 1e-9)).round(6)
+
+
+def moving_average(points: Floats, window: int) -> Floats:
     sums, rows = np.vstack([0 * points[:1], points.cumsum(axis=0)]), np.arange(len(points))
     low, high = np.maximum(rows - window // 2, 0), np.minimum(rows + (window + 1) // 2, len(points))
     return np.asarray((sums[high] - sums[low]) / (high - low)[:, None])
@@ -85,12 +104,12 @@ def _in_turns(points: Floats, period: int, count: int, rng: np.random.Generator)
     window = period * round(np.exp(rng.uniform(*np.log(_PHASE_CYCLES))))
     times = np.arange(len(points))
     along = np.einsum("nd,d->n", points - points.mean(axis=0), rng.normal(size=points.shape[1]))
-    rhythm = _moving_average((along * np.exp(-2j * np.pi * times / period))[:, None], window)[:, 0]
+    rhythm = moving_average((along * np.exp(-2j * np.pi * times / period))[:, None], window)[:, 0]
     turns = (times + np.rint(np.angle(rhythm) * period / (2 * np.pi)).astype(np.intp)) % period
     if count == period:
         return np.asarray(turns)
-    strength = _moving_average(abs(rhythm)[:, None], 2 * window)[:, 0]
-    others = period + _k_means(_moving_average(points, 2 * window), count - period, rng)
+    strength = moving_average(abs(rhythm)[:, None], 2 * window)[:, 0]
+    others = period + _k_means(moving_average(points, 2 * window), count - period, rng)
     return np.where(strength >= np.quantile(strength, rng.uniform(0.2, 0.6)), turns, others)
 
 
@@ -117,14 +136,32 @@ def _best_cuts(points: Floats, bins: Indices, count: int) -> Indices:
 class Guesser:
     """Guesses by level or by volatility, of single steps or of stretches, by time alone, or in turns."""
 
-    def __init__(self, features: Floats, rng: np.random.Generator) -> None:
-        self.points, self._rng = _standardised(features), rng
+    def __init__(self, features: Floats, n_states: int, rng: np.random.Generator) -> None:
+        self._rng = rng
+        self.points = points = _standardised(features)
+        self._sizes = abs(points)
+        if points.shape[1] > max(n_states, _MANY_COLUMNS):
+            self.points, self._sizes = _leading(points, n_states), _leading(self._sizes, n_states)
 
-    def labels(self, number: int, count: int, rows: Indices | slice = slice(None)) -> tuple[Indices, int]:
+    def halves(self, rows: Indices, window: int, by_size: bool) -> Indices:
+        """A label of 0 or 1 for each of the rows, by k-means from the two sides of their main axis."""
+        points = self._sizes[rows] if by_size else self.points[rows]
+        points = moving_average(points, window) if window > 1 else points
+        along = _leading(points, 1)[:, 0]
+        labels = along > along.mean()
+        for _ in range(_LLOYD_STEPS if points.shape[1] > 1 else 0):
+            if labels.any() and not labels.all():
+                ones, zeros = points[labels].mean(axis=0), points[~labels].mean(axis=0)
+                labels = np.einsum("nd,d->n", points - (ones + zeros) / 2, ones - zeros) > 0
+        return np.asarray(labels, np.intp)
+
+    def labels(
+        self, number: int, count: int, rows: Indices | slice = slice(None), longest: float = np.inf
+    ) -> tuple[Indices, int]:
         """A label below count for each of the rows, and the length of stretch that it is based on."""
         rng, points = self._rng, self.points
         kind = _KINDS[number % N_KINDS]
-        longest = max(len(points) / (4 * count), 3)
+        longest = max(min(len(points) / (4 * count), longest), 3)
         window = round(np.exp(rng.uniform(np.log(2), np.log(longest)))) if kind.smoothed else 1
         if kind.of is _Of.TIME:
             stretches = np.arange(len(points))[rows] // window
@@ -133,10 +170,10 @@ class Guesser:
             period = min(_LONGEST_CYCLE - number // N_KINDS % 2, count)
             return _in_turns(points[rows], period, count, rng), IN_TURNS
         if kind.of is _Of.SIZES:
-            points = abs(points)
+            points = self._sizes
         elif kind.of is _Of.CHANGES:
             points = np.hstack([points, abs(np.diff(points, axis=0, prepend=points[:1]))])
-        points = (_moving_average(points, window) if window > 1 else points)[rows]
+        points = (moving_average(points, window) if window > 1 else points)[rows]
         if kind.by_quantiles:
             along = np.einsum("nd,d->n", points, rng.normal(size=points.shape[1]))
             return _quantiles(along, count, rng), window

@@ -16,7 +16,7 @@ from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
-from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.runs import Run, run_from
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
@@ -168,7 +168,7 @@ def with_overlooked_regimes(best: Run, climb: Callable[[Run], Run], on_step: Cal
     race = Race(best.evaluate, on_step)
     for _ in range(_MOST_ROUNDS):
         try:
-            proposals = [] if is_late() else _proposals(best)
+            proposals = [] if effort().is_late() else _proposals(best)
         except FwdbwdError:  # the constraints leave a stretch no possible path
             break
         bar = -np.inf if best.degenerate else best.score

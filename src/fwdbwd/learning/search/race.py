@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
@@ -20,6 +21,7 @@ WITHIN_REACH = 5.0  # in log-likelihood; a run that is this close may yet leave 
 PATIENCE = 200  # steps; with more, a search is slower and passes over fewer late winners
 _NEXT_IN_LINE = 20.0  # in log-likelihood
 _SECONDS_BETWEEN_REPORTS = 0.02
+_ALIKE = 0.03  # relative, of the steps in each state
 _LAST_HEAT = 300  # iterations
 
 
@@ -39,6 +41,22 @@ def ranks_of(runs: Runs) -> Indices:
 def leaders_of(runs: Runs) -> Runs:
     """Of ranked runs."""
     return runs[ranks_of(runs) == 0]
+
+
+def are_twins(steps: Floats, others: Floats) -> NDArray[np.bool]:
+    """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
+    steps, others = np.sort(steps), np.sort(others)
+    return np.asarray((abs(steps - others) <= _ALIKE * others).all(axis=-1))
+
+
+def with_twins(runs: Runs) -> Runs:
+    """Of ranked runs, those dropped on their way to the leader's peak count as having come to it."""
+    firsts = runs.owners.searchsorted(runs.owners)
+    hopes = runs.scores + PATIENCE * runs.gains_over(2) / 2 + SAME_PEAK
+    is_twin = (runs.stops != Stop.CONVERGED) & (hopes > runs.scores[firsts]) & (ranks_of(runs) > 0)
+    is_twin &= are_twins(runs.steps, runs.steps[firsts])
+    np.add.at(runs.arrivals, firsts[is_twin], runs.arrivals[is_twin])
+    return runs[~is_twin]
 
 
 class Race:

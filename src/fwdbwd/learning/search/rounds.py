@@ -8,22 +8,33 @@ from numpy.typing import NDArray
 
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.climbing.chains import MOVES, START
-from fwdbwd.learning.climbing.deadline import is_late
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.lanes import InLanes
 from fwdbwd.learning.climbing.loop import Runs, Stop
 from fwdbwd.learning.climbing.points import Models
 from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds
-from fwdbwd.learning.search.race import PATIENCE, SAME_PEAK, WITHIN_REACH, Heat, Race, leaders_of, ranks_of
+from fwdbwd.learning.search.race import (
+    PATIENCE,
+    SAME_PEAK,
+    WITHIN_REACH,
+    Heat,
+    Race,
+    leaders_of,
+    ranks_of,
+    with_twins,
+)
 from fwdbwd.learning.search.starts import Starts, loosened
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 STARTS = 32
-ITERATIONS = 600  # about how many a search takes
 # In the first two no run gives up, as it may be leaving a saddle.
 _HEATS = Heat(10, 1 / 2), Heat(15, 1 / 4), Heat(30, 1 / 8, PATIENCE), Heat(100, 1 / 16, PATIENCE)
 _BRIEF_HEATS = Heat(7, 1 / 2), Heat(10, 1 / 4), Heat(15, 1 / 8, PATIENCE), Heat(50, 1 / 16, PATIENCE)
+_DEAR_HEATS = Heat(5, 1 / 2), Heat(6, 1 / 4, 30), Heat(15, 1 / 8, 30)
 _TOL, _LAST_TOL, _ROUGH_TOL = 1e-3, 1e-6, 3e-3
 _LONG_CLIMB = 300  # iterations
 _NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
@@ -35,8 +46,10 @@ _MOST_ROUNDS, _ROUNDS_AT_ONCE = 30, 4
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
 _NEARLY = 3.0  # in log-likelihood
-_COSTLIER, _FEWEST_COSTLY = 3, 8  # for a start with no update of its own, or with joint states
-_FIRST_COSTLY = 3  # for two stages of many sequences; if these all reach one peak, they will do
+_COSTLY_STARTS = 10  # if a start has no update of its own, or has joint states
+_DEAR, _FEWEST_COSTLY = 1 << 20, 8  # rows times parameters, from which there are only so many
+_INFORMED = 4  # merges and splits in a round
+_SEVERAL_STATES = 5  # with fewer, chance finds those as soon
 _HIGH_PEAKS = 6
 _MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
 _MANY_STATES = 8  # with these, a round tries only a few of the merges and splits
@@ -45,47 +58,68 @@ _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford t
 
 def affordable_rounds(n_rows: Any, n_states: int) -> Any:
     """How many rounds without a gain a search may spend while its starts disagree."""
-    rounds = np.minimum(_PATIENT_CELLS // (n_rows * n_states), min(2 * n_states**2 // 5 + 1, _MOST_PATIENCE))
+    budget = _PATIENT_CELLS * max(n_states - 4, 1)  # with more states, a round tries fewer of the moves
+    rounds = np.minimum(budget // (n_rows * n_states), min(2 * n_states**2 // 5 + 1, _MOST_PATIENCE))
     return 2 * rounds if n_states >= _MANY_STATES else rounds
+
+
+def is_dear(objective: Objective, corpus: Corpus) -> bool:
+    return corpus.n_rows * objective.n_parameters > _DEAR
 
 
 class Search:
     """Each set has its own random numbers and its own patience, so its result does not depend on the others.
 
+    n_starts: None leaves the number to what they cost.
     is_final: or else it is on a part of the data, so that it needs no patience and no precise peaks.
     """
 
-    def __init__(self, race: Race, rngs: Sequence[np.random.Generator], is_final: bool = True) -> None:
+    def __init__(
+        self, race: Race, starts: Sequence[Starts], n_starts: int | None, is_final: bool = True
+    ) -> None:
         evaluate = race.evaluate
         self.race = race
+        self._starts = starts
         self._objective = objective = evaluate.objective
         self._size = size = objective.template.n_states
-        self._starts = list(map(Starts, evaluate.corpora, evaluate.objectives, rngs))
-        self.states_differ = self._starts[0].states_differ
         self._is_final = is_final
-        self._is_costly = not objective.has_update or objective.template.emission.memory > 0
         self._is_in_lanes = isinstance(evaluate, InLanes)
         self._n_rows = np.array([corpus.n_rows for corpus in evaluate.corpora])
         self._cells = self._n_rows * size
+        self._is_dear = is_dear(objective, evaluate.corpus)
+        is_costly = self._is_dear or not objective.has_update or objective.template.emission.memory > 0
+        self._number = n_starts or (
+            _FEWEST_COSTLY if self._is_dear else _COSTLY_STARTS if is_costly else STARTS
+        )
+        self._may_stop_early = is_costly and not n_starts
         is_brief = self._cells[0] > _PATIENT_CELLS and objective.has_update and objective.can_reorder
-        self._heats = _BRIEF_HEATS if is_brief else _HEATS
+        self._heats = _DEAR_HEATS if self._is_dear else _BRIEF_HEATS if is_brief else _HEATS
         scale = max(self._n_rows[0] / SHORT_ROWS, 1)
         self._tol = _TOL * scale
         self._last_tol = _LAST_TOL * scale**3 if is_final and not objective.stands_in else _ROUGH_TOL
-        self._crowds = Crowds.of(race, self._starts)
-        self._together = 1
+        self._last_tol = max(self._last_tol, self._tol * self._is_dear)
+        self._crowds = None if self._is_dear else Crowds.of(race, starts)
+        self._together = min(max(self._number // 2, 1), LANES) if self._is_in_lanes else 1
         self.n_starts = np.zeros(race.n_sets, np.intp)  # that have been made
 
     def _fresh(self, numbers: Any) -> list[Runs]:
         """numbers: of starts for all the sets, or for each."""
-        numbers = np.broadcast_to(numbers, self.race.n_sets)
-        self.n_starts += numbers
         models = [
             self.race.models(starts.models(starts.fresh() for _ in range(number)), owner)
-            for owner, (starts, number) in enumerate(zip(self._starts, numbers, strict=True))
+            for owner, (starts, number) in enumerate(
+                zip(self._starts, np.broadcast_to(numbers, self.race.n_sets), strict=True)
+            )
             if number > 0
         ]
-        return [self.race.entered(Models.joined(models))] if models else []
+        if not models:
+            return []
+        runs = self.race.entered(Models.joined(models))
+        self.n_starts += np.bincount(runs.owners, minlength=self.race.n_sets)
+        return [runs]
+
+    def _foresee(self, n_races: float) -> None:
+        passes = sum(heat.iterations * heat.kept for heat in self._heats)
+        effort().foresee(n_races * self._number * passes * self._n_rows.sum())
 
     def _raced(self, batches: list[Runs], bars: Any = -np.inf) -> Runs:
         runs = Runs.joined([each for each in batches if len(each)] or batches[:1])
@@ -107,7 +141,9 @@ class Search:
         best = leaders_of(runs)
         has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
         disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
-        patience = np.where(disagree, affordable_rounds(self._n_rows, self._size), 1).clip(1)
+        least = 1 + self._size // _SEVERAL_STATES  # a round tries only a few of the states
+        rounds = affordable_rounds(self._n_rows, self._size).clip(min(least, 4) if self._is_final else 1)
+        patience = np.where(disagree, rounds, 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
         patience = np.maximum(
             patience, self._often_collapses(runs) * _PATIENCE_WITH_SPIKES * (1 + is_in_need)
@@ -116,7 +152,7 @@ class Search:
             _CONSENSUS * self.n_starts, np.where(has_crowds, _FEWEST_UNTESTED, _FEWEST_AGREEING)
         )
         is_settled = (best.arrivals >= enough) & ~best.is_degenerate
-        return np.where(is_settled | (disagree & (not self._is_final)), 0, patience)
+        return np.where(is_settled | (disagree & (not self._is_final) & (not self._is_dear)), 0, patience)
 
     def _origins(self, runs: Runs, idle: Indices, counts: Indices) -> Runs:
         """Some peaks for each set to look around. The other high ones take turns with the best."""
@@ -125,68 +161,89 @@ class Search:
         turns = idle[owners] + np.arange(len(owners)) - owners.searchsorted(owners)
         return runs[runs.owners.searchsorted(owners) + turns % 2 * ((turns // 2 + 1) % n_peaks[owners])]
 
-    def _near(self, origins: Runs, n_starts: int, is_patient: NDArray[np.bool], is_first: bool) -> list[Runs]:
+    def _near(self, origins: Runs, is_patient: NDArray[np.bool], is_first: bool) -> list[Runs]:
         """Rivals for these peaks: the winners of a crowd if the data is short, and merges and splits."""
-        rivals, numbers = [], np.full(self.race.n_sets, max(n_starts // 2, 1))
+        rivals, numbers = [], np.full(self.race.n_sets, max(self._number // 2, 1))
         if (
             self._crowds
             and (has_crowd := (self._crowds.suit & (is_patient | is_first))[origins.owners]).any()
         ):
-            rivals = self._crowds.winners(origins[has_crowd], n_starts, is_first)
-            numbers[origins.owners[has_crowd]] = n_starts // 5
-        models = [
-            self.race.models(
-                self._starts[owner].neighbours(
-                    self.race.run(origins, place), numbers[owner], is_patient[owner]
-                ),
-                owner,
+            rivals = self._crowds.winners(origins[has_crowd], self._number, is_first)
+            numbers[origins.owners[has_crowd]] = self._number // 5
+        models = []
+        for place, owner in enumerate(origins.owners.tolist()):
+            n_informed = (
+                min(numbers[owner], _INFORMED) if self._is_dear or self._size >= _SEVERAL_STATES else 0
             )
-            for place, owner in enumerate(origins.owners.tolist())
-            if numbers[owner]
-        ]
+            if numbers[owner]:
+                counts = n_informed, numbers[owner] - n_informed
+                near = self._starts[owner].neighbours(
+                    self.race.run(origins, place), *counts, is_patient[owner]
+                )
+                models.append(self.race.models(near, owner))
         return [*rivals, self.race.rivals(Models.joined(models))] if models else rivals
 
-    def _first_runs(self, n_starts: int, earlier: Sequence[Run]) -> tuple[Runs, bool]:
-        """And whether those will do."""
-        race = self.race
-        if self._size == 1 or self._starts[0].are_observed:
-            return race.advance(self._fresh(1)[0], _LONG_CLIMB * (self._size > 1), _TOL), True
-        models = race.models([loosened(run.model, self._objective, 1e-3) for run in earlier])
-        batches = [race.entered(models, [run.arrivals for run in earlier])] if earlier else []
-        if self._is_costly and n_starts > _FIRST_COSTLY and self._starts[0].has_two_stages:
-            runs = race.ranked(
-                race.advance(Runs.joined(batches + self._fresh(_FIRST_COSTLY)), _LONG_CLIMB, _TOL)
-            )
-            if len(runs) == 1 and not runs.is_degenerate[0]:
-                return runs, True
-            batches = [runs]
-        return self._raced(batches + self._fresh((n_starts - self.n_starts).clip(0))), False
+    def _agree(self, runs: Runs) -> bool:
+        return bool(
+            not runs.is_degenerate[0]
+            and runs.arrivals[0] >= max(_CONSENSUS * self.n_starts[0], _FEWEST_AGREEING)
+        )
 
-    def best_runs(self, n_starts: int, earlier: Sequence[Run] = ()) -> Runs:
-        """Ranked runs, which may not have converged yet.
+    def first_runs(self, earlier: Sequence[Run] = ()) -> Runs:
+        """Ranked runs from fresh starts, which may not have converged yet.
 
-        earlier: runs on a part of the data, to carry on beside the new starts.
+        earlier: runs on a part of the data, to carry on in the place of most of the starts.
         """
-        if self._is_costly:  # more follow if they disagree
-            n_starts = min(n_starts, max(n_starts // _COSTLIER, _FEWEST_COSTLY))
-        self._together = min(max(n_starts // 2, 1), LANES) if self._is_in_lanes else 1
-        runs, will_do = self._first_runs(n_starts, earlier)
+        race, number = self.race, self._number
+        self._foresee(2)
+        if self._size == 1 or self._starts[0].are_observed:
+            return race.advance(self._fresh(1)[0], _LONG_CLIMB * (self._size > 1), _TOL)
+        batches = []
+        if earlier := earlier[: 2 if self._is_dear else None]:
+            models = race.models([loosened(run.model, self._objective, 1e-3) for run in earlier])
+            batches, number = (
+                [race.entered(models, [run.arrivals for run in earlier])],
+                number // 4 * (not self._is_dear),
+            )
+        elif self._may_stop_early and self._starts[0].has_two_stages:
+            batches = [race.ranked(race.advance(self._fresh(_FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL))]
+            if self._agree(batches[0]):
+                return batches[0]
+        return with_twins(self._raced(batches + self._fresh((number - self.n_starts).clip(0))))
+
+    def restarted(self, runs: Runs) -> Runs:
+        """With fresh starts beside these runs. Unless their number was given, a few that agree will do."""
+        if self._may_stop_early:
+            runs = self.race.ranked(
+                runs, self.race.advance(self._fresh(_FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL)
+            )
+            if runs.arrivals[0] > _FEWEST_AGREEING:
+                return runs
+        number = (STARTS if self._may_stop_early else self._number) - 1 - self.n_starts
+        return with_twins(self.race.ranked(runs, self._raced(self._fresh(number)))) if number > 0 else runs
+
+    def improved(self, runs: Runs, least_patience: int = 0) -> Runs:
+        """After rounds of rivals, for as long as those gain or the starts disagree."""
         worthwhile = _WORTHWHILE * np.maximum(self._cells / _PATIENT_CELLS, 1)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
-        goes_on = np.full(self.race.n_sets, not will_do)
+        goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
         for number in range(_MOST_ROUNDS):
-            patience = self._patience(runs)
+            patience = np.maximum(self._patience(runs), least_patience)
             goes_on &= idle < patience
-            if not goes_on.any() or is_late():
+            if not goes_on.any() or effort().is_late():
                 break
+            self._foresee((patience - idle)[goes_on].mean() / 2)
             # Rounds in vain differ in their random numbers alone, so several go at once.
-            counts = goes_on * np.minimum(patience - idle, _ROUNDS_AT_ONCE if number else 1)
-            rivals = self._near(self._origins(runs, idle, counts), n_starts, patience > 1, not number)
-            n_fresh = np.where(
-                self._often_collapses(runs), max(n_starts // 2, 1), (idle > 0) * max(n_starts // 4, 1)
+            counts = goes_on * np.minimum(
+                patience - idle, _ROUNDS_AT_ONCE if number and self._is_in_lanes else 1
             )
-            before = leaders_of(runs)
-            bars = self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
+            rivals = self._near(self._origins(runs, idle, counts), patience > 1, not number)
+            n_fresh = np.where(
+                self._often_collapses(runs),
+                max(self._number // 2, 1),
+                (idle + least_patience > 0) * max(self._number // 4, 1),
+            )
+            before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):
                 runs = self.race.ranked(runs, self._raced(rivals, bars))
             best = leaders_of(runs)
@@ -194,7 +251,7 @@ class Search:
                 before.is_degenerate > best.is_degenerate
             )
             idle = np.where(has_gained, 0, idle + counts)
-        return runs
+        return with_twins(runs)
 
     def with_other_openings(self, runs: Runs) -> Runs:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""

@@ -1,6 +1,5 @@
 """The stages of a fit from nothing: a template, and a search on a sample."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -20,8 +19,9 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.back_ends import evaluator_for
-from fwdbwd.learning.climbing.lanes import MOST_CELLS, takes_model
-from fwdbwd.learning.climbing.loop import Runs, Stop
+from fwdbwd.learning.climbing.chains import START
+from fwdbwd.learning.climbing.lanes import MOST_CELLS
+from fwdbwd.learning.climbing.loop import Runs
 from fwdbwd.learning.climbing.runs import OnStep, Run, quietly, start_run
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
@@ -29,25 +29,27 @@ from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocoun
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
-from fwdbwd.learning.search.race import SAME_PEAK, Race
+from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, with_twins
 from fwdbwd.learning.search.rounds import Search
-from fwdbwd.learning.search.starts import loosened
+from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.learning.search.structured import StructuredStarts, are_faint, has_detours
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
-from fwdbwd.parameters.part import Recipe
+from fwdbwd.parameters.part import Recipe, parameters_of
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.sojourns import reachable
-from fwdbwd.transitions.starts import Given, Vector
+from fwdbwd.transitions.starts import Vector
 
 FINALISTS = 2
 _RESERVES = 8
-_DIRECT_FINALISTS, _DIRECT_HEATS = 5, (5, 15, 80)
-_DIRECT_PATIENCE = 30  # steps; these runs begin near their peaks
+_DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
+_DIRECT_HEATS = Heat(5, 1), Heat(15, 1, 30), Heat(80, 1, 30)  # these runs begin near their peaks
+_STRUCTURED_PATIENCE = 2  # rounds
 CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
-_ROWS_PER_PARAMETER = 30
+_ROWS_PER_PARAMETER, _ROWS_PER_STATE = 15, 300  # that a part of the data needs
 _FEWEST_VISITS = 10
 _MANY = 0.25  # of the starts
 
@@ -156,6 +158,11 @@ def _tamed(model: Core, sample: LocalCorpus) -> list[LocalCorpus]:
     return [LocalCorpus(sample.data.replace(values=Columns(values.columns, values.inputs | tamed)))]
 
 
+def is_plain(model: Core) -> bool:
+    """Whether it has a matrix and a start vector, as the models have that a search begins with."""
+    return isinstance(model.transition, Matrix) and isinstance(model.start, Vector)
+
+
 def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     """The objective of the search, whose model has a matrix and a start vector."""
     template = objective.template
@@ -182,11 +189,12 @@ class Leaders(NamedTuple):
 
 
 def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> LocalCorpus | None:
-    """As many rows as suit the lanes, if the sample has many more and they can speak for it."""
-    n_rows = MOST_CELLS // (4 * plan.n_states)
-    is_enough = _ROWS_PER_PARAMETER * objective.n_parameters <= n_rows < sample.n_rows / 2
-    needs_whole_sequences = plan.never_returns or ("start", "initial") in objective.constraints.imposed
-    if needs_whole_sequences or not (is_enough and takes_model(objective)):
+    """As few rows as can speak for the sample, if that has many more."""
+    of_a_column = objective.n_parameters_of("emission") / objective.template.emission.n_columns
+    n_needed = _ROWS_PER_PARAMETER * (of_a_column + plan.n_states**2 / 2)
+    n_rows = int(max(MOST_CELLS / (4 * plan.n_states), _ROWS_PER_STATE * plan.n_states, n_needed))
+    needs_whole_sequences = plan.never_returns or START in objective.constraints.imposed
+    if needs_whole_sequences or n_rows > sample.n_rows / 2:
         return None
     part = sample.inspect(plan.request(n_rows), lambda survey: survey.sample)
     return LocalCorpus(part).suited_to(objective.template)
@@ -197,16 +205,6 @@ def _is_clear(searcher: Search, runs: Runs) -> bool:
     moves = searcher.race.evaluate.objective.template.transition.graph.scatter(runs.links[0])
     visits = moves.sum(axis=1) - moves.diagonal()
     return bool(searcher.support(runs)[0] >= _MANY and visits.min() >= _FEWEST_VISITS)
-
-
-def _searcher(
-    sample: LocalCorpus,
-    objective: Objective,
-    rng: np.random.Generator,
-    on_step: OnStep,
-    is_final: bool = True,
-) -> Search:
-    return Search(Race(evaluator_for(objective, sample, is_rough=True), on_step), [rng], is_final)
 
 
 def _best_of(race: Race, runs: Runs) -> list[Run]:
@@ -239,70 +237,92 @@ def setting_for(plan: Plan, survey: Survey) -> Setting:
     return Setting(objective, simple, sample)
 
 
-def search(
-    plan: Plan, survey: Survey, n_starts: int, rng: np.random.Generator, on_step: Callable[[Run], None]
-) -> Leaders:
-    """Search the sample, wherever it lies. If that is long, a part of it is searched first, and may do."""
-    objective, simple, sample = setting_for(plan, survey)
-    template, whole = objective.template, survey.whole
-    runs: list[Run] = []
-    n_made = 0
-    with survey.placing_errors():
-        if part := _part_of(plan, simple, sample):
-            searcher = _searcher(part, _simplified(plan, objective, False), rng, on_step, is_final=False)
-            found = searcher.best_runs(n_starts)
-            runs, n_made = _best_of(searcher.race, found), int(searcher.n_starts[0])
-        if part and _is_clear(searcher, found):
-            sample, whole = part.suited_to(objective.constrained(template)), False
-            runs = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
-        else:
-            searcher = _searcher(sample, simple, rng, on_step)
-            found = searcher.best_runs(-(-n_starts // 4) if part else n_starts, runs)
-            runs = _best_of(
-                searcher.race, searcher.with_other_openings(found) if template.start.parameters() else found
-            )
-            n_made += int(searcher.n_starts[0])
-        if is_opaque(template.emission) and not searcher.states_differ:
+class _Stages:
+    """n_starts: as for a Search."""
+
+    def __init__(self, plan: Plan, n_starts: int | None, rng: np.random.Generator, on_step: OnStep) -> None:
+        self._plan, self._n_starts, self._rng, self._on_step = plan, n_starts, rng, on_step
+        self.n_made = 0
+
+    def searcher(
+        self, starts: Starts, objective: Objective, sample: LocalCorpus, is_final: bool = True
+    ) -> Search:
+        race = Race(evaluator_for(objective, sample, is_rough=True), self._on_step)
+        return Search(race, [starts], self._n_starts, is_final)
+
+    def with_a_matrix(
+        self, objective: Objective, simple: Objective, sample: LocalCorpus
+    ) -> tuple[list[Run], LocalCorpus]:
+        """The best runs, and what they are on. Of a long sample a part is searched first, and may do."""
+        runs: list[Run] = []
+        if part := _part_of(self._plan, simple, sample):
+            of_part = _simplified(self._plan, objective, False)
+            searcher = self.searcher(Starts(part, of_part, self._rng), of_part, part, is_final=False)
+            found = searcher.improved(searcher.first_runs())
+            runs, self.n_made = _best_of(searcher.race, found), int(searcher.n_starts[0])
+            if _is_clear(searcher, found):
+                close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
+                return close, part.suited_to(objective.layout.template)
+        starts = Starts(sample, simple, self._rng)
+        searcher = self.searcher(starts, simple, sample)
+        found = searcher.improved(searcher.first_runs(runs))
+        runs = _best_of(
+            searcher.race,
+            searcher.with_other_openings(found) if objective.template.start.parameters() else found,
+        )
+        self.n_made += int(searcher.n_starts[0])
+        if is_opaque(simple.template.emission) and not starts.states_differ:
             runs = [
                 start_run(sample, simple, _refitted_in_order(run.model, simple, sample.data)) for run in runs
             ]
-        is_plain = isinstance(template.transition, Matrix) and isinstance(template.start, Vector)
-        if not is_plain:
-            runs = _climbed_directly(plan, runs, objective, sample, whole, on_step)
-    return Leaders(objective, runs, whole, survey.n_counted, n_made)
+        return runs, sample
+
+    def as_asked(self, runs: list[Run], objective: Objective, sample: LocalCorpus) -> list[Run]:
+        """Those runs have fitted a simpler model, so the ranking may change from here."""
+        race, simple = Race(evaluator_for(objective, sample), self._on_step), runs[0].objective
+        batches: list[Runs] = []
+        while (
+            runs
+            and (count := _DIRECT_FINALISTS - sum(np.count_nonzero(~own.is_degenerate) for own in batches))
+            > 0
+        ):
+            origins, runs = runs[:count], runs[count:]
+            models = [_as_wanted(run, objective, sample) for run in origins]
+            arrivals = [
+                run.arrivals * (each is own[-1])
+                for run, own in zip(origins, models, strict=True)
+                for each in own
+            ]
+            batches.append(
+                race.heats(race.entered(race.models([*chain(*models)]), arrivals), _DIRECT_HEATS, SAME_PEAK)
+            )
+        found = race.ranked(*batches)
+        best = race.run(found, 0)
+        is_observed = best.model.emission.state_names is not None and not parameters_of(best.model.emission)
+        if isinstance(best.model.transition, Matrix) or not (
+            has_detours(best) if is_observed else are_faint(best, sample)
+        ):
+            return _best_of(race, with_twins(found))
+        searcher = Search(race, [StructuredStarts(sample, simple, objective, self._rng)], self._n_starts)
+        found = searcher.restarted(found) if is_observed else searcher.improved(found, _STRUCTURED_PATIENCE)
+        self.n_made += int(searcher.n_starts[0])
+        return _best_of(race, found)
 
 
-def _climbed_directly(
-    plan: Plan,
-    runs: list[Run],
-    objective: Objective,
-    sample: LocalCorpus,
-    whole: bool,
-    on_step: Callable[[Run], None],
-) -> list[Run]:
-    """The search has fitted a simpler model, so the ranking may change from here."""
-    template = objective.template
-    if not whole and isinstance(template.start, Vector | Given):
-        free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
-        objective = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
-    race = Race(evaluator_for(objective, sample), on_step)
-    batches: list[Runs] = []
-    while (
-        runs
-        and (count := _DIRECT_FINALISTS - sum(np.count_nonzero(~own.is_degenerate) for own in batches)) > 0
-    ):
-        origins, runs = runs[:count], runs[count:]
-        models = [_as_wanted(run, objective, sample) for run in origins]
-        arrivals = [
-            run.arrivals * (each is own[-1]) for run, own in zip(origins, models, strict=True) for each in own
-        ]
-        rivals = race.entered(race.models([*chain(*models)]), arrivals)
-        for iterations in _DIRECT_HEATS:
-            is_going = rivals.stops == Stop.MAX_ITER
-            bars = race.bars_of(rivals)
-            rivals[is_going] = race.advance(rivals[is_going], iterations, SAME_PEAK, _DIRECT_PATIENCE, bars)
-        batches.append(rivals)
-    return _best_of(race, race.ranked(*batches))
+def search(
+    plan: Plan, survey: Survey, n_starts: int | None, rng: np.random.Generator, on_step: OnStep
+) -> Leaders:
+    """Search the sample, wherever it lies."""
+    objective, simple, sample = setting_for(plan, survey)
+    stages, template = _Stages(plan, n_starts, rng, on_step), objective.template
+    with survey.placing_errors():
+        runs, searched = stages.with_a_matrix(objective, simple, sample)
+        whole, asked = survey.whole and searched is sample, objective
+        if not whole and not template.start.inputs and not template.start.follows_transition:
+            free_start = template.replace(start=Vector(np.full(template.n_states, 1 / template.n_states)))
+            asked = objective.carried_to(free_start, {"emission", "transition"}, plan.pseudocount)
+        runs = runs if is_plain(template) else stages.as_asked(runs, asked, searched)
+    return Leaders(objective, runs, whole, survey.n_counted, stages.n_made)
 
 
 def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
@@ -313,6 +333,6 @@ def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core
     models = [loosened(each, objective, 0) for each in (model, *as_held(run, objective, sample))]
     for corpus in _tamed(model, sample):
         race = Race(evaluator_for(objective, corpus), quietly)
-        tamed = race.advance(race.entered(race.models(models)), sum(_DIRECT_HEATS), SAME_PEAK)
+        tamed = race.advance(race.entered(race.models(models)), _DIRECT_ITERATIONS, SAME_PEAK)
         models = [each.model for each in _best_of(race, tamed)]
     return models

@@ -1,7 +1,7 @@
 """From a guess at each step's state to a model that keeps to the constraints."""
 
-from collections.abc import Iterable
-from itertools import count, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from fwdbwd.data.values import missing_rows
 from fwdbwd.emissions.base import Emission
 from fwdbwd.inference.core import Core
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
+from fwdbwd.learning.search.exchanges import Exchanges
 from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import parameters_of
@@ -22,6 +24,7 @@ from fwdbwd.transitions.sojourns import reachable
 
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
+_STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
@@ -57,7 +60,7 @@ class Starts:
         self.rng = rng
         self._numbers = count()
         self.values = template.observations(data.values)
-        self._guesser = Guesser(objective.guide.features(self.values), rng)
+        self._guesser = Guesser(objective.guide.features(self.values), template.n_states, rng)
         self._possible = objective.guide.possible(self.values)
         if data.known is not None:
             allowed = (data.known[:, None] == np.arange(template.n_states)) | (data.known[:, None] < 0)
@@ -133,9 +136,9 @@ class Starts:
     def models(self, guesses: Iterable[Guess]) -> list[Core]:
         models: list[Core] = []
         left, at_once = iter(guesses), _CELLS_AT_ONCE // (len(self.values) * self.template.n_states) + 1
-        while some := [
-            guess._replace(weights=self._feasible(guess.weights)) for guess in islice(left, at_once)
-        ]:
+        while not (models and effort().is_late()) and (
+            some := [guess._replace(weights=self._feasible(guess.weights)) for guess in islice(left, at_once)]
+        ):
             emissions = self._emissions([own if other is None else other for own, _, other in some])
             models += [self._model(*guess[:2], each) for guess, each in zip(some, emissions, strict=True)]
         return models
@@ -267,12 +270,29 @@ class Starts:
             self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
         )
 
-    def neighbours(self, origin: Run, number: int, some_narrow: bool) -> list[Core]:
-        probs = self._corpus.smoothed(origin.model)
-        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
-        return self.models(
-            self._neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(number)
+    def _exchanges(self, origin: Run, probs: Floats, number: int) -> Iterator[Guess]:
+        def evidence_of(weights: list[Floats]) -> list[Floats]:
+            return [each.evidence(self.values) for each in self._emissions(weights)]
+
+        emission = self.template.emission
+        fewest = _STEPS_PER_PARAMETER * (
+            1 + self._objective.n_parameters_of("emission") / emission.n_states / emission.n_columns
         )
+        exchanges = Exchanges(
+            probs, origin.model.emission.evidence(self.values), self._guesser, evidence_of, fewest
+        )
+        for place in range(number):
+            weights = exchanges.weights(place, self.rng)
+            yield Guess(self.matched(weights) if self.states_differ else weights, IN_TURNS)
+
+    def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
+        """Merges and splits of a peak's states."""
+        probs = self._corpus.smoothed(origin.model)
+        if self._never_returns or self.template.emission.memory or probs.shape[1] < 3:
+            n_informed, n_random = 0, n_informed + n_random
+        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
+        at_random = (self._neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(n_random))
+        return self.models(chain(self._exchanges(origin, probs, n_informed) if n_informed else (), at_random))
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]

@@ -1,0 +1,101 @@
+"""Starts in the kind of transition that was asked for, for states that the observations hardly tell apart.
+
+A plain matrix has its own idea of such states, so these starts are never climbed with one.
+"""
+
+import numpy as np
+
+from fwdbwd.emissions.base import Emission
+from fwdbwd.engine.scratch import matrix_product
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.corpus import LocalCorpus
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search.guesses import IN_TURNS
+from fwdbwd.learning.search.kinds import mean_matrix, transition_like
+from fwdbwd.learning.search.starts import Guess, Starts
+from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.matrix import given_matrix
+
+_FAINT = (
+    0.2  # the share of a state's evidence that another claims; 2.2 deviations apart, two Gaussians have it
+)
+_MEASURED_ROWS = 2000
+_FACTORS = 2.0, 0.5, 4.0, 0.25, 1.4, 0.7  # of a state's mean stay
+_SPREAD = 1.5  # of the logarithm of a move's count, among starts for states that are seen
+
+
+def are_faint(run: Run, sample: LocalCorpus) -> bool:
+    """Whether some two states give much the same observations."""
+    rows = slice(None, None, sample.n_rows // _MEASURED_ROWS + 1)
+    probs = sample.smoothed(run.model)[rows]
+    logs = sample.emitted(run.model).rows(0, sample.n_rows)[rows].clip(-1e300)
+    claimed = [probs[:, k] @ np.exp(-np.logaddexp(0, logs[:, [k]] - logs)) for k in range(probs.shape[1])]
+    shares = claimed / np.maximum(probs.sum(axis=0), 1e-300)[:, None]
+    return bool(((shares + shares.T) * (1 - np.eye(len(shares)))).max() > 2 * _FAINT)
+
+
+def has_detours(run: Run) -> bool:
+    """Whether the data has moves from row to row that take several of the transition's own."""
+    transition = run.model.transition
+    if transition.allowed is None or np.array_equal(transition.allowed, np.asarray(transition.between_rows)):
+        return False
+    return bool(transition.graph.scatter(run.state.links[0])[~transition.allowed].sum() > 0.5)
+
+
+def _with_stays(matrix: Floats, factors: Floats) -> Floats:
+    """Each state's mean stay, times its factor."""
+    moves = matrix * (1 - np.eye(len(matrix)))
+    leaving = moves.sum(axis=1)
+    moves *= (np.minimum(leaving / factors, np.maximum(leaving, 0.9)) / leaving.clip(1e-300))[:, None]
+    return np.asarray(moves + np.diag(1 - moves.sum(axis=1)).clip(0) * (matrix > 0))
+
+
+class StructuredStarts(Starts):
+    """simple: the objective with a plain matrix, in which the guesses are made."""
+
+    def __init__(
+        self, corpus: LocalCorpus, simple: Objective, wanted: Objective, rng: np.random.Generator
+    ) -> None:
+        super().__init__(corpus, simple, rng)
+        self._wanted = wanted
+
+    def _as_wanted(self, emission: Emission, counts: Floats) -> Core:
+        if self.are_observed:
+            counts = counts * self.rng.lognormal(0, _SPREAD, counts.shape)
+        transition = transition_like(self._wanted, counts + 1e-3 * (self._moves > 0), self._data)
+        return self._wanted.constrained(
+            self._wanted.template.replace(emission=emission, transition=transition)
+        )
+
+    def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
+        return self._as_wanted(emission, matrix_product(weights[:-1], weights[1:], True) * (self._moves > 0))
+
+    def _smoothed(self, origin: Run, matrix: Floats) -> Guess:
+        """The peak's evidence, smoothed by a plain chain; each step goes to its likeliest state."""
+        moves = given_matrix(
+            (matrix + 1e-9 * self._moves) / (matrix + 1e-9 * self._moves).sum(axis=1)[:, None], None
+        )
+        probs = self._corpus.smoothed(self.template.replace(emission=origin.model.emission, transition=moves))
+        return Guess(np.eye(len(matrix))[probs.argmax(axis=1)] * 0.999 + 0.001 * probs, IN_TURNS)
+
+    def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
+        """With one state's stays longer or shorter, with the evidence smoothed otherwise, and as usual."""
+        size, count = self.template.n_states, 2 * (n_informed + n_random)
+        matrix = mean_matrix(origin.model.transition, self._data)
+        each = [
+            np.where(np.arange(size) == state, factor, 1)
+            for factor in _FACTORS
+            for state in self.rng.permutation(size)
+        ]
+        chosen = np.argsort(np.arange(len(each)) // size + self.rng.exponential(2, len(each)))[: count // 2]
+        counts = (origin.occupancy[:, None] * _with_stays(matrix, each[place]) for place in chosen)
+        spans = (
+            _with_stays(matrix, np.full(size, factor))
+            for factor in 4.0 ** (np.arange(count // 4) + self.rng.random() - 1)
+        )
+        return [
+            *(self._as_wanted(origin.model.emission, own) for own in counts),
+            *self.models(self._smoothed(origin, own) for own in spans),
+            *super().neighbours(origin, n_informed, n_random // 2, False),
+        ]

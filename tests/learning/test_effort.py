@@ -1,0 +1,78 @@
+"""How long a fit may take, and what it says of its progress and its doubt."""
+
+import itertools
+import logging
+import re
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import fwdbwd as fb
+from fwdbwd.learning import progress
+from fwdbwd.learning.climbing import effort
+
+TRUTH = fb.HMM([1, 0, 0], 0.85 * np.eye(3) + 0.05, fb.Gaussian([0, 1.5, 3], [1, 1, 1]))
+X = TRUTH.simulate(3000, seed=0).observations
+KINDS = [None, "~ z", fb.Durations.using(dwell=fb.Poisson), fb.StayOrJump]
+TABLE = {"y": X, "z": np.sin(np.arange(len(X)))}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_time_still_gives_a_model_and_says_so(kind):
+    fit = fb.fit(TABLE, 3, transition=kind, columns=["y"], max_seconds=0)
+    assert not fit.converged
+    assert fit.stop_reason == "reached max_seconds"
+    assert any("max_seconds" in warning for warning in fit.warnings)
+    assert fit.log_likelihood == pytest.approx(fit.model.log_likelihood(TABLE), rel=1e-10)
+
+
+def test_more_time_gives_a_better_fit(monkeypatch):
+    found = []
+    for ticks in 0, 10, 10**6:  # on a clock that leaps a day whenever it is read
+        clock = itertools.count(step=86_400)
+        monkeypatch.setattr(effort, "now", lambda clock=clock: next(clock) + time.time())
+        found.append(fb.fit(X, 3, max_seconds=86_400 * ticks))
+    assert found[0].log_likelihood < found[1].log_likelihood <= found[2].log_likelihood
+    assert [fit.converged for fit in found] == [False, False, True]
+    assert not found[2].warnings
+    assert found[2].log_likelihood == fb.fit(X, 3).log_likelihood
+
+
+def test_the_limit_holds_in_select_on_dask_and_in_the_command(command):
+    assert not any(fb.select(X, [2, 3], max_seconds=0)[size].converged for size in (2, 3))
+    assert fb.dask.fit(da.from_array(X, chunks=1000), 3, max_seconds=0).stop_reason == "reached max_seconds"
+    np.savetxt("x.csv", X)
+    result = command("fit x.csv --states 3 --max-seconds 0 -o model.json")
+    assert "max" in result.err + result.out
+    assert fb.load("model.json").n_states == 3
+
+
+@pytest.mark.parametrize("seconds", [-1, np.nan, "soon"])
+def test_a_limit_is_a_number_of_seconds(seconds):
+    with pytest.raises(fb.FwdbwdError, match="max_seconds"):
+        fb.fit(X, 2, max_seconds=seconds)
+
+
+def test_progress_has_the_best_value_and_the_share_done(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "_SECONDS_UNSEEN", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    with caplog.at_level(logging.INFO, "fwdbwd"):
+        fit = fb.fit(X, 3)
+    values, shares = np.array(
+        re.findall(r"best log-likelihood (\S+), about (\d+)% done", caplog.text), float
+    ).T
+    assert (np.diff(values) >= 0).all()
+    assert values[-1] == pytest.approx(fit.log_likelihood, abs=0.01)
+    assert shares[0] < 50 < shares[-1] < 100
+
+
+@pytest.mark.parametrize("n_rows", [400, 40_000])
+@pytest.mark.parametrize("kind", [None, "~ z"])
+def test_most_starts_of_an_easy_fit_are_at_the_best(kind, n_rows):
+    rng = np.random.default_rng(0)
+    z, states = rng.normal(size=n_rows), np.arange(n_rows) // 20 % 2
+    table = {"y": rng.poisson(np.exp(0.5 + 2 * states + 0.3 * z)), "z": z}
+    fit = fb.fit(table, 2, fb.Poisson.using(rates="~ z"), transition=kind)
+    assert fit.n_at_best >= max(3, fit.n_starts / 2)

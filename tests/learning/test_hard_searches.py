@@ -1,0 +1,120 @@
+"""Default fits where the structure tells the states apart, or the data is wide."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+import fwdbwd as fb
+from fwdbwd.learning.climbing import effort
+
+pytestmark = pytest.mark.slow
+IN_TURN = [[0, 1], [1, 0]]
+POISSON_STAYS = fb.Durations.using(dwell=fb.Poisson)
+
+
+def faint_spells(seed):
+    rng = np.random.default_rng(seed)
+    states = np.tile([0, 1], 120).repeat(1 + rng.poisson(np.tile([40, 7], 120)))
+    truth = fb.HMM([1, 0], fb.Durations(IN_TURN, fb.Poisson([40, 7])), fb.Gaussian([0, 1.2], [1, 1]))
+    return truth, rng.normal(1.2 * states)
+
+
+@pytest.mark.parametrize("fixed", [None, {"dwell.rates": [40, np.nan]}, {"dwell.rates": [np.nan, 7]}])
+@pytest.mark.parametrize("seed", range(4))
+def test_faint_states_with_regular_spells(seed, fixed):
+    truth, x = faint_spells(seed)
+    fit = fb.fit(x, 2, transition=POISSON_STAYS, fixed=fixed)
+    assert fit.log_likelihood > fb.baum_welch(truth, x, fixed=fixed).log_likelihood - 0.01
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_richer_model_is_not_below_one_that_it_contains(seed):
+    """Three states on faint data of two, so that there are many peaks."""
+    rng = np.random.default_rng(seed)
+    table = {"y": faint_spells(seed)[1][:700], "z": rng.normal(size=700), "t": np.arange(700.0)}
+
+    def peak(**options):
+        return fb.fit(table, 3, columns=["y"], **options).log_likelihood
+
+    plain = peak()
+    assert peak(transition="~ z") > plain - 0.01
+    assert peak(emission=fb.Gaussian.using(means="~ z")) > plain - 0.01
+    assert peak(transition=fb.Durations.using(dwell=fb.NegativeBinomial)) > plain - 0.01
+
+
+def autoregression(rng, size, width, n_rows):
+    slopes = rng.normal(0, 0.17 / width**0.5, (size, width, 3 * width))
+    noise = np.eye(width) * rng.uniform(0.5, 1.5, (size, 1, width))
+    emission = fb.VectorRegression(rng.normal(0, 0.5, (size, width)), slopes, noise, lags=3)
+    truth = fb.HMM(np.full(size, 1 / size), 0.95 * np.eye(size) + 0.05 / size, emission)
+    return truth, truth.simulate(n_rows, seed=rng).observations
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("seed", range(3))
+def test_no_state_of_an_autoregression_rests_on_too_few_steps(seed, size):
+    _, x = autoregression(np.random.default_rng(seed), 2, 6, 600)
+    fit = fb.fit(x, size, fb.Regression.using(lags=3))
+    assert not fit.degenerate
+    assert fit.model.smooth(x).probs.sum(axis=0).min() > 1 + 3 * 6 + 6
+    assert np.linalg.eigvalsh(fit.model.emission.covariances).min() > 1e-6
+
+
+def neurons(rng):
+    truth = fb.HMM(np.full(10, 0.1), 0.95 * np.eye(10) + 0.005, fb.Poisson(rng.gamma(4, 0.15, (10, 150))))
+    return truth, truth.simulate(60_000, seed=rng).observations
+
+
+@pytest.mark.parametrize(
+    ("made", "family"),
+    [(lambda rng: autoregression(rng, 12, 10, 10_000), fb.Regression.using(lags=3)), (neurons, fb.Poisson)],
+)
+def test_wide_data_takes_a_few_climbs(made, family, monkeypatch):
+    truth, x = made(np.random.default_rng(0))
+    efforts = []
+    monkeypatch.setattr(effort.Effort, "foresee", lambda self, work: efforts.append(self))
+    fit = fb.fit(x, truth.n_states, family)
+    assert fit.log_likelihood > fb.baum_welch(truth, x).log_likelihood - 0.01
+    assert len(x) < efforts[-1].done < 15 * 30 * len(x)
+
+
+def test_a_gamma_law_with_a_continuous_covariate():
+    z = np.random.default_rng(0).normal(size=500)
+    rng, states = np.random.default_rng(1), []
+    for state in np.arange(200) % 2:
+        states += [state] * int(np.ceil(rng.gamma(6, np.exp(0.5 * z[min(len(states), 499)]))))
+    table = {"y": rng.normal(3.0 * np.array(states[:500])), "z": z}
+    fit = fb.fit(table, 2, transition=fb.Durations.using(dwell=fb.Gamma.using(scales="~ z")), max_seconds=100)
+    slopes = [each for each in fit.estimates() if each.name.endswith(" z")]
+    assert fit.converged
+    assert len(slopes) == 2
+    assert all(abs(each.value - 0.5) < 3 * each.se < 0.4 for each in slopes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_observed_rates_with_a_forbidden_move_that_happens(seed):
+    rng = np.random.default_rng(seed)
+    rates = rng.gamma(1, 0.4, (4, 4)) * (1 - np.eye(4))
+    names = list("abcd")
+    truth = fb.HMM(np.full(4, 0.25), fb.Rates(rates, "t"), fb.Observed(names), states=names)
+    t = rng.exponential(1, 1500).cumsum()
+    table = {"state": truth.simulate(1500, seed, covariates={"t": t}).observations, "t": t}
+    allowed = np.ones((4, 4), bool)
+    allowed[[0, 1, 2, 3], [1, 0, 3, 1]] = False
+    options = {"transition": fb.Rates.using(time="t"), "allowed": allowed, "states": names}
+    assert fb.fit(table, 4, fb.Observed, n_starts=12, **options).n_starts == 12
+    starts = [
+        truth.replace(transition=fb.Rates(rng.lognormal(0, 2, (4, 4)) * allowed * (rates > 0), "t"))
+        for _ in range(12)
+    ]
+    best = max(fb.baum_welch(start, table).log_likelihood for start in starts)
+    assert fb.fit(table, 4, fb.Observed, **options).log_likelihood > best - 0.05
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_short_stage_in_long_data_on_dask(seed):
+    x = np.random.default_rng(seed).normal(np.repeat([0, 3, 1], [190_000, 300, 110_000]))
+    allowed = np.eye(3, dtype=bool) | np.eye(3, k=1, dtype=bool)
+    fit = fb.dask.fit(da.from_array(x, chunks=70_000), 3, allowed=allowed)
+    assert fit.model.emission.means == pytest.approx([0, 3, 1], abs=0.2)
+    assert fit.log_likelihood == pytest.approx(fb.fit(x, 3, allowed=allowed).log_likelihood, abs=0.01)
