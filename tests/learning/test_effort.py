@@ -76,3 +76,19 @@ def test_most_starts_of_an_easy_fit_are_at_the_best(kind, n_rows):
     table = {"y": rng.poisson(np.exp(0.5 + 2 * states + 0.3 * z)), "z": z}
     fit = fb.fit(table, 2, fb.Poisson.using(rates="~ z"), transition=kind)
     assert fit.n_at_best >= max(3, fit.n_starts / 2)
+
+
+def test_a_tied_matrix_on_very_short_data():
+    x = np.random.default_rng(0).normal(size=15) + 3 * (np.arange(15) // 10)
+    fit = fb.fit(x, 3, tied={"transition": True}, max_seconds=60)
+    assert fit.converged
+    assert np.ptp(fit.model.transition, axis=0).max() < 1e-12
+
+
+def test_huge_counts_leave_the_moves_their_errors():
+    rng = np.random.default_rng(0)
+    states = np.cumsum(rng.random(1000) < 0.07) % 2
+    fit = fb.fit(rng.poisson(1e7 * (1 + states)), 2, fb.Poisson)
+    stay = fit.model.transition[0, 0]
+    found = min(fit.estimates(), key=lambda each: abs(each.value - stay))
+    assert found.se == pytest.approx(np.sqrt(stay * (1 - stay) / (states[:-1] == 0).sum()), rel=1e-3)

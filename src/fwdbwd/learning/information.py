@@ -132,7 +132,8 @@ class Information:
 
         pairs = zip(axes.T, curvatures, strict=True)
         endless = np.array([_is_endless(axis * logits, curvature, fall) for axis, curvature in pairs], bool)
-        curved = curvatures > max(1e-8 * curvatures.max(initial=0), _NO_CURVATURE)
+        sizes = np.square(np.sqrt(abs(information.diagonal())) @ abs(axes))  # of the terms that cancel in it
+        curved = curvatures > np.maximum(1e-8 * sizes, _NO_CURVATURE)
         self.endless = axes[:, endless]
         self.flat = axes[:, ~curved & ~endless]
         known = curved & ~endless

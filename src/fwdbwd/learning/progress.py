@@ -126,7 +126,7 @@ class Watcher:
         if self._show:
             n_rows = run.corpus.n_rows
             best = self._best[n_rows] = max(self._best.get(n_rows, -np.inf), run.log_likelihood)
-            before, self._percent = self._percent, int(100 * self._share_done(run))
+            before, self._percent = self._percent, max(self._percent, int(100 * self._share_done(run)))
             stage = (
                 "" if self.searched else "searching, " if n_rows == self._n_rows else "searching a sample, "
             )

@@ -14,6 +14,7 @@ from fwdbwd.support.checks import Floats
 HELD = -1
 UNVISITED = 1e-12  # with fewer expected steps than this, a state keeps its parameters
 
+_RIDGE = 1e-12
 _NEWTON_STEPS = 200
 _SUMS_TO_ONE = 4e-15
 
@@ -156,8 +157,12 @@ class Shares(Constraint):
 
     def _balanced(self, probs: Floats, excess: Floats) -> Floats:
         """The change in the groups' logarithms that takes this excess out of each row, to first order."""
-        curvature = (self._members * probs @ self._members.T).toarray()
-        return np.asarray(-self._members.T @ np.linalg.lstsq(curvature, excess)[0])
+        from scipy.sparse import diags_array, linalg
+
+        curvature = self._members * probs @ self._members.T
+        # Tied rows make it singular. What the ridge lets through, the members turn into 0.
+        ridge = diags_array(np.where(curvature.diagonal() > 0, _RIDGE * curvature.diagonal(), 1))
+        return np.asarray(-self._members.T @ linalg.spsolve(curvature + ridge, excess))
 
     def normalised(self, odds: Floats) -> Floats:
         """Each group's probability: its odds, times a factor for each of the rows that it is in."""

@@ -20,6 +20,7 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.chains import START
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.lanes import MOST_CELLS
 from fwdbwd.learning.climbing.loop import Runs
 from fwdbwd.learning.climbing.runs import OnStep, Run, quietly, start_run
@@ -281,11 +282,8 @@ class _Stages:
         """Those runs have fitted a simpler model, so the ranking may change from here."""
         race, simple = Race(evaluator_for(objective, sample), self._on_step), runs[0].objective
         batches: list[Runs] = []
-        while (
-            runs
-            and (count := _DIRECT_FINALISTS - sum(np.count_nonzero(~own.is_degenerate) for own in batches))
-            > 0
-        ):
+        count = 1 if effort().is_late() else _DIRECT_FINALISTS
+        while runs and count > 0:
             origins, runs = runs[:count], runs[count:]
             models = [_as_wanted(run, objective, sample) for run in origins]
             arrivals = [
@@ -296,11 +294,14 @@ class _Stages:
             batches.append(
                 race.heats(race.entered(race.models([*chain(*models)]), arrivals), _DIRECT_HEATS, SAME_PEAK)
             )
+            count -= int(np.count_nonzero(~batches[-1].is_degenerate))
         found = race.ranked(*batches)
         best = race.run(found, 0)
         is_observed = best.model.emission.state_names is not None and not parameters_of(best.model.emission)
-        if isinstance(best.model.transition, Matrix) or not (
-            has_detours(best) if is_observed else are_faint(best, sample)
+        if (
+            isinstance(best.model.transition, Matrix)
+            or effort().is_late()
+            or not (has_detours(best) if is_observed else are_faint(best, sample))
         ):
             return _best_of(race, with_twins(found))
         searcher = Search(race, [StructuredStarts(sample, simple, objective, self._rng)], self._n_starts)
