@@ -5,7 +5,9 @@ from importlib import import_module
 
 ALL = (
     "speed",
+    "corners",
     "workloads",
+    "lock",
     "scaling",
     "startup",
     "large",

@@ -7,15 +7,6 @@ compiled = njit(fastmath=True, cache=False)
 
 
 @compiled
-def normal_densities(x, means, deviations):
-    densities = np.empty((len(x), len(means)))
-    for t in range(len(x)):
-        for k in range(len(means)):
-            densities[t, k] = np.exp(-0.5 * ((x[t] - means[k]) / deviations[k]) ** 2) / deviations[k]
-    return densities
-
-
-@compiled
 def smooth(initial, matrices, densities, codes):
     """matrices: one, or one for each move. Step t has the densities of row codes[t]."""
     n_steps, size = len(codes), len(initial)

@@ -7,10 +7,10 @@ from typing import Any
 _SECONDS_EACH = 0.5
 
 
-def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
+def best_time(call: Callable[[], Any], seconds: float = _SECONDS_EACH) -> tuple[float, Any]:
     """The shortest of at least three warm runs, in seconds, and the call's result."""
     result, times = call(), []
-    while len(times) < 3 or sum(times) < _SECONDS_EACH:
+    while len(times) < 3 or sum(times) < seconds:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)

@@ -54,13 +54,18 @@ class StepError(FwdbwdError):
         return f"{place} (counting from 0): {self.problem}"
 
 
-@contextmanager
-def counting_from(first_step: int) -> Iterator[None]:
-    """For work on a part of the data that starts at this step."""
-    try:
-        yield
-    except StepError as error:
-        raise StepError(error.problem, first_step + error.step) from None
+class counting_from:
+    """A context for work on a part of the data that starts at this step."""
+
+    def __init__(self, first_step: int) -> None:
+        self._first_step = first_step
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        if isinstance(error, StepError):
+            raise StepError(error.problem, self._first_step + error.step) from None
 
 
 _spellings: ContextVar[Mapping[str, str]] = ContextVar("spellings")

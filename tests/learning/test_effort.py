@@ -82,7 +82,7 @@ def test_a_tied_matrix_on_very_short_data():
     x = np.random.default_rng(0).normal(size=15) + 3 * (np.arange(15) // 10)
     fit = fb.fit(x, 3, tied={"transition": True}, max_seconds=60)
     assert fit.converged
-    assert np.ptp(fit.model.transition, axis=0).max() < 1e-12
+    assert np.ptp(fit.model.transition.diagonal()) < 1e-12
 
 
 def test_huge_counts_leave_the_moves_their_errors():

@@ -1,6 +1,7 @@
 """The inputs that a model conditions on: other columns of the data, their lags, and the terms of formulas."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -82,6 +83,7 @@ def coding_of(inputs: Inputs) -> Coder | None:
     return next((each.coding for each in inputs if isinstance(each, Term)), None)
 
 
+@lru_cache(maxsize=64)
 def sources_of(inputs: Inputs) -> Inputs:
     """The columns and Lags that they are worked out from."""
     sources: list[Any] = []
@@ -92,6 +94,7 @@ def sources_of(inputs: Inputs) -> Inputs:
     return tuple(dict.fromkeys(sources))
 
 
+@lru_cache(maxsize=64)
 def covariates_in(inputs: Inputs, observed: tuple[Any, ...] | None = None) -> tuple[Any, ...]:
     """The columns that they read, other than the observed ones that are only lagged."""
     names = []

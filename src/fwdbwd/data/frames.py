@@ -1,6 +1,7 @@
 """Data frames and Series, in and out, through narwhals."""
 
 import re
+import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +34,24 @@ def wrapped(x: Any) -> Any:
     if isinstance(native, nw.LazyFrame):
         raise FwdbwdError("x is a lazy frame; collect it first, or for Dask use fwdbwd.dask")
     return native if isinstance(native, nw.DataFrame | nw.Series) else None
+
+
+def is_pandas(x: Any) -> bool:
+    """Whether it is a DataFrame of pandas with plain names, whose numbers need no translation."""
+    pandas = sys.modules.get("pandas")
+    return type(x) is getattr(pandas, "DataFrame", None) and x.columns.nlevels == 1 and x.columns.is_unique
+
+
+def plain_columns(frame: Any) -> dict[Any, NDArray[Any] | None]:
+    """Those of such a frame, with None for any that is not held as NumPy's numbers."""
+    kinds = frame.dtypes.tolist()
+    are_plain = [isinstance(kind, np.dtype) and (kind.kind in "biu" or kind == np.float64) for kind in kinds]
+    if all(are_plain) and len(set(kinds)) == 1:
+        return dict(zip(frame.columns.tolist(), frame.to_numpy().T, strict=True))
+    return {
+        name: frame[name].to_numpy() if is_plain else None
+        for name, is_plain in zip(frame.columns.tolist(), are_plain, strict=True)
+    }
 
 
 def to_array(series: Any) -> NDArray[Any]:
@@ -83,8 +102,11 @@ class Origin:
 
     @staticmethod
     def of(frame: Any) -> "Origin":
+        """frame: as `wrapped` gives it, or one of pandas."""
         import narwhals as nw
 
+        if is_pandas(frame):
+            return Origin("pandas", frame.index, frames=(frame,))
         return Origin(frame.implementation.value, nw.maybe_get_index(frame), frames=(frame,))
 
     def keys_of(self, sequence: int) -> dict[Any, Any]:
@@ -98,11 +120,13 @@ class Origin:
         """A column with the type that it has in the frames, or None if they disagree or there are none."""
         import narwhals as nw
 
-        columns = [frame.get_column(name) for frame in self.frames or () if name in frame.columns]
+        columns = [wrapped(frame).get_column(name) for frame in self.frames or () if name in frame.columns]
         if not columns or len(columns) < len(self.frames or ()):
             return None
         if any((c.implementation, c.dtype) != (columns[0].implementation, columns[0].dtype) for c in columns):
             return None
+        if len(columns) == 1:
+            return columns[0].alias("time")
         return nw.concat([column.alias("time").to_frame() for column in columns]).get_column("time")
 
     def index_levels(self) -> dict[Any, NDArray[Any]]:
@@ -123,7 +147,9 @@ class Origin:
             index=None if self.index is None else self.index[rows],
             times=None if self.times is None else self.times[rows],
             rows=None if self.rows is None else self.rows[rows],
-            frames=(self.frames[0][rows],) if self.frames and len(self.frames) == 1 else self.frames and (),
+            frames=(wrapped(self.frames[0])[rows],)
+            if self.frames and len(self.frames) == 1
+            else self.frames and (),
         )
 
 

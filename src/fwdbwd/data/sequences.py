@@ -19,6 +19,7 @@ from fwdbwd.data.values import (
     as_values,
     blanked,
     concatenate,
+    copied,
     is_missing,
 )
 from fwdbwd.errors import FwdbwdError, StepError
@@ -63,7 +64,7 @@ def _checked_weights(weights: ArrayLike | None, n_sequences: int) -> Floats | No
 def _origin_of(x: object) -> Origin | None:
     if isinstance(x, Mapping):
         return Origin(frames=())
-    frame = frames.wrapped(x)
+    frame = x if frames.is_pandas(x) else frames.wrapped(x)
     return None if frame is None else Origin.of(frame)
 
 
@@ -169,7 +170,9 @@ class Sequences:
         """
         rows = as_values(values)
         sizes = (
-            checks.non_negative("lengths", lengths, 1) if np.size(np.array(lengths, object)) else np.empty(0)
+            checks.non_negative("lengths", lengths, 1)
+            if np.size(lengths if type(lengths) is np.ndarray else np.array(lengths, object))
+            else np.empty(0)
         )
         checks.require("lengths", sizes, sizes == np.floor(sizes), "a whole number")
         if sizes.sum() != len(rows):
@@ -217,13 +220,15 @@ class Sequences:
         keys = frames.as_keys(by)
         groups, names = _grouped(table, keys) if keys else (np.zeros(len(table), np.intp), None)
         rows = np.argsort(groups, kind="stable")
-        table = table.drop([key for key in keys if key in table.columns])[rows]
+        table = table.drop([key for key in keys if key in table.columns])
+        if (groups[1:] < groups[:-1]).any():
+            table = table[rows]
         offsets = offsets_of(np.bincount(groups, minlength=0 if keys else 1))
         counted = None
         if weights is not None:
             counted = _weights_in(as_columns(as_values(table), (weights,)), offsets)
             table = table.drop([weights])
-        values = as_values(table)
+        values = copied(as_values(table.to_native()))
         observed = None if columns is None else checks.column_names("columns", columns)
         if observed:
             as_columns(values, observed)
@@ -361,18 +366,27 @@ def _grouped(table: Any, by: tuple[Any, ...]) -> tuple[Rows, tuple[Any, ...]]:
     """Each row's sequence, and the names of the sequences."""
     index = Origin.of(table).index
     levels = [name for name in getattr(index, "names", ()) if name is not None]
-    columns = []
     for name in by:
         checks.one_of("by", name, *table.columns, *levels)
-        columns.append(
-            (table.get_column(name) if name in table.columns else index.get_level_values(name)).to_list()
-        )
-        if any(map(is_missing, set(columns[-1]))):
-            row = list(map(is_missing, columns[-1])).index(True)
+    columns = [
+        table.get_column(name) if name in table.columns else index.get_level_values(name) for name in by
+    ]
+    opens = np.arange(len(table)) == 0  # a run of equal keys
+    for cells in (column.to_numpy() for column in columns):
+        try:
+            opens[1:] |= cells[1:] != cells[:-1]
+        except TypeError:  # pandas.NA
+            opens[:] = True
+    firsts = np.flatnonzero(opens)
+    keys = [column[firsts].to_list() for column in columns]
+    for name, own in zip(by, keys, strict=True):
+        if any(map(is_missing, set(own))):
+            row = firsts[list(map(is_missing, own)).index(True)]
             raise FwdbwdError(f"column {checks.show(name)} is missing in row {row}")
     number_of: dict[Any, int] = {}
-    keys = zip(*columns, strict=True) if len(by) > 1 else columns[0]
-    return np.array([number_of.setdefault(key, len(number_of)) for key in keys], np.intp), tuple(number_of)
+    names = zip(*keys, strict=True) if len(by) > 1 else keys[0]
+    numbers = np.array([number_of.setdefault(name, len(number_of)) for name in names], np.intp)
+    return numbers.repeat(np.diff(firsts, append=len(table))), tuple(number_of)
 
 
 def _weights_in(column: Columns, offsets: Offsets) -> Floats:

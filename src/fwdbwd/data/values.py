@@ -112,6 +112,9 @@ def as_values(x: Any) -> Values:
         if x.dtype.kind == "f":
             return np.asarray(x.filled(np.nan))
         return np.where(np.ma.getmaskarray(x), np.array(None), x.data.astype(object))
+    if frames.is_pandas(x) and len(x.columns):
+        plain = frames.plain_columns(x).items()
+        return Columns({name: as_values(x[name]) if cells is None else cells for name, cells in plain})
     if (frame := frames.wrapped(x)) is not None:
         if not hasattr(frame, "columns"):
             return _column(frame)
@@ -250,6 +253,11 @@ def naming_column(name: Any) -> Iterator[None]:
 
 
 def _numbers_by_column(x: Columns) -> Floats:
+    parts: list[Any] = list(x.columns.values())
+    if len(parts) > 1 and all(
+        type(part) is np.ndarray and part.ndim == 1 and part.dtype.kind in "biuf" for part in parts
+    ):
+        return np.array(parts, np.float64).T
     parts = []
     for name, column in x.columns.items():
         with naming_column(name):

@@ -56,6 +56,10 @@ class Bernoulli(ColumnwiseFamily, name="bernoulli"):
     def distribution(means: Floats) -> Any:
         return scipy.stats.binom(1, means)
 
+    @staticmethod
+    def drawn(means: Floats, rng: np.random.Generator) -> Any:
+        return (rng.random(means.shape) < means).astype(np.int64)
+
     @np.errstate(divide="ignore")
     def natural(self) -> Floats:
         return np.column_stack([np.log(self.probs), np.log1p(-self.probs)])

@@ -48,6 +48,10 @@ class ColumnwiseFamily(Emission):
     @abstractmethod
     def distribution(means: Floats) -> Any: ...
 
+    @staticmethod
+    @abstractmethod
+    def drawn(means: Floats, rng: np.random.Generator) -> Any: ...
+
     @classmethod
     def numbers(cls, x: Values, n_columns: int | None) -> Floats:
         """(n, D), with NaN for a missing value. Any that it cannot produce is refused."""
@@ -63,7 +67,9 @@ class ColumnwiseFamily(Emission):
     @cached_property
     def _natural(self) -> Floats | None:
         """As the kernel takes them, unless one is too large to be told from that of a chance of 0."""
-        natural = np.ascontiguousarray(self.natural().T)
+        natural = np.ascontiguousarray(
+            self.natural() if self.n_states <= products.FEW_STATES else self.natural().T
+        )
         return natural.clip(_IMPOSSIBLE) if np.isinf(natural[natural < -_LARGEST_NATURAL]).all() else None
 
     def _work(self) -> Floats:
@@ -97,8 +103,7 @@ class ColumnwiseFamily(Emission):
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
         name = self.declared_names()[0]
         checks.require(name, self._means, self._means < _LARGEST_DRAWN, "below 9e18 to be simulated")
-        means = self._means[states]
-        return self.distribution(means).rvs(means.shape, rng)
+        return self.drawn(self._means.take(states, axis=0), rng)
 
     def sufficient(self, x: Values) -> Floats:
         values = self.numbers(x, self.n_columns)

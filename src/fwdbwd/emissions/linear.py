@@ -15,6 +15,7 @@ from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.kernels import regression
+from fwdbwd.kernels.regression import carry_on
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.declarations import Effect, Indices, Parameter, Quantity, View, views_by_term
@@ -214,9 +215,8 @@ class LinearModel(Emission):
         """(n, D) shocks, each plus its state's slopes times the values before it. before: (D,)."""
         size = self.lags * self.n_columns
         slopes = self.matrices[:, :, 1 : 1 + size]
-        drawn = np.vstack([np.tile(before, (self.lags, 1)), shocks])
-        for step, state in enumerate(states if self.lags else ()):
-            drawn[step + self.lags] += slopes[state] @ drawn[step : step + self.lags][::-1].ravel()
+        drawn = np.ascontiguousarray(np.vstack([np.tile(before, (self.lags, 1)), shocks]))
+        carry_on(np.array(slopes, order="C"), np.array(states, np.intp), drawn)
         return drawn[self.lags :].reshape(len(states), *self.intercepts.shape[1:])
 
     def levels(self, states: Indices, x: Values | None) -> Floats:

@@ -12,6 +12,7 @@ from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.categorical import ProbabilityTable
 from fwdbwd.emissions.guide import TableGuide
 from fwdbwd.emissions.laws import Law, ScipyLaw
+from fwdbwd.engine.scratch import matrix_product
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import Tree
@@ -61,7 +62,8 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         ways = scipy.special.gammaln(totals + 1) - scipy.special.gammaln(counts + 1).sum(
             axis=1, keepdims=True
         )
-        logs = ways + weighted_sums(counts.T, np.log(self.probs + impossible).T) - totals * np.log(chances)
+        logs = matrix_product(counts, np.log(self.probs + impossible).T)
+        logs += ways - totals * np.log(chances)
         if impossible.any():
             logs[weighted_sums(counts.T, impossible.T * 1.0) > 0] = -np.inf
         return np.asarray(logs)

@@ -42,6 +42,10 @@ class Diagonal:
 
     def rows(self, x: Floats) -> Floats:
         rows = np.empty((len(x), len(self.means)))
+        if len(x) > 4 * LANES:
+            tile = scratch("densities", (tile_length(len(x)), len(self.means), LANES))
+            self.fill(x, tile)
+            return from_tile(tile, 0, rows)
         if not gaussian.diagonal_rows(flat(x), self._terms, rows):
             refuse_infinities(x)
         return rows

@@ -54,6 +54,10 @@ class Poisson(ColumnwiseFamily, name="poisson"):
     def distribution(means: Floats) -> Any:
         return scipy.stats.poisson(means)
 
+    @staticmethod
+    def drawn(means: Floats, rng: np.random.Generator) -> Any:
+        return rng.poisson(means)
+
     @np.errstate(divide="ignore")
     def natural(self) -> Floats:
         return np.column_stack([np.log(self.rates), -self.rates])

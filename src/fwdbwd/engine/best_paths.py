@@ -16,9 +16,17 @@ from fwdbwd.support import checks
 Ranked = list[tuple[float, NDArray[np.intp]]]
 """Log-probabilities with their paths, best first. Silent states are numbered after those that emit."""
 
+_NO_JUMPS = np.empty((0, 2)), np.empty(0)
+
 
 def by_lists(
-    problem: Problem, n: int, links: Links, weights: Floats, initial: Floats, final: Floats
+    problem: Problem,
+    n: int,
+    links: Links,
+    weights: Floats,
+    initial: Floats,
+    final: Floats,
+    jumps: tuple[Floats, Floats] = _NO_JUMPS,
 ) -> Ranked:
     """By the list Viterbi algorithm. The weights and the ends are logarithms."""
     shape = problem.n_rows + 1, len(initial), n
@@ -29,7 +37,9 @@ def by_lists(
     scores = np.empty((2, *shape[1:]))
     cursors = np.empty(int(np.diff(links.starts).max(initial=0)) + 1, np.intp)
     shifts = np.zeros(problem.n_rows)
-    ranked.sweep(links, np.array(weights), initial, evidence_of(problem), scores, pointers, cursors, shifts)
+    ranked.sweep(
+        links, np.array(weights), jumps, initial, evidence_of(problem), scores, pointers, cursors, shifts
+    )
     ends = (scores[problem.n_rows % 2] + final[:, None]).ravel()
     found: Ranked = []
     for place in np.argsort(-ends, kind="stable")[:n].tolist():

@@ -54,6 +54,8 @@ class Block:
 
     def at(self, rows: Ints) -> Floats:
         """Some rows, numbered as `covered` is."""
+        if not len(rows):
+            return np.empty((0, self.n_columns))
         own = rows - self.covered.start
         if not self._is_tile:
             return np.asarray(self._values[own])

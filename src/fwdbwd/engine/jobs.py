@@ -42,6 +42,7 @@ class Job:
     takes_floors = True  # whether it can do with an OrderedPass, which proves nothing by the past alone
     takes_shadows = True  # whether it can do with upper bounds for the smallest predictions
     needs_links = False  # whether it is about every link, even of a chain that stays or jumps
+    counts_moves = False
     cells_per_row = 0  # working memory that the job needs on top of the K cells of a row
     spare_rows: Floats | None = None  # (rows, K), which the job will write and has no use for till then
 
@@ -127,7 +128,7 @@ class Expect(Job):
     same at every step have that only on the log-space kernels.
     """
 
-    looks_back = True
+    looks_back = counts_moves = True
 
     def __init__(self, use: Callable[[Block, Moves], Any], moves_per_row: int | None = None) -> None:
         self.use = use
@@ -180,14 +181,14 @@ class Viterbi(Job):
 class Sample(Job):
     """Writes paths drawn from the posterior to out, (draws, rows)."""
 
-    looks_back = serial_only = True
+    looks_back = True
     speculates = takes_floors = takes_shadows = False
 
     def __init__(self, out: Ints, rng: np.random.Generator) -> None:
         self.out, self.cells_per_row = out, len(out)
         self._seed = rng.integers(2**63, size=2).tolist()
 
-    def finish(self, forward: SerialPass, span: Span, last: Message | None) -> Answer:
+    def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
         paths = forward.sample(len(self.out), last, np.random.default_rng([*self._seed, span.start]))
         self.out[:, span.wanted] = paths[span.low : span.high].T
         return _answer(lambda row: paths[row].copy(), span)

@@ -208,6 +208,8 @@ def solve(problem: Problem, job: Job) -> Solution:
         return Solution(np.zeros(len(offsets) - 1), None, None)
     if job.needs_links:
         problem = replace(problem, transitions=problem.transitions.by_links)
+    elif not job.counts_moves and (quickest := problem.transitions.for_states) is not problem.transitions:
+        problem = replace(problem, transitions=quickest)
     if len(offsets) == 2:
         return solve_sequences(problem.transitions, problem, job, offsets)
     filled = offsets[1:] > offsets[:-1]

@@ -7,17 +7,22 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.engine import wide
+from fwdbwd.engine.best_paths import Ranked, best_paths, by_lists
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.ordered_pass import BACKWARDS, FORWARDS, Sweep, kernels_in_order, moves_in_order
 from fwdbwd.engine.problem import Problem, Span
-from fwdbwd.engine.scratch import flat, padded, scratch
+from fwdbwd.engine.scratch import flat, padded, scratch, to_tile
 from fwdbwd.engine.serial_pass import SerialPass, serial_pass
 from fwdbwd.engine.transitions import ByRows, Graph, Transitions, Weights, reversed_weights, weights_at
 from fwdbwd.engine.viterbi_pass import viterbi_pass
 from fwdbwd.kernels import jumps, ordered, viterbi
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.jumps import JUMP, STAY
+from fwdbwd.kernels.sweep import Links
+from fwdbwd.kernels.weights import take_logs
 
+_FEW_STATES = 10  # up to which every link in the lanes is quicker than O(K) in order
+_LEAST_SHARE = 1e-15  # times a weight that has been raised, it is still above 0
 _NO_MOVES = np.empty((0, 2, 0))
 
 
@@ -67,12 +72,28 @@ class Jumps(Transitions):
 
     @cached_property
     def by_links(self) -> Transitions:
-        graph = Graph(self.graph.n_states, self.graph.sources, self.graph.targets)
+        graph, size = self.graph, self.graph.n_states
 
         def weights(start: int, stop: int) -> Weights:
             return link_weights(self.chances(start, stop), self.origins, self.landing)
 
-        return Transitions(graph, weights if self.vary else weights(0, 1))
+        def fill(start: int, stop: int, tile: Floats) -> None:
+            chances = to_tile("chances", self.chances(start, stop).coarse, len(tile))
+            np.multiply(chances[:, [JUMP]], np.outer(self.landing, self.origins).reshape(-1, 1), out=tile)
+            tile[:, :: size + 1] += chances[:, [STAY]]
+
+        def fill_logs(start: int, stop: int, tile: Floats) -> bool:
+            fill(start, stop, tile)
+            return take_logs(tile)
+
+        if not self.vary:
+            return Transitions(graph, weights(0, 1))
+        is_solid = min(own[own > 0].min() for own in (self.landing, self.origins)) > _LEAST_SHARE
+        return Transitions(graph, weights, fill, fill_logs) if is_solid else Transitions(graph, weights)
+
+    @property
+    def for_states(self) -> Transitions:
+        return self.by_links if self.graph.n_states <= _FEW_STATES else self
 
     def arrivals(self, counts: Floats) -> Floats:
         return np.asarray(counts.reshape(2, -1).sum(axis=0))
@@ -137,7 +158,7 @@ class _ViterbiPass:
         self._scores = scratch("predicted", (n_rows + 1, len(initial)))
         self._origins = scratch("origins", (n_rows,), np.intp)
         self._stayed = scratch("pointers", (n_rows, len(initial)), np.int32)
-        evidence = flat(problem.evidence.rows(span.start, span.stop))
+        evidence = flat(problem.evidence.many_rows(span.start, span.stop, problem.n_states))
         self.log_scales = scratch("log_scales", (n_rows,))
         jumps.viterbi(
             np.array(transitions.chances(span.start, span.stop).logs),
@@ -191,3 +212,15 @@ def _moves(transitions: Jumps, problem: Problem, span: Span, filtered: Floats, r
     each = Block.of_rows("moves", moves.reshape(span.high, -1), span.start)
     each.scale(problem.pair_weights)
     return Moves(each.rows().sum(axis=0), each)
+
+
+@best_paths.register
+def _best_paths(transitions: Jumps, problem: Problem, n: int) -> Ranked:
+    """A state's best paths come from itself or from the n + 1 leaders, so those are its only links."""
+    size = problem.n_states
+    count = min(n + 1, size) + 1
+    links = Links(count * np.arange(size + 1, dtype=np.uint32), np.zeros(size * count, np.uint32), False)
+    chances = np.array(transitions.chances(0, problem.n_rows).logs)
+    ends = wide.log(problem.initial.wide), wide.log(problem.wide_final)
+    landing = wide.log(transitions.wide_vectors[1])
+    return by_lists(problem, n, links, np.empty((1, size * count)), *ends, (chances, landing))

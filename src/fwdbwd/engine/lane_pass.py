@@ -4,13 +4,15 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.draws import DrawsBack
 from fwdbwd.engine.lane_moves import count_moves, weights_tile
 from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
 from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.kernels import passes, scaled
-from fwdbwd.kernels.jit import Floats
+from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.simd import LANES
-from fwdbwd.kernels.tiles import set_rows
+from fwdbwd.kernels.tiles import clear_margins
+from fwdbwd.kernels.walk import sample
 
 _FEWEST_ROWS = 64
 FEW_LINKS = 64
@@ -39,7 +41,7 @@ def suits_lanes(problem: Problem, span: Span) -> bool:
     return n_rows * _max_rounds(problem, n_rows) >= _FEWEST_ROWS * LANES
 
 
-class LanePass:
+class LanePass(DrawsBack):
     """Runs forwards when it is made. Any method may raise UnprovenError."""
 
     possible = True  # impossible data fails the guard
@@ -117,6 +119,20 @@ class LanePass:
         scaled.filtered(self._tiles.predicted, self._tiles.evidence, self._tiles.scales, self._tiles.shadows)
         from_tile(self._tiles.evidence, self._span.low, out)
 
+    @np.errstate(under="ignore")
+    def last_rows(self) -> Floats:
+        at = self._at(self._span.bounds[1:] - 1)
+        evidence = self._tiles.evidence[at]
+        if self._final is not None:
+            evidence[: len(self._stopping)] = self._stopping
+        return np.asarray(self._tiles.predicted[at] * evidence)
+
+    def _draw(self, uniforms: Floats, paths: Ints) -> None:
+        tiles, probs = self._tiles, scratch("filtered", (self._n_rows, self._graph.n_states))
+        scaled.filtered(tiles.predicted, tiles.evidence, tiles.scales, tiles.shadows)
+        from_tile(tiles.evidence, 0, probs)
+        sample(self._graph.incoming, self._weights, probs, self._span.bounds, uniforms, paths)
+
     def _look_back(self, out: Floats, last: Floats | None, for_pairs: bool) -> Floats:
         span, graph, tiles = self._span, self._graph, self._tiles
         if self._final is not None:
@@ -144,8 +160,7 @@ class LanePass:
     def states(self) -> Block:
         """It clears the rows that are not wanted."""
         span, tile = self._span, self._tiles.predicted[: self._length]
-        set_rows(tile, 0, span.low, 0.0)
-        set_rows(tile, span.high, self._length * LANES, 0.0)
+        clear_margins(tile, span.low, span.high)
         return Block("states", tile, span.rows, span.low, span.high)
 
     @np.errstate(under="ignore")

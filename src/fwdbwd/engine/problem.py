@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from fwdbwd.engine.scratch import flat
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import counting_from
 from fwdbwd.kernels.jit import Floats, Ints
-from fwdbwd.kernels.sums import segment_sums
+from fwdbwd.kernels.sums import all_within, long_sums, segment_sums
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.wide import agree
 from fwdbwd.support import checks
 
+_BRIEF = 1 << 13  # rows, whose sums take less time than handing over the lock
 _ROWS_AT_ONCE = 1 << 15
 
 
@@ -41,6 +43,10 @@ class Evidence(ABC):
     def fill(self, start: int, stop: int, tile: Floats) -> None:
         """Write the same rows into a tile, with any finite padding."""
         interleave(flat(self.rows(start, stop)), tile)
+
+    def many_rows(self, start: int, stop: int, n_states: int) -> Floats:
+        """As rows, if there is a quicker way whose last bits may differ."""
+        return self.rows(start, stop)
 
     def as_table(self) -> tuple[Floats, Ints] | None:
         """A few distinct rows, and which of them each row is, if it has them so."""
@@ -69,6 +75,10 @@ class Start:
     def __init__(self, wide_vector: Floats, plain: Floats | None = None) -> None:
         self.wide = wide_vector
         self.plain = wide.plain(wide_vector) if plain is None else plain
+
+    @cached_property
+    def logs(self) -> Floats:
+        return wide.log(self.wide)
 
     @staticmethod
     def of(probs: Floats) -> "Start":
@@ -129,7 +139,9 @@ class Span(NamedTuple):
     def sums(self, log_scales: Floats) -> Floats:
         """The log-likelihood of each sequence's wanted rows."""
         sums = np.empty(len(self.bounds) - 1)
-        segment_sums(log_scales, self.bounds, self.low, self.high, sums)
+        (long_sums if len(log_scales) > _BRIEF else segment_sums)(
+            log_scales, self.bounds, self.low, self.high, sums
+        )
         return sums
 
     @property
@@ -156,7 +168,9 @@ class Sums:
 
     @staticmethod
     def guess(n_states: int) -> Floats:
-        return np.array([[1.0], [0.0]]).repeat(n_states, axis=1)
+        message = np.zeros((2, n_states))
+        message[0] = 1
+        return message
 
     agree = staticmethod(agree)
 
@@ -170,7 +184,7 @@ class Maxima:
 
     @staticmethod
     def agree(a: Floats, b: Floats, tolerance: float) -> bool:
-        return bool(((a <= b + tolerance) & (b <= a + tolerance)).all())
+        return all_within(a, b, tolerance)
 
 
 def evidence_of(problem: Problem) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Block, Moves
+from fwdbwd.engine.draws import DrawsBack
 from fwdbwd.engine.problem import Problem, Shadowed, Span, UnprovenError
 from fwdbwd.engine.scratch import flat, scratch
 from fwdbwd.engine.transitions import Transitions
@@ -18,7 +19,7 @@ _UNWEIGHTED = np.empty(0)
 _NO_PAIRS = np.empty((1, 0))
 
 
-class SerialPass:
+class SerialPass(DrawsBack):
     """Runs forwards when it is made. It has the methods of LanePass, and is right for all data."""
 
     def __init__(self, problem: Problem, span: Span) -> None:
@@ -26,7 +27,7 @@ class SerialPass:
             raise UnprovenError
         self._problem = problem
         self._span = span
-        rows = problem.evidence.rows(span.start, span.stop)
+        rows = problem.evidence.many_rows(span.start, span.stop, problem.n_states)
         self._shape = n_rows, n_states = rows.shape
         self.tables = scratch("tables", (2, 2, n_rows, n_states))
         self.log_scales = scratch("log_scales", (n_rows,))
@@ -60,16 +61,8 @@ class SerialPass:
     def filter(self, out: Floats) -> None:
         logspace.filtered(self.tables, self._span.low, out)
 
-    def _last_rows(self) -> Floats:
-        """The smoothed probabilities of each sequence's last row: filtered, and weighed by stopping."""
-        rows = self._span.bounds[1:] - 1
-        weights = wide.of(np.ones((len(rows), self._shape[1])))
-        if self._problem.final is not None:
-            weights[:, : len(self._span.ends)] = self._problem.wide_final[:, None]
-        return wide.weighted(self.tables[0][:, rows], weights)[0]
-
     def _set_last_rows(self, probs: Floats, last: Floats | None) -> None:
-        probs[self._span.bounds[1:] - 1] = self._last_rows()
+        probs[self._span.bounds[1:] - 1] = self.last_rows()
         if last is not None:
             probs[-1] = last
 
@@ -129,16 +122,13 @@ class SerialPass:
     def smoothed(self, row: int) -> Floats:
         return np.array(self._probs[row])
 
-    def sample(self, n_draws: int, last: Ints | None, rng: np.random.Generator) -> Ints:
-        """Paths from the posterior, (rows, n_draws). last: their states in the last row, if known."""
-        bounds, uniforms = self._span.bounds, rng.random((self._shape[0], n_draws))
-        paths = np.empty(uniforms.shape, np.intp)
-        for row, cumulative in zip(bounds[1:] - 1, self._last_rows().cumsum(axis=1), strict=True):
-            paths[row] = np.searchsorted(cumulative / cumulative[-1], uniforms[row], side="right")
-        if last is not None:
-            paths[-1] = last
-        self._draw(uniforms, paths)
-        return paths
+    def last_rows(self) -> Floats:
+        """The smoothed probabilities of each sequence's last row: filtered, and weighed by stopping."""
+        rows = self._span.bounds[1:] - 1
+        weights = wide.of(np.ones((len(rows), self._shape[1])))
+        if self._problem.final is not None:
+            weights[:, : len(self._span.ends)] = self._problem.wide_final[:, None]
+        return wide.weighted(self.tables[0][:, rows], weights)[0]
 
     def _draw(self, uniforms: Floats, paths: Ints) -> None:
         logspace.sample(self._links, self._weights, self._span.bounds, self.tables, uniforms, paths)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.engine import wide
-from fwdbwd.engine.scratch import flat
+from fwdbwd.engine.scratch import flat, kernel_array
 from fwdbwd.errors import counting_from
 from fwdbwd.kernels.jit import Floats, Ints
 from fwdbwd.kernels.scaled import exp_weights
@@ -93,13 +93,14 @@ class Graph:
         return np.asarray(np.bincount(self.sources, values, self.n_states), np.float64)
 
     @cached_property
-    def _cells(self) -> Ints:
+    def cells(self) -> Ints:
+        """Each link's place in a flat matrix."""
         return self.sources * self.n_states + self.targets
 
     def gather(self, matrices: Floats, out: Floats | None = None) -> Floats:
         """(..., K, K) matrices as (..., links) values."""
         cells = matrices.reshape(*matrices.shape[:-2], self.n_states**2)
-        return np.asarray(cells.take(self._cells, axis=-1, out=out, mode="clip"))  # which skips a buffer
+        return np.asarray(cells.take(self.cells, axis=-1, out=out, mode="clip"))  # which skips a buffer
 
     def scatter(self, values: Floats, out: Floats | None = None) -> Floats:
         """The inverse of gather. `out` must be zero where there is no link."""
@@ -193,18 +194,23 @@ def reversed_weights(weights: ByRows, n_rows: int, order: Ints) -> ByRows:
 class Transitions:
     """One matrix for all steps, or a function that gives the matrices out of rows start..stop.
 
-    fill(start, stop, tile): a quicker way to write the same matrices into a tile.
+    fill(start, stop, tile): a quicker way to write the same matrices into a tile. fill_logs: the same for
+    their logarithms, which says whether it could.
     """
 
     has_links = True  # whether a step is a plain sum over the links of its graph
 
     def __init__(
-        self, graph: Graph, weights: ByRows, fill: Callable[[int, int, Floats], None] | None = None
+        self,
+        graph: Graph,
+        weights: ByRows,
+        fill: Callable[[int, int, Floats], None] | None = None,
+        fill_logs: Callable[[int, int, Floats], bool] | None = None,
     ) -> None:
         self.graph = graph
         self.vary = not isinstance(weights, Weights)
         self._weights = weights
-        self._fill = fill
+        self._fill, self._fill_logs = fill, fill_logs
 
     @property
     def n_counts(self) -> int:
@@ -220,6 +226,11 @@ class Transitions:
         """The same, for a job that needs every link."""
         return self
 
+    @property
+    def for_states(self) -> "Transitions":
+        """The same in its quickest form, for a job that counts no moves."""
+        return self
+
     def arrivals(self, counts: Floats) -> Floats:
         """The moves into each state, from an E-step's counts."""
         return np.asarray(np.bincount(self.graph.targets, counts, self.graph.n_states), np.float64)
@@ -229,6 +240,10 @@ class Transitions:
             interleave(flat(self.leaving(start, stop).coarse), tile)
         else:
             self._fill(start, stop, tile)
+
+    def fill_logs(self, start: int, stop: int, tile: Floats) -> None:
+        if not (self._fill_logs and self._fill_logs(start, stop, tile)):
+            interleave(flat(self.leaving(start, stop).logs), tile)
 
     @cached_property
     def can_forget(self) -> bool:
@@ -284,5 +299,5 @@ class Transitions:
 
     def walk(self, start: int, stops: Floats, uniforms: Floats, path: Ints) -> int:
         """Draw such a path from its first state, and return how many states it has before it stops."""
-        weights = self.leaving(start, start + len(path) - 1).plain[:, self.graph.by_source]
-        return walk(self.graph.outgoing, np.ascontiguousarray(weights), stops, uniforms, path)
+        weights = kernel_array(self.leaving(start, start + len(path) - 1).plain)
+        return walk(self.graph.outgoing, self.graph.columns[1], weights, stops, uniforms, path)

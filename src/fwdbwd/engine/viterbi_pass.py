@@ -7,7 +7,7 @@ import numpy as np
 
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import Problem, Span
-from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length, to_tile
+from fwdbwd.engine.scratch import from_tile, marks, scratch, tile_length
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.kernels import viterbi
 from fwdbwd.kernels.jit import Floats, Ints
@@ -21,20 +21,24 @@ class ViterbiPass:
         self._span = span
         graph, n_states, n_rows = problem.transitions.graph, problem.n_states, span.stop - span.start
         self._length = length = tile_length(n_rows)
-        weights = problem.transitions.leaving(span.start, span.stop).logs
+        if problem.transitions.vary:
+            weights = scratch("link weights", (length, graph.n_links, LANES))
+            problem.transitions.fill_logs(span.start, span.stop, weights)
+        else:
+            weights = problem.transitions.leaving(0, 1).logs[0]
         evidence = scratch("evidence", (length, n_states, LANES))
         problem.evidence.fill(span.start, span.stop, evidence)
         self._scores = scratch("predicted", (length + 1, n_states, LANES))
         self._pointers = scratch("pointers", evidence.shape, np.int32)
         gains = scratch("shifts", (length, 1, LANES))
 
-        initial = wide.log(problem.initial.wide)
+        initial = problem.initial.logs
         self._scores[0] = 0.0
         self._scores[0, :, 0] = initial if span.entry is None else span.entry
         viterbi.sweep(
             graph.incoming,
             graph.origins,
-            to_tile("weights", weights, length) if problem.transitions.vary else weights[0],
+            weights,
             evidence,
             self._scores,
             self._pointers,
@@ -52,7 +56,7 @@ class ViterbiPass:
         if problem.final is not None:
             log_final = wide.log(wide.of(problem.final))
             viterbi.close(self._scores, evidence, log_final, span.ends, self._last_states, self.log_scales)
-        self.possible = bool(self.log_scales[span.bounds[1:] - 1].min() > -np.inf)
+        self.possible = -np.inf not in self.log_scales[span.bounds[1:] - 1].tolist()
 
     def message(self, row: int) -> Floats:
         return self._scores[row % self._length, :, row // self._length].copy()

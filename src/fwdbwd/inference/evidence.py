@@ -11,9 +11,13 @@ from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.repeats import Repeats
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.problem import Evidence
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.errors import counting_from
+from fwdbwd.kernels.simd import LANES
 from fwdbwd.kernels.tiles import look_up
 from fwdbwd.support.checks import Floats
+
+_MANY_ROWS = 256
 
 
 class Emitted(Evidence):
@@ -26,6 +30,15 @@ class Emitted(Evidence):
 
     def fill(self, start: int, stop: int, tile: Floats) -> None:
         self._emission.fill_tile(self._values[start:stop], tile)
+
+    def many_rows(self, start: int, stop: int, n_states: int) -> Floats:
+        emission = self._emission
+        has_short_cut = emission.rows_repeat or type(emission).fill_tile is not Emission.fill_tile
+        if stop - start < _MANY_ROWS or not has_short_cut:
+            return self.rows(start, stop)
+        tile = scratch("evidence", (tile_length(stop - start), n_states, LANES))
+        self.fill(start, stop, tile)
+        return from_tile(tile, 0, scratch("evidence by rows", (stop - start, n_states)))
 
     def as_table(self) -> tuple[Floats, Any] | None:
         return self._emission.as_table(self._values)

@@ -19,7 +19,7 @@ from fwdbwd.errors import FwdbwdError, StepError, counting_from
 from fwdbwd.inference import precision
 from fwdbwd.inference.core import Core
 from fwdbwd.kernels.fixed_lag import add_in_turn
-from fwdbwd.kernels.streams import step_one
+from fwdbwd.kernels.streams import step_on
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats
@@ -186,29 +186,31 @@ class Stream:
         return self._core.transition.prepared(data, self._core.initial_time, self.n_steps)
 
     @cached_property
-    def _for_one_step(self) -> Any:
-        """step_one with its first arguments, if the model can take that short cut."""
+    def _step_on(self) -> Any:
+        """That kernel with its first arguments, if the model can take that short cut."""
         core = self._core
         if self.lag or not core.has_plain_links:
             return None
         links, weights = core.transition.graph.incoming, core.transition.constant.leaving(0, 1).plain_and_wide
-        tables, work = np.empty((2, 2, 2, core.n_states)), np.empty(3 * core.n_states + 2)
-        return partial(step_one, links.starts, links.sources, weights, np.array([0, 2]), tables, work)
+        return partial(step_on, links.starts, links.sources, weights, np.empty(2, np.intp))
 
-    def _one_step(self, number: Any) -> Floats | None:
-        """None leaves the step to the general way, which knows how to refuse it."""
+    def _in_one_call(self, steps: Any) -> Floats | None:
+        """For a short array. None leaves it to the general way, which knows how to refuse it."""
         n_steps, total, entry, before, covariates, recent, finished = self._state
-        if finished or not n_steps or (step := self._for_one_step) is None:
+        if finished or not n_steps or (step := self._step_on) is None:
             return None
         try:
-            now = self._core.emission.evidence(np.array((number,)))
+            now = self._core.emission.evidence(steps)
         except StepError:
             return None
+        (count, size), now = now.shape, now.copy()
         following, probs = np.empty(entry.shape), np.empty(now.shape)
-        gain, grown, lost = step(entry, before, now, total[0], total[1], following, probs)
-        if not abs(gain) < precision.HUGE:
+        work = np.empty((2, 2, count + 1, size)), np.empty((count + 2) * (size + 1))
+        largest, grown, lost = step(*work, entry, before, now, total[0], total[1], following, probs)
+        if not largest < precision.HUGE:
             return None
-        self._state = StreamState(n_steps + 1, (grown, lost), following, now, covariates, recent)
+        last = now[-1:].copy() if count > 1 else now
+        self._state = StreamState(n_steps + count, (grown, lost), following, last, covariates, recent)
         return probs
 
     def update(self, chunk: Data | float) -> Floats:
@@ -232,8 +234,11 @@ class Stream:
             [[0.44, 0.56]]
         """
         if isinstance(chunk, _NUMBERS) or chunk is None:
-            probs = None if chunk is None else self._one_step(chunk)
+            probs = None if chunk is None else self._in_one_call(np.array((chunk,)))
             return self.update([chunk]) if probs is None else probs
+        is_short = type(chunk) is np.ndarray and chunk.ndim and 0 < len(chunk) * self._n_links < CACHE_CELLS
+        if is_short and (probs := self._in_one_call(chunk)) is not None:
+            return probs
         state, n_states = self._unfinished(), self._core.n_states
         data = self._read(chunk)
         values = data.values

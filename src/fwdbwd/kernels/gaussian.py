@@ -10,6 +10,7 @@ from fwdbwd.kernels.simd import (
     any_lane,
     broadcast,
     fma,
+    is_number,
     lane_sum,
     load,
     maximum,
@@ -34,20 +35,20 @@ def diagonal(rows: Floats, x: Floats, parameters: Floats, out: Floats) -> bool:
     largest = splat(0.0)
     for t in range(len(x)):
         for d in range(columns):
-            value = load(x[t], d)
-            observed = value == value  # noqa: PLR0124
-            largest = maximum(maximum(value, 0.0 - value), largest)
-            for k in range(len(means)):
-                at = k * columns + d
+            largest = maximum(maximum(load(x[t], d), 0.0 - load(x[t], d)), largest)
+        for k in range(len(means)):
+            total = splat(0.0)
+            for d in range(columns):
+                value, at = load(x[t], d), k * columns + d
                 z = (value - broadcast(means, at)) * broadcast(scales, at)
-                term = where(observed, broadcast(constants, at) - z * z, splat(0.0))
-                store(out[t], k, load(out[t], k) + term if d else term)
+                total += where(is_number(value), broadcast(constants, at) - z * z, splat(0.0))
+            store(out[t], k, total)
     return not any_lane(largest == math.inf)
 
 
 @kernel
 def diagonal_rows(x: Floats, parameters: Floats, out: Floats) -> bool:
-    """As diagonal, but with rows out, and no tiles."""
+    """As diagonal and with the same bits, but with rows out, for too few to fill a tile."""
     _, n_states, columns = parameters.shape
     for t in range(len(out)):
         row = pointer(out, t, 0)

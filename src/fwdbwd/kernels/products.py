@@ -1,9 +1,29 @@
 """Products of matrices, and the evidence of wide counts as one. The bits of BLAS vary with its threads."""
 
-from fwdbwd.kernels.jit import Floats, helper, kernel, routine
-from fwdbwd.kernels.simd import LANES, Pointer, fma, is_number, load_first, pointer, splat, store_first, where
+import math
 
-BLOCK = 64  # rows, whose features stay in cache
+from fwdbwd.kernels.jit import Floats, helper, kernel, routine
+from fwdbwd.kernels.simd import (
+    LANES,
+    Pointer,
+    any_lane,
+    fma,
+    is_number,
+    lane_sum,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    pointer,
+    splat,
+    store_first,
+    where,
+)
+
+BLOCK = 16  # rows, whose features stay in cache
+_INNER = 256  # rows of the right matrix that do
+FEW_STATES = LANES // 2
+_WHOLE = 2.0**52  # adding it rounds a count
 
 
 @routine
@@ -31,9 +51,9 @@ def _add_product(left: Pointer, strides: tuple[int, int], n_rows: int, right: Fl
 def add_product(left: Floats, is_transposed: bool, right: Floats, out: Floats) -> None:
     """out += left @ right, or left.T @ right."""
     strides = (1, left.shape[1]) if is_transposed else (left.shape[1], 1)
-    for low in range(0, len(right), 4 * BLOCK):
+    for low in range(0, len(right), _INNER):
         own = pointer(left, low, 0) if is_transposed else pointer(left, 0, low)
-        _add_product(own, strides, len(out), right[low : low + 4 * BLOCK], out)
+        _add_product(own, strides, len(out), right[low : low + _INNER], out)
 
 
 @helper
@@ -48,28 +68,55 @@ def _fill_features(x: Floats, slope: float, features: Floats) -> None:
             store_first(pointer(features, t, width + at), 0, width - at, others)
 
 
+@helper
+def _sum_of_bases(counts: Pointer, width: int, bases: Floats) -> float:
+    """NaN if a count is no index of them."""
+    for at in range(0, width, LANES):
+        own = load_first(counts, at, width - at)
+        index = minimum(maximum((own + _WHOLE) - _WHOLE, splat(0.0)), splat(len(bases) - 1.0))
+        if any_lane(maximum(index - own, own - index) > 0.0):
+            return math.nan
+    a = b = c = e = 0.0  # several sums, so that none waits for the last addition
+    for d in range(width if bases[-1] else 0):
+        a, b, c, e = b, c, e, a + pointer(bases, 0)[int(counts[d])]
+    return (a + b) + (c + e)
+
+
+@helper
+def _add_dots(features: Pointer, natural: Floats, out: Pointer) -> None:
+    """out += natural @ features, for too few states to fill the lanes."""
+    rest = natural.shape[1] % LANES
+    whole = natural.shape[1] - rest
+    for k in range(len(natural)):
+        own = pointer(natural, k, 0)
+        total = load_first(features, whole, rest) * load_first(own, whole, rest)
+        for at in range(0, whole, LANES):
+            total = fma(load(features, at), load(own, at), total)
+        out[k] += lane_sum(total)
+
+
 @kernel
 def count_evidence(
     x: Floats, slope: float, bases: Floats, natural: Floats, work: Floats, out: Floats
 ) -> bool:
-    """Fill out with the features times (2 D, K) natural parameters, plus the bases of the row's counts.
+    """Fill out with the features times natural parameters, plus the bases of the row's counts.
 
-    False if a value is no index of the bases. work: (BLOCK, 2 D).
+    False if a value is no index of the bases. natural: (2 D, K), or (K, 2 D) for FEW_STATES.
+    work: (BLOCK, 2 D).
     """
     for low in range(0, len(x), BLOCK):
         own = x[low : low + BLOCK]
         _fill_features(own, slope, work)
         for t in range(len(own)):
-            counts, total, n_others = pointer(work, t, 0), 0.0, 0
-            for d in range(x.shape[1]):
-                index = int(min(max(counts[d], 0.0), len(bases) - 1.0))
-                total += pointer(bases, 0)[index]
-                n_others += index != counts[d]
-            if n_others:
+            base = _sum_of_bases(pointer(work, t, 0), x.shape[1], bases)
+            if math.isnan(base):
                 return False
             for k in range(out.shape[1]):
-                out[low + t, k] = total
-        _add_product(pointer(work, 0, 0), (work.shape[1], 1), len(own), natural, out[low : low + BLOCK])
+                out[low + t, k] = base
+            if out.shape[1] <= FEW_STATES:
+                _add_dots(pointer(work, t, 0), natural, pointer(out, low + t, 0))
+        if out.shape[1] > FEW_STATES:
+            _add_product(pointer(work, 0, 0), (work.shape[1], 1), len(own), natural, out[low : low + BLOCK])
     return True
 
 

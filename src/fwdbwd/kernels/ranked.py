@@ -44,10 +44,31 @@ def _merge(
             cursors[chosen] += 1
 
 
+@helper
+def _link_leaders(links: Links, weights: Floats, chances: Floats, landing: Floats, before: Floats) -> None:
+    """Give each state of a stay-or-jump chain a link from each of the best states, and one from itself."""
+    count, leaders = as_int(links.starts[1]) - 1, links.sources
+    for state in range(len(landing)):  # an insertion sort, with the state's own link as its spare place
+        place = min(state, count)
+        while place and before[leaders[place - 1], 0] < before[state, 0]:
+            leaders[place] = leaders[place - 1]
+            place -= 1
+        leaders[place] = state
+    for j in range(len(landing)):
+        first, jumped = as_int(links.starts[j]), chances[1] + landing[j]
+        for place in range(count):
+            leaders[first + place] = leaders[place]
+            weights[first + place] = -math.inf if leaders[place] == j else jumped
+        top = max(chances[0], jumped, -1e300)
+        leaders[first + count] = j
+        weights[first + count] = top + math.log(math.exp(chances[0] - top) + math.exp(jumped - top))
+
+
 @kernel
 def sweep(
     links: Links,
     weights: Floats,
+    jumps: tuple[Floats, Floats],
     initial: Floats,
     evidence: Floats,
     scores: Floats,
@@ -57,6 +78,7 @@ def sweep(
 ) -> None:
     """All are logarithms. weights: (1 or rows, links), out of each row.
 
+    jumps: empty, or the chances and the landing of a stay-or-jump chain, whose links are then scratch.
     pointers: (1 + rows, states, n, 2), the source and its rank; the first are for before the first row.
     scores: (2, states, n), which take turns. shifts: for each row, what has been taken out of them.
     """
@@ -65,6 +87,8 @@ def sweep(
     for t in range(n_rows + 1):
         now, before = scores[t % 2], scores[1 - t % 2]
         row_weights = weights[min(max(t - 2, 0), len(weights) - 1)]
+        if len(jumps[1]) and t > 1:
+            _link_leaders(links, row_weights, jumps[0][min(t - 2, len(jumps[0]) - 1)], jumps[1], before)
         top = level = -math.inf
         for j in range(n_emitting):
             if t:

@@ -2,7 +2,7 @@
 
 import math
 
-from fwdbwd.kernels.jit import Floats, helper, kernel
+from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
 from fwdbwd.kernels.simd import Lanes, any_lane, fma, lane_sum, load, maximum, splat, store, where
 from fwdbwd.kernels.tiles import interleave
 
@@ -94,3 +94,16 @@ def triangles(
                     store(work[p + 1], t, where(counts, load(step, p), splat(0.0)))
                 store(work[size - 1], t, where(counts, _residual(step, coefficients[k]), splat(0.0)))
             _absorb(work, work[size], steps, factors[k])
+
+
+@kernel
+def carry_on(slopes: Floats, states: Ints, drawn: Floats) -> None:
+    """Add to each of the last rows its state's (D, lags D) slopes times the rows before it, latest first."""
+    width, lags = drawn.shape[1], len(drawn) - len(states)
+    for t in range(len(states)):
+        for d in range(width):
+            total = 0.0
+            for lag in range(lags):
+                for other in range(width):
+                    total += slopes[states[t], d, lag * width + other] * drawn[t + lags - 1 - lag, other]
+            drawn[t + lags, d] += total

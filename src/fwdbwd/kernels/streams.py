@@ -26,7 +26,7 @@ _NO_EXPONENT = -1e300
 
 
 @brief
-def step_one(
+def step_on(
     starts: Ints,
     sources: Ints,
     weights: Floats,
@@ -41,22 +41,28 @@ def step_one(
     following: Floats,
     probs: Floats,
 ) -> tuple[float, float, float]:
-    """logspace.forward over two steps of log-evidence, so with the same bits. work: 3 K + 2 floats.
+    """logspace.forward over a step of log-evidence and m more, so with the same bits.
 
-    Writes the second step's entry and probabilities. Returns its log-likelihood, and the new compensated sum.
+    Writes the last step's entry, and the m steps' probabilities. Returns the largest size of their
+    log-likelihoods, and the new compensated sum. work: (m + 2) (K + 1) floats.
     """
-    n = probs.shape[1]
-    window, log_scales, plain = work[: 2 * n], work[2 * n : 2 * n + 2], work[2 * n + 2 :]
+    m, n = probs.shape
+    window, log_scales, plain = work[: (m + 1) * n], work[(m + 1) * n : (m + 1) * (n + 1)], work[-n:]
     for k in range(n):
         window[k] = before[0, k]
-        window[n + k] = now[0, k]
+    for cell in range(m * n):
+        window[n + cell] = pointer(now, 0, 0)[cell]
+    bounds[0], bounds[1] = 0, m + 1
     logspace.forward(starts, sources, weights, window, bounds, entry, entry, tables, log_scales, plain)
     for k in range(n):
-        following[0, k] = tables[1, 0, 1, k]
-        following[1, k] = tables[1, 1, 1, k]
-    logspace.to_plain(n, logspace.filtered_at(tables, 1), pointer(probs, 0, 0))
+        following[0, k] = tables[1, 0, m, k]
+        following[1, k] = tables[1, 1, m, k]
+    logspace.to_plain(m * n, logspace.filtered_at(tables, 1), pointer(probs, 0, 0))
+    largest = 0.0
+    for gain in log_scales[1:]:
+        largest = max(largest, abs(gain))
     total, lost = add_in_turn(log_scales[1:], total, lost)
-    return log_scales[1], total, lost
+    return largest, total, lost
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import math
 
-from fwdbwd.kernels.jit import Floats, Ints, brief
+from fwdbwd.kernels.jit import Floats, Ints, brief, kernel
 from fwdbwd.kernels.simd import LANES, lane_sum, load_first, pointer, splat
 
 
@@ -20,6 +20,19 @@ def segment_sums(values: Floats, bounds: Ints, low: int, high: int, sums: Floats
             total = grown
         plain = lane_sum(total)
         sums[segment] = plain + lane_sum(lost) if math.isfinite(plain) else plain
+
+
+@kernel
+def long_sums(values: Floats, bounds: Ints, low: int, high: int, sums: Floats) -> None:
+    segment_sums(values, bounds, low, high, sums)
+
+
+@brief
+def all_within(a: Floats, b: Floats, tolerance: float) -> bool:
+    n_apart = 0
+    for i in range(len(a)):
+        n_apart += not (a[i] <= b[i] + tolerance and b[i] <= a[i] + tolerance)
+    return n_apart == 0
 
 
 @brief

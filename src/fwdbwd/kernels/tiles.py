@@ -4,7 +4,7 @@ A tile has shape (length, columns, LANES): lane l holds rows l * length up to (l
 Lanes that run past the last row are padded.
 """
 
-from fwdbwd.kernels.jit import Floats, Ints, brief, kernel
+from fwdbwd.kernels.jit import Floats, Ints, as_int, brief, kernel
 from fwdbwd.kernels.simd import LANES, WIDTH, copy_register, load, on_stack, pointer, store, transpose_block
 
 _RUN = 64  # cells of each lane that are written out together
@@ -106,6 +106,12 @@ def set_rows(tile: Floats, start: int, stop: int, value: float) -> None:
         for t in range(max(start - lane * length, 0), min(stop - lane * length, length)):
             for k in range(tile.shape[1]):
                 tile[t, k, lane] = value
+
+
+@kernel
+def clear_margins(tile: Floats, low: int, high: int) -> None:
+    set_rows(tile, as_int(0), low, 0.0)
+    set_rows(tile, high, len(tile) * LANES, 0.0)
 
 
 @kernel

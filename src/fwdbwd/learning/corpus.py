@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -139,11 +140,10 @@ class LocalCorpus(Corpus):
     def _sums_of(
         self, model: Core, emitted: Emitted | None, table: MoveTable | None, states: Block, moves: Moves
     ) -> _Sums:
-        dynamics, transition = model.dynamics, model.transition
+        dynamics, transition, wanted = model.dynamics, model.transition, states.wanted
 
         def among(rows: Offsets) -> Offsets:
-            low, high = rows.searchsorted((states.wanted.start, states.wanted.stop))
-            return rows[low:high]
+            return rows[bisect_left(rows, wanted.start) : bisect_left(rows, wanted.stop)]
 
         states.scale(self._row_weights)
         first_rows = among(self._first_rows)

@@ -17,6 +17,7 @@ from fwdbwd.engine.scratch import distinct_rows, flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave
+from fwdbwd.kernels.weights import take_logs
 from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Link
@@ -315,7 +316,15 @@ class Transition(Part):
             self.graph,
             lambda start, stop: self.weights(inputs_of(start, stop)),
             lambda start, stop, tile: self.fill_tile(inputs_of(start, stop), tile),
+            lambda start, stop, tile: self.fill_log_tile(inputs_of(start, stop), tile),
         )
+
+    def fill_log_tile(self, covariates: Floats, tile: Floats) -> bool:
+        """False if some weight is too small for this way."""
+        if type(self).fill_tile is Transition.fill_tile:
+            return False
+        self.fill_tile(covariates, tile)
+        return take_logs(tile)
 
     def require_constant(self, purpose: str) -> None:
         if self.varies:

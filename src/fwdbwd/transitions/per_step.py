@@ -93,7 +93,9 @@ def graph_of_any(matrices: Any, absent: float) -> Graph:
     """Of the moves that are not absent at some step."""
     possible = np.zeros(matrices.shape[1:], bool)
     for steps in in_blocks(matrices):
-        possible |= (matrices[steps] != absent).any(axis=0)
+        possible |= matrices[steps.start] != absent
+        if not Graph.is_dense(possible):
+            possible |= (matrices[steps] != absent).any(axis=0)
         if Graph.is_dense(possible):
             break
     return Graph.of(possible)

@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.engine.scratch import kernel_array
 from fwdbwd.engine.transitions import Graph, Weights
+from fwdbwd.kernels.scaled import exp_weights
+from fwdbwd.kernels.tiles import look_up
+from fwdbwd.kernels.weights import shift_links
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
@@ -37,13 +41,10 @@ class Potentials(Transition):
         self._logs = links_of(self._graph, matrices)
         self._shifts = np.empty(len(matrices))
         for steps in in_blocks(matrices):
-            block = np.asarray(matrices[steps], np.float64)
-            largest = block.max(axis=(1, 2))
-            if not (largest < np.inf).all():
+            block = kernel_array(matrices[steps])
+            flat = block.reshape(len(block), -1)
+            if not shift_links(flat, self._graph.cells, self._logs[steps], self._shifts[steps]):
                 checks.require("log_transition", block, block < np.inf, RULE, steps.start)
-            self._shifts[steps] = np.where(largest > -np.inf, largest, 0)
-            self._graph.gather(block, self._logs[steps])
-            self._logs[steps] -= self._shifts[steps, None]
 
     @property
     def graph(self) -> Graph:
@@ -63,7 +64,15 @@ class Potentials(Transition):
             return np.zeros((len(covariates), *values.shape[1:]))
         if not self._per_step:
             return values.repeat(len(covariates), axis=0)
-        return np.asarray(values[covariates[:, 0].astype(np.intp)])
+        return np.asarray(values.take(covariates[:, 0].astype(np.intp), axis=0))
+
+    def fill_log_tile(self, covariates: Floats, tile: Floats) -> bool:
+        return look_up(self._logs, covariates[:, 0].astype(np.intp), len(self._logs), tile)
+
+    def fill_tile(self, covariates: Floats, tile: Floats) -> None:
+        if not self.fill_log_tile(covariates, tile):  # there are no moves at all
+            tile[:] = 0
+        exp_weights(tile.reshape(-1), tile.reshape(-1))
 
     def weights(self, covariates: Floats) -> Weights:
         return Weights(self._picked(self._logs, covariates), are_logs=True)
