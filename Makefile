@@ -37,9 +37,9 @@ bench: $(VENV)/.has-bench
 
 # For a machine with a card, and a PYTHON that already has PyTorch's CUDA build, pytest and mpmath.
 gpu-check:
-	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "no GPU"'
-	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m pytest -q tests/torch/cuda_checks.py
-	PYTHONPATH=src FWDBWD_CUDA=1 $(PYTHON) -m benchmarks gpu
+	PYTHONPATH=src $(PYTHON) -c 'import torch; assert torch.cuda.is_available(), "no GPU"'
+	PYTHONPATH=src $(PYTHON) -m pytest -q tests/torch/cuda_checks.py
+	PYTHONPATH=src $(PYTHON) -m benchmarks gpu
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,26 +1,37 @@
-"""On a GPU: smoothing in float64 beside dynamax, if that is installed, and CTC beside PyTorch's."""
+"""On a card: the layers, smoothing in float64 and EM, each beside its rival if that is installed."""
 
 import os
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
 import fwdbwd as fb
-from benchmarks.cases import sticky
-from benchmarks.layers import ctc
+from benchmarks.cases import draw, normal_model, sticky
+from benchmarks.layers import crf, crf_layers, ctc, recording
 from benchmarks.timing import best_time, print_header, print_row
 
+DEVICE = "cuda"
+SMOOTHED = (
+    (1, 10**7, 4),
+    (1, 10**6, 16),
+    (1, 10**7, 16),
+    (1024, 1000, 64),
+    (100_000, 20, 17),
+    (64, 500, 32),
+    (256, 1000, 128),
+    (64, 1000, 512),
+)
 _PEER_STEPS = 200_000  # dynamax takes one step after another, so its time is scaled up from this many
 
 
-def on_the_card(call: Callable[..., Any], *tensors: torch.Tensor) -> Any:
-    with patch("fwdbwd.torch.operators._arrays", side_effect=AssertionError("the GPU kernel did not run")):
-        result = call(*tensors)
+def finished(call: Callable[[], Any]) -> Any:
+    result = call()
     torch.cuda.synchronize()
     return result
 
@@ -46,23 +57,60 @@ def dynamax_seconds(arrays: tuple[np.ndarray, ...], ours: torch.Tensor) -> float
     return seconds * arrays[2].shape[1] / evidence.shape[1]
 
 
+def report(job: str, ours: float, rival: str, theirs: float | None) -> None:
+    beside = (f"{1e3 * theirs:.3g}", f"{theirs / ours:.1f}×") if theirs else ("not installed", "")
+    print_row(job, f"{1e3 * ours:.3g}", rival, *beside)
+
+
+def layers() -> Iterator[tuple[str, str, dict[str, Callable[[], Any]]]]:
+    for shape in (32, 128, 9), (64, 512, 17), (32, 50, 128):
+        name = "B = {}, T = {}, K = {}".format(*shape)
+        yield f"CRF: {name}", "pytorch-crf", crf(*shape, device=DEVICE)
+        emissions = torch.randn(shape[1], shape[0], shape[2], device=DEVICE)
+        calls = {side: partial(own.decode, emissions) for side, own in crf_layers(shape[2], DEVICE).items()}
+        yield f"decoding: {name}", "pytorch-crf", calls
+    for shape in (32, 400, 60, 32), (16, 1000, 200, 32), (128, 400, 60, 1024), (32, 800, 150, 5000):
+        yield (
+            "CTC: B = {}, T = {:,}, {} labels, {:,} classes".format(*shape),
+            "PyTorch's",
+            ctc(*shape, DEVICE),
+        )
+    for shape in (1500, 300), (30_000, 4000):
+        log_probs, target = (each.to(DEVICE) for each in recording(*shape))
+        calls = {"ours": partial(fb.torch.forced_align, log_probs, target)}
+        if find_spec("torchaudio"):
+            theirs = import_module("torchaudio.functional").forced_align
+            calls["theirs"] = partial(theirs, log_probs[None], target[None])
+        yield "align: T = {:,}, {:,} labels".format(*shape), "torchaudio", calls
+
+
+def iteration(hmm: fb.HMM, x: np.ndarray, device: str) -> float:
+    """The time that one more takes, so without the data's crossing."""
+    few, many = (best_time(partial(fb.baum_welch, hmm, x, n, None, device=device))[0] for n in (2, 22))
+    return (many - few) / 20
+
+
 def main() -> None:
-    print_header(torch.cuda.get_device_name(), "ms", "dynamax ms", "ratio", "aim")
-    for shape, aim in ((1, 10**7, 16), 10), ((1024, 1000, 64), 3):
+    warnings.filterwarnings("error", "fwdbwd's GPU kernels")
+    print_header(torch.cuda.get_device_name(), "ms", "rival", "its ms", "ratio")
+    for job, rival, calls in layers():
+        timed = {side: best_time(partial(finished, call)) for side, call in calls.items()}
+        if job.startswith("C") and "theirs" in timed:
+            torch.testing.assert_close(timed["ours"][1], timed["theirs"][1], atol=1e-3, rtol=1e-3)
+        report(job, timed["ours"][0], rival, timed["theirs"][0] if "theirs" in timed else None)
+    for shape in SMOOTHED:
         size, evidence = shape[2], np.random.default_rng(0).normal(size=shape)
         arrays = np.full(size, -np.log(size)), np.log(sticky(size)), evidence
-        ours, probs = best_time(
-            partial(on_the_card, fb.torch.marginals, *(torch.tensor(a, device="cuda") for a in arrays))
+        call = partial(fb.torch.marginals, *(torch.tensor(each, device=DEVICE) for each in arrays))
+        ours, probs = best_time(partial(finished, call))
+        rival = "dynamax" + f", scaled up from {_PEER_STEPS:,} steps" * (shape[1] > _PEER_STEPS)
+        report(
+            "smooth: B = {:,}, T = {:,}, K = {}".format(*shape), ours, rival, dynamax_seconds(arrays, probs)
         )
-        peer = "not on this card", ""
-        if theirs := dynamax_seconds(arrays, probs):
-            scaled = f" (scaled up from {_PEER_STEPS:,} steps)" * (shape[1] > _PEER_STEPS)
-            peer = f"{1e3 * theirs:.0f}{scaled}", f"{theirs / ours:.1f}×"
-        print_row("B = {:,}, T = {:,}, K = {}".format(*shape), f"{1e3 * ours:.1f}", *peer, f"{aim}×")
-    print_header("CTC, value and gradient", "ms", "PyTorch's ms", "ratio", "aim")
-    for shape in (32, 400, 60), (16, 1000, 200):
-        calls = ctc(*shape, device="cuda")
-        (ours, found), (theirs, expected) = (best_time(partial(on_the_card, call)) for call in calls.values())
-        torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-3)
-        name = "B = {}, T = {:,}, {} labels".format(*shape)
-        print_row(name, f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"{theirs / ours:.1f}×", "1×")
+    x = draw(hmm := normal_model(sticky(4)), 10**7)
+    report(
+        "an iteration of EM: T = 10,000,000, K = 4",
+        iteration(hmm, x, DEVICE),
+        "our CPU",
+        iteration(hmm, x, "cpu"),
+    )

@@ -1,7 +1,11 @@
 """Losses for structured prediction and their gradients, in float32 on the CPU, with PyTorch's threads."""
 
+import time
+import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -16,11 +20,10 @@ def gradients(loss: Callable[[], torch.Tensor], *tensors: torch.Tensor) -> Any:
     return torch.autograd.grad(loss(), tensors)
 
 
-def ctc(n_items: int, n_steps: int, n_labels: int, device: str = "cpu") -> Calls:
-    """Over 32 classes."""
-    logits = torch.randn(n_steps, n_items, 32, requires_grad=True, device=device)
-    targets = torch.randint(1, 32, (n_items, n_labels), device=device)
-    rest = targets, torch.full((n_items,), n_steps), torch.full((n_items,), n_labels)
+def ctc(n_items: int, n_steps: int, n_labels: int, n_classes: int = 32, device: str = "cpu") -> Calls:
+    logits = torch.randn(n_steps, n_items, n_classes, requires_grad=True, device=device)
+    targets = torch.randint(1, n_classes, (n_items, n_labels), device=device)
+    rest = targets, *(torch.full((n_items,), each, device=device) for each in (n_steps, n_labels))
     return {
         name: partial(gradients, lambda loss=loss: loss(logits.log_softmax(2), *rest), logits)
         for name, loss in (("ours", fb.torch.ctc_loss), ("theirs", torch.nn.functional.ctc_loss))
@@ -47,14 +50,20 @@ def by_step(ours: Any, theirs: Any, loss: Callable[[torch.Tensor], torch.Tensor]
     }
 
 
-def crf(n_items: int, n_steps: int, size: int) -> Calls:
-    import torchcrf  # not at the top, as the GPU benchmark does without it
+def crf_layers(size: int, device: str) -> dict[str, Any]:
+    """Ours, and pytorch-crf's if that is installed."""
+    layers = {"ours": fb.torch.CRF(size)}
+    if find_spec("torchcrf"):
+        layers["theirs"] = import_module("torchcrf").CRF(size)
+        layers["ours"].load_state_dict(layers["theirs"].state_dict())
+    return {name: layer.to(device) for name, layer in layers.items()}
 
-    layers = {"ours": fb.torch.CRF(size), "theirs": torchcrf.CRF(size)}
-    layers["ours"].load_state_dict(layers["theirs"].state_dict())
-    emissions = torch.randn(n_steps, n_items, size, requires_grad=True)
-    tags = torch.randint(size, (n_steps, n_items))
-    mask = torch.ones(n_steps, n_items, dtype=torch.bool)
+
+def crf(n_items: int, n_steps: int, size: int, device: str = "cpu") -> Calls:
+    layers = crf_layers(size, device)
+    emissions = torch.randn(n_steps, n_items, size, requires_grad=True, device=device)
+    tags = torch.randint(size, (n_steps, n_items), device=device)
+    mask = torch.ones(n_steps, n_items, dtype=torch.bool, device=device)
     return {
         name: partial(
             gradients,
@@ -90,6 +99,28 @@ def jobs() -> tuple[tuple[str, Calls, str, int | None], ...]:
     )
 
 
+def recording(n_steps: int, n_labels: int, clarity: float = 6) -> tuple[torch.Tensor, torch.Tensor]:
+    """Noise over 29 classes, with `clarity` added to the class that is spoken."""
+    target, spoken = torch.randint(1, 29, (n_labels,)), torch.zeros(n_steps, dtype=torch.long)
+    spoken[2 * torch.randperm(n_steps // 2)[:n_labels].sort().values] = target
+    scores = torch.randn(n_steps, 29) + clarity * torch.nn.functional.one_hot(spoken, 29)
+    return scores.log_softmax(dim=1), target
+
+
+def alignments() -> None:
+    print_header("align 45,000 labels with 180,000 frames", "seconds", "MB")
+    fb.torch.forced_align(*recording(2000, 600))
+    for name, clarity in ("clear", 6), ("noisy", 3), ("pure noise", 0):
+        call = partial(fb.torch.forced_align, *recording(180_000, 45_000, clarity))
+        tracemalloc.start()
+        start = time.perf_counter()
+        call()
+        print_row(
+            name, f"{time.perf_counter() - start:.2g}", f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}"
+        )
+        tracemalloc.stop()
+
+
 def main() -> None:
     torch.set_default_dtype(torch.float64)  # in float32 the rivals have too few digits to check by
     for _, calls, _, _ in jobs():
@@ -100,3 +131,4 @@ def main() -> None:
         ours, theirs = (seconds for seconds, _ in in_turns(calls).values())
         verdict = f"{aim}×" + " (missed)" * (theirs / ours < aim) if aim else ""
         print_row(name, f"{1e3 * ours:.3g}", rival, f"{1e3 * theirs:.3g}", f"{theirs / ours:.1f}×", verdict)
+    alignments()

@@ -123,3 +123,20 @@ def test_tangents_of_what_is_ruled_out_are_not_read():
         return fb.jax.log_likelihood(np.zeros(2), jax.numpy.log(scale * np.eye(2)), np.zeros((4, 2)))
 
     assert jax.jvp(score, (1.0,), (1.0,))[1] == pytest.approx(3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_nan_spoils_its_own_item_alone(value):
+    clean = np.random.default_rng(0).normal(size=(2, 4, 3))
+    spoilt = clean.copy()
+    spoilt[1, 2, 0] = value
+
+    def total(x):
+        scores = fb.jax.log_likelihood(np.zeros(3), np.zeros((3, 3)), x)
+        return scores.sum(), scores
+
+    gradient, scores = jax.jit(jax.grad(total, has_aux=True))(spoilt)
+    assert np.isnan(scores[1])
+    assert np.isnan(gradient[1]).all()
+    assert_allclose(scores[0], np.logaddexp.reduce(clean[0], axis=1).sum(), rtol=1e-6)
+    assert_allclose(gradient[0], jax.nn.softmax(clean[0]), rtol=1e-5)

@@ -66,7 +66,7 @@ def _shapes(batch: tuple[Array, ...], wanted: Wanted) -> list[tuple[int, ...]]:
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _expectations(wanted: Wanted, strict: bool, *batch: Array) -> Any:
     return _on_host(
-        lambda *arrays: Batch(*arrays).expectations(wanted, strict), _shapes(batch, wanted), *batch
+        lambda *arrays: Batch(*arrays).expectations(wanted, strict, True), _shapes(batch, wanted), *batch
     )
 
 
@@ -89,9 +89,9 @@ def _covariances(batch: tuple[Array, ...], by_step: Array, by_move: Array) -> An
         *potentials, steps, moves = arrays
         own = Batch(*potentials)
         if not (np.isfinite(steps.sum()) and np.isfinite(moves.sum())):  # as log(0) leaves them
-            _, probs, counts = own.expectations(Wanted.MOVES)
-            steps = np.where(probs > 0, steps, 0)
-            moves = np.where(counts > 0, moves, 0)
+            _, probs, counts = own.expectations(Wanted.MOVES, spreads_nan=True)
+            steps = np.where(probs != 0, steps, 0)
+            moves = np.where(counts != 0, moves, 0)
         return own.covariances(steps, moves, Wanted.MOVES)
 
     def solve(_: Any, direction: list[Array]) -> Any:
@@ -119,13 +119,13 @@ def _score_changes(batch: tuple[Array, ...], found: list[Array], tangents: tuple
 
     def along(chances: Array, tangent: Array) -> Array:
         """The padding, and what is ruled out, may have any tangent."""
-        return (chances * jnp.where(chances > 0, tangent, 0)).sum(axis=tuple(range(1, chances.ndim)))
+        return (chances * jnp.where(chances != 0, tangent, 0)).sum(axis=tuple(range(1, chances.ndim)))
 
     changes = along(probs, evidence) + along(moves, transition)
     if probs.shape[1]:
         last = probs[jnp.arange(len(probs)), batch[4] - 1]
         changes += along(probs[:, 0], initial) + along(last, final)
-    return jnp.where((scores > -jnp.inf) & (batch[4] > 0), changes, 0)
+    return jnp.where((scores != -jnp.inf) & (batch[4] > 0), changes, 0)
 
 
 @_expectations.defjvp
@@ -197,6 +197,7 @@ def log_likelihood(
 
     Returns:
         (B,), or a scalar for (T, K) evidence. An impossible sequence scores -inf, and its gradient is zero.
+            One with NaN or +inf has NaN for both.
 
     Examples:
         >>> import jax.numpy as jnp

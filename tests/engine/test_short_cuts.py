@@ -81,3 +81,15 @@ def test_sequences_keep_their_values_when_the_frame_changes():
     x = fb.Sequences.from_frame(frame, by="id")
     frame.loc[0, "level"] = 9
     assert x[0]["level"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("size", [3, 30_000])
+def test_a_bank_of_stay_or_jump_chains(size):
+    rng = np.random.default_rng(0)
+    target = rng.dirichlet(np.ones(size))
+    chain = fb.Chain(target, fb.StayOrJump(0.1, target, "gap"))
+    x, gaps = rng.normal(0, 500, (6, 2, size)), rng.choice([0, 1e-280, 3, 1e4], (6, 2))
+    bank = chain.streams(2)
+    found = np.array([bank.update({"x": rows, "gap": own}) for rows, own in zip(x, gaps, strict=True)])
+    for own in range(2):
+        assert_allclose(found[:, own], chain.filter({"x": x[:, own], "gap": gaps[:, own]}).probs, atol=1e-12)

@@ -71,7 +71,7 @@ def test_gradcheck_opcheck_vmap_and_compile():
         return ctc_loss(own, *rest)
 
     assert torch.autograd.gradcheck(loss, [logits])  # with no softmax: the gradient is the true one
-    torch.library.opcheck(torch.ops.fwdbwd.ctc, [logits.detach().transpose(0, 1), *rest, 0, True])
+    torch.library.opcheck(torch.ops.fwdbwd.ctc, [logits.detach().transpose(0, 1), *rest, 0, True, True])
     torch.library.opcheck(torch.ops.fwdbwd.forced_align, [logits.detach().transpose(0, 1), *rest, 0])
     compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
     torch.testing.assert_close(*(loops.with_gradients(own, [logits]) for own in (compiled, loss)))
@@ -105,7 +105,6 @@ def test_refusals():
     spoilt = logits.detach().clone()
     spoilt[3, 2] = np.nan
     for arguments, message in [
-        ((spoilt, targets, lengths, sizes), "sequence 2, step 3 .*nan"),
         ((logits, targets * 0, lengths, sizes), r"targets\[0, 0\] is 0; .*other than the blank"),
         ((logits, targets + 4, lengths, sizes), "a class from 0 to 4"),
         ((logits, targets, lengths + 1, sizes), r"input_lengths\[0\] is 31"),
@@ -117,6 +116,8 @@ def test_refusals():
         for function in fb.torch.ctc_loss, fb.torch.forced_align:
             with pytest.raises(fb.FwdbwdError, match=message):
                 function(*arguments)
+    with pytest.raises(fb.StepError, match=r"sequence 2, step 3 .*nan"):
+        fb.torch.forced_align(spoilt, targets, lengths, sizes)
     with pytest.raises(fb.FwdbwdError, match="rule classes out with -inf"):
         fb.torch.ctc_loss(logits.index_fill(2, targets[0, 0], -1e30), targets, lengths, sizes)
     with pytest.raises(

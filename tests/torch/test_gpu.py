@@ -1,6 +1,7 @@
 """What can be known of the Triton kernels without a card."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -25,47 +26,60 @@ def test_the_kernels_under_the_interpreter():
     assert done.returncode == 0, done.stdout
 
 
-def test_every_launch_compiles_for_a_card(tmp_path):
-    """The kernels do not run, so the results are left aside."""
-    code = """
+@pytest.mark.parametrize(("architecture", "shared_kb"), [(80, 163), (89, 99), (90, 227)])
+def test_every_kernel_compiles_within_shared_memory(architecture, shared_kb, tmp_path):
+    """At the widest that each way is used for. The kernels do not run, so the results are left aside."""
+    code = f"""
         import torch, triton
         from triton.backends.compiler import GPUTarget
         from triton.runtime.jit import mangle_type
         from fwdbwd.inference.potentials import Wanted
-        from fwdbwd.torch.gpu import ctc, lattices
+        from fwdbwd.torch.gpu import ctc, scaled, sums, tagging, viterbi
 
-        def compiled(kernel, n_programs, *arguments, num_warps, **constants):
+        def compiled(kernel, n_programs, *arguments, num_warps, num_stages=3, **constants):
             named = dict(zip(kernel.arg_names, arguments))
-            types = {name: mangle_type(value) for name, value in named.items()}
-            # A launch compiles an argument of 1 as a constant.
-            constants |= {name: 1 for name, value in named.items() if type(value) is int and value == 1}
-            source = triton.compiler.ASTSource(kernel, types | dict.fromkeys(constants, "constexpr"),
-            constants)
-            built = triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": num_warps})
-            print(kernel.__name__, len(built.asm["cubin"]) > 0)
+            types = dict(zip(named, map(mangle_type, arguments)))
+            for name, value in named.items():  # a launch compiles an argument of 1 as a constant
+                if type(value) is int and value == 1 and name not in kernel.do_not_specialize:
+                    constants[name] = 1
+            signature = types | dict.fromkeys(constants, "constexpr")
+            source = triton.compiler.ASTSource(kernel, signature, constants)
+            options = dict(enable_fp_fusion=True, num_warps=num_warps, num_stages=num_stages)
+            built = triton.compile(source, GPUTarget("cuda", {architecture}, 32), options)
+            print(kernel.fn.__module__.split(".")[-1] + "." + kernel.__name__, built.metadata.shared)
 
-        ctc.launch = lattices.launch = compiled
-        lattices._DeviceBatch._settle = lambda batch, run: run()
-        for n_matrices, size, dtype in (1, 64, torch.float64), (4, 3, torch.float32):
-            lattices.SHORTEST_CHUNK = size
-            shapes = (1, size), (2, n_matrices, size, size), (2, 5, size), (1, size)
-            batch = *(torch.zeros(shape, dtype=dtype) for shape in shapes), torch.tensor([5, 3])
-            lattices.expectations(*batch, Wanted.MOVES, False)
-            lattices.viterbi(*batch)
-        labelled = batch[2], torch.ones(2, 70).long(), batch[4], batch[4], 0
-        ctc.ctc(*labelled, True)
-        ctc.forced_align(*labelled)
+        ctc.launch = scaled.launch = sums.launch = tagging.launch = viterbi.launch = compiled
+        viterbi._DeviceBatch._settle = lambda batch, run: run()
+        for n_steps, n_matrices, size in (1 << 15, 1, 64), (5, 1, 128), (5, 1, 512), (5, 4, 3), (1, 1, 1):
+            shapes = (1, size), (1, n_matrices, size, size), (2, n_steps, size), (1, size)
+            batch = *map(torch.zeros, shapes), torch.tensor([n_steps, 1])
+            sums.expectations(*batch, Wanted.MOVES, False)
+            viterbi.viterbi(*batch)
+        emissions = torch.zeros(1, 5, 9, dtype=torch.bfloat16)
+        ends, flags = torch.zeros(9), emissions == 0
+        found = tagging.tagging(flags, flags[..., 0], ends, torch.zeros(9, 9), ends, emissions, Wanted.MOVES)
+        found[1](torch.ones(1))
+        for n_labels in 0, ctc.MOST_LABELS:
+            labelled = torch.zeros(2, 5, 3), torch.ones(2, n_labels).long(), batch[4], batch[4], 0
+            ctc.ctc(*labelled, True, True)
+            ctc.forced_align(*labelled)
     """
-    lines = run_python(code, TRITON_CACHE_DIR=str(tmp_path)).splitlines()
-    names = ["forward", "backward", "forward", "trace_back"] * 2 + ["forward", "backward"] * 2
-    assert lines == [f"{name} True" for name in names]
+    lines = [line.split() for line in run_python(code, TRITON_CACHE_DIR=str(tmp_path)).splitlines()]
+    sources = (ROOT / "src" / "fwdbwd" / "torch" / "gpu").glob("*.py")
+    kernels = [
+        (path.stem, re.findall(r"@triton.jit.*\ndef ([a-z]\w*)", path.read_text())) for path in sources
+    ]
+    assert {name for name, _ in lines} == {
+        f"{file}.{name}" for file, own in kernels for name in own if file != "rows"
+    }
+    assert not [line for line in lines if int(line[1]) > 1024 * shared_kb]
 
 
 @pytest.mark.parametrize(
     "damage",
     [
         "sys.modules['triton'] = None",
-        "from fwdbwd.torch.gpu import lattices; lattices.kernels.forward.run = None",
+        "from fwdbwd.torch.gpu import sum_kernels; sum_kernels.whole.run = None",
     ],
 )
 def test_a_kernel_that_cannot_be_built_falls_back_with_one_warning(damage):

@@ -112,7 +112,9 @@ def test_opcheck(shape):
     batch = [each.clone().requires_grad_(each.is_floating_point()) for each in plain]
     operators = torch.ops.fwdbwd
     for wanted in range(3):
-        torch.library.opcheck(operators.expectations, [*(batch if wanted == 2 else plain), wanted, False])
+        torch.library.opcheck(
+            operators.expectations, [*(batch if wanted == 2 else plain), wanted, False, False]
+        )
     by_move = torch.rand(2, *plain[1].shape[1:], dtype=torch.float64)
     torch.library.opcheck(operators.covariances, [*plain, torch.rand_like(plain[2]), by_move, 2])
     torch.library.opcheck(operators.viterbi, [*plain, 2])
@@ -295,7 +297,7 @@ def test_refusals():
     by_step[1, 2, 0, 0] = np.inf
     for call, message in [
         (
-            lambda: fb.torch.log_likelihood(initial, by_step, evidence),
+            lambda: fb.torch.viterbi(initial, by_step, evidence),
             "sequence 1, step 2 .*log_transition holds inf",
         ),
         (lambda: fb.torch.log_likelihood(initial, by_step[:, :3], evidence), r"or \(2, 4, 3, 3\)"),
@@ -307,8 +309,8 @@ def test_refusals():
         ),
         (lambda: fb.torch.log_likelihood(initial, transition, evidence, [9, 1]), r"lengths\[0\] is 9"),
         (lambda: fb.torch.log_likelihood(initial[:2], transition, evidence), "log_initial has shape"),
-        (lambda: fb.torch.log_likelihood(initial, transition * np.nan, evidence), "is nan"),
-        (lambda: fb.torch.log_likelihood(initial, transition, evidence * np.nan), "sequence 0, step 0"),
+        (lambda: fb.torch.viterbi(initial, transition * np.nan, evidence), "is nan"),
+        (lambda: fb.torch.sample_paths(initial, transition, evidence * np.nan), "sequence 0, step 0"),
     ]:
         with pytest.raises(fb.FwdbwdError, match=message):
             call()

@@ -166,6 +166,14 @@ class Emission(Part, ABC):
         """As statistics, from each state's weighted sums of the features, (K, F)."""
         raise NotImplementedError
 
+    def centre_of(self, x: Values) -> Floats | None:
+        """What to take from each column so that its features keep their digits, if it has a `less`."""
+        return None
+
+    def less(self, centre: Floats) -> Self:
+        """For the values less that. Its statistics are the same."""
+        raise NotImplementedError
+
     def refit(self, statistics: Any) -> Self:
         """The emission that fits the statistics best."""
         return self.with_values(self.update(statistics, FREELY))

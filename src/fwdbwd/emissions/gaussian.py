@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy
@@ -149,6 +149,12 @@ class Gaussian(Emission, name="gaussian"):
         counts, first, second = sums.reshape(len(sums), 3, -1).swapaxes(0, 1)
         centred = first - means * counts
         return Moments(counts, centred, second - means * (first + centred))
+
+    def centre_of(self, x: Values) -> Floats:
+        return np.asarray(np.ma.masked_invalid(as_numbers(x, self.n_columns)).mean(axis=0).filled(0))
+
+    def less(self, centre: Floats) -> Self:
+        return self.with_values({"means": self.means - centre.reshape(self.means.shape[1:])})
 
     def profile(self) -> tuple[Floats, Floats]:
         return self.form.means, self.form.deviations

@@ -23,7 +23,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath, write_text
 from fwdbwd.support.checks import Floats
 from fwdbwd.support.json_arrays import listed, unlisted
-from fwdbwd.transitions.base import require_numbers
+from fwdbwd.transitions.base import NO_COVARIATES, require_numbers
 
 FORMAT = 1
 FORMAT_KEY = "bank_format"
@@ -205,20 +205,23 @@ class Streams:
                 )
                 states[:] = to_tile("streams", rows, len(states))
         if not transition.varies:
-            return transition.constant.leaving(0, 1).plain_and_wide.reshape(-1)
+            return transition.filtering_weights(NO_COVARIATES).plain_and_wide.reshape(-1)
         values = (dynamics.with_entries(data, wide.log(self._wide(rows))) if dynamics.entry else data).values
         inputs = design_matrix(values, transition.inputs, len(data))
         inputs[opening] = 0
         require_numbers(inputs, transition.inputs)
-        forms = transition.weights(inputs).plain_and_wide
+        forms = transition.filtering_weights(inputs).plain_and_wide
         return to_tile("link weights", np.hstack(list(forms)), len(states))
 
     def _step(self, data: Sequences, states: Floats, updated: Floats) -> Floats:
         core, n_rows = self._core, len(data)
-        links, weights = core.transition.graph.incoming, self._weights(data, states)
+        links, weights = core.transition.filtering_links, self._weights(data, states)
         tile = scratch("evidence", (len(states), core.n_states, LANES))
         core.evidence(data).fill(0, n_rows, tile)
-        gain_tile, plain = scratch("shifts", (len(states), 1, LANES)), scratch("work", tile.shape[1:])
+        gain_tile, plain = (
+            scratch("shifts", (len(states), 1, LANES)),
+            scratch("work", (core.n_states + 1, LANES)),
+        )
         step_many(links, weights, states, tile, updated, gain_tile, plain)
         probs = from_tile(tile, 0, np.empty((n_rows, core.n_states)))
         gains = from_tile(gain_tile, 0, scratch("log_scales", (n_rows,)))

@@ -7,6 +7,7 @@ import numpy as np
 from fwdbwd.engine.scratch import padded_width, scratch
 from fwdbwd.engine.threads import in_groups
 from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.inference.alignment import align
 from fwdbwd.inference.potentials import checked_lengths
 from fwdbwd.inference.precision import HUGE
 from fwdbwd.inference.results import Path
@@ -37,20 +38,15 @@ class CtcBatch:
         self._n_steps = int(lengths.max(initial=1))
         self._n_labels = int(target_lengths.max(initial=0))
 
-    def _require_room(self, bytes_per_label: int) -> None:
-        what = f"aligning {self._n_labels:,} labels with {self._n_steps:,} steps"
-        checks.fits_in_memory(
-            what, bytes_per_label * self._n_steps * self._n_labels, "cut the input into parts"
-        )
-
-    def _refuse_unsound(self, scores: Floats, looks_back: bool) -> None:
-        if looks_back and (is_huge := np.isfinite(scores) & (abs(scores) > HUGE)).any():
+    def _require_digits(self, scores: Floats) -> None:
+        if (is_huge := np.isfinite(scores) & (abs(scores) > HUGE)).any():
             b = int(is_huge.argmax())
             raise FwdbwdError(
-                f"sequence {b}: every alignment scores about {scores[b]:.0e}, beside which a float "
-                "cannot tell "
-                "them apart; rule classes out with -inf, and leave padding out with input_lengths"
+                f"sequence {b}: every alignment scores about {scores[b]:.0e}, beside which a float cannot "
+                "tell them apart; rule classes out with -inf, and leave padding out with input_lengths"
             )
+
+    def _refuse_unsound(self, scores: Floats) -> None:
         if not (scores < np.inf).all():
             b = int((scores < np.inf).argmin())
             rows = self._items.log_probs[b, : self._items.lengths[b]]
@@ -62,7 +58,8 @@ class CtcBatch:
         """The log-likelihoods, and each class's probability at each step: (B, T, C), or with no steps."""
         n_items, n_steps, n_classes = self._items.log_probs.shape
         if with_probs:
-            self._require_room(16)
+            what = f"the gradient for {self._n_labels:,} labels in {self._n_steps:,} steps"
+            checks.fits_in_memory(what, 16 * self._n_steps * self._n_labels, "cut the input into parts")
         scores = np.empty(n_items)
         probs = np.zeros((n_items, n_steps if with_probs else 0, n_classes), self._items.log_probs.dtype)
         width = padded_width(self._n_labels + 1)
@@ -73,23 +70,25 @@ class CtcBatch:
             ctc.expectations(self._items, first, last, ctc.Work(rows, shares), scores, probs)
 
         in_groups(work, self._costs)
-        self._refuse_unsound(scores, with_probs)
+        if with_probs:
+            self._require_digits(scores)
+        scores[scores == np.inf] = np.nan
         return scores, probs
 
     def align(self) -> tuple[Path, Floats]:
         """The class of each step on the best path, (B, T) with -1 in the padding, and that path's score."""
-        self._require_room(2)
         items = self._items
         scores = np.empty(len(items.lengths))
         paths = np.full(items.log_probs.shape[:2], -1, np.int64)
-        n_states = 2 * self._n_labels + 1
 
         def work(first: int, last: int) -> None:
-            jumps = scratch("ctc jumps", (self._n_steps, n_states), np.int8)
-            ctc.align(items, first, last, scratch("ctc best", (n_states + 2,)), jumps, scores, paths)
+            for b in range(first, last):
+                target = items.targets[b, : items.target_lengths[b]]
+                scores[b] = align(items.log_probs[b, : items.lengths[b]], target, items.blank, paths[b])
 
         in_groups(work, self._costs)
-        self._refuse_unsound(scores, True)
+        self._refuse_unsound(scores)
+        self._require_digits(scores)
         if (scores == -np.inf).any():
             b = int(scores.argmin())
             target = items.targets[b, : items.target_lengths[b]]

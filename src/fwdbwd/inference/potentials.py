@@ -40,19 +40,20 @@ def full_shapes(
         reason = "with sequences, then steps, then states"
         checks.wrong_shape("log_evidence", tuple(evidence), "(B, T, K)", reason)
     n_items, n_steps, size = evidence
-    n_moves = max(n_steps - 1, 0)
-    if tuple(lengths) != (n_items,):
+    if len(lengths) != 1 or lengths[0] != n_items:
         checks.wrong_shape("lengths", tuple(lengths), (n_items,), "to match log_evidence")
 
     def vector(name: str, given: Shape) -> tuple[int, ...]:
         shape = (1, *given) if len(given) == 1 else tuple(given)
-        if shape not in ((1, size), (n_items, size)):
+        if len(shape) != 2 or shape[1] != size or not (shape[0] == 1 or shape[0] == n_items):
             checks.wrong_shape(name, tuple(given), f"({size},) or {n_items, size}", "to match log_evidence")
         return shape
 
     items = tuple(transition[:-2]) + (1,) * (4 - len(transition))
-    fits = len(items) == 2 and items[0] in (1, n_items) and items[1] in (1, n_moves)
-    if not fits or tuple(transition[-2:]) != (size, size):
+    fits = len(items) == 2 and (items[0] == 1 or items[0] == n_items)
+    fits = fits and (items[1] == 1 or items[1] == n_steps - 1 or items[1] == n_steps == 0)
+    if not fits or len(transition) < 2 or transition[-1] != size or transition[-2] != size:
+        n_moves = max(n_steps - 1, 0)
         wanted = f"{size, size}, {n_items, size, size} or {n_items, n_moves, size, size}"
         checks.wrong_shape("log_transition", tuple(transition), wanted, "to match log_evidence")
     return vector("log_initial", initial), (*items, size, size), vector("log_final", final)
@@ -173,15 +174,30 @@ class Batch:
                     )
             raise StepError("the potentials add up to more than a float can hold", step)
 
-    def _check(self, scores: Floats, failures: Path, looks_back: bool, strict: bool) -> None:
+    def _check(
+        self, scores: Floats, failures: Path, looks_back: bool, strict: bool, decodes: bool = False
+    ) -> None:
         """strict: whether a sequence that is impossible is refused too."""
         for b in np.flatnonzero(failures != lattices.NO_STEP).tolist():
-            if not scores[b] < np.inf:
-                self._refuse_unsound(b, failures[b])
+            if scores[b] == np.inf or (scores[b] == -np.inf and not (decodes or self._is_sound(b))):
+                scores[b] = np.nan
             if scores[b] == -np.inf and strict:
                 raise StepError(IMPOSSIBLE, failures[b], b)
             if scores[b] > -np.inf and looks_back:
                 raise StepError(precision.LOST, failures[b], b)
+
+    def _is_sound(self, b: int) -> bool:
+        """The kernel reads no further than a step that is impossible."""
+        *arrays, lengths = self._items
+        initial, matrices, evidence, final = (array[min(b, len(array) - 1)] for array in arrays)
+        read = initial, matrices[: max(lengths[b] - 1, 0)], evidence[: lengths[b]], final
+        return all((each < np.inf).all() for each in read)
+
+    def _spread_nan(self, is_spoilt: Any, probs: Any, moves: Any) -> None:
+        """Fill what these sequences have of the marginals and the moves."""
+        for b in np.flatnonzero(is_spoilt).tolist():
+            length = self._items.lengths[b]
+            probs[b, :length] = moves[b, : max(length - 1, 0)] = np.nan
 
     def _on_the_engine(self, b: int, probs: Any, moves: Any) -> float | None:
         """A long sequence's score. None, with nothing written, leaves anything unusual to the kernel."""
@@ -197,10 +213,13 @@ class Batch:
         out[:] = 0
         return None
 
-    def expectations(self, wanted: Wanted, strict: bool = False) -> tuple[Floats, Any, Any]:
+    def expectations(
+        self, wanted: Wanted, strict: bool = False, spreads_nan: bool = False
+    ) -> tuple[Floats, Any, Any]:
         """The log-likelihoods (B,), the marginals (B, T, K), and the expected moves (B, 1 or T - 1, K, K).
 
         An impossible sequence has no marginals and no moves. If strict, it is refused.
+        One with NaN or +inf scores NaN, and has none either, or NaN for them.
         """
         lengths = self._items.lengths
         scores = np.empty(self._n_items)
@@ -218,6 +237,8 @@ class Batch:
         for b, score in of_long.items():
             scores[b] = score
         self._check(scores, failures, looks_back, strict)
+        if spreads_nan:
+            self._spread_nan(np.isnan(scores), probs, moves)
         return scores, probs, moves
 
     def covariances(self, by_step: Any, by_move: Any, wanted: Wanted) -> tuple[Any, Any]:
@@ -235,6 +256,9 @@ class Batch:
             covariances.covariances(items, first, last, work, direction, tangents, probs, moves)
 
         self._run(kernel, self._items.lengths, True)
+        if not all(each.max(initial=0) < np.inf for each in self._items[:4]):
+            is_moved = by_step.any(axis=(1, 2)) | by_move.any(axis=(1, 2, 3))
+            self._spread_nan(np.isnan(self.expectations(Wanted.SCORES)[0]) & is_moved, probs, moves)
         return probs, moves
 
     def _no_paths(self, n: int) -> Path:
@@ -253,7 +277,9 @@ class Batch:
         best_scores = np.empty(self._n_items)
         failures = np.empty(self._n_items, np.intp)
         self._run(lattices.viterbi, self._items.lengths, False, best_scores, failures, best)
-        self._check(best_scores, failures, looks_back=True, strict=True)
+        for b in np.flatnonzero(~(best_scores < np.inf))[:1].tolist():
+            self._refuse_unsound(b, failures[b])
+        self._check(best_scores, failures, looks_back=True, strict=True, decodes=True)
         paths[:, 0] = best
         scores[:, 0] = best_scores
         if n > 1:

@@ -66,10 +66,16 @@ def step_on(
 
 
 @helper
+def _source(state: Floats, n: int, i: int) -> tuple[Lanes, Lanes]:
+    """A state's wide probability. The source n is all the states together."""
+    return (load(state, i), load(state, n + i)) if i < n else (splat(1.0), splat(0.0))
+
+
+@helper
 def _predict(
     links: Links, weights: Floats, t: int, state: Floats, plain: Floats, j: int
 ) -> tuple[Lanes, Lanes]:
-    n, n_links = len(plain), len(links.sources)
+    n, n_links = len(plain) - 1, len(links.sources)
     total = splat(0.0)
     for edge in range(links.starts[j], links.starts[j + 1]):
         total = fma(weight_at(weights, t, edge), load(plain, links.sources[edge]), total)
@@ -78,12 +84,14 @@ def _predict(
         return total, splat(0.0)
     peak = splat(_NO_EXPONENT)
     for edge in range(links.starts[j], links.starts[j + 1]):
-        peak = maximum(load(state, n + links.sources[edge]) + weight_at(weights, t, 2 * n_links + edge), peak)
+        peak = maximum(
+            _source(state, n, links.sources[edge])[1] + weight_at(weights, t, 2 * n_links + edge), peak
+        )
     wide = splat(0.0)
     for edge in range(links.starts[j], links.starts[j + 1]):
-        i = links.sources[edge]
-        size = powers_of_two(load(state, n + i) + weight_at(weights, t, 2 * n_links + edge) - peak)
-        wide = fma(load(state, i) * weight_at(weights, t, n_links + edge), size, wide)
+        m, e = _source(state, n, links.sources[edge])
+        size = powers_of_two(e + weight_at(weights, t, 2 * n_links + edge) - peak)
+        wide = fma(m * weight_at(weights, t, n_links + edge), size, wide)
     return where(tiny, wide, total), where(tiny, peak, splat(0.0))
 
 
@@ -100,11 +108,12 @@ def step_many(
     """From a tile of streams' rows and one of log-evidence, which becomes their probabilities.
 
     A stream with no steps yet holds its start, and makes no move. weights: the plain ones, then m, then e,
-    for all or as a tile. gains: each stream's log-likelihood for the step. plain: (K, LANES) scratch.
+    for all or as a tile. gains: each stream's log-likelihood for the step. plain: (K + 1, LANES) scratch.
     """
     n = evidence.shape[1]
     width = states.shape[1]
     impossible = splat(-math.inf)
+    store(plain, n, splat(1.0))
     for t in range(len(evidence)):
         old, new, step = states[t], updated[t], evidence[t]
         steps = load(old, width + STEPS)

@@ -61,6 +61,7 @@ class FitOptions(TypedDict, total=False):
     max_iter: int
     tol: float | None
     max_seconds: float | None
+    device: str | None
     pseudocount: float
     checkpoint: FilePath | Checkpoint | None
 

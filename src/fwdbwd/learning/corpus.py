@@ -47,6 +47,7 @@ class Corpus(ABC):
     """Data that EM can run on, wherever it lies."""
 
     warnings: tuple[str, ...] = ()  # about the table that it came from
+    is_on_the_host = False  # whether this process's own kernels go over it
 
     @property
     @abstractmethod
@@ -108,6 +109,8 @@ class _Sums(NamedTuple):
 
 
 class LocalCorpus(Corpus):
+    is_on_the_host = True
+
     def __init__(
         self, data: Sequences, repeats: Repeats | None = None, inputs: RepeatedInputs | None = None
     ) -> None:

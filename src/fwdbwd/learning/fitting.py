@@ -34,6 +34,7 @@ from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
 from fwdbwd.learning.climbing.effort import now
 from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.devices import placing
 from fwdbwd.learning.formulas import with_zeros_ruled_out
 from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
 from fwdbwd.learning.ordering import OrderBy
@@ -86,6 +87,7 @@ def baum_welch(
     allowed: Allowed = None,
     tied: Tied = None,
     known: States | None = None,
+    device: str | None = None,
 ) -> Fit[E]:
     """Improve a given model by the Baum-Welch algorithm (EM).
 
@@ -111,6 +113,7 @@ def baum_welch(
         allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, those of the model.
         tied: The parameters that share a value, as for `fit`. By default, none do.
         known: Each row's state where it is known, as for `fit`. By default, none is.
+        device: "cuda" to go over the data on a card, as for `fit`. By default, the CPU does.
 
     Returns:
         A `Fit`, whose `model` is the improved model.
@@ -147,7 +150,7 @@ def baum_welch(
         model = in_shape_of(saved, model)
     model = objective.constrained(model)
     with watching("fitting", corpus.n_rows, kept) as on_step:
-        run = on_step.confirmed(start_run(corpus.suited_to(model), objective, model))
+        run = on_step.confirmed(start_run(placing(device, corpus, model)(corpus, model), objective, model))
         run.state.plain_updates[:] = _TEXTBOOK_UPDATES
         run = run.to_the_peak(*limits, on_step, last=True)
     return report(run, objective, n_counted)
@@ -202,6 +205,7 @@ def fit(
     max_seconds: float | None = None,
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
+    device: str | None = None,
 ) -> Fit:
     """Learn a model from data, with no need for starting values.
 
@@ -243,6 +247,8 @@ def fit(
             None runs all `max_iter`.
         max_seconds: After about this long, the best model so far is returned, with a warning that the search
             was cut short. By default, there is no limit.
+        device: "cuda" or as in "cuda:1" to go over all the data on a card, for a constant matrix and an
+            exponential family. The search on a sample stays on the CPU. By default, all does.
         pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
             rate falls below this number over the number of steps.
         checkpoint: A file to keep the best model in as the fit goes, and to carry on from if it exists. By
@@ -277,6 +283,7 @@ def fit(
         max_seconds=max_seconds,
         pseudocount=pseudocount,
         checkpoint=checkpoint,
+        device=device,
     )
     return Task(x, n_states, emission, options).fit()
 

@@ -28,6 +28,7 @@ from fwdbwd.learning.checkpoint import Checkpoint, in_shape_of
 from fwdbwd.learning.climbing.effort import Effort, effort, now, spending
 from fwdbwd.learning.climbing.runs import Run, start_run
 from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.devices import is_a_card, placing
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order, places_in
 from fwdbwd.learning.progress import Watcher, watching
@@ -90,6 +91,9 @@ class Task:
             self._take(labels)
         if self._checkpoint:
             self._checkpoint.present = self._in_order
+        self._placed: Callable[[Corpus, Core], Corpus] = lambda data, like: data.suited_to(like)
+        if is_a_card(device := options.get("device")):
+            self._placed = placing(device, self._corpus, self.surveyed(stages.template_for))
 
     def _take(self, labels: Coded) -> None:
         """States that have no names yet, not even from their emission, take them from the labels."""
@@ -115,7 +119,7 @@ class Task:
         if not (saved := self._checkpoint.resumed(objective.constraints.description + allowed)):
             return None
         model = in_shape_of(saved, template)
-        run = watcher.confirmed(start_run(self._corpus.suited_to(model), objective, model))
+        run = watcher.confirmed(start_run(self._placed(self._corpus, model), objective, model))
         return _Best(run.to_the_peak(*self._limits, watcher), objective, n_counted, 1)
 
     def _searched(self, watcher: Watcher) -> stages.Leaders:
@@ -131,7 +135,7 @@ class Task:
         def climb(run: Run) -> Run:
             return run.to_the_peak(*self._limits, watcher)
 
-        corpus = self._corpus.suited_to(leaders.runs[0].model)
+        corpus = self._placed(self._corpus, leaders.runs[0].model)
         run = with_overlooked_regimes(finish(leaders, corpus, climb), climb, watcher)
         return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
 

@@ -21,12 +21,14 @@ if find_spec("torch") is None:
 
 from fwdbwd.torch.calls import BestPaths, log_likelihood, marginals, sample_paths, viterbi
 from fwdbwd.torch.crf import CRF, AllowedTags, bio_moves
-from fwdbwd.torch.ctc import ctc_loss, forced_align
+from fwdbwd.torch.ctc import Alignment, Span, ctc_loss, forced_align
 
 __all__ = [
     "CRF",
+    "Alignment",
     "AllowedTags",
     "BestPaths",
+    "Span",
     "bio_moves",
     "ctc_loss",
     "forced_align",

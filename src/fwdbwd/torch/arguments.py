@@ -27,10 +27,15 @@ def result_type(name: str, tensor: Any) -> torch.dtype:
 
 
 def integers(name: str, given: Any, device: torch.device) -> Tensor:
-    tensor = torch.as_tensor(given, device=device)
-    if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
+    tensor = given.to(device) if isinstance(given, Tensor) else torch.as_tensor(given, device=device)
+    if (tensor.is_floating_point() or tensor.dtype == torch.bool) and tensor.numel():
         raise FwdbwdError(f"{name} must be integers; got {tensor.dtype}")
     return tensor.long()
+
+
+def whole_lengths(values: Tensor) -> Tensor:
+    """For each entry of the first axis, the size of the second."""
+    return torch.full(values.shape[:1], values.shape[1] if values.ndim > 1 else 0, device=values.device)
 
 
 def potentials(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: Any, final: Any) -> Potentials:
@@ -43,11 +48,12 @@ def potentials(initial: Tensor, transition: Tensor, evidence: Tensor, lengths: A
     if final is None:
         final = torch.zeros(evidence.shape[-1:], dtype=dtype, device=device)
     if lengths is None:
-        lengths = torch.full(evidence.shape[:1], evidence.shape[1] if evidence.ndim > 1 else 0, device=device)
+        lengths = whole_lengths(evidence)
     lengths = integers("lengths", lengths, device)
-    shapes = full_shapes(initial.shape, transition.shape, evidence.shape, final.shape, lengths.shape)
-    initial, transition, final = (
-        tensor.to(device, dtype).view(shape)
-        for tensor, shape in zip((initial, transition, final), shapes, strict=True)
-    )
+    if not torch.jit.is_tracing():  # whose sizes are tensors
+        full_shapes(initial.shape, transition.shape, evidence.shape, final.shape, lengths.shape)
+    initial, transition, final = (tensor.to(device, dtype) for tensor in (initial, transition, final))
+    initial, final = (tensor if tensor.ndim == 2 else tensor[None] for tensor in (initial, final))
+    for _ in range(4 - transition.ndim):
+        transition = transition.unsqueeze(-3)
     return Potentials(initial, transition, evidence.to(dtype), final, lengths)

@@ -37,6 +37,7 @@ def log_likelihood(
 
     Returns:
         (B,). An empty sequence scores 0. An impossible one scores -inf, and its gradient is zero.
+            One with NaN or +inf has NaN for both.
 
     Examples:
         >>> import torch
@@ -78,12 +79,12 @@ def marginals(
         [[0.5, 0.5], [0.5, 0.5], [0.0, 0.0]]
     """
     batch = potentials(log_initial, log_transition, log_evidence, lengths, log_final)
-    probs = derivatives.expectations(*batch, int(Wanted.MARGINALS), True)[1]
+    probs = derivatives.expectations(*batch, int(Wanted.MARGINALS), True, True)[1]
     return probs.to(result_type("log_evidence", log_evidence))
 
 
 class BestPaths(NamedTuple):
-    """The paths and scores that `viterbi` and `forced_align` return, as a named tuple.
+    """The paths and scores that `viterbi` returns, as a named tuple.
 
     For the n best paths, an axis of n follows the first axis of both tensors.
 

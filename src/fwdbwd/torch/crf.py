@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.potentials import Wanted
 from fwdbwd.support import checks
-from fwdbwd.torch import calls, derivatives
+from fwdbwd.torch import calls, derivatives, gpu
 from fwdbwd.torch.arguments import integers, potentials, result_type
-from fwdbwd.torch.tagging import Tagging, is_eager_on_the_cpu
+from fwdbwd.torch.tagging import Tagging, is_eager
 
 _INSIDE, _LAST, _FIRST, _ALONE = "IM", "EL", "B", "SU"  # the prefixes of tags in BIO, BIOES and BILOU
 
@@ -100,9 +100,22 @@ def _as_allowed(allowed: Any, n_tags: int) -> AllowedTags:
     return AllowedTags(*(mask != 0 for mask in masks))
 
 
+def _moved_to(allowed: AllowedTags, device: torch.device) -> AllowedTags:
+    return AllowedTags(*(mask.to(device) for mask in allowed))
+
+
+# A copy to the card makes the host wait. One from inference mode could not be saved for a gradient.
+_moved_once = lru_cache(maxsize=16)(torch.inference_mode(False)(_moved_to))
+
+
 def _in_front(is_kept: Tensor, values: Tensor) -> Tensor:
     """(B, T, K) values, with each sequence's unmasked steps moved to its front."""
-    return values.take_along_dim(_order(is_kept)[..., None], dim=1)
+    return _taken(values, _order(is_kept))
+
+
+def _taken(values: Tensor, steps: Tensor) -> Tensor:
+    """As take_along_dim, which would fix the sizes in a compiled graph."""
+    return values.gather(1, steps[..., None].expand_as(values))
 
 
 def _order(is_kept: Tensor) -> Tensor:
@@ -118,10 +131,13 @@ def _log_likelihoods(
     free = _in_front(is_kept, emissions).to(wide)
     free = free - free.detach().amax(dim=2, keepdim=True).nan_to_num(0, 0, 0)
     batch = potentials(starts.to(wide), moves.to(wide), free, is_kept.sum(dim=1), ends.to(wide))
-    tagged = batch._replace(evidence=free.where(_in_front(is_kept, possible), -torch.inf))
-    of_all = derivatives.scores(batch, strict=True)
+    tagged = batch._replace(
+        evidence=free.where(_in_front(is_kept, possible) | ~(free < torch.inf), -torch.inf)
+    )
+    strict = not gpu.takes(emissions)  # a refusal would have to wait for the card
+    of_all = derivatives.scores(batch, strict)
     try:
-        return (derivatives.scores(tagged, strict=True) - of_all).to(dtype)
+        return (derivatives.scores(tagged, strict) - of_all).to(dtype)
     except StepError as error:
         raise StepError(error.problem, error.step, len(emissions) + (error.sequence or 0)) from None
 
@@ -176,10 +192,13 @@ class CRF(nn.Module):
         scores = self.start_transitions, self.transitions, self.end_transitions
         if self.allowed is None:
             return scores
-        masks = self.allowed.starts, self.allowed.moves, self.allowed.ends
-        starts, moves, ends = (
-            own.where(mask.to(own.device), -torch.inf) for own, mask in zip(scores, masks, strict=True)
-        )
+        allowed = self.allowed
+        if allowed.moves.device != self.transitions.device:
+            allowed = (_moved_to if torch.compiler.is_compiling() else _moved_once)(
+                allowed, self.transitions.device
+            )
+        masks = allowed.starts, allowed.moves, allowed.ends
+        starts, moves, ends = (own.where(mask, -torch.inf) for own, mask in zip(scores, masks, strict=True))
         return starts, moves, ends
 
     def _items_first(self, values: Tensor) -> Tensor:
@@ -188,20 +207,21 @@ class CRF(nn.Module):
     def _kept(self, emissions: Tensor, mask: Tensor | None) -> Tensor:
         """Which steps count, (B, T)."""
         result_type("emissions", emissions)
-        if emissions.ndim != 3 or emissions.shape[2] != self.num_tags:
+        checks_sizes = not torch.jit.is_tracing()  # whose sizes are tensors
+        if emissions.ndim != 3 or (checks_sizes and emissions.shape[2] != self.num_tags):
             wanted = f"({'B, T' if self.batch_first else 'T, B'}, {self.num_tags})"
             checks.wrong_shape("emissions", tuple(emissions.shape), wanted, "with a score for each tag")
         if mask is None:
-            mask = torch.ones(emissions.shape[:2], dtype=torch.bool, device=emissions.device)
-        if mask.shape != emissions.shape[:2]:
+            return self._items_first(torch.ones_like(emissions[..., 0], dtype=torch.bool))
+        if checks_sizes and mask.shape != emissions.shape[:2]:
             checks.wrong_shape("mask", tuple(mask.shape), tuple(emissions.shape[:2]), "to match emissions")
         return self._items_first(mask.to(emissions.device, torch.bool, copy=True))  # backward needs it
 
     def _possible(self, tags: Tensor, emissions: Tensor) -> Tensor:
         """Which tags each step may have, (B, T, K)."""
-        if tags.shape == emissions.shape and tags.dtype == torch.bool:
+        if tags.dtype == torch.bool and (torch.jit.is_tracing() or tags.shape == emissions.shape):
             return self._items_first(tags.to(emissions.device))
-        if tags.shape != emissions.shape[:2]:
+        if not torch.jit.is_tracing() and tags.shape != emissions.shape[:2]:
             reason = "to match emissions; or booleans with the shape of emissions"
             checks.wrong_shape("tags", tuple(tags.shape), tuple(emissions.shape[:2]), reason)
         numbers = self._items_first(integers("tags", tags, emissions.device))[..., None]
@@ -234,7 +254,7 @@ class CRF(nn.Module):
                 count, or "none".
 
         Returns:
-            A scalar, or (B,) if `reduction` is "none".
+            A scalar, or (B,) if `reduction` is "none". A sequence with NaN or +inf scores NaN.
 
         Examples:
             >>> import torch
@@ -251,9 +271,9 @@ class CRF(nn.Module):
         tensors = starts, moves, ends, self._items_first(emissions)
         general = partial(_log_likelihoods, possible, is_kept)
         with self._placing_errors(is_kept):
-            if is_eager_on_the_cpu(emissions, moves):
+            if is_eager(emissions, moves):
                 wanted = Wanted.MOVES if torch.is_grad_enabled() else Wanted.SCORES
-                values = Tagging.apply(general, wanted, possible.numpy(), is_kept.numpy(), *tensors)
+                values = Tagging.apply(general, wanted, possible, is_kept, *tensors)
             else:
                 values = general(*tensors)
         if reduction == "none":
@@ -268,15 +288,19 @@ class CRF(nn.Module):
         with self._placing_errors(is_kept):
             return function(starts, moves, steps, is_kept.sum(dim=1), log_final=ends)
 
-    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
+    def decode(self, emissions: Tensor, mask: Tensor | None = None, n: int = 1, padded: bool = False) -> Any:
         """Find the best tags for each sequence.
 
         Args:
             emissions: (T, B, K) scores, or (B, T, K) with `batch_first`.
             mask: (T, B), or (B, T) with `batch_first`, true for the steps that count. By default, all do.
+            n: How many taggings to find for each sequence, best first.
+            padded: Whether to give a tensor, which a compiled or exported graph can return.
 
         Returns:
-            A list for each of the B sequences, with a tag for each step that the mask keeps.
+            A list for each of the B sequences, with a tag for each step that the mask keeps. For n above 1,
+                each sequence has a list of up to n such lists. With `padded`, it is (B, T) or (B, n, T)
+                whatever `batch_first` is, with each tag at its own step and -1 at the others.
 
         Examples:
             >>> import torch
@@ -285,8 +309,15 @@ class CRF(nn.Module):
             >>> crf.decode(emissions, mask=torch.tensor([[True, True, False]]))
             [[0, 1]]
         """
-        paths = self._solved(calls.viterbi, emissions, self._kept(emissions, mask)).path
-        return [[tag for tag in path if tag >= 0] for path in paths.tolist()]
+        is_kept = self._kept(emissions, mask)
+        paths = self._solved(partial(calls.viterbi, n=n), emissions, is_kept).path
+        if padded:
+            places = _order(is_kept).argsort(dim=1)
+            return paths.gather(-1, places if n == 1 else places[:, None].expand_as(paths))
+        if n == 1:
+            return [[tag for tag in path if tag >= 0] for path in paths.tolist()]
+        found = [[[tag for tag in path if tag >= 0] for path in own] for own in paths.tolist()]
+        return [[best, *filter(None, others)] for best, *others in found]
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """Compute each tag's probability at each step, given the whole sequence.
@@ -306,4 +337,4 @@ class CRF(nn.Module):
         """
         is_kept = self._kept(emissions, mask)
         probs = self._solved(calls.marginals, emissions, is_kept)
-        return self._items_first(probs.take_along_dim(_order(is_kept).argsort(dim=1)[..., None], dim=1))
+        return self._items_first(_taken(probs, _order(is_kept).argsort(dim=1)))

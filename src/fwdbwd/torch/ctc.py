@@ -1,15 +1,17 @@
 """Connectionist temporal classification, with the arguments of torch.nn.functional.ctc_loss."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 from fwdbwd.torch import derivatives, operators
-from fwdbwd.torch.arguments import integers, result_type
+from fwdbwd.torch.arguments import integers, result_type, whole_lengths
 from fwdbwd.torch.calls import BestPaths
 
 Lengths: TypeAlias = Tensor | Sequence[int] | int
@@ -27,15 +29,20 @@ def _padded(targets: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _batch(
-    log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths | None,
+    target_lengths: Lengths | None,
+    blank: int,
 ) -> tuple[Tensor, ...]:
     """With the items first."""
     log_probs = log_probs.to(result_type("log_probs", log_probs))
     if log_probs.ndim not in (2, 3):
         checks.wrong_shape("log_probs", tuple(log_probs.shape), "(T, B, C) or (T, C)", "with the steps first")
-    if checks.whole_number("blank", blank, 0) >= log_probs.shape[-1]:
+    checks_sizes = not torch.jit.is_tracing()  # whose sizes are tensors
+    if checks_sizes and checks.whole_number("blank", blank, 0) >= log_probs.shape[-1]:
         raise FwdbwdError(f"blank is {blank}, but log_probs has {log_probs.shape[-1]} classes")
-    targets = torch.as_tensor(targets, device=log_probs.device)
+    targets = (targets if isinstance(targets, Tensor) else torch.as_tensor(targets)).to(log_probs.device)
     if targets.is_floating_point():  # as PyTorch takes them; a fraction is no class
         targets = targets.where(targets % 1 == 0, -1)
     targets = targets.long()
@@ -43,15 +50,21 @@ def _batch(
         log_probs = log_probs[:, None]
         targets = targets[None] if targets.ndim == 1 else targets
     n_items = log_probs.shape[1]
+    if input_lengths is None:
+        input_lengths = whole_lengths(log_probs.transpose(0, 1))
+    if target_lengths is None:
+        if targets.ndim == 1 and n_items != 1:
+            raise FwdbwdError("targets that lie end to end need their target_lengths")
+        target_lengths = whole_lengths(targets if targets.ndim > 1 else targets[None])
     lengths = []
     for name, given in ("input_lengths", input_lengths), ("target_lengths", target_lengths):
         lengths.append(integers(name, given, log_probs.device).flatten())
-        if len(lengths[-1]) != n_items:
+        if checks_sizes and lengths[-1].shape[0] != n_items:
             reason = "as log_probs is (T, B, C), with the steps first"
             checks.wrong_shape(name, tuple(lengths[-1].shape), (n_items,), reason)
     if targets.ndim == 1:
         targets = _padded(targets, lengths[1])
-    if targets.ndim != 2 or len(targets) != n_items:
+    if targets.ndim != 2 or (checks_sizes and targets.shape[0] != n_items):
         checks.wrong_shape(
             "targets", tuple(targets.shape), f"({n_items}, S)", "or all the targets end to end"
         )
@@ -84,7 +97,7 @@ def ctc_loss(
             gradient is zero either way.
 
     Returns:
-        A scalar, or (B,) for a batch if `reduction` is "none".
+        A scalar, or (B,) for a batch if `reduction` is "none". An item with NaN or +inf has a loss of NaN.
 
     Examples:
         >>> import torch
@@ -95,31 +108,90 @@ def ctc_loss(
     """
     checks.one_of("reduction", reduction, "none", "mean", "sum")
     batch = _batch(log_probs, targets, input_lengths, target_lengths, blank)
-    losses = -derivatives.ctc(*batch, blank, torch.is_grad_enabled() and log_probs.requires_grad)[0]
+    with_probs = not torch.jit.is_tracing() and torch.is_grad_enabled() and log_probs.requires_grad
+    losses = derivatives.ctc(*batch, blank, with_probs, reduction == "mean")[0]
     if zero_infinity:
-        losses = losses.where(losses < torch.inf, 0)
+        losses = losses.masked_fill(losses == torch.inf, 0)
     if reduction == "mean":
-        return (losses / batch[3].clamp(min=1)).mean()
+        return losses.mean()
     return losses.sum() if reduction == "sum" or log_probs.ndim == 2 else losses
 
 
+class Span(NamedTuple):
+    """Where one label of a target lies, as a named tuple.
+
+    Attributes:
+        label: Its class.
+        first: Its first step.
+        last: Its last step, which is part of it.
+        prob: The mean of its probability over those steps.
+
+    Examples:
+        >>> import torch
+        >>> fb.torch.forced_align(torch.tensor([[0.5, 0.5]]).log(), torch.tensor([1])).spans
+        [Span(label=1, first=0, last=0, prob=0.5)]
+    """
+
+    label: int
+    first: int
+    last: int
+    prob: float
+
+
+def _spans(path: Any, logs: Any, blank: int) -> list[Span]:
+    firsts = np.flatnonzero(np.diff(path, prepend=-2))
+    lasts = np.append(firsts[1:], len(path))[: len(firsts)] - 1
+    means = np.add.reduceat(np.exp(logs, dtype=float), firsts) / (lasts - firsts + 1)
+    is_label = (path[firsts] >= 0) & (path[firsts] != blank)
+    return list(map(Span, *(each[is_label].tolist() for each in (path[firsts], firsts, lasts, means))))
+
+
+class Alignment(BestPaths):
+    """What `forced_align` returns: the named tuple of `path` and `log_prob`, with the labels' places.
+
+    Attributes:
+        spans: For each item, a list with a `Span` for each label of its target. For one item alone, its list.
+
+    Examples:
+        >>> import torch
+        >>> log_probs = torch.tensor([[0.1, 0.9], [0.3, 0.7], [0.8, 0.2]]).log()
+        >>> (span,) = fb.torch.forced_align(log_probs, torch.tensor([1])).spans
+        >>> span.first, span.last, round(span.prob, 2)
+        (0, 1, 0.8)
+    """
+
+    along: Tensor  # the score of each step's class
+    blank: int
+
+    @cached_property
+    def spans(self) -> Any:
+        paths, logs = (each.numpy(force=True) for each in (self.path, self.along))
+        if paths.ndim == 1:
+            return _spans(paths, logs, self.blank)
+        return [_spans(*pair, self.blank) for pair in zip(paths, logs, strict=True)]
+
+
 def forced_align(
-    log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int = 0
-) -> BestPaths:
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths | None = None,
+    target_lengths: Lengths | None = None,
+    blank: int = 0,
+) -> Alignment:
     """Find the best CTC alignment of each target to its steps.
 
-    An item that cannot be aligned is refused.
+    It is exact at any length. An item that cannot be aligned is refused, and so is one with NaN or +inf.
 
     Args:
         log_probs: (T, B, C), the score of each of C classes at each step, or (T, C) for one item.
         targets: (B, S), the padded labels of each item, or all the targets end to end.
-        input_lengths: (B,), the number of steps in each item.
-        target_lengths: (B,), the number of labels in each target.
+        input_lengths: (B,), the number of steps in each item. By default, T.
+        target_lengths: (B,), the number of labels in each target. By default, S.
         blank: The class that stands for no label.
 
     Returns:
-        A `BestPaths` with `.path` (B, T), the class at each step with -1 in the padding, and `.log_prob`
-            (B,). If `log_probs` is (T, C), both lack the first axis.
+        An `Alignment` with `.path` (B, T), the class at each step with -1 in the padding, `.log_prob` (B,)
+            and `.spans`. If `log_probs` is (T, C), all lack the first axis.
 
     Examples:
         >>> import torch
@@ -129,4 +201,9 @@ def forced_align(
     """
     batch = _batch(log_probs, targets, input_lengths, target_lengths, blank)
     paths, scores = operators.forced_align(*(tensor.detach() for tensor in batch), blank)
-    return BestPaths(paths, scores) if log_probs.ndim == 3 else BestPaths(paths[0], scores[0])
+    along = batch[0].detach().gather(2, paths.clamp(min=0)[..., None])[..., 0]
+    if log_probs.ndim == 2:
+        paths, scores, along = paths[0], scores[0], along[0]
+    found = Alignment(paths, scores)
+    found.along, found.blank = along, blank
+    return found

@@ -44,15 +44,24 @@ def _differentiable(operator: Any, save: Callable[..., None], back: Callable[...
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.set_materialize_grads(False)
-    # Of the scores it keeps which are possible, so that a loss may change them in place.
-    kept = (each > -torch.inf if each.ndim == 1 else each for each in output)
-    ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)), *kept)
+    if len(output) == 3 and output[2].ndim == 1:  # they come with their slopes
+        output = output[2], output[1]
+        ctx.mark_non_differentiable(output[0])
+    elif output[0].ndim == 1:  # a loss may change the scores in place
+        output = _slopes(output[0].detach(), inputs[4]), *output[1:]
+    ctx.save_for_backward(*(each for each in inputs if isinstance(each, Tensor)), *output)
     ctx.options = [each for each in inputs if not isinstance(each, Tensor)]
 
 
-def _weights(by_score: Tensor, is_possible: Tensor, lengths: Tensor) -> Tensor:
-    """An empty or impossible sequence has a gradient of 0, whatever a loss has made of its score."""
-    return by_score.where(is_possible & (lengths > 0), 0)[:, None, None]
+def _slopes(scores: Tensor, lengths: Tensor) -> Tensor:
+    """1, but 0 for an empty or impossible sequence, and NaN for one that holds NaN."""
+    return scores.where(scores.isnan(), (scores > -torch.inf) & (lengths > 0))
+
+
+def weights_of(by_score: Tensor, slopes: Tensor) -> Tensor:
+    """Their product. A slope of 0 wins whatever a loss has made of its score, and a weight of 0 over NaN."""
+    plain = slopes.nan_to_num(0)
+    return (by_score.where(slopes != 0, plain) * slopes.where(by_score != 0, plain))[:, None, None]
 
 
 def _direction(gradient: Tensor | None, output: Tensor) -> Tensor | None:
@@ -76,7 +85,7 @@ def _for_potentials(ctx: Any, batch: Potentials, by_step: Tensor, by_move: Tenso
 def _through_expectations(
     ctx: Any, by_score: Tensor | None, by_step: Tensor | None, by_move: Tensor | None
 ) -> Gradients:
-    *tensors, is_possible, probs, moves = ctx.saved_tensors
+    *tensors, slopes, probs, moves = ctx.saved_tensors
     batch = Potentials(*tensors)
     wanted = int(Wanted.MOVES if ctx.needs_input_grad[_TRANSITION] else Wanted.MARGINALS)
     by_step = _direction(by_step, probs)
@@ -88,15 +97,15 @@ def _through_expectations(
         terms.append(_covariances(*batch, by_step, by_move, wanted))
     if by_score is not None:
         if ctx.options[0] < wanted:  # vmap can hide that a gradient will be wanted
-            _, probs, moves = expectations(*batch, wanted, False)
-        weights = _weights(by_score, is_possible, batch.lengths)
+            _, probs, moves = expectations(*batch, wanted, False, False)
+        weights = weights_of(by_score, slopes)
         terms.append(
             (probs * weights, moves[:, : moves.shape[1] * (wanted == Wanted.MOVES)] * weights[..., None])
         )
     if not terms:
-        return (None,) * 7
+        return (None,) * 8
     totals = terms[0] if len(terms) == 1 else map(torch.add, *terms)
-    return *_for_potentials(ctx, batch, *totals), None, None, None
+    return *_for_potentials(ctx, batch, *totals), None, None, None, None
 
 
 def _through_covariances(ctx: Any, by_step: Tensor | None, by_move: Tensor | None) -> Gradients:
@@ -109,16 +118,16 @@ def _through_covariances(ctx: Any, by_step: Tensor | None, by_move: Tensor | Non
     return *gradients, None, for_step, for_move, None
 
 
-def _through_ctc(ctx: Any, by_score: Tensor | None, by_prob: Tensor | None) -> Gradients:
-    *batch, is_possible, probs = ctx.saved_tensors
-    blank, with_probs = ctx.options
+def _through_ctc(ctx: Any, by_loss: Tensor | None, by_prob: Tensor | None, _: Tensor | None) -> Gradients:
+    *batch, slopes, probs = ctx.saved_tensors
+    blank, with_probs, per_label = ctx.options
     if by_prob is not None and with_probs:
         raise FwdbwdError("ctc_loss has no second derivative")
-    if by_score is None:
-        return (None,) * 6
+    if by_loss is None:
+        return (None,) * 7
     if not with_probs:
-        _, probs = ctc(*batch, blank, True)
-    return probs * _weights(by_score, is_possible, batch[2]), None, None, None, None, None
+        probs = ctc(*batch, blank, True, per_label)[1]
+    return probs * weights_of(by_loss, slopes), *(None,) * 6
 
 
 expectations = _differentiable(operators.expectations, _save, _through_expectations)
@@ -129,6 +138,10 @@ ctc = _differentiable(operators.ctc, _save, _through_ctc)
 def scores(batch: Potentials, strict: bool) -> Tensor:
     """The log-likelihoods. What their gradient will need is found in the same pass."""
     wanted = Wanted.SCORES
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in batch):
+    if (
+        not torch.jit.is_tracing()
+        and torch.is_grad_enabled()
+        and any(tensor.requires_grad for tensor in batch)
+    ):
         wanted = Wanted.MOVES if batch.transition.requires_grad else Wanted.MARGINALS
-    return expectations(*batch, int(wanted), strict)[0]
+    return expectations(*batch, int(wanted), strict, False)[0]

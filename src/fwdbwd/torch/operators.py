@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ def _operator(name: str, shared: tuple[int, ...] = ()) -> Callable[[Callable[...
     """Under vmap, the mapped axis is folded into the items."""
 
     def register(function: Callable[..., Any]) -> Any:
-        # They wait for the host, which a captured CUDA graph may not do.
+        # They may wait for the host, which a captured CUDA graph may not do.
         operator = torch.library.custom_op(
             f"fwdbwd::{name}", function, mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
         )
@@ -71,18 +72,19 @@ def expectations(
     lengths: Tensor,
     wanted: int,
     strict: bool,
+    spreads_nan: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As Batch.expectations."""
     batch = initial, transition, evidence, final, lengths
-    if found := gpu.attempt("expectations", *batch, Wanted(wanted), strict):
+    if found := gpu.attempt("expectations", *batch, Wanted(wanted), strict or spreads_nan):
         return tuple(found)
-    scores, probs, moves = Batch(*_arrays(*batch)).expectations(Wanted(wanted), strict)
+    scores, probs, moves = Batch(*_arrays(*batch)).expectations(Wanted(wanted), strict, spreads_nan)
     return _like(scores, evidence), _like(probs, evidence), _like(moves, evidence)
 
 
 @expectations.register_fake
 def _(*arguments: Any) -> tuple[Tensor, ...]:
-    _, transition, evidence, _, lengths, wanted, _ = arguments
+    _, transition, evidence, _, lengths, wanted, *_ = arguments
     return evidence.new_empty(lengths.shape), *_marginals_and_moves(transition, evidence, wanted)
 
 
@@ -150,21 +152,31 @@ def _(*arguments: Any) -> Tensor:
 
 @_operator("ctc")
 def ctc(
-    log_probs: Tensor, targets: Tensor, lengths: Tensor, target_lengths: Tensor, blank: int, with_probs: bool
-) -> tuple[Tensor, Tensor]:
-    """As CtcBatch.expectations."""
+    log_probs: Tensor,
+    targets: Tensor,
+    lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    with_probs: bool,
+    per_label: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The losses, the probabilities of CtcBatch.expectations, and each loss's slope for its score."""
     batch = log_probs, targets, lengths, target_lengths
-    if found := gpu.attempt("ctc", *batch, blank, with_probs):
+    if found := gpu.attempt("ctc", *batch, blank, with_probs, per_label):
         return tuple(found)
-    scores, probs = CtcBatch(blank, *_arrays(*batch)).expectations(with_probs)
-    return _like(scores, log_probs), _like(probs, log_probs)
+    arrays = _arrays(*batch)
+    scores, probs = CtcBatch(blank, *arrays).expectations(with_probs)
+    slopes = -1 / arrays[3].clip(1) if per_label else -np.ones(len(scores))
+    losses, slopes = scores * slopes, np.where(np.isnan(scores), np.nan, slopes * (scores > -np.inf))
+    return _like(losses, log_probs), _like(probs, log_probs), _like(slopes, log_probs)
 
 
 @ctc.register_fake
-def _(*arguments: Any) -> tuple[Tensor, Tensor]:
-    log_probs, *_, with_probs = arguments
+def _(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    log_probs, *_, with_probs, _ = arguments
     n_items, n_steps, n_classes = log_probs.shape
-    return log_probs.new_empty(n_items), log_probs.new_empty(n_items, n_steps if with_probs else 0, n_classes)
+    probs = log_probs.new_empty(n_items, n_steps if with_probs else 0, n_classes)
+    return log_probs.new_empty(n_items), probs, log_probs.new_empty(n_items)
 
 
 @_operator("forced_align")

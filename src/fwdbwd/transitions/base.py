@@ -16,6 +16,7 @@ from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import distinct_rows, flat
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.kernels.sweep import Links
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.weights import take_logs
 from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity
@@ -325,6 +326,14 @@ class Transition(Part):
             return False
         self.fill_tile(covariates, tile)
         return take_logs(tile)
+
+    @property
+    def filtering_links(self) -> Links:
+        """For probabilities that sum to 1. The source K stands for all the states together."""
+        return self.graph.incoming
+
+    def filtering_weights(self, covariates: Floats) -> Weights:
+        return self.weights(covariates) if self.varies else self.constant.leaving(0, 1)
 
     def require_constant(self, purpose: str) -> None:
         if self.varies:

@@ -13,6 +13,7 @@ from fwdbwd.engine.jumps import Jumps, link_weights
 from fwdbwd.engine.transitions import Transitions, Weights
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.jumps import JUMP, STAY
+from fwdbwd.kernels.sweep import Links
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Positive, Probability, Simplex
 from fwdbwd.parameters.part import Tree
@@ -133,6 +134,17 @@ class StayOrJump(Transition, name="stay-or-jump"):
         what = f"this, which needs every move between {self.n_states:,} states,"
         checks.fits_in_memory(what, 32 * len(covariates) * self.n_states**2, "use fewer states")
         return link_weights(self.chances(covariates), self.graph.ones, self.landing)
+
+    @cached_property
+    def filtering_links(self) -> Links:
+        size = self.n_states
+        sources = np.column_stack([np.arange(size), np.full(size, size)]).astype(np.uint32).ravel()
+        return Links(2 * np.arange(size + 1, dtype=np.uint32), sources, False)
+
+    @np.errstate(divide="ignore")
+    def filtering_weights(self, covariates: Floats) -> Weights:
+        shares = np.column_stack([np.zeros(self.n_states), np.log(self.landing)]).ravel()
+        return Weights(np.tile(self.chances(covariates).logs, self.n_states) + shares, are_logs=True)
 
     @property
     def _is_a_small_matrix(self) -> bool:

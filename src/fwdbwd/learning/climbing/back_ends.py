@@ -135,7 +135,7 @@ class ByFeatures(InLanes):
 def evaluator_for(objective: Objective, corpus: Corpus, is_rough: bool = False) -> ByEngine:
     """The quickest back end for this model on this data."""
     size = objective.layout.template.n_states
-    is_short = 0 < corpus.n_rows * size <= MOST_CELLS
+    is_short = 0 < corpus.n_rows * size <= MOST_CELLS and corpus.is_on_the_host
     if not (
         isinstance(corpus, LocalCorpus) and is_short and corpus.data.window is None and takes_model(objective)
     ):

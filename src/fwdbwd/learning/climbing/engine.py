@@ -9,7 +9,7 @@ from fwdbwd.engine.threads import alone, in_order
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
-from fwdbwd.learning.corpus import Corpus, Counts, LocalCorpus
+from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.objective import Objective
 
 _THREADED_CELLS = 1 << 16  # rows times states, from which an E-step is mostly outside the interpreter
@@ -62,7 +62,7 @@ class ByEngine:
 
         found: list[Points | None] = []
         is_large = self.corpus.n_rows * size >= _THREADED_CELLS
-        if len(models) > 1 and is_large and isinstance(self.corpus, LocalCorpus):
+        if len(models) > 1 and is_large and self.corpus.is_on_the_host:
             in_order(beside_others, singles, lambda _, point: found.append(point))
         else:
             found = [self._tried(one, need) for one in singles]

@@ -1,4 +1,4 @@
-"""The Triton kernels, if FWDBWD_CUDA=1. Whatever they cannot answer goes to the CPU."""
+"""The Triton kernels, for CUDA tensors unless FWDBWD_CUDA=0. Whatever they cannot answer goes to the CPU."""
 
 import os
 import warnings
@@ -7,7 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
-_MODULES = {"expectations": "lattices", "viterbi": "lattices", "ctc": "ctc", "forced_align": "ctc"}
+_MODULES = {
+    "expectations": "sums",
+    "tagging": "tagging",
+    "viterbi": "viterbi",
+    "ctc": "ctc",
+    "forced_align": "ctc",
+}
 _broken = False
 
 
@@ -15,12 +21,19 @@ class BuildError(Exception):
     """A kernel could not be compiled or started."""
 
 
+def is_interpreted() -> bool:
+    """Whether the tests have asked for the kernels on CPU tensors, under Triton's interpreter."""
+    return os.environ.get("TRITON_INTERPRET") == os.environ.get("FWDBWD_CUDA") == "1"
+
+
+def takes(tensor: Tensor) -> bool:
+    return not _broken and (os.environ.get("FWDBWD_CUDA") != "0" if tensor.is_cuda else is_interpreted())
+
+
 def attempt(job: str, first: Tensor, *arguments: Any) -> Any:
-    """What the operator of that name returns, or None. It leaves bad input for the CPU to refuse."""
+    """What the operator of that name returns, or None."""
     global _broken
-    if os.environ.get("FWDBWD_CUDA") != "1" or _broken:
-        return None
-    if not (first.is_cuda or os.environ.get("TRITON_INTERPRET") == "1"):
+    if not takes(first):
         return None
     try:
         return getattr(import_module(f"{__name__}.{_MODULES[job]}"), job)(first, *arguments)

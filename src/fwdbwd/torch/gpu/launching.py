@@ -19,5 +19,10 @@ def launch(kernel: Any, n_programs: int, first: Tensor, *arguments: Any, **const
         raise BuildError(f"{type(error).__name__}: {error}") from error
 
 
+def width_of(size: int, least: int = 2) -> int:
+    """The power of two that holds so many."""
+    return max(1 << (size - 1).bit_length(), least)
+
+
 def doubles(like: Tensor, *shape: int) -> Tensor:
     return like.new_zeros(shape, dtype=torch.float64)

@@ -1,4 +1,4 @@
-"""Running the kernels on potentials. Only flags come back to the host."""
+"""Running the kernels for Viterbi. Only flags come back to the host."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,13 @@ import torch
 import triton
 from torch import Tensor
 
-from fwdbwd.inference.potentials import Wanted
 from fwdbwd.inference.precision import HUGE
 from fwdbwd.kernels.sweep import JOIN_TOLERANCE
-from fwdbwd.torch.gpu import lattice_kernels as kernels
-from fwdbwd.torch.gpu.launching import doubles, launch
+from fwdbwd.torch.gpu import viterbi_kernels as kernels
+from fwdbwd.torch.gpu.launching import doubles, launch, width_of
+from fwdbwd.torch.gpu.rows import MOST_HELD
+from fwdbwd.torch.gpu.sums import stride_of, warps_for
 
-MOST_STATES = 128  # a program keeps a matrix in registers, which spill at this size already
 PROGRAMS = 4096  # enough to fill a card
 SHORTEST_CHUNK = 1024
 _MARGIN_SHARE = 4
@@ -33,14 +33,14 @@ class _DeviceBatch:
         self.final = final
         self.lengths = lengths.contiguous()
         self.is_constant = transition.shape[1] == 1
-        per_item = max(PROGRAMS // self.n_items, 1)
+        per_item = max(PROGRAMS // self.n_items, 1) if self.size <= MOST_HELD.value else 1
         self.chunk_steps = max(SHORTEST_CHUNK, triton.cdiv(self.n_steps, per_item))
         self.logs = doubles(evidence, *evidence.shape)
 
     @staticmethod
     def of(initial: Tensor, transition: Tensor, evidence: Tensor, final: Tensor, lengths: Tensor) -> Any:
         """None if the kernels do not take it, or if something that would be read is NaN or +inf."""
-        if not (evidence.numel() and transition.numel()) or evidence.shape[2] > MOST_STATES:
+        if not (evidence.numel() and transition.numel()):
             return None
         is_padding = torch.arange(evidence.shape[1], device=lengths.device) >= lengths[:, None]
         are_sound = transition.flatten(2).amax(dim=2) < torch.inf
@@ -59,14 +59,14 @@ class _DeviceBatch:
     def n_chunks(self) -> int:
         return int(triton.cdiv(self.n_steps, self.chunk_steps))
 
-    def launch(self, kernel: Any, *arguments: Tensor, **constants: bool) -> None:
-        width = max(triton.next_power_of_2(self.size), 2)
+    def launch(self, kernel: Any, *arguments: Tensor) -> None:
+        width = width_of(self.size)
         launch(
             kernel,
             self.n_items * self.n_chunks,
             self.lengths,
             self.transition,
-            self.transition[0].numel() if len(self.transition) > 1 else 0,
+            stride_of(self.transition),
             self.logs,
             self.n_steps,
             self.size,
@@ -76,8 +76,8 @@ class _DeviceBatch:
             *arguments,
             CONSTANT=self.is_constant,
             WIDTH=width,
-            num_warps=min(max(width * width // 512, 1), 16),
-            **constants,
+            num_warps=warps_for(width),
+            num_stages=1,
         )
 
     def _settle(self, run: Callable[[], Tensor]) -> None:
@@ -89,7 +89,7 @@ class _DeviceBatch:
                 return
             self.chunk_steps *= _GROWTH
 
-    def forward(self, best: bool) -> tuple[Tensor, Tensor]:
+    def forward(self) -> tuple[Tensor, Tensor]:
         """The scores, and the logarithms for the last step with its final scores, (B, K)."""
         by_chunk = self.logs
 
@@ -97,7 +97,7 @@ class _DeviceBatch:
             nonlocal by_chunk
             by_chunk = doubles(self.logs, self.n_items, self.n_chunks)
             assumed = doubles(self.logs, self.n_items, self.n_chunks, self.size)
-            self.launch(kernels.forward, self.initial, self.evidence, by_chunk, assumed, BEST=best)
+            self.launch(kernels.forward, self.initial, self.evidence, by_chunk, assumed)
             true = self.logs[:, self.chunk_steps - 1 : -1 : self.chunk_steps]
             return torch.isclose(assumed[:, 1:], true, rtol=JOIN_TOLERANCE / 10, atol=JOIN_TOLERANCE).all(
                 dim=2
@@ -106,27 +106,8 @@ class _DeviceBatch:
         self._settle(run)
         items = torch.arange(self.n_items, device=self.lengths.device)
         last = self.logs[items, (self.lengths - 1).clamp(min=0)] + self.final
-        scores = by_chunk.sum(dim=1) + (last.amax(dim=1) if best else last.logsumexp(dim=1))
+        scores = by_chunk.sum(dim=1) + last.amax(dim=1)
         return scores.where(self.lengths > 0, 0), last
-
-    def backward(self, last: Tensor, counting: bool) -> tuple[Tensor, Tensor]:
-        probs = torch.zeros_like(self.evidence)
-        moves = probs
-
-        def run() -> Tensor:
-            nonlocal moves
-            if self.is_constant or not counting:
-                moves = doubles(probs, self.n_items, self.n_chunks if counting else 1, self.size, self.size)
-            else:
-                moves = probs.new_zeros(self.n_items, self.n_steps - 1, self.size, self.size)
-            edges = doubles(probs, self.n_items, self.n_chunks, 2, self.size)
-            self.launch(kernels.backward, last.softmax(dim=1), probs, moves, edges, COUNTING=counting)
-            return (edges[:, 1:, 0] - edges[:, :-1, 1]).abs().sum(dim=2) <= JOIN_TOLERANCE
-
-        self._settle(run)
-        if not counting:
-            return probs, probs.new_zeros(self.n_items, 0, self.size, self.size)
-        return probs, moves.sum(dim=1, keepdim=True).to(probs.dtype) if self.is_constant else moves
 
     def trace_back(self, last: Tensor) -> Tensor:
         paths = self.lengths.new_full((self.n_items, self.n_steps), -1)
@@ -140,27 +121,10 @@ class _DeviceBatch:
         return paths
 
 
-def expectations(*arguments: Any) -> tuple[Tensor, Tensor, Tensor] | None:
-    *tensors, wanted, strict = arguments
-    if (batch := _DeviceBatch.of(*tensors)) is None:
-        return None
-    scores, last = batch.forward(best=False)
-    is_possible = scores != -torch.inf
-    if not ((scores.abs() < HUGE) | (~is_possible & (not strict))).all():
-        return None
-    if wanted == Wanted.SCORES:
-        probs = batch.evidence.new_zeros(batch.n_items, 0, batch.size)
-        moves = probs.new_zeros(batch.n_items, 0, batch.size, batch.size)
-    else:
-        batch.lengths = batch.lengths * is_possible
-        probs, moves = batch.backward(last, counting=wanted == Wanted.MOVES)
-    return scores.to(probs.dtype), probs, moves
-
-
 def viterbi(*tensors: Tensor) -> tuple[Tensor, Tensor] | None:
     if (batch := _DeviceBatch.of(*tensors)) is None:
         return None
-    scores, last = batch.forward(best=True)
+    scores, last = batch.forward()
     if not (scores.abs() < HUGE).all():
         return None
     return batch.trace_back(last)[:, None], scores[:, None].to(batch.evidence.dtype)
