@@ -58,6 +58,7 @@ nav:
       - constraints.md
       - formulas.md
       - statistics.md
+      - intervals.md
       - analysis.md
       - continuous-time.md
       - durations.md

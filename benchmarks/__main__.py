@@ -22,6 +22,7 @@ ALL = (
     "regressions",
     "panels",
     "structures",
+    "intervals",
     "coverage",
 )
 

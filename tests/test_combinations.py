@@ -407,3 +407,22 @@ def test_learning(kind, family, constraint):
             found = fb.fit(cell.x, 3, cell.emits.recipe, columns="y", **options)
             assert found.n_parameters == fit.n_parameters
             assert found.log_likelihood > fit.history[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("row", "kind"), list(enumerate(TRANSITIONS)))
+def test_priors_and_intervals(row, kind):
+    families = [name for name, emits in EMISSIONS.items() if emits.spread != "emission"]
+    cell = Cell(TRANSITIONS[kind], EMISSIONS[families[row % len(families)]])
+    name, x = cell.emits.spread, fb.Sequences([cell.x] * 3)
+    options = {"priors": {name: stats.lognorm(0.3, scale=0.6)}, "pseudocount": 0.5}
+    options |= {"fixed": ["transition"]} if np.ndim(cell.moves.arguments["transition"]) == 3 else {}
+    assert_gradient_is_right(cell.hmm, x, **options)
+    fit = fb.baum_welch(cell.hmm, x, 200, 1e-3, **options)
+    assert fit.history[-1] == pytest.approx(fit.log_likelihood + fit.log_prior)
+    assert sum(each.se > 0 for each in fit.robust().estimates()) >= 2
+    assert fit.bootstrap(3, "sequences")[name].std(axis=0).max() < 1e-9  # the sequences are all alike
+    for draws in fit.bootstrap(6), fit.sample(20, chains=1):
+        assert 0 < np.nanmax(draws[name].std(axis=0)) < 1
+        assert all(each.note or each.lower <= each.upper for each in draws.estimates())
+        assert_allclose(draws.smooth(cell.x).probs.sum(axis=1), 1)

@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from fwdbwd.learning.fitting import baum_welch as baum_welch
     from fwdbwd.learning.fitting import fit as fit
     from fwdbwd.learning.fitting import select as select
+    from fwdbwd.learning.intervals.draws import Draws as Draws
     from fwdbwd.learning.result import Fit as Fit
     from fwdbwd.learning.selection import Selection as Selection
     from fwdbwd.learning.supervised import fit_supervised as fit_supervised
@@ -116,6 +117,7 @@ _NAMES = {
     "learning.comparison": "Comparison compare",
     "learning.each": "fit_each",
     "learning.fitting": "baum_welch fit select",
+    "learning.intervals.draws": "Draws",
     "learning.result": "Fit",
     "learning.selection": "Selection",
     "learning.supervised": "fit_supervised",

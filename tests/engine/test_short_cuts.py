@@ -93,3 +93,12 @@ def test_a_bank_of_stay_or_jump_chains(size):
     found = np.array([bank.update({"x": rows, "gap": own}) for rows, own in zip(x, gaps, strict=True)])
     for own in range(2):
         assert_allclose(found[:, own], chain.filter({"x": x[:, own], "gap": gaps[:, own]}).probs, atol=1e-12)
+
+
+def test_keys_that_differ_by_a_nanosecond():
+    frame = pl.DataFrame({"id": np.array([0, 1, 0], "datetime64[ns]"), "level": [0.0, 1, 2]})
+    assert fb.Sequences.from_frame(frame, by="id").lengths.tolist() == [2, 1]
+
+
+def test_a_chance_for_each_of_no_moves():
+    assert fb.Chain([0.5, 0.5], fb.StayOrJump(np.zeros(0))).viterbi([[0, 1]]).path.tolist() == [1]

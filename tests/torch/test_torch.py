@@ -112,9 +112,7 @@ def test_opcheck(shape):
     batch = [each.clone().requires_grad_(each.is_floating_point()) for each in plain]
     operators = torch.ops.fwdbwd
     for wanted in range(3):
-        torch.library.opcheck(
-            operators.expectations, [*(batch if wanted == 2 else plain), wanted, False, False]
-        )
+        torch.library.opcheck(operators.expectations, [*(batch if wanted == 2 else plain), wanted, False])
     by_move = torch.rand(2, *plain[1].shape[1:], dtype=torch.float64)
     torch.library.opcheck(operators.covariances, [*plain, torch.rand_like(plain[2]), by_move, 2])
     torch.library.opcheck(operators.viterbi, [*plain, 2])
@@ -193,7 +191,11 @@ def test_an_entropy_of_marginals_with_zeros_has_a_gradient():
 def test_one_pass_serves_any_weights_and_any_vmap(monkeypatch):
     passes = []
     expectations = potentials.Batch.expectations
-    monkeypatch.setattr(potentials.Batch, "expectations", lambda *own: passes.append(1) or expectations(*own))
+    monkeypatch.setattr(
+        potentials.Batch,
+        "expectations",
+        lambda *own, **named: passes.append(1) or expectations(*own, **named),
+    )
     initial, transition, evidence, _ = loops.tensors(0, "shared", 3, [5] * 4)
     fb.torch.log_likelihood(initial, transition, evidence).backward(torch.arange(4.0).double())
     assert len(passes) == 1

@@ -32,15 +32,18 @@ def test_nan_after_an_impossible_step_is_still_nan():
 def test_a_gradient_scaler_skips_an_overflow():
     crf, scaler = fb.torch.CRF(3), torch.amp.GradScaler("cpu", init_scale=4)
     optimiser, changed = torch.optim.SGD(crf.parameters(), 0.1), []
-    for size in 1e5, 1:
-        before, emissions = crf.transitions.detach().clone(), torch.full((4, 2, 3), size * 1.0).half()
+    for size in 1e5, -1e5, 1:
+        before, emissions = (
+            crf.transitions.detach().clone(),
+            torch.tensor([0, size * 1.0, 0]).repeat(4, 2, 1).half(),
+        )
         optimiser.zero_grad()
         scaler.scale(-crf(emissions, torch.ones(4, 2, dtype=torch.long))).backward()
         scaler.step(optimiser)
         scaler.update()
         changed.append(not torch.equal(before, crf.transitions))
-    assert changed == [False, True]
-    assert scaler.get_scale() == 2
+    assert changed == [False, False, True]
+    assert scaler.get_scale() == 1
 
 
 class Layers(torch.nn.Module):

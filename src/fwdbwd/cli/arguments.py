@@ -40,6 +40,7 @@ SPELLINGS = {
     "lags": "--lags",
     "length": "--length",
     "level": "--level",
+    "priors": "--prior",
     "pseudocount": "--pseudocount",
     "seed": "--seed",
     "steps": "--steps",
@@ -219,6 +220,13 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
     add("--known", metavar="NAME", help="a column with the state of each row where it is known")
     add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
+    add(
+        "--prior",
+        dest="priors",
+        metavar="NAME=LAW",
+        action="append",
+        help="a prior, as in 'means=normal(0,1)'",
+    )
     add("--pseudocount", metavar="C", type=float, help="added to every count (0; with --labels, 0.1)")
     add("--max-iter", metavar="N", type=_count, help="the most iterations in the final climb (1000)")
     add("--max-seconds", metavar="S", type=float, help="cut the search short after about this long")

@@ -1,15 +1,49 @@
 """From the command's options to the constraints of a fit."""
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
+
+import numpy as np
 
 from fwdbwd.data.design import is_formula
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support.checks import show
 
 _FREE = "", "_", "none", "null", "nan", "na"
+_PRIORS: dict[str, Callable[..., tuple[Any, ...]]] = {  # as scipy.stats names them and takes their arguments
+    "normal": lambda mean, sd: ("norm", mean, sd),
+    "t": lambda df, mean, scale: ("t", df, mean, scale),
+    "cauchy": lambda centre, scale: ("cauchy", centre, scale),
+    "halfnormal": lambda scale: ("halfnorm", 0, scale),
+    "halfcauchy": lambda scale: ("halfcauchy", 0, scale),
+    "lognormal": lambda mean, sd: ("lognorm", sd, 0, np.exp(mean)),
+    "exponential": lambda scale: ("expon", 0, scale),
+    "gamma": lambda shape, scale: ("gamma", shape, 0, scale),
+    "invgamma": lambda shape, scale: ("invgamma", shape, 0, scale),
+    "beta": lambda a, b: ("beta", a, b),
+    "vonmises": lambda mean, concentration: ("vonmises", concentration, mean),
+    "dirichlet": lambda concentrations: ("", concentrations),
+}
+
+
+def _prior(text: str) -> tuple[str, Any]:
+    """From NAME=KIND(NUMBERS). Nothing in it is run."""
+    from scipy import stats
+
+    found = re.fullmatch(r"(.+)=\s*([a-z]+)\((.*)\)\s*", text)
+    try:
+        if not found:
+            raise ValueError
+        numbers = json.loads("[" + re.sub(r"(?<!\d)\.", "0.", found[3]) + "]")
+        kind, *arguments = _PRIORS[found[2]](*(np.array(each, float) for each in numbers))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        known = ", ".join(f"{name}({', '.join(signature(own).parameters)})" for name, own in _PRIORS.items())
+        raise FwdbwdError(f"--prior has {show(text)}; write NAME= and then one of {known}") from None
+    return found[1].strip(), getattr(stats, kind)(*arguments) if kind else arguments[0]
 
 
 def _array(option: str, text: str, convert: Callable[[str], Any]) -> Any:
@@ -61,6 +95,10 @@ def constraints(arguments: Namespace) -> dict[str, Any]:
         if getattr(arguments, "model", None):
             raise FwdbwdError("with --start, the states keep the model's order; leave out --order-by")
         options["order_by"] = arguments.order_by
+    if arguments.priors:
+        options["priors"] = dict(map(_prior, arguments.priors))
+        if len(options["priors"]) < len(arguments.priors):
+            raise FwdbwdError("--prior names a parameter twice")
     if arguments.tied:
         tied = _by_name("--tied", arguments.tied, str)
         options["tied"] = {name: _labels(given) for name, given in tied.items()}

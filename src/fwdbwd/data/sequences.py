@@ -98,7 +98,7 @@ class Sequences:
         [0, 0]
     """
 
-    __slots__ = "known", "offsets", "origin", "several", "values", "weights", "window"
+    __slots__ = "known", "offsets", "origin", "several", "table", "values", "weights", "window"
 
     values: Values  # all the observations; once a model has read a table, its inputs too
     offsets: Offsets  # sequence i is values[offsets[i] : offsets[i + 1]]
@@ -107,6 +107,7 @@ class Sequences:
     several: bool  # False for the one sequence of a call that was given no Sequences
     known: Rows | None  # each row's state, or UNKNOWN_STATE
     window: Window | None
+    table: Values | None  # for the data of a fit, the values as they came, with the columns that it left
 
     def __init__(self, sequences: Iterable[Data], weights: ArrayLike | None = None) -> None:
         if isinstance(sequences, str | bytes | dict) or not isinstance(sequences, Iterable):
@@ -138,7 +139,7 @@ class Sequences:
         self.weights = weights
         self.several = True
         self.known = None
-        self.window = None
+        self.window = self.table = None
 
     @classmethod
     def of(
@@ -372,7 +373,8 @@ def _grouped(table: Any, by: tuple[Any, ...]) -> tuple[Rows, tuple[Any, ...]]:
         table.get_column(name) if name in table.columns else index.get_level_values(name) for name in by
     ]
     opens = np.arange(len(table)) == 0  # a run of equal keys
-    for cells in (column.to_numpy() for column in columns):
+    arrays = [column.to_numpy() for column in columns]
+    for cells in arrays:
         try:
             opens[1:] |= cells[1:] != cells[:-1]
         except TypeError:  # pandas.NA
@@ -383,10 +385,18 @@ def _grouped(table: Any, by: tuple[Any, ...]) -> tuple[Rows, tuple[Any, ...]]:
         if any(map(is_missing, set(own))):
             row = firsts[list(map(is_missing, own)).index(True)]
             raise FwdbwdError(f"column {checks.show(name)} is missing in row {row}")
+    # Python's times have no nanoseconds.
+    exact = (
+        cells[firsts].view("i8").tolist() if cells.dtype.kind in "mM" else own
+        for cells, own in zip(arrays, keys, strict=True)
+    )
     number_of: dict[Any, int] = {}
-    names = zip(*keys, strict=True) if len(by) > 1 else keys[0]
-    numbers = np.array([number_of.setdefault(name, len(number_of)) for name in names], np.intp)
-    return numbers.repeat(np.diff(firsts, append=len(table))), tuple(number_of)
+    numbers = np.array(
+        [number_of.setdefault(key, len(number_of)) for key in zip(*exact, strict=True)], np.intp
+    )
+    names = list(zip(*keys, strict=True)) if len(by) > 1 else keys[0]
+    places = np.unique(numbers, return_index=True)[1].tolist()
+    return numbers.repeat(np.diff(firsts, append=len(table))), tuple(names[place] for place in places)
 
 
 def _weights_in(column: Columns, offsets: Offsets) -> Floats:

@@ -39,7 +39,8 @@ def fitted_covariances(present: Floats, scatter: Floats, steps: Floats, settle: 
         return {}
     shared = (0,) if present.ndim == 2 else ()
     steps = steps.sum(shared)
-    fitted = settle.pooled("covariances", ratio_or(scatter.sum(shared), steps, present), steps)
+    best = settle.with_prior("covariances", ratio_or(scatter.sum(shared), steps, present), steps)
+    fitted = settle.pooled("covariances", *best)
     floors = np.broadcast_to(np.sqrt(settle.floor("covariances")), present.shape[-1])
     return {"covariances": settle.pooled("covariances", safe_covariances(fitted, present, floors), 1.0)}
 
@@ -155,6 +156,9 @@ class Gaussian(Emission, name="gaussian"):
 
     def less(self, centre: Floats) -> Self:
         return self.with_values({"means": self.means - centre.reshape(self.means.shape[1:])})
+
+    def conjugate_prior(self, name: str) -> str | None:
+        return "invgamma" if name != "means" else None if self.variances is None else "norm"
 
     def profile(self) -> tuple[Floats, Floats]:
         return self.form.means, self.form.deviations

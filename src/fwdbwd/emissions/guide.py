@@ -92,7 +92,9 @@ class Guide:
             weights = weights + self.blur * weights.mean(axis=0)
         declared = parameters_of(emission).items()
         smoothing = {
-            key: np.full(1, 1e-3) for key, each in declared if isinstance(each.domain, Simplex | Probability)
+            key: np.array([1e-3, 2e-3])
+            for key, each in declared
+            if isinstance(each.domain, Simplex | Probability)
         }
         settle = Settle(floors=self.floors, pseudocounts=smoothing)
         for _ in range(2):  # statistics are precise near their own fit, so they are taken again

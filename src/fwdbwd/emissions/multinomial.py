@@ -69,6 +69,8 @@ class Multinomial(ProbabilityTable, name="multinomial"):
         return np.asarray(logs)
 
     def sample(self, states: Indices, rng: np.random.Generator, x: Values | None = None) -> Any:
+        if x is not None and not missing_rows(x).all():
+            return rng.multinomial(np.nansum(self.observed(x), axis=1).astype(int), self.probs[states])
         if self.trials is None:
             raise FwdbwdError("simulating a Multinomial needs its trials")
         return rng.multinomial(self.trials, self.probs[states])

@@ -62,6 +62,9 @@ class Poisson(ColumnwiseFamily, name="poisson"):
     def natural(self) -> Floats:
         return np.column_stack([np.log(self.rates), -self.rates])
 
+    def conjugate_prior(self, name: str) -> str:
+        return "gamma"
+
     def gradient(self, statistics: Floats) -> Tree:
         sums, steps = statistics
         return {"rates": sums - self.rates * steps}

@@ -127,6 +127,9 @@ class Regression(LinearModel, Family, name="regression"):
         slopes = (scatter.ravel() / self.variances - steps) / 2
         return {"variances": slopes if self.variances.ndim else slopes.sum()}
 
+    def conjugate_prior(self, name: str) -> str | None:
+        return "invgamma" if name == "variances" else None
+
     def spread_update(self, scatter: Floats, steps: Floats, settle: Settle) -> Tree:
         sums = scatter.ravel()
         if not self.variances.ndim:

@@ -106,6 +106,17 @@ class LogPredict(Filter):
         return Answer()
 
 
+class ScoreRows(Filter):
+    """Writes each row's log-likelihood, given the rows before it."""
+
+    def __init__(self, out: Floats) -> None:
+        self.out = out
+
+    def finish(self, forward: LanePass | SerialPass, span: Span, last: Message | None) -> Answer:
+        self.out[span.wanted] = forward.log_scales[span.low : span.high]
+        return Answer()
+
+
 class Smooth(Job):
     """Writes the smoothed rows to out."""
 

@@ -79,6 +79,13 @@ class Prediction(Probabilities, text.Report):
         """core: the engine's, whose states the weights are about."""
         return cls(core.reported(weights), level, layout, core.emission, core.wanted.columns, values, weights)
 
+    def mixed_with(self, others: "list[Prediction]", stack: Emission) -> "Prediction":
+        """Their even mixture, given all their states side by side. No step may depend on those ahead."""
+        weights = np.stack([each.probs for each in (self, *others)], axis=2) / (1 + len(others))
+        return replace(
+            self, probs=weights.sum(axis=2), _emission=stack, _weights=weights.reshape(len(weights), -1)
+        )
+
     @cached_property
     def laws(self) -> list[Law | None]:
         return self._emission.laws(self._values)

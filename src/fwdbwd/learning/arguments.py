@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypedDict
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import is_formula
-from fwdbwd.data.sequences import Data, Sequences
+from fwdbwd.data.sequences import Data, Sequences, as_sequences
 from fwdbwd.data.values import Coded
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions import recipes
@@ -19,11 +19,12 @@ from fwdbwd.inference.labels import States, labels_in, set_apart
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
-from fwdbwd.learning.ordering import OrderBy, checked_order
+from fwdbwd.learning.result import Fit
 from fwdbwd.learning.search import rounds, stages
-from fwdbwd.model import Names
+from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Fixed, Tied
 from fwdbwd.parameters.part import Recipe
+from fwdbwd.parameters.priors import Given
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
@@ -43,6 +44,7 @@ Families: TypeAlias = (
 """A family, with or without options; a list with one for each state; a dict with one for each column."""
 Initial: TypeAlias = str | ArrayLike
 TransitionKind: TypeAlias = str | type[Transition] | Recipe[Transition] | None
+OrderBy: TypeAlias = str | HMM[Any] | Fit[Any] | None
 
 
 class FitOptions(TypedDict, total=False):
@@ -62,6 +64,7 @@ class FitOptions(TypedDict, total=False):
     tol: float | None
     max_seconds: float | None
     device: str | None
+    priors: Given
     pseudocount: float
     checkpoint: FilePath | Checkpoint | None
 
@@ -69,6 +72,19 @@ class FitOptions(TypedDict, total=False):
 class SelectOptions(FitOptions, total=False):
     seed: Seed
     initial: Initial
+
+
+def checked_order(order_by: OrderBy, n_states: int) -> str | Core | None:
+    if order_by is None or isinstance(order_by, str):
+        return order_by
+    model = order_by.model if isinstance(order_by, Fit) else order_by
+    if not isinstance(model, HMM):
+        raise FwdbwdError(
+            f"{argument('order_by')} is {checks.show(order_by)}; it must be a parameter's name, or a model"
+        )
+    if model.n_states != n_states:
+        raise FwdbwdError(f"{argument('order_by')} has {model.n_states} states, and the fit {n_states}")
+    return model.core
 
 
 def checked_limits(max_iter: int, tol: float | None) -> tuple[int, float | None]:
@@ -145,7 +161,8 @@ def corpus_for(
     """The data of a fit, and the labels of its steps if any are given."""
     if not isinstance(x, Corpus):
         rest, known = set_apart(x, known)
-        x = LocalCorpus(reader(rest))
+        table = as_sequences(rest)
+        x = LocalCorpus(reader(table).replace(table=table.values))
     return x, None if known is None else labels_in("known", known, x.layout)
 
 
@@ -194,4 +211,5 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
         options.get("tied"),
         options.get("pseudocount", 0),
         order_by,
+        options.get("priors"),
     )

@@ -15,14 +15,14 @@ from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.information import Information, interval
+from fwdbwd.learning.information import Summary
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Coefficients, Link
 from fwdbwd.parameters.part import Part, parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
-_OWN_COLUMNS = "state", "from", "to", "entry", "estimate", "se", "lower", "upper", "note"
+_OWN_COLUMNS = "state", "from", "to", "entry", "estimate", "se", "lower", "upper", "note", "errors"
 
 
 class Predictable(NamedTuple):
@@ -131,12 +131,15 @@ def predictable(model: Core, what: str) -> Predictable:
 
 def predict(
     model: Core,
-    peak: Callable[[], Information],
+    summarised: Callable[[Callable[[Core], Floats], Link, float], Summary],
+    n_copies: int,
     what: str,
     at: OneSequence | None,
     level: float,
     options: dict[str, Any],
+    kind: str,
 ) -> Any:
+    """n_copies: of the prediction, that summarising it takes. kind: of the errors, unless the usual."""
     wanted = predictable(model, what)
     # A total has no end, so the only time that it may need is its start.
     start = {model.wanted.time: options["since"]} if what == "total" and "since" in options else {}
@@ -155,12 +158,9 @@ def predict(
         return np.broadcast_to(values, (n_rows, *values.shape[1:]))
 
     estimates = values_of(model)
-    checks.fits_in_memory(
-        "this prediction", 24.0 * estimates.size * len(peak().coordinates), "give fewer rows"
-    )
-    errors = peak().errors(lambda model: values_of(model).ravel(), wanted.link is Link.ANGLE)
-    lower, upper = interval(wanted.link, estimates.ravel(), errors.se, level)
-    is_fixed = errors.notes == "fixed"
+    checks.fits_in_memory("this prediction", 24.0 * estimates.size * n_copies, "give fewer rows")
+    values, se, lower, upper, notes = summarised(lambda model: values_of(model).ravel(), wanted.link, level)
+    is_fixed = notes == "fixed"
     rows, states, *further = np.indices(estimates.shape).reshape(estimates.ndim, -1)
     shown = given.values.columns if isinstance(given.values, Columns) and at is not None else {}
     columns = {
@@ -177,12 +177,14 @@ def predict(
                 further[0]
             ]
     columns |= {
-        "estimate": estimates.ravel(),
-        "se": np.where(is_fixed, 0, errors.se),
+        "estimate": values,
+        "se": np.where(is_fixed, 0, se),
         "lower": np.where(is_fixed, estimates.ravel(), lower),
         "upper": np.where(is_fixed, estimates.ravel(), upper),
-        "note": errors.notes,
+        "note": notes,
     }
+    if kind:
+        columns["errors"] = np.full(len(values), kind, object)
     kept = ~np.isnan(estimates.ravel())
     return make_frame(
         {name: cells[kept] for name, cells in columns.items()}, given.origin.library if given.origin else None

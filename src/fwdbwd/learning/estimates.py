@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdbwd.inference import summary
+from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
+from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support import text
+from fwdbwd.support.checks import Floats
 
 
 class Estimate(NamedTuple):
@@ -67,11 +70,12 @@ class Estimates(text.Report, list[Estimate]):
         [(0, 0.0), (1, 5.2)]
     """
 
-    def __init__(self, entries: list[Entry], states: Sequence[Any], level: float) -> None:
+    def __init__(self, entries: list[Entry], states: Sequence[Any], level: float, kind: str = "") -> None:
         super().__init__(Estimate(each.row.label, states[each.state], *each[2:]) for each in entries)
         self._entries = entries
         self._states = states
         self._level = level
+        self._kind = kind
 
     def _telling(self) -> list[Entry]:
         entries = summary.telling(self._entries)
@@ -118,7 +122,13 @@ class Estimates(text.Report, list[Estimate]):
         for each in self._telling():
             by_kind.setdefault(each.row.move.kind if each.row.move else "parameter", []).append(each)
         tables = (summary.listed(*pair, self._states, self._level, summary.DUST) for pair in by_kind.items())
-        return [*tables] or ["There are none."]
+        return [*tables, *[f"Errors: {self._kind}."] * bool(self._kind)] if by_kind else ["There are none."]
+
+
+def values_of_rows(rows: list[Quantity], model: Core) -> Floats:
+    """Those of another model of the same kind, end to end."""
+    by_label = {(row.label, row.link): row.values for row in model.quantities()}
+    return np.ravel([by_label[row.label, row.link] for row in rows])
 
 
 @np.errstate(over="ignore")

@@ -22,6 +22,7 @@ from fwdbwd.learning.arguments import (
     Families,
     FitOptions,
     Initial,
+    OrderBy,
     SelectOptions,
     TransitionKind,
     checked_limits,
@@ -36,8 +37,7 @@ from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.devices import placing
 from fwdbwd.learning.formulas import with_zeros_ruled_out
-from fwdbwd.learning.objective import Objective, bases_for, pseudocounts_for, require_learnable
-from fwdbwd.learning.ordering import OrderBy
+from fwdbwd.learning.objective import Objective, PseudoMoves, bases_for, require_learnable
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
@@ -46,6 +46,7 @@ from fwdbwd.learning.task import Task
 from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe
+from fwdbwd.parameters.priors import Given, Priors
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
@@ -60,18 +61,19 @@ Built = TypeVar("Built", bound=Emission)
 
 
 def _objective_around(
-    model: Core, constraints: Constraints, pseudocount: float, survey: Survey
+    model: Core, constraints: Constraints, priors: Priors, pseudocount: float, survey: Survey
 ) -> tuple[Objective, float]:
     survey.require_observations()
     values = model.observations(survey.sample.values)
     try:
         model.emission.evidence(values)
     except StepError:  # the E-step meets the same value, and knows its place
-        return Objective(constraints, Guide(model.emission, values), {}, {}), survey.n_counted
+        return Objective(constraints, Guide(model.emission, values), {}), survey.n_counted
     with survey.placing_errors():
         guide, bases = guide_for(model.emission, values), bases_for(model, survey.sample)
-    pseudocounts, least = pseudocounts_for(constraints, pseudocount), pseudocount / survey.n_counted
-    return Objective(constraints, guide, bases, pseudocounts, least_rate=least), survey.n_counted
+        moves = PseudoMoves.of(model, pseudocount, survey.sample)
+    objective = Objective(constraints, guide, bases, priors, (), pseudocount / survey.n_counted, moves)
+    return objective, survey.n_counted
 
 
 def baum_welch(
@@ -87,6 +89,7 @@ def baum_welch(
     allowed: Allowed = None,
     tied: Tied = None,
     known: States | None = None,
+    priors: Given = None,
     device: str | None = None,
 ) -> Fit[E]:
     """Improve a given model by the Baum-Welch algorithm (EM).
@@ -113,6 +116,7 @@ def baum_welch(
         allowed: A (K, K) mask of the possible moves, or "left-to-right". By default, those of the model.
         tied: The parameters that share a value, as for `fit`. By default, none do.
         known: Each row's state where it is known, as for `fit`. By default, none is.
+        priors: Priors by the names of parameters, as for `fit`. By default, there are none.
         device: "cuda" to go over the data on a card, as for `fit`. By default, the CPU does.
 
     Returns:
@@ -143,10 +147,11 @@ def baum_welch(
         corpus = corpus.with_known(as_indices("known", labels, model.states, corpus.layout))
     request = sampling.Request(SAMPLE_ROWS // 8, model.emission.inputs)
     objective, n_counted = corpus.inspect(
-        request, partial(_objective_around, model, constraints, pseudocount)
+        request,
+        partial(_objective_around, model, constraints, Priors(constraints, priors, pseudocount), pseudocount),
     )
     kept = Checkpoint.of(checkpoint)
-    if kept and (saved := kept.resumed(constraints.description, model)):
+    if kept and (saved := kept.resumed(objective.description, model)):
         model = in_shape_of(saved, model)
     model = objective.constrained(model)
     with watching("fitting", corpus.n_rows, kept) as on_step:
@@ -205,6 +210,7 @@ def fit(
     max_seconds: float | None = None,
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
+    priors: Given = None,
     device: str | None = None,
 ) -> Fit:
     """Learn a model from data, with no need for starting values.
@@ -247,6 +253,8 @@ def fit(
             None runs all `max_iter`.
         max_seconds: After about this long, the best model so far is returned, with a warning that the search
             was cut short. By default, there is no limit.
+        priors: A dict from the names that `fixed` takes to frozen distributions of `scipy.stats`, or to
+            Dirichlet concentrations for probabilities that sum to 1. The fit is then the posterior mode.
         device: "cuda" or as in "cuda:1" to go over all the data on a card, for a constant matrix and an
             exponential family. The search on a sample stays on the CPU. By default, all does.
         pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
@@ -283,6 +291,7 @@ def fit(
         max_seconds=max_seconds,
         pseudocount=pseudocount,
         checkpoint=checkpoint,
+        priors=priors,
         device=device,
     )
     return Task(x, n_states, emission, options).fit()

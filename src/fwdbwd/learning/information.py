@@ -37,6 +37,16 @@ class Errors(NamedTuple):
         return np.where(self.notes == "", np.linalg.norm(self.factors, axis=1), np.nan)
 
 
+class Summary(NamedTuple):
+    """Some numbers with their uncertainty."""
+
+    values: Floats
+    se: Floats
+    lower: Floats
+    upper: Floats
+    notes: Any
+
+
 @np.errstate(all="ignore")
 def interval(link: Link, values: Floats, se: Floats, level: float) -> tuple[Floats, Floats]:
     """Symmetric on the link's scale, so that it stays in range."""
@@ -81,6 +91,7 @@ class Information:
         objective, layout = evaluate.objective, evaluate.layout
         self._model = model
         self._converged = converged
+        self.kind = ""  # of the errors, unless they are the usual ones
         self.coordinates = free = objective.coordinates(model)
         are_log_odds = ~np.isnan(free.log_odds)
         self.centre = np.nan_to_num(free.log_odds.clip(-_NEAR_ZERO, _NEAR_ZERO) - free.log_odds)
@@ -93,7 +104,9 @@ class Information:
 
         def fall(step: Floats) -> float:
             try:
-                return log_likelihood - evaluate.corpus.score(free.model(self.centre + step))
+                moved = free.model(self.centre + step)
+                before, after = objective.log_prior(np.array([layout.row(model), layout.row(moved)]))
+                return float(log_likelihood - evaluate.corpus.score(moved) + (before - after))
             except FwdbwdError:  # it overflows
                 return np.inf
 
@@ -138,6 +151,10 @@ class Information:
         self.flat = axes[:, ~curved & ~endless]
         known = curved & ~endless
         self.spread = axes[:, known] / np.sqrt(curvatures[known])  # its square is the covariance
+
+    def summarised(self, function: Callable[[Core], Floats], link: Link, level: float) -> Summary:
+        values, errors = function(self._model), self.errors(function, link is Link.ANGLE)
+        return Summary(values, errors.se, *interval(link, values, errors.se, level), errors.notes)
 
     @np.errstate(invalid="ignore")
     def errors(self, function: Callable[[Core], Floats], are_angles: Any = False) -> Errors:

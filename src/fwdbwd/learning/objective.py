@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,30 +17,44 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.corpus import Corpus, Counts
 from fwdbwd.learning.sampling import Request, Survey
+from fwdbwd.learning.search.matching import improved_by_swaps
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
 from fwdbwd.parameters.declarations import Indices, Key, Parameter
-from fwdbwd.parameters.domains import Coefficients, Definite, Probability, Real, Simplex
+from fwdbwd.parameters.domains import Coefficients, Definite, Real
 from fwdbwd.parameters.layout import Layout
+from fwdbwd.parameters.log_prior import LogPrior
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import as_tree, parameters_of, parts_of
+from fwdbwd.parameters.part import Tree, as_tree, parameters_of, parts_of
+from fwdbwd.parameters.priors import Priors
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.matrix import Matrix
 from fwdbwd.transitions.per_step import PerStep
 
 _MEASURED_ROWS = 1000
 
 
-def pseudocounts_for(constraints: Constraints, amount: float) -> dict[Key, Floats]:
-    """The same count for every probability that is learnt."""
-    if not (amount := float(checks.non_negative("pseudocount", amount, 0))):
-        return {}
-    return {
-        key: amount * constraints.of(key).moves.reshape(parameter.value.shape)
-        for key, parameter in constraints.parameters.items()
-        if isinstance(parameter.domain, Simplex | Probability)
-    }
+class PseudoMoves(NamedTuple):
+    """A pseudocount for a transition with covariates: so many moves on each link, shared by some rows."""
+
+    inputs: Floats
+    n_moves: float
+
+    @staticmethod
+    def of(model: Core, pseudocount: float, sample: Sequences) -> "PseudoMoves | None":
+        if not (pseudocount and model.transition.takes_pseudo_moves):
+            return None
+        inputs = design_matrix(sample.values, model.transition.inputs, len(sample.values))
+        inputs = inputs[np.isfinite(inputs).all(axis=1)]
+        return PseudoMoves(inputs[:: len(inputs) // _MEASURED_ROWS + 1], pseudocount) if len(inputs) else None
+
+    def log_prior(self, transition: Transition) -> tuple[float, Tree]:
+        logs = transition.weights(self.inputs).logs
+        moves = np.where(logs > -np.inf, self.n_moves / len(self.inputs), 0)
+        statistics = transition.statistics(self.inputs, moves, np.zeros(transition.n_states))
+        return float(moves[moves > 0] @ logs[moves > 0]), {"transition": transition.gradient(statistics)}
 
 
 def _rates_in(model: Core) -> dict[Key, Parameter]:
@@ -87,7 +101,7 @@ def _guide_at(model: Core, survey: Survey) -> Guide:
 
 
 class Objective:
-    """The log-likelihood, plus the log-prior that pseudocounts stand for, under some constraints.
+    """The log-likelihood, plus the log-prior, under some constraints.
 
     labelled: the states that are known at some step, which so cannot trade places.
     least_rate: the floor that a pseudocount puts under the means of counts.
@@ -100,15 +114,18 @@ class Objective:
         constraints: Constraints,
         guide: Guide,
         bases: Mapping[Key, Floats],
-        pseudocounts: dict[Key, Floats],
+        priors: Priors | None = None,
         labelled: tuple[int, ...] = (),
         least_rate: float = 0,
+        pseudo_moves: PseudoMoves | None = None,
     ) -> None:
         self._least_rate = least_rate
         self.labelled = labelled
         self.constraints = constraints
         self.guide = guide
-        self.pseudocounts = pseudocounts
+        self.priors, self._pseudo_moves = priors or Priors(constraints), pseudo_moves
+        self.has_prior = bool(self.priors.beliefs or pseudo_moves)
+        self.pseudocounts, by_gradient = self.priors.as_data()
         model = constraints.model
         assert isinstance(model, Core)
         self.template = model
@@ -119,11 +136,12 @@ class Objective:
         self.scales = Scales(floors, _of_emission(guide.units), bases, _of_emission(guide.curvatures))
         self._idle = constraints.idle()
         self.floors = self._floors_below()
-        self._settle = Settle(constraints.imposed, self.floors, pseudocounts, self._idle)
+        self._settle = Settle(constraints.imposed, self.floors, self.pseudocounts, self._idle)
         learnt = {name: part for name, part in model.children().items() if (name,) not in self._idle}
         self.learns_emission = "emission" in learnt
         # A start that follows the transition gives that terms which no count stands for.
         by_counts = {name for name in learnt if name != "transition" or not model.start.follows_transition}
+        by_counts -= {key[0] for key in by_gradient}
         self.updated_parts = {name for name in by_counts if learnt[name].has_update}
         self._solved_parts = {name for name in by_counts if learnt[name].closed_form}
         self.has_update = self.updated_parts == learnt.keys()
@@ -176,20 +194,33 @@ class Objective:
     def carried_to(self, model: Core, parts: set[str], pseudocount: float) -> "Objective":
         """The objective for a model that has these parts in common with this one's."""
         constraints = self.constraints.carried_to(model, parts)
-        pseudocounts = pseudocounts_for(constraints, pseudocount)
+        priors = self.priors.copied(constraints, parts)
+        fresh = Priors(constraints, None, pseudocount).beliefs
+        priors.beliefs |= {key: each for key, each in fresh.items() if key[0] not in parts}
         carried = Objective(
-            constraints, self.guide, self.scales.bases, pseudocounts, self.labelled, self._least_rate
+            constraints, self.guide, self.scales.bases, priors, self.labelled, self._least_rate
         )
         kinds = [[type(part) for _, _, part in parts_of(each)] for each in (model, self.constraints.model)]
         carried.stands_in = (
-            kinds[0] != kinds[1] or constraints.imposed.keys() != self.constraints.imposed.keys()
+            kinds[0] != kinds[1]
+            or any(key[0] not in parts for key in self.priors.beliefs)
+            or constraints.imposed.keys() != self.constraints.imposed.keys()
         )
         return carried
+
+    def with_priors(self, priors: Priors) -> "Objective":
+        others = self.labelled, self._least_rate, self._pseudo_moves
+        return Objective(self.constraints, self.guide, self.scales.bases, priors, *others)
+
+    @property
+    def description(self) -> str:
+        """Text that differs if the constraints or the priors do."""
+        return f"{self.constraints.description}{self.priors.texts or ''}"
 
     @property
     def is_free(self) -> bool:
         """Whether it is the plain likelihood, with nothing fixed or tied."""
-        return not (self.constraints.imposed or self._idle or self.pseudocounts)
+        return not (self.constraints.imposed or self._idle or self.has_prior)
 
     @cached_property
     def can_reorder(self) -> bool:
@@ -229,7 +260,27 @@ class Objective:
         )
 
     def permits(self, model: Core, order: Indices) -> bool:
-        """Whether the model, with its states in this order, keeps to the constraints and the labels."""
+        """Whether the model is as good with its states in this order."""
+        if not (is_kept := self._keeps_to_constraints(model, order)) or not self.priors.texts:
+            return is_kept
+        before, after = self.log_prior(
+            np.array([self.layout.row(own) for own in (model, model.taken(order))])
+        )
+        return bool(np.isclose(before, after, 1e-12, 1e-9))
+
+    def as_believed(self, model: Core) -> Core:
+        """With its states in the order that the priors like best."""
+        if not (self.priors.texts and self.can_reorder):
+            return model
+
+        def score(order: Indices) -> float:
+            is_kept = self._keeps_to_constraints(model, order)
+            return float(self.log_prior(self.layout.row(model.taken(order))[None])[0]) if is_kept else -np.inf
+
+        return model.taken(improved_by_swaps(score, np.arange(model.n_states)))
+
+    def _keeps_to_constraints(self, model: Core, order: Indices) -> bool:
+        """And to the labels."""
         start = self.template
         if self.treats_states_alike:
             return True
@@ -255,26 +306,25 @@ class Objective:
         )
 
     @cached_property
-    def _prior(self) -> tuple[Floats, Floats]:
-        """Each entry's pseudocount, and that of its complement."""
-        alone = {
-            key: counts
-            for key, counts in self.pseudocounts.items()
-            if isinstance(self.constraints.parameters[key].domain, Probability)
-        }
-        own, others = np.zeros((2, self.layout.size))
-        return self.layout.filled(own, as_tree(self.pseudocounts)), self.layout.filled(others, as_tree(alone))
+    def _log_prior(self) -> LogPrior:
+        return LogPrior(self.priors, self.layout)
+
+    def prior_at(self, values: Floats) -> tuple[Floats, Any]:
+        """The log-prior of each row of a batch, and its gradient."""
+        if not self.has_prior:
+            return np.zeros(len(values)), 0.0
+        logs, gradients = self._log_prior(values)
+        for number, row in enumerate(values) if self._pseudo_moves else ():
+            assert self._pseudo_moves
+            own, slopes = self._pseudo_moves.log_prior(
+                self.layout.model(row, self.layout.template).transition
+            )
+            logs[number] += own
+            gradients[number] += self.layout.filled(np.zeros(len(row)), slopes)
+        return logs, gradients
 
     def log_prior(self, values: Floats) -> Floats:
-        """Of each row of a batch."""
-        if not self.pseudocounts:
-            return np.zeros(len(values))
-        own, others = self._prior
-        probs = np.where(others > 0, values * (1 - values), values)
-        return np.asarray((own * np.log(np.where(probs > 0, probs, 1))).sum(axis=1))
-
-    def prior_gradient(self, values: Floats) -> Floats | float:
-        return self._prior[0] - 2 * self._prior[1] * values if self.pseudocounts else 0.0
+        return self.prior_at(values)[0]
 
     @np.errstate(under="ignore")
     def update(self, model: Core, counts: Counts) -> Core:
@@ -296,7 +346,7 @@ class Objective:
             name: part.gradient(counts.statistics[name]) for name, part in parts if (name,) not in self._idle
         }
         gradient = self.layout.filled(np.zeros(self.layout.size), slopes)
-        return gradient + self.prior_gradient(self.layout.row(model)) if self.pseudocounts else gradient
+        return gradient + self.prior_at(self.layout.row(model)[None])[1][0] if self.has_prior else gradient
 
     def spikes(self, model: Core, occupancy: Floats) -> list[Spike]:
         spreads = self.guide.dispersions(model.emission) if self.learns_emission else []

@@ -1,37 +1,18 @@
 """The order of a fitted model's states."""
 
 from itertools import combinations
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import blanked
-from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.model import HMM, Chain
-from fwdbwd.support import checks
+from fwdbwd.model import Chain
 from fwdbwd.support.checks import Floats
 
-OrderBy: TypeAlias = str | HMM[Any] | Fit[Any] | None
-
 _STAY = 0.9
-
-
-def checked_order(order_by: OrderBy, n_states: int) -> str | Core | None:
-    if order_by is None or isinstance(order_by, str):
-        return order_by
-    model = order_by.model if isinstance(order_by, Fit) else order_by
-    if not isinstance(model, HMM):
-        raise FwdbwdError(
-            f"{argument('order_by')} is {checks.show(order_by)}; it must be a parameter's name, or a model"
-        )
-    if model.n_states != n_states:
-        raise FwdbwdError(f"{argument('order_by')} has {model.n_states} states, and the fit {n_states}")
-    return model.core
 
 
 def _claims(model: Core, sample: Sequences) -> Floats:

@@ -1,8 +1,8 @@
 """What a fit returns."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic
 
@@ -10,22 +10,29 @@ import numpy as np
 
 from fwdbwd.data.sequences import OneSequence
 from fwdbwd.data.values import Columns
-from fwdbwd.errors import argument
+from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.estimates import Estimates, as_ratios
+from fwdbwd.learning.information import Summary
+from fwdbwd.learning.intervals.bootstrap import refits
+from fwdbwd.learning.intervals.draws import Draws
+from fwdbwd.learning.intervals.fitted import Fitted
+from fwdbwd.learning.intervals.posterior import sampled
+from fwdbwd.learning.intervals.weak_priors import completed
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
+from fwdbwd.learning.search.stages import Plan
 from fwdbwd.learning.uncertainty import Uncertainty
 from fwdbwd.model import HMM, E
 from fwdbwd.parameters.constraints import UNVISITED
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support import checks, text
-from fwdbwd.support.checks import Floats, show
+from fwdbwd.support.checks import Floats, Seed, show
 
 _FEW_ERRORS, _QUICK_ERRORS = 60, 2e7  # parameters; and those times steps times states
 _REASONS = {
@@ -46,6 +53,7 @@ class Fit(text.Report, Generic[E]):
     Attributes:
         model: The fitted `HMM`.
         log_likelihood: That of the data under the model.
+        log_prior: The logarithm of the priors' density at the model, or 0 if there are none.
         aic: Akaike's information criterion. Lower is better.
         bic: The Bayesian information criterion. Lower is better.
         n_parameters: The number of free parameters. Structural zeros and fixed values do not count, and tied
@@ -57,7 +65,7 @@ class Fit(text.Report, Generic[E]):
         converged: Whether the climb stopped because it had next to nothing left to gain.
         stop_reason: "converged", "reached max_iter", "reached max_seconds" or "an update made the fit worse".
         history: (iterations + 1,), the objective at the start of the last climb and after each iteration.
-            It is the log-likelihood, with the terms of any pseudocounts or labels.
+            It is the log-likelihood, with the terms of any priors or labels.
         n_starts: How many starts the search made.
         n_at_best: How many of those came to this peak by themselves, which is at least 1.
         degenerate: Whether a state has shrunk onto a few values that others explain, which inflates the
@@ -97,6 +105,10 @@ class Fit(text.Report, Generic[E]):
         return self._objective.n_parameters - unseen
 
     @property
+    def log_prior(self) -> float:
+        return float(self._objective.log_prior(self._objective.layout.row(self.model.core)[None])[0])
+
+    @property
     def converged(self) -> bool:
         return self.stop_reason == _REASONS[Stop.CONVERGED]
 
@@ -127,7 +139,9 @@ class Fit(text.Report, Generic[E]):
             ('mean', 1, 4.9, 5.4)
         """
         level = checks.share("level", level)
-        return Estimates(self._uncertainty.estimates(level), self.model.all_states, level)
+        return Estimates(
+            self._uncertainty.estimates(level), self.model.all_states, level, self._uncertainty.kind
+        )
 
     def ratios(self, level: float = 0.95) -> Estimates:
         """List the factor by which a unit of each covariate's term multiplies an odds, a rate or a hazard.
@@ -147,7 +161,12 @@ class Fit(text.Report, Generic[E]):
             [('ratio rate: dose', 1.8)]
         """
         level = checks.share("level", level)
-        return Estimates(as_ratios(self._uncertainty.estimates(level)), self.model.all_states, level)
+        return Estimates(
+            as_ratios(self._uncertainty.estimates(level)),
+            self.model.all_states,
+            level,
+            self._uncertainty.kind,
+        )
 
     @property
     def covariance(self) -> Any:
@@ -199,7 +218,103 @@ class Fit(text.Report, Generic[E]):
             1     1       5.2    4.9    5.4
         """
         level = checks.share("level", level)
-        return effects.predict(self.model.core, self._uncertainty.peak, what, at, level, options)
+        errors = self._uncertainty
+
+        def summarised(*arguments: Any) -> Summary:
+            return errors.peak().summarised(*arguments)
+
+        return effects.predict(
+            self.model.core, summarised, self.n_parameters, what, at, level, options, errors.kind
+        )
+
+    def robust(self, by: Hashable | None = None, lags: int = 0) -> "Fit[E]":
+        """Give the same fit sandwich standard errors, which hold even if the model does not.
+
+        Args:
+            by: What is independent: "row", "sequence", or the groups of a column. By default, sequences if
+                there are ten or more and no lags, and otherwise rows.
+            lags: For errors by row, how many neighbours may be correlated, with Newey and West's weights.
+
+        Returns:
+            A `Fit` whose summary, estimates, ratios, predictions and pictures use those errors.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> round(fb.fit(x, 2).robust(lags=3).estimates()[1].se, 1)
+            0.1
+        """
+        return replace(self, _uncertainty=self._uncertainty.robust(by, lags))
+
+    def bootstrap(self, n: int = 1000, kind: str = "parametric", seed: Seed = 0) -> Draws:
+        """Fit the model again to each of many replicates of its data, from its own estimates.
+
+        Args:
+            n: How many replicates to make.
+            kind: "parametric" simulates from the model, with the data's lengths, covariates and gaps.
+                "sequences" draws the data's own sequences with replacement.
+            seed: A whole number or a NumPy Generator.
+
+        Returns:
+            A `Draws`. Replicates whose fits collapse or do not converge are left out, and counted.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> fb.fit(x, 2).bootstrap(200)["means"].std(axis=0).round().tolist()
+            [0.0, 0.0]
+        """
+        fitted, n = self._uncertainty.fitted("a bootstrap"), checks.whole_number("n", n, 2)
+        checks.fits_in_memory(f"{n:,} replicates", 64.0 * n * fitted.objective.layout.size, "ask for fewer")
+        values = refits(fitted, n, kind, checks.generator(seed))
+        if len(values := values[~np.isnan(values).any(axis=1)]) < 2:
+            raise FwdbwdError(
+                f"{n - len(values):,} of {n:,} replicates collapsed or did not converge; try fewer states"
+            )
+        name = "parametric bootstrap" if kind == "parametric" else "bootstrap of sequences"
+        return Draws(
+            fitted.model, fitted.objective, self.sample_of_data, fitted.matched(values), name, n - len(values)
+        )
+
+    def sample(self, n: int = 1000, chains: int = 4, seed: Seed = 0) -> Draws:
+        """Draw the parameters from their posterior, by NUTS with the states summed out.
+
+        It needs the `posterior` extra. A parameter that the fit had no prior for gets a weak one on the
+        data's scale, which the summary prints. The chains start around the fit, so they explore its peak.
+
+        Args:
+            n: How many draws to keep from each chain, after 400 of warm-up.
+            chains: How many chains to run.
+            seed: A whole number or a NumPy Generator.
+
+        Returns:
+            A `Draws` of `n * chains` draws, one chain after another.
+
+        Examples:
+            >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
+            >>> fb.fit(x, 2).sample(100, chains=1)["means"].shape
+            (100, 2)
+        """
+        n, chains = checks.whole_number("n", n, 8), checks.whole_number("chains", chains, 1)
+        fitted = self._uncertainty.fitted("sampling")
+        checks.fits_in_memory(
+            f"{n:,} draws", 64.0 * n * chains * fitted.objective.layout.size, "ask for fewer"
+        )
+        fitted = fitted._replace(
+            objective=fitted.objective.with_priors(completed(fitted.objective, fitted.model))
+        )
+        values, is_divergent = sampled(fitted, n, chains, checks.generator(seed))
+        return Draws(
+            fitted.model,
+            fitted.objective,
+            self.sample_of_data,
+            fitted.matched(values),
+            "posterior",
+            0,
+            is_divergent,
+        )
+
+    def fitted(self, purpose: str) -> Fitted:
+        """What it takes to go over its data again."""
+        return self._uncertainty.fitted(purpose)
 
     def sample_of_data(self) -> dict[Any, Any]:
         """Some rows of the columns that the fit read, by name."""
@@ -268,6 +383,11 @@ class Fit(text.Report, Generic[E]):
             ["Observations", self.n_observations],
             ["Stopped", f"{self.stop_reason}, after {text.counted(len(self.history) - 1, 'iteration')}"],
         ]
+        if self._objective.priors.texts:
+            measures.insert(1, ["Log-prior", f"{self.log_prior:.4f}"])
+            measures += [[f"Prior on {name}", prior] for name, prior in self._objective.priors.texts.items()]
+        if level is not None and self._uncertainty.kind:
+            measures.append(["Errors", self._uncertainty.kind])
         if self.n_starts > 1:
             measures.append(["Starts", f"at least {self.n_at_best} of {self.n_starts} reached this peak"])
         warnings = "\n".join(f"Warning: {warning}" for warning in self.warnings)
@@ -296,7 +416,12 @@ def _warnings(run: Run, was_cut: bool) -> Iterator[str]:
 
 
 def report(
-    run: Run, objective: Objective, n_observations: float, n_starts: int = 1, was_cut: bool = False
+    run: Run,
+    objective: Objective,
+    n_observations: float,
+    n_starts: int = 1,
+    was_cut: bool = False,
+    plan: Plan | None = None,
 ) -> Fit:
     require_a_peak(run.model, run.corpus)
     if run.model.start.reads_evidence:
@@ -318,5 +443,5 @@ def report(
             or run.model.transition.final is not None
         ),
         _objective=objective,
-        _uncertainty=Uncertainty(run, objective),
+        _uncertainty=Uncertainty(run, objective, plan),
     )

@@ -27,13 +27,14 @@ from fwdbwd.learning.arguments import (
 )
 from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
+from fwdbwd.learning.objective import Objective, bases_for, off_zero
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.search import stages
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.naming import Constraints
 from fwdbwd.parameters.part import Recipe, Tree, leaf, parts_of
+from fwdbwd.parameters.priors import Priors
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats, Seed
 
@@ -136,15 +137,16 @@ def fit_supervised(
     known = np.flatnonzero(labels.codes >= 0)
     counts = LocalCorpus(as_sequences(values[known]).replace(known=labels.codes[known])).expect(model, True)
     constraints = Constraints(model)
-    pseudocounts = pseudocounts_for(constraints, pseudocount) | _symbol_pseudocounts(
-        model, counts.statistics, pseudocount
-    )
+    priors = Priors(constraints, None, pseudocount)
+    for key, own in _symbol_pseudocounts(model, counts.statistics, pseudocount).items():
+        priors.beliefs.pop(key, None)
+        priors.add_counts(key, own)
     guide = guide_for(model.emission, model.observations(survey.sample.values))
     objective = Objective(
         constraints,
         guide,
         bases_for(model, survey.sample),
-        pseudocounts,
+        priors,
         least_rate=pseudocount / survey.n_counted,
     )
     rows = np.concatenate(

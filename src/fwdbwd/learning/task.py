@@ -116,7 +116,7 @@ class Task:
         objective, n_counted = self.surveyed(_objective_of)
         template = objective.template
         allowed = "" if self.plan.allowed is None else str(self.plan.allowed.tolist())
-        if not (saved := self._checkpoint.resumed(objective.constraints.description + allowed)):
+        if not (saved := self._checkpoint.resumed(objective.description + allowed)):
             return None
         model = in_shape_of(saved, template)
         run = watcher.confirmed(start_run(self._placed(self._corpus, model), objective, model))
@@ -155,4 +155,4 @@ class Task:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
             watcher(best.run)
         run = best.run.relabelled(self._in_order(best.run.model, best.objective))
-        return report(run, best.objective, best.n_counted, best.n_starts, spent.was_cut)
+        return report(run, best.objective, best.n_counted, best.n_starts, spent.was_cut, self.plan)

@@ -1,7 +1,7 @@
 """Standard errors and confidence intervals, from the observed information."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,19 @@ import numpy as np
 from fwdbwd.data.values import Values, concatenate
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
 from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
-from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.corpus import Corpus, LocalCorpus
+from fwdbwd.learning.estimates import values_of_rows
 from fwdbwd.learning.fingerprints import fingerprint
 from fwdbwd.learning.information import Errors, Information, interval
+from fwdbwd.learning.intervals.fitted import Fitted
+from fwdbwd.learning.intervals.sandwich import sandwich
 from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search.stages import Plan
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support.checks import Floats
 
@@ -48,7 +51,10 @@ class Uncertainty:
     A pickle holds them, and never the data.
     """
 
-    def __init__(self, run: Run, objective: Objective) -> None:
+    def __init__(self, run: Run, objective: Objective, plan: Plan | None) -> None:
+        """plan: of the search, if there was one."""
+        self._plan = plan
+        self.kind = ""  # of the errors, unless they are the usual ones
         self._model = run.model
         self._objective = objective
         self._corpus: Corpus | None = run.corpus
@@ -59,7 +65,7 @@ class Uncertainty:
         self._errors: Errors | None = None  # of the model's quantities
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_corpus": None, "fingerprint": self.fingerprint}
+        return vars(self) | {"_corpus": None, "_plan": None, "fingerprint": self.fingerprint}
 
     def __deepcopy__(self, memo: Any) -> "Uncertainty":
         return self
@@ -96,6 +102,26 @@ class Uncertainty:
             )
         assert self._information
         return self._information
+
+    def fitted(self, purpose: str) -> Fitted:
+        """All that it takes to go over the data again."""
+        if self._corpus is None:
+            raise FwdbwdError(
+                f"a pickled Fit holds no data, which {purpose} needs; call baum_welch on its model"
+            )
+        if not isinstance(self._corpus, LocalCorpus):
+            raise FwdbwdError(f"{purpose} needs the data in one process, and not in Dask")
+        if self._objective.learns_emission and is_opaque(self._model.emission):
+            raise FwdbwdError(f"{purpose} needs a built-in emission, or a subclass of Family")
+        self._require_same_data(self._corpus.score(self._model))
+        return Fitted(self._model, self._objective, self._corpus, self._plan)
+
+    def robust(self, by: Any, lags: int) -> "Uncertainty":
+        corpus, robust = self.fitted("a sandwich").corpus, object.__new__(Uncertainty)
+        vars(robust).update(vars(self), _errors=None, _information=None if self.kind else self.peak())
+        robust._information = peak = sandwich(robust.peak(), corpus, by, lags)
+        robust.kind = peak.kind
+        return robust
 
     def sample(self) -> Values:
         """Some rows of the data."""
@@ -136,12 +162,8 @@ class Uncertainty:
         rows = model.quantities()
         values = np.array([row.values for row in rows])
 
-        def numbers(model: Core) -> Floats:
-            by_label = {(row.label, row.link): row.values for row in model.quantities()}
-            return np.ravel([by_label[row.label, row.link] for row in rows])
-
         are_angles = np.repeat([row.link is Link.ANGLE for row in rows], len(model.all_states))
-        found = self._errors = self._errors or peak.errors(numbers, are_angles)
+        found = self._errors = self._errors or peak.errors(partial(values_of_rows, rows), are_angles)
         notes = found.notes.reshape(values.shape).copy()
         errors = found.se.reshape(values.shape)
         if peak.flat.size:  # otherwise the transitions tell any like states apart

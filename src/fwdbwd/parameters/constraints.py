@@ -212,6 +212,16 @@ class Shares(Constraint):
         expected[self.groups] = probs[self.groups] * totals[self.rows] / self.room[self.rows]
         return counts - expected
 
+    def log_volume(self, value: Floats) -> tuple[float, Floats]:
+        """That of the probabilities for a unit of their log-odds, and its gradient as counts."""
+        if not self.has_ties:
+            return float(np.log(value.ravel()[self.moves]).sum()), self.moves.reshape(self.shape) * 1.0
+        probs, members = self.means(value), self._members.toarray()
+        basis = np.linalg.svd(members)[2][: np.linalg.matrix_rank(members)]
+        curvature = basis * probs @ basis.T
+        slopes = 1 - probs * (basis * np.linalg.solve(curvature, basis)).sum(axis=0)
+        return float(np.log(probs).sum() - np.linalg.slogdet(curvature)[1]), self.spread(slopes / self._sizes)
+
     def from_counts(self, counts: Floats, current: Floats) -> Floats:
         """The likeliest probabilities; if ties join rows that are unlike, nearly so."""
         totals = group_sums(self.rows, counts.ravel()[self.moves], len(self.room))

@@ -51,6 +51,10 @@ class Chart(ABC):
     def gradient(self, free: Floats, gradient: Floats) -> Floats:
         """The gradient for the free numbers, from the one for the parameter."""
 
+    @abstractmethod
+    def log_jacobian(self, free: Floats, value: Floats) -> tuple[float, Floats]:
+        """Up to a constant, and its gradient for the parameter. value: that at these free numbers."""
+
 
 class _AlongLink(Chart):
     def __init__(
@@ -87,6 +91,17 @@ class _AlongLink(Chart):
             gradient = self._projected(gradient) @ self._basis.T
         return self._constraint.sums(gradient) * self._units
 
+    @cached_property
+    def _shares(self) -> Floats:
+        return self._constraint.spread(1 / self._constraint.sums(1.0))
+
+    def log_jacobian(self, free: Floats, value: Floats) -> tuple[float, Floats]:
+        link, shares = self._constraint.domain.link, self._shares
+        if link not in (Link.LOG, Link.LOGIT):
+            return 0.0, 0 * shares
+        total = -float(np.vdot(shares, np.log(link.slope(value))))
+        return total, shares if link is Link.LOG else shares * (1 - 2 * value)
+
 
 class _LogOdds(Chart):
     """Probabilities that sum to 1, against the largest in their rows."""
@@ -115,6 +130,9 @@ class _LogOdds(Chart):
     def gradient(self, free: Floats, gradient: Floats) -> Floats:
         return self._shares.gradient(self._normalised(free), self._shares.sums(gradient))[self._moves]
 
+    def log_jacobian(self, free: Floats, value: Floats) -> tuple[float, Floats]:
+        return self._shares.log_volume(value)
+
 
 class _Factors(Chart):
     """Positive definite matrices, by a triangular factor that multiplies their present one."""
@@ -142,6 +160,13 @@ class _Factors(Chart):
         gradient = self._constraint.sums(gradient).reshape(self._factors.shape)
         by_change = (2 * self._factors.mT @ gradient @ self._factor(free))[self._moves]
         return np.asarray(by_change * np.exp(free * self._diagonal))
+
+    def log_jacobian(self, free: Floats, value: Floats) -> tuple[float, Floats]:
+        """Row i of D counts D + 1 - i times, from 0."""
+        inverses = np.linalg.inv(self._factor(free))
+        powers = np.arange(inverses.shape[-1] + 1, 1, -1)
+        gradient = (inverses.mT * powers / 2 @ inverses).ravel() / self._constraint.sums(1.0)
+        return -float((powers * np.log(inverses.diagonal(0, 1, 2))).sum()), self._constraint.spread(gradient)
 
 
 class Coordinates(Generic[P]):
@@ -181,15 +206,24 @@ class Coordinates(Generic[P]):
             zip(self._charts, self._charts.values(), (free[own] for own in self._places), strict=True)
         )
 
-    def model(self, free: Floats) -> P:
+    def values(self, free: Floats) -> dict[Key, Floats]:
         values = {
             key: chart.value(part) if part.any() else chart.present for key, chart, part in self._split(free)
         }
         for key, other, before in self._products:
             values[other] = values[other] * before / values[key]
+        return values
+
+    def model(self, free: Floats) -> P:
+        values = self.values(free)
         if not all(np.isfinite(value).all() for value in values.values()):
             raise FwdbwdError("a parameter has left the range of floats")
         return self._model.with_values(as_tree(values))
+
+    def log_jacobian(self, free: Floats, values: Mapping[Key, Floats]) -> tuple[float, dict[Key, Floats]]:
+        """What turns a density of the values into one of the free numbers, with its gradient."""
+        found = {key: chart.log_jacobian(part, values[key]) for key, chart, part in self._split(free)}
+        return sum(own for own, _ in found.values()), {key: slopes for key, (_, slopes) in found.items()}
 
     def gradient(self, free: Floats, by_parameter: Mapping[Key, Floats]) -> Floats:
         """by_parameter: the gradient that model(free) gives."""

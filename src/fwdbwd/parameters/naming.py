@@ -1,8 +1,8 @@
 """From the fixed and tied arguments of a fit to a constraint on each parameter."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -156,6 +156,37 @@ class Constraints:
                 return found
         known = ", ".join(map(repr, dict.fromkeys(target.name for target in self._targets)))
         raise FwdbwdError(f"a name in {argument(what)} is {checks.show(name)}; it must be one of {known}")
+
+    def entries_named(self, what: str, name: Any) -> Iterator[tuple[Key, Indices, Callable[..., Floats]]]:
+        """For each parameter that it names: the entries, and what broadcasts an array to those."""
+        for target in self._named(what, name):
+            aligned = partial(_broadcast, target=target, n_states=self.model.n_states)
+            yield target.key, target.view.entries, aligned
+
+    def names_of(self, key: Key) -> list[str]:
+        """Names that cover a parameter between them, each with as much of it as it can have."""
+        names, covered = [], set[int]()
+        for target in sorted(self._targets, key=lambda target: -len(target.view.entries)):
+            if target.key == key and not covered.issuperset(target.view.entries.tolist()):
+                covered.update(target.view.entries.tolist())
+                is_shared = any(each.name == target.name and each.key[0] != key[0] for each in self._targets)
+                names.append(f"{key[0]}.{target.name}" if is_shared else target.name)
+        return names
+
+    def as_named(self, what: str, name: Any, values_of: Callable[[Key], Floats], absent: float = 0) -> Floats:
+        """From (n, entries) values of each parameter, the (n, ...) array that a name stands for."""
+        targets = self._named(what, name)
+        found = np.empty(0)
+        for target in targets:
+            shape, places = target.view.shape, target.view.places
+            if target.states is not None and (target.view.state_axes or len(targets) > 1):
+                own = target.states[places[0]] if target.view.state_axes else target.states[:, None]
+                shape = self.model.n_states, *shape[bool(target.view.state_axes) :]
+                places, absent = (own, *places[bool(target.view.state_axes) :]), np.nan
+            values = values_of(target.key)[:, target.view.entries]
+            found = np.full((len(values), *shape), absent, float) if target is targets[0] else found
+            np.moveaxis(found, 0, -1)[places] = values.T if shape else values[:, 0]
+        return found
 
     def _hold(self, name: Any) -> None:
         """Hold a parameter as it is, or all those of the transition, the emission or a column."""

@@ -225,6 +225,10 @@ class Part(checks.Immutable):
                 changes[name] = parameter.value[np.ix_(*[states] * parameter.state_axes)]
         return self.for_states(len(states), changes)
 
+    def conjugate_prior(self, name: str) -> str | None:
+        """The kind of prior, as scipy names it, that the M-step of a parameter takes as pseudo-data."""
+        return None
+
     def units(self) -> dict[str, Any]:
         """About how far one step of data can move each parameter on its link's scale, where that is not 1."""
         domains = {name: declared.domain for name, declared in self._declarations.items()}

@@ -20,7 +20,8 @@ def ratio_or(numerators: Floats, totals: Floats, fallback: Floats) -> Floats:
 class Settle:
     """Turns the values that fit each state best into those that the fit may take.
 
-    floors: the least values, which keep a state from collapsing. pseudocounts: a prior on probabilities.
+    floors: the least values, which keep a state from collapsing.
+    pseudocounts: conjugate priors, (2, ...): a total and a weight to add to those behind each value.
     idle: the parts in which nothing is learnt.
     """
 
@@ -58,16 +59,22 @@ class Settle:
         weights = np.broadcast_to(weights, best.shape).reshape(constraint.shape)
         return constraint.pooled(best.reshape(constraint.shape), weights).reshape(best.shape)
 
+    def with_prior(self, name: str, best: Floats, weights: Any) -> tuple[Floats, Any]:
+        if (prior := self._pseudocounts.get((*self._path, name))) is None:
+            return best, weights
+        total, weight = prior.reshape(2, *np.shape(best))
+        return ratio_or(best * weights + total, weights + weight, best), weights + weight
+
     def __call__(self, name: str, best: Floats, weights: Any) -> Floats:
         """best: each entry's own best value. weights: how much each counts among those that it is tied to."""
+        best, weights = self.with_prior(name, best, weights)
         floor = self._floors.get((*self._path, name))
         return self.pooled(name, np.asarray(best if floor is None else np.maximum(best, floor)), weights)
 
     def chances(self, name: str, yes: Floats, no: Floats, current: Floats) -> Floats:
         """Single probabilities, from the expected counts of their two outcomes."""
-        pseudocounts = self._pseudocounts.get((*self._path, name), 0.0)
-        yes = yes + pseudocounts
-        no = no + pseudocounts
+        total, weight = self._pseudocounts.get((*self._path, name), (0.0, 0.0))
+        yes, no = yes + total, no + (weight - total)
         best = ratio_or(yes, yes + no, current)
         best[(best == 1) & (no > 0)] = np.nextafter(1, 0)  # rounding must not rule out a no
         return self.pooled(name, best, yes + no)
@@ -76,7 +83,7 @@ class Settle:
         """Probabilities that sum to 1 along the last axis or within rows, from their expected counts."""
         key = *self._path, name
         if key in self._pseudocounts:
-            counts = counts + self._pseudocounts[key]
+            counts = counts + self._pseudocounts[key][0]
         if isinstance(constraint := self._constraints.get(key), Shares):
             return constraint.from_counts(counts, current)
         totals = counts.sum(axis=-1, keepdims=True) if rows is None else np.bincount(rows, counts)[rows]

@@ -20,6 +20,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.results import runs
 from fwdbwd.kernels.visits import ENDS
 from fwdbwd.learning.effects import predictable
+from fwdbwd.learning.intervals.draws import Draws
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
 from fwdbwd.plot.canvas import (
@@ -80,7 +81,7 @@ def _typical(cells: Any, levels: list[Any] | None) -> Any:
 
 
 def effects(
-    fit: Fit,
+    fit: Fit | Draws,
     what: str = "stationary",
     covariate: Hashable | None = None,
     at: Mapping[Any, Any] | None = None,
@@ -109,8 +110,10 @@ def effects(
         >>> fit = fb.fit({"x": x, "hour": np.arange(200) % 24}, 2, transition="~ cosinor(hour, 24)")
         >>> fb.plot.effects(fit, "stationary", "hour").figure.savefig("hours.png")
     """
-    if not isinstance(fit, Fit):
-        raise FwdbwdError("effects takes the result of a fit, as its bands need the standard errors")
+    if not isinstance(fit, Fit | Draws):
+        raise FwdbwdError(
+            "effects takes the result of a fit or its draws, as its bands need the standard errors"
+        )
     inputs = predictable(fit.model.core, what).inputs
     names = covariates_in(inputs)
     table = {
@@ -177,7 +180,7 @@ def effects(
     if along.dtype.kind == "M":
         ax.set_xlabel(label(covariate) + " (UTC)" * bool(have_zone(along)))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
-    name = f"{100 * level:g}% interval"
+    name = f"{100 * level:g}% interval" + (f": {found['errors'][0]}" if "errors" in found else "")
     interval = (
         Line2D([], [], color=INK, marker="|", markersize=12, linestyle="", label=name)
         if levels[covariate]

@@ -48,7 +48,7 @@ def log_likelihood(
         ([8.0], [0.5, 0.5])
     """
     batch = potentials(log_initial, log_transition, log_evidence, lengths, log_final)
-    return derivatives.scores(batch, strict=False).to(result_type("log_evidence", log_evidence))
+    return derivatives.scores(batch).to(result_type("log_evidence", log_evidence))
 
 
 def marginals(
@@ -79,7 +79,7 @@ def marginals(
         [[0.5, 0.5], [0.5, 0.5], [0.0, 0.0]]
     """
     batch = potentials(log_initial, log_transition, log_evidence, lengths, log_final)
-    probs = derivatives.expectations(*batch, int(Wanted.MARGINALS), True, True)[1]
+    probs = derivatives.expectations(*batch, int(Wanted.MARGINALS), True)[1]
     return probs.to(result_type("log_evidence", log_evidence))
 
 

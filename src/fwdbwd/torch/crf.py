@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.potentials import Wanted
 from fwdbwd.support import checks
-from fwdbwd.torch import calls, derivatives, gpu
+from fwdbwd.torch import calls, derivatives
 from fwdbwd.torch.arguments import integers, potentials, result_type
 from fwdbwd.torch.tagging import Tagging, is_eager
 
@@ -125,7 +125,7 @@ def _order(is_kept: Tensor) -> Tensor:
 def _log_likelihoods(
     possible: Tensor, is_kept: Tensor, starts: Tensor, moves: Tensor, ends: Tensor, emissions: Tensor
 ) -> Tensor:
-    """In float64, as the two sums may be large and close. An error in the second counts on from the first."""
+    """In float64, as the two sums may be large and close."""
     dtype = torch.promote_types(result_type("emissions", emissions), moves.dtype)
     wide = torch.float32 if emissions.is_mps else torch.float64
     free = _in_front(is_kept, emissions).to(wide)
@@ -134,12 +134,8 @@ def _log_likelihoods(
     tagged = batch._replace(
         evidence=free.where(_in_front(is_kept, possible) | ~(free < torch.inf), -torch.inf)
     )
-    strict = not gpu.takes(emissions)  # a refusal would have to wait for the card
-    of_all = derivatives.scores(batch, strict)
-    try:
-        return (derivatives.scores(tagged, strict) - of_all).to(dtype)
-    except StepError as error:
-        raise StepError(error.problem, error.step, len(emissions) + (error.sequence or 0)) from None
+    values = derivatives.scores(tagged) - derivatives.scores(batch)
+    return (values * torch.where(values.isinf(), torch.nan, 1)).to(dtype)  # so that the gradient shows it too
 
 
 class CRF(nn.Module):

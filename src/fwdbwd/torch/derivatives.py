@@ -76,7 +76,9 @@ def _for_potentials(ctx: Any, batch: Potentials, by_step: Tensor, by_move: Tenso
         gradients[0] = by_step[:, :1].sum(dim=1).sum_to_size(batch.initial.shape)
     if ctx.needs_input_grad[_TRANSITION]:
         gradients[_TRANSITION] = by_move.sum_to_size(batch.transition.shape)
-    if ctx.needs_input_grad[3] and by_step.shape[1]:
+    if ctx.needs_input_grad[3] and not by_step.shape[1]:
+        gradients[3] = torch.zeros_like(batch.final)
+    elif ctx.needs_input_grad[3]:
         last = (batch.lengths - 1).clamp(min=0)[:, None, None].expand(-1, 1, by_step.shape[2])
         gradients[3] = by_step.gather(1, last)[:, 0].sum_to_size(batch.final.shape)
     return tuple(gradients)
@@ -97,15 +99,15 @@ def _through_expectations(
         terms.append(_covariances(*batch, by_step, by_move, wanted))
     if by_score is not None:
         if ctx.options[0] < wanted:  # vmap can hide that a gradient will be wanted
-            _, probs, moves = expectations(*batch, wanted, False, False)
+            _, probs, moves = expectations(*batch, wanted, False)
         weights = weights_of(by_score, slopes)
         terms.append(
             (probs * weights, moves[:, : moves.shape[1] * (wanted == Wanted.MOVES)] * weights[..., None])
         )
     if not terms:
-        return (None,) * 8
+        return (None,) * 7
     totals = terms[0] if len(terms) == 1 else map(torch.add, *terms)
-    return *_for_potentials(ctx, batch, *totals), None, None, None, None
+    return *_for_potentials(ctx, batch, *totals), None, None, None
 
 
 def _through_covariances(ctx: Any, by_step: Tensor | None, by_move: Tensor | None) -> Gradients:
@@ -135,7 +137,7 @@ _covariances = _differentiable(operators.covariances, _save, _through_covariance
 ctc = _differentiable(operators.ctc, _save, _through_ctc)
 
 
-def scores(batch: Potentials, strict: bool) -> Tensor:
+def scores(batch: Potentials) -> Tensor:
     """The log-likelihoods. What their gradient will need is found in the same pass."""
     wanted = Wanted.SCORES
     if (
@@ -144,4 +146,4 @@ def scores(batch: Potentials, strict: bool) -> Tensor:
         and any(tensor.requires_grad for tensor in batch)
     ):
         wanted = Wanted.MOVES if batch.transition.requires_grad else Wanted.MARGINALS
-    return expectations(*batch, int(wanted), strict, False)[0]
+    return expectations(*batch, int(wanted), False)[0]

@@ -72,13 +72,12 @@ def expectations(
     lengths: Tensor,
     wanted: int,
     strict: bool,
-    spreads_nan: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """As Batch.expectations."""
     batch = initial, transition, evidence, final, lengths
-    if found := gpu.attempt("expectations", *batch, Wanted(wanted), strict or spreads_nan):
+    if found := gpu.attempt("expectations", *batch, Wanted(wanted), strict):
         return tuple(found)
-    scores, probs, moves = Batch(*_arrays(*batch)).expectations(Wanted(wanted), strict, spreads_nan)
+    scores, probs, moves = Batch(*_arrays(*batch)).expectations(Wanted(wanted), strict, spreads_nan=strict)
     return _like(scores, evidence), _like(probs, evidence), _like(moves, evidence)
 
 

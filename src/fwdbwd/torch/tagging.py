@@ -4,6 +4,7 @@ On a small batch, the many small operators of the general way take most of the t
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,15 @@ def _on_the_host(wanted: Wanted, *tensors: Tensor) -> tuple[Tensor, Gradients]:
     both[0, in_front] = kept
     both[1, in_front] = np.where(possible[is_kept] | ~(kept < np.inf), kept, -np.inf)
     twice = np.concatenate([lengths, lengths])
-    batch = Batch(starts[None], moves[None, None], both.reshape(-1, n_steps, size), ends[None], twice)
-    scores, probs, counts = batch.expectations(wanted, strict=True)
-    values = (scores[n_items:] - scores[:n_items]).astype(emissions.dtype)
+    batch = partial(Batch, starts[None], moves[None, None], final=ends[None], lengths=twice)
+    scores, probs, counts = batch(both.reshape(-1, n_steps, size)).expectations(wanted)
+    if (scores == -np.inf).any():  # an emission may overflow, but tags that break the rules are refused
+        both[0], both[1, in_front] = 0, np.where(possible[is_kept], 0, -np.inf)
+        batch(both.reshape(-1, n_steps, size)).expectations(Wanted.SCORES, strict=True)
+    with np.errstate(invalid="ignore"):
+        values = (scores[n_items:] - scores[:n_items]).astype(emissions.dtype)
     gains, by_move = probs[n_items:] - probs[:n_items], counts[n_items:] - counts[:n_items]
-    is_spoilt, device = np.isnan(values), tensors[5].device
+    is_spoilt, device = ~np.isfinite(values), tensors[5].device
 
     def gradients(by_item: Tensor) -> tuple[Tensor, ...]:
         weights = np.where(lengths > 0, by_item.numpy(force=True), 0)

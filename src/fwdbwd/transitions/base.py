@@ -335,6 +335,11 @@ class Transition(Part):
     def filtering_weights(self, covariates: Floats) -> Weights:
         return self.weights(covariates) if self.varies else self.constant.leaving(0, 1)
 
+    @property
+    def takes_pseudo_moves(self) -> bool:
+        """Whether a pseudocount stands for moves at the data's covariates, as it has no probabilities."""
+        return False
+
     def require_constant(self, purpose: str) -> None:
         if self.varies:
             advice = "; transition.at(covariates) gives one" if self.covariates else ""

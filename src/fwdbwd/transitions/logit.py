@@ -161,6 +161,10 @@ class LogitTransition(LogLinear, name="logit"):
         declared = super().parameters()["coefficients"]
         return {"coefficients": replace(declared, exists=exists, named_parts=self._views)}
 
+    @property
+    def takes_pseudo_moves(self) -> bool:
+        return True
+
     def statistics(self, covariates: Floats, moves: Floats, stops: Floats) -> Tree:
         counts = self.graph.scatter(moves)
         expected = counts.sum(axis=2, keepdims=True) * self.graph.scatter(

@@ -55,7 +55,8 @@ class StayOrJump(Transition, name="stay-or-jump"):
     ) -> None:
         self.distance = distance
         if distance is None:
-            self.jump = Probability().checked("jump", jump, 0, 1)
+            has_no_moves = np.shape(np.array(jump, object)) == (0,)
+            self.jump = np.empty(0) if has_no_moves else Probability().checked("jump", jump, 0, 1)
         else:
             self.covariates = checks.column_names("distance", [distance])
             self.jump = checks.non_negative("jump", jump, 0)
@@ -123,10 +124,11 @@ class StayOrJump(Transition, name="stay-or-jump"):
         if self.distance is not None:
             exposures = self._exposures(covariates)
             return Weights(np.column_stack([-exposures, np.log(-np.expm1(-exposures))]), are_logs=True)
+        is_by_move = self.jump.ndim and self.jump.size
         jumps = (
             self.jump[covariates[:, 0].astype(np.intp)]
-            if self.jump.ndim
-            else np.full(len(covariates), self.jump)
+            if is_by_move
+            else np.full(len(covariates), self.jump.sum())
         )
         return Weights(np.column_stack([1 - jumps, jumps]))
 

@@ -41,7 +41,7 @@ class Chains:
         for key, own in (START, np.arange(size)), (MOVES, self._cells):
             if key in layout.constraints.parameters:
                 self._held[own, 0] = layout.constraints.of(key).held
-                self._pseudocounts[own, 0] = objective.pseudocounts.get(key, 0)
+                self._pseudocounts[own, 0] = objective.pseudocounts.get(key, np.zeros(2))[0]
             places += own.tolist() if key in layout.spans else []
         self._places = np.array(places, np.intp)
         moves = layout.constraints.of(MOVES)

@@ -117,10 +117,10 @@ class InLanes(ByEngine, ABC):
             scores[failed], table[..., failed], sums[:, failed] = np.nan, 0, 0
         counts = sums[:size].T, self.chains.links_among(sums), sums[-size:].T
         updated = self.chains.updated(values, chains, sums[:-size])
-        found = scores + self.objective.log_prior(values), scores, *counts, updated, models.likes.copy()
-        return Points(
-            values, models.likes, models.owners, *found, np.zeros(values.shape), np.full(values.shape, np.nan)
-        )
+        log_priors, slopes = self.objective.prior_at(values)
+        found = scores + log_priors, scores, *counts, updated, models.likes.copy()
+        gradient, units = np.zeros(values.shape) + slopes, np.full(values.shape, np.nan)
+        return Points(values, models.likes, models.owners, *found, gradient, units)
 
     def _learn(
         self, points: Points, emission: Emission, statistics: Any, floors: Mapping[Key, Any], need: Need
@@ -132,7 +132,7 @@ class InLanes(ByEngine, ABC):
                 self._settles[count] = stack.settle(floors, self.objective.pseudocounts)
             stack.filled(points.updated, emission.update(statistics, self._settles[count]))
         if Need.GRADIENTS in need:
-            points.gradient = stack.summed(emission.gradient(statistics))
+            points.gradient += stack.summed(emission.gradient(statistics))
         if need is Need.ALL and not (self._is_rough and self.objective.has_update):
             stack.filled(points.units, units_in(emission))
 
@@ -147,7 +147,7 @@ class InLanes(ByEngine, ABC):
                 of_chain = self.chains.gradient(points) if Need.GRADIENTS in need else np.nan
         except (FwdbwdError, np.linalg.LinAlgError):  # the engine finds which model is to blame, and where
             return super().__call__(models, need)
-        points.gradient += of_chain + self.objective.prior_gradient(points.values)
+        points.gradient += of_chain
         if not (is_scored := np.isfinite(points.scores) & is_ours).all():
             again = super().__call__(models[~is_scored], need or Need.UPDATES)
             points[~is_scored] = again

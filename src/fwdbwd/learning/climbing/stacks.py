@@ -86,7 +86,7 @@ class Stack:
                 if key in floors and np.shape(floors[key]) == parameter.value.shape:
                     own_floors[key] = np.take(floors[key], entries)
                 if key in pseudocounts:
-                    own_counts[key] = pseudocounts[key].take(entries)
+                    own_counts[key] = pseudocounts[key].reshape(2, -1).take(entries, axis=1)
         return Settle(wide, own_floors, own_counts, constraints.idle(), self._path)
 
     def emission(self, values: Floats) -> Emission:

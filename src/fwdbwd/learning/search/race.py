@@ -70,7 +70,7 @@ class Race:
         self._due = 0.0
 
     def models(self, models: Sequence[Core], owner: int = 0) -> Models:
-        return Models.of(self.evaluate.layout, models, owner)
+        return Models.of(self.evaluate.layout, list(map(self.evaluate.objective.as_believed, models)), owner)
 
     def entered(self, models: Models, arrivals: Any = 1) -> Runs:
         """Data that one of them cannot give is refused."""

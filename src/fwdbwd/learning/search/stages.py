@@ -26,7 +26,7 @@ from fwdbwd.learning.climbing.loop import Runs
 from fwdbwd.learning.climbing.runs import OnStep, Run, quietly, start_run
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
-from fwdbwd.learning.objective import Objective, bases_for, off_zero, pseudocounts_for
+from fwdbwd.learning.objective import Objective, PseudoMoves, bases_for, off_zero
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
@@ -37,6 +37,7 @@ from fwdbwd.learning.search.structured import StructuredStarts, are_faint, has_d
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe, parameters_of
+from fwdbwd.parameters.priors import Given, Priors
 from fwdbwd.transitions.base import Transition
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
@@ -68,6 +69,7 @@ class Plan(NamedTuple):
     tied: Tied = None
     pseudocount: float = 0
     order_by: str | Core | None = None
+    priors: Given = None
 
     @property
     def never_returns(self) -> bool:
@@ -129,8 +131,13 @@ def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
         bases = bases_for(template, survey.sample)
     known = survey.sample.known
     labelled = () if known is None else tuple(np.unique(known[known >= 0]).tolist())
-    pseudocounts = pseudocounts_for(constraints, plan.pseudocount)
-    return Objective(constraints, guide, bases, pseudocounts, labelled, plan.pseudocount / survey.n_counted)
+    priors, least_rate = (
+        Priors(constraints, plan.priors, plan.pseudocount),
+        plan.pseudocount / survey.n_counted,
+    )
+    with survey.placing_errors():
+        moves = PseudoMoves.of(template, plan.pseudocount, survey.sample)
+    return Objective(constraints, guide, bases, priors, labelled, least_rate, moves)
 
 
 def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:

@@ -1,0 +1,1 @@
+"""Uncertainty beyond the observed information: sandwich errors, the bootstrap and the posterior."""
