@@ -11,10 +11,14 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.base import Emission as Emission
     from fwdbwd.emissions.base import HasLogDensity as HasLogDensity
     from fwdbwd.emissions.bernoulli import Bernoulli as Bernoulli
+    from fwdbwd.emissions.beta import Beta as Beta
+    from fwdbwd.emissions.beta_binomial import BetaBinomial as BetaBinomial
+    from fwdbwd.emissions.binomial import Binomial as Binomial
     from fwdbwd.emissions.categorical import Categorical as Categorical
     from fwdbwd.emissions.exactly import Exactly as Exactly
     from fwdbwd.emissions.family import Family as Family
     from fwdbwd.emissions.gamma import Gamma as Gamma
+    from fwdbwd.emissions.gamma_mean_sd import GammaMeanSd as GammaMeanSd
     from fwdbwd.emissions.gaussian import Gaussian as Gaussian
     from fwdbwd.emissions.independent import Independent as Independent
     from fwdbwd.emissions.linked import Linked as Linked
@@ -24,12 +28,15 @@ if TYPE_CHECKING:
     from fwdbwd.emissions.multinomial import Multinomial as Multinomial
     from fwdbwd.emissions.negative_binomial import NegativeBinomial as NegativeBinomial
     from fwdbwd.emissions.observed import Observed as Observed
+    from fwdbwd.emissions.ordinal import Ordinal as Ordinal
     from fwdbwd.emissions.per_state import PerState as PerState
     from fwdbwd.emissions.poisson import Poisson as Poisson
     from fwdbwd.emissions.regression import Regression as Regression
     from fwdbwd.emissions.student_t import StudentT as StudentT
     from fwdbwd.emissions.vector_regression import VectorRegression as VectorRegression
     from fwdbwd.emissions.von_mises import VonMises as VonMises
+    from fwdbwd.emissions.weibull import Weibull as Weibull
+    from fwdbwd.emissions.wrapped_cauchy import WrappedCauchy as WrappedCauchy
     from fwdbwd.emissions.zero_inflated import ZeroInflated as ZeroInflated
     from fwdbwd.errors import FwdbwdError as FwdbwdError
     from fwdbwd.errors import StepError as StepError
@@ -86,10 +93,14 @@ _NAMES = {
     "data.tracks": "tracks",
     "emissions.base": "Emission HasLogDensity",
     "emissions.bernoulli": "Bernoulli",
+    "emissions.beta": "Beta",
+    "emissions.beta_binomial": "BetaBinomial",
+    "emissions.binomial": "Binomial",
     "emissions.categorical": "Categorical",
     "emissions.exactly": "Exactly",
     "emissions.family": "Family",
     "emissions.gamma": "Gamma",
+    "emissions.gamma_mean_sd": "GammaMeanSd",
     "emissions.gaussian": "Gaussian",
     "emissions.independent": "Independent",
     "emissions.linked": "Linked",
@@ -99,12 +110,15 @@ _NAMES = {
     "emissions.multinomial": "Multinomial",
     "emissions.negative_binomial": "NegativeBinomial",
     "emissions.observed": "Observed",
+    "emissions.ordinal": "Ordinal",
     "emissions.per_state": "PerState",
     "emissions.poisson": "Poisson",
     "emissions.regression": "Regression",
     "emissions.student_t": "StudentT",
     "emissions.vector_regression": "VectorRegression",
     "emissions.von_mises": "VonMises",
+    "emissions.weibull": "Weibull",
+    "emissions.wrapped_cauchy": "WrappedCauchy",
     "emissions.zero_inflated": "ZeroInflated",
     "errors": "FwdbwdError StepError",
     "inference.bank": "Streams",

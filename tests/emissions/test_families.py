@@ -119,7 +119,7 @@ def test_predicted_intervals_hold_what_they_should(case):
     hmm, x = model_and_data(case, 1500)
     lower, upper = hmm.one_step_ahead(x).interval(0.8)
     x, lower, upper = x[1:], lower[1:], upper[1:]
-    if isinstance(case.emission, fb.VonMises):  # the interval is an arc
+    if isinstance(case.emission, fb.VonMises | fb.WrappedCauchy):  # the interval is an arc
         x = lower + (x - lower) % (2 * np.pi)
     assert ((x >= lower) & (x <= upper)).mean() > 0.76
     assert ((x > lower) & (x < upper)).mean() < 0.84

@@ -66,6 +66,45 @@ CASES = {
         lambda x, k: stats.vonmises([1, 4][k], [-3, 0.5][k]).logpdf(x),
         90,
     ),
+    "Weibull": Case(
+        fb.Weibull([1, 3], [1, 6]),
+        fb.Weibull,
+        lambda x, k: stats.weibull_min([1, 3][k], 0, [1, 6][k]).logpdf(x),
+        0,
+    ),
+    "gamma by its mean": Case(
+        fb.GammaMeanSd([1, 6], [0.5, 2]),
+        fb.GammaMeanSd,
+        lambda x, k: stats.gamma([4, 9][k], 0, [1 / 4, 2 / 3][k]).logpdf(x),
+        0,
+    ),
+    "beta": Case(
+        fb.Beta([2, 9], [6, 3]), fb.Beta, lambda x, k: stats.beta([2, 9][k], [6, 3][k]).logpdf(x), 1
+    ),
+    "wrapped Cauchy": Case(
+        fb.WrappedCauchy([-3, 0.5], [0.5, 0.8]),
+        fb.WrappedCauchy,
+        lambda x, k: stats.wrapcauchy([0.5, 0.8][k]).logpdf((x - [-3, 0.5][k]) % (2 * np.pi)),
+        90,
+    ),
+    "binomial": Case(
+        fb.Binomial([0.2, 0.7], 9),
+        fb.Binomial.using(trials=9),
+        lambda x, k: stats.binom(9, [0.2, 0.7][k]).logpmf(x),
+        10,
+    ),
+    "beta-binomial": Case(
+        fb.BetaBinomial([0.2, 0.7], [5, 10], 20),
+        fb.BetaBinomial.using(trials=20),
+        lambda x, k: stats.betabinom(20, [1, 7][k], [4, 3][k]).logpmf(x),
+        0.5,
+    ),
+    "ordinal": Case(
+        fb.Ordinal([0, 1, 3], [0, 3]),
+        fb.Ordinal,
+        lambda x, k: np.log(np.diff(stats.logistic(3 * k).cdf([-np.inf, 0, 1, 3, np.inf])))[x.astype(int)],
+        4,
+    ),
     "t": Case(
         fb.StudentT([0, 6], [1, 2], [2, 1.5]),
         fb.StudentT,

@@ -35,6 +35,7 @@ SPELLINGS = {
     "covariates": "--covariate",
     "checkpoint": "--checkpoint",
     "components": "--components",
+    "trials": "--trials",
     "covariance": "--covariance",
     "criterion": "--criterion",
     "lags": "--lags",
@@ -161,6 +162,7 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     )
     add("--emission", metavar="FAMILY", action="append", default=[], help=families)
     add("--covariance", choices=["diagonal", "full", "spherical", "tied"], help="for Gaussians (diagonal)")
+    add("--trials", metavar="N", help="for a binomial or a beta-binomial: a number, or a column")
     add("--components", metavar="M", type=_count, help="for a gaussian-mixture (2)")
     add(
         "--initial",

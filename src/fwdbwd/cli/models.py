@@ -23,7 +23,16 @@ from fwdbwd.support import checks
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
 
-_FAMILY_OPTIONS = "covariance", "components", "regressors", "lags", "form", "shared_variance", "censored"
+_FAMILY_OPTIONS = (
+    "covariance",
+    "components",
+    "regressors",
+    "lags",
+    "form",
+    "shared_variance",
+    "censored",
+    "trials",
+)
 _ZERO_INFLATED, _EXACTLY = "zero-inflated-", "exactly:"
 _COMPOSED = (
     Independent,
@@ -62,7 +71,8 @@ def _recipe(name: str, options: dict[str, Any], used: set[str]) -> Recipe[Any]:
     name = name.lower()
     if name.startswith(_ZERO_INFLATED):
         return ZeroInflated.using(base=_recipe(name.removeprefix(_ZERO_INFLATED), options, used))
-    checks.one_of("--emission", name, *(kind for kind, family in FAMILIES.items() if family not in _COMPOSED))
+    kinds = (kind for kind, family in FAMILIES.items() if family not in _COMPOSED and family.kind == kind)
+    checks.one_of("--emission", name, *kinds)
     own = options.keys() & options_of(FAMILIES[name])
     used |= own
     return FAMILIES[name].using(**{key: options[key] for key in own})
@@ -80,6 +90,8 @@ def recipes_of(arguments: Namespace) -> dict[str | None, Recipe[Any]]:
     used: set[str] = set()
     if "regressors" in options:
         options["covariates"] = options.pop("regressors")
+    if "trials" in options:
+        options["trials"] = _value(options["trials"])
     if "censored" in options:
         options["censored"] = _sets(options["censored"])
     for text in arguments.emission or [
@@ -139,7 +151,9 @@ def moves(arguments: Namespace) -> dict[str, Any]:
             raise FwdbwdError("--dwell takes neither --time nor --transition")
         names = [name.strip().lower() for name in arguments.dwell.split(",")]
         for name in names:
-            checks.one_of("--dwell", name, "poisson", "negative-binomial", "gamma", "log-normal", "none")
+            checks.one_of(
+                "--dwell", name, "poisson", "negative-binomial", "gamma", "log-normal", "weibull", "none"
+            )
         laws = [FAMILIES.get(name) for name in names]
         transition = Durations.using(dwell=laws if len(laws) > 1 else laws[0])
     return {"covariates": arguments.covariate, "transition": transition}

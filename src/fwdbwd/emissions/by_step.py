@@ -93,7 +93,8 @@ class ByStep(ABC):
         """Slopes for each step and entry, summed over the steps unless the parameter has a formula."""
         if name in self.linked:
             return slopes.reshape(self.linked[name].shape)
-        return np.reshape(slopes.sum(axis=0), getattr(self.emission, name).shape)
+        shape = getattr(self.emission, name).shape
+        return np.asarray(slopes.sum(axis=0).reshape(-1, *shape).sum(axis=0))
 
     @abstractmethod
     def log_density(self, x: Values) -> Floats:

@@ -55,6 +55,7 @@ class Family(Emission):
     """
 
     support: ClassVar[str] = "a finite number"  # as in "-1 is not ..."
+    _short_cuts = Emission._short_cuts | {"scores"}  # noqa: SLF001
     _law: ClassVar[type[ScipyLaw]] = ScipyLaw
 
     def supports(self, x: Floats) -> NDArray[np.bool]:
@@ -165,14 +166,20 @@ class Family(Emission):
 
     def statistics(self, x: Values, weights: Floats) -> Any:
         values, covariates, rows = self.scored(x)
+        if scores := self.scores(values, covariates):
+            sums = {name: weighted(weights[rows], each).sum(axis=0) for name, each in scores.items()}
+            return {
+                name: own.sum(axis=0) if own.ndim > vars(self)[name].ndim else own
+                for name, own in sums.items()
+            }
 
         def log_probs(family: Any) -> Floats:
             return np.asarray(family.log_pdf(values, covariates))
 
         return gradient_by_differences(self, log_probs, weights[rows])
 
-    def scores(self, x: Floats) -> Tree:
-        """Optional: the gradient of log_pdf for each parameter on its link's scale, (n, K) each."""
+    def scores(self, x: Floats, covariates: Floats) -> Tree:
+        """Optional: the gradient of log_pdf for each parameter on its link's scale, (n, K, ...) each."""
         return {}
 
     def at_steps(self, values: Tree) -> Self:
@@ -262,7 +269,7 @@ class FamilyByStep(ByStep, family=Family):
 
     def gradient(self, x: Values, weights: Floats) -> Tree:
         values, covariates = self._read(x)
-        if scores := self._family.scores(values):
+        if scores := self._family.scores(values, covariates):
             return {name: self.summed(name, weighted(weights, each)) for name, each in scores.items()}
         now = {name: self.value(name) for name in self.linked}
 

@@ -6,13 +6,12 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
 from fwdbwd.emissions.base import weighted_sums
 from fwdbwd.emissions.by_step import Compiled
 from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.family import FamilyByStep
-from fwdbwd.emissions.moments import MomentGuide, PositiveFamily
+from fwdbwd.emissions.moments import CompiledFamily, PositiveFamily, PositiveGuide
 from fwdbwd.emissions.special import gamma_shapes
 from fwdbwd.kernels.elementary import exp
 from fwdbwd.kernels.families import (
@@ -61,7 +60,7 @@ def _by_cell(cells: Floats, out: Floats) -> None:
     by_cell(with_log, _gamma, _gamma_terms, cells, out)
 
 
-class Gamma(PositiveFamily, name="gamma"):
+class Gamma(PositiveFamily, CompiledFamily, name="gamma"):
     """Positive observations with a gamma distribution, such as distances or amounts.
 
     The data are one column of numbers above 0. If it has zeros, use `ZeroInflated`. The mean in state k is
@@ -145,7 +144,7 @@ class _GammaByStep(FamilyByStep, family=Gamma):
         return Compiled(_predicted, _with_logarithms, constants, "shapes") if name == "scales" else None
 
 
-class _GammaGuide(MomentGuide, family=Gamma):
+class _GammaGuide(PositiveGuide, family=Gamma):
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         means = weighted_sums(weights, x)[:, 0]
         shapes = gamma_shapes(np.log(means) - weighted_sums(weights, np.log(x))[:, 0])
@@ -154,9 +153,6 @@ class _GammaGuide(MomentGuide, family=Gamma):
     def dispersions(self, emission: Gamma) -> list[Dispersion]:
         shapes, scales = emission.shapes, emission.scales
         return self._capped(shapes * scales, np.sqrt(shapes) * scales, shapes)
-
-    def features(self, x: Values) -> Floats:
-        return np.log(super().features(x))
 
     def sort_keys(self, emission: Gamma) -> Floats:
         return (emission.shapes * emission.scales)[:, None]

@@ -228,6 +228,8 @@ class CustomLaw(Law):
 class CircularLaw(ScipyLaw):
     """An angle, taken within half a turn of a centre: one number, or (n, 1)."""
 
+    _mean_length = staticmethod(mean_length)  # of unit vectors, from the concentration
+
     def __init__(self, distribution: Any, centre: Any = 0.0) -> None:
         super().__init__(distribution)
         self._centre = centre
@@ -238,7 +240,7 @@ class CircularLaw(ScipyLaw):
 
     def facing(self, weights: Floats) -> Law:
         """The circle is cut opposite the mean direction, so that an interval is the arc around that."""
-        return CircularLaw(self._law, self.mixed_mean(weights)[:, None])
+        return type(self)(self._law, self.mixed_mean(weights)[:, None])
 
     def log_cdf(self, x: Floats) -> Floats:
         return np.asarray(np.log((self._law.cdf(x) - self._law.cdf(self._centre - np.pi)).clip(1e-300, 1)))
@@ -252,7 +254,7 @@ class CircularLaw(ScipyLaw):
     def mixed_mean(self, weights: Floats) -> Floats:
         """The direction of the mean of the unit vectors."""
         concentrations, means = self._law.args
-        vectors = mean_length(concentrations) * np.exp(1j * means)
+        vectors = self._mean_length(concentrations) * np.exp(1j * means)
         return np.asarray(np.angle((weights * vectors).sum(axis=1)))
 
 

@@ -106,6 +106,7 @@ class Linked(Emission, name="linked"):
             self.coefficients[name] = given
             self._domains[name] = parameter.domain
         self.possible = {name: self._checked_mask(name, mask) for name, mask in (possible or {}).items()}
+        self._from_first = {name for name, each in base.parameters().items() if each.from_first}
         self._keys: dict[str, Key] = {key[-1]: key for key in parameters_of(base)}
         self._inputs = tuple(
             dict.fromkeys([*base.inputs, *(each for own in self.terms.values() for each in own)])
@@ -159,6 +160,8 @@ class Linked(Emission, name="linked"):
                 exists = None
                 if isinstance(domain, Simplex):
                     exists = np.broadcast_to(self._has_odds(name)[..., None], value.shape)
+                elif parameter.from_first:
+                    exists = np.arange(value.size).reshape(value.shape) > 0
                 parameter = linear_predictor(
                     name, Parameter(Coefficients(), value=value, exists=exists), self.terms[name]
                 )
@@ -184,9 +187,11 @@ class Linked(Emission, name="linked"):
     def taken(self, states: Indices) -> Self:
         coefficients = {name: own[states] for name, own in self.coefficients.items()}
         possible = {name: mask[states] for name, mask in self.possible.items()}
-        return self._changed(
-            base=self.base.taken(states), coefficients=coefficients, possible=possible, n_states=len(states)
-        )
+        base = self.base.taken(states)
+        for name in (name for name in self.terms if name in self._from_first):
+            base = base.moved_by(-coefficients[name][0, 0])
+            coefficients[name][:, 0] -= coefficients[name][0, 0]
+        return self._changed(base=base, coefficients=coefficients, possible=possible, n_states=len(states))
 
     def units(self) -> dict[str, Any]:
         units = (self.base.children().get("base") or self.base).units()

@@ -6,9 +6,8 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
-from fwdbwd.emissions.moments import MomentGuide, PositiveFamily, weighted_moments
+from fwdbwd.emissions.moments import CompiledFamily, PositiveFamily, PositiveGuide, weighted_moments
 from fwdbwd.kernels.families import (
     Kernels,
     Range,
@@ -54,7 +53,7 @@ def _by_cell(cells: Floats, out: Floats) -> None:
     by_cell(with_log, _log_normal, _log_normal_terms, cells, out)
 
 
-class LogNormal(PositiveFamily, name="log-normal"):
+class LogNormal(PositiveFamily, CompiledFamily, name="log-normal"):
     """Positive observations whose logarithms are normally distributed.
 
     The data are one column of numbers above 0. For a fit, `LogNormal.using(...)` takes a formula for either
@@ -111,7 +110,7 @@ class LogNormal(PositiveFamily, name="log-normal"):
         return {"log_means": log_means, "log_sds": settled("log_sds", self.log_sds * np.sqrt(squares))}
 
 
-class _LogNormalGuide(MomentGuide, family=LogNormal):
+class _LogNormalGuide(PositiveGuide, family=LogNormal):
     @staticmethod
     def _scaled(x: Floats) -> Floats:
         return np.log(x)
@@ -119,6 +118,3 @@ class _LogNormalGuide(MomentGuide, family=LogNormal):
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         means, variances = weighted_moments(np.log(x), weights, self._least)
         return means, np.sqrt(variances)
-
-    def features(self, x: Values) -> Floats:
-        return np.log(super().features(x))

@@ -91,7 +91,7 @@ class CompiledFamily(MomentFamily):
         self._kernels.by_cell(cells.reshape(len(cells), -1), out.reshape(len(out), -1))
         return out[:, :, : len(x)].mT
 
-    def scores(self, x: Floats) -> Tree:
+    def scores(self, x: Floats, covariates: Floats) -> Tree:
         return self._slopes(self._by_cell(x)[1:])
 
     def log_pdf(self, x: Floats, covariates: Floats) -> Floats:
@@ -124,11 +124,18 @@ class CompiledFamily(MomentFamily):
         return sums
 
 
-class PositiveFamily(CompiledFamily):
+class PositiveFamily(Family):
     support = "a finite number above 0; for zeros, use ZeroInflated"
 
     def supports(self, x: Floats) -> NDArray[np.bool]:
         return (x > 0) & (x < np.inf)
+
+
+class AngleFamily(Family):
+    support = "an angle in radians, from -2π to 2π"
+
+    def supports(self, x: Floats) -> NDArray[np.bool]:
+        return abs(x) <= 6.3
 
 
 class CountFamily(MomentFamily):
@@ -148,7 +155,7 @@ class CountFamily(MomentFamily):
         terms = np.ones((1, 1)), *self._terms(counts)
         return np.array([np.einsum("nk,nk->k", weights[rows], term) for term in terms])
 
-    def scores(self, x: Floats) -> Tree:
+    def scores(self, x: Floats, covariates: Floats) -> Tree:
         return self._slopes(np.array(np.broadcast_arrays(*self._terms(x))))
 
 
@@ -163,17 +170,26 @@ class MomentGuide(ColumnGuide):
 
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int) -> Any:
-        guide = cls(family.neutral(n_states), x)
-        return guide.starts(x, [np.ones((len(x), n_states))], np.random.default_rng(0))[0]
+        return cls.pooled(family.neutral(n_states), x)
+
+    @classmethod
+    def pooled(cls, emission: Any, x: Values) -> Any:
+        """With the values of all of x in every state."""
+        return cls(emission, x).starts(x, [np.ones((len(x), emission.n_states))], np.random.default_rng(0))[0]
+
+    def _summarised(self, values: Floats, covariates: Floats) -> Floats:
+        """Each step as the one number that starting values are made from."""
+        return values
 
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         """Rough parameters from (n, 1) values and (n, K) weights whose columns sum to 1."""
         raise NotImplementedError
 
     def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
-        values, _, rows = self.emission.scored(x)
+        values, covariates, rows = self.emission.scored(x)
         if not len(values):
             return [self.emission] * len(weights)
+        values = self._summarised(values, covariates)
         blurred = np.hstack(weights)[rows] + self.blur  # the states of all the models at once
         found = np.reshape(
             self._values(values, blurred / blurred.sum(axis=0)), (-1, len(weights), self.emission.n_states)
@@ -191,3 +207,14 @@ class MomentGuide(ColumnGuide):
 
     def sort_keys(self, emission: Any) -> Floats:
         return Guide.sort_keys(self, emission)
+
+
+class PositiveGuide(MomentGuide):
+    def features(self, x: Values) -> Floats:
+        return np.log(super().features(x))
+
+
+class AngleGuide(MomentGuide):
+    def features(self, x: Values) -> Floats:
+        angles = super().features(x)
+        return np.hstack([np.cos(angles), np.sin(angles)])

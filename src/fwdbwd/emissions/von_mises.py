@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 import scipy
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from fwdbwd.data.values import Values
 from fwdbwd.emissions import special
 from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.laws import CircularLaw
-from fwdbwd.emissions.moments import CompiledFamily, MomentGuide
+from fwdbwd.emissions.moments import AngleFamily, AngleGuide, CompiledFamily
 from fwdbwd.emissions.special import concentrations_for
 from fwdbwd.kernels.elementary import cos_and_sin
 from fwdbwd.kernels.families import Kernels, Range, Shared, Terms, by_cell, densities, weighted_terms
@@ -51,7 +50,7 @@ def _by_cell(cells: Floats, out: Floats) -> None:
     by_cell(cos_and_sin, _von_mises, _von_mises_terms, cells, out)
 
 
-class VonMises(CompiledFamily, name="von-mises"):
+class VonMises(AngleFamily, CompiledFamily, name="von-mises"):
     """Angles with a von Mises distribution, such as wind directions or an animal's turns.
 
     The data are one column of angles in radians, from -2π to 2π. For a fit, `VonMises.using(...)` takes a
@@ -71,15 +70,11 @@ class VonMises(CompiledFamily, name="von-mises"):
 
     means = Parameter(Angle(), label="mean angle")
     concentrations = Parameter(Positive(most=special.MAX_SHAPE, or_zero=True))
-    support = "an angle in radians, from -2π to 2π"
     _law = CircularLaw
     _kernels = Kernels(_densities, _sums, _by_cell)
 
     def __init__(self, means: ArrayLike, concentrations: ArrayLike) -> None:
         super().__init__(means, concentrations)
-
-    def supports(self, x: Floats) -> NDArray[np.bool]:
-        return abs(x) <= 6.3
 
     def distribution(self, covariates: Floats) -> Any:
         return scipy.stats.vonmises(np.maximum(self.concentrations, 1e-300), self.means)
@@ -116,7 +111,7 @@ class VonMises(CompiledFamily, name="von-mises"):
         return {"means": 1 / np.sqrt(1 + self.concentrations)}
 
 
-class _VonMisesGuide(MomentGuide, family=VonMises):
+class _VonMisesGuide(AngleGuide, family=VonMises):
     def _values(self, x: Floats, weights: Floats) -> tuple[Floats, ...]:
         centres = (weights * np.exp(1j * x)).sum(axis=0)
         return np.angle(centres), concentrations_for(abs(centres))
@@ -125,7 +120,3 @@ class _VonMisesGuide(MomentGuide, family=VonMises):
         return self._capped(
             emission.means, 1 / np.sqrt(emission.concentrations + 0.3), emission.concentrations
         )
-
-    def features(self, x: Values) -> Floats:
-        angles = super().features(x)
-        return np.hstack([np.cos(angles), np.sin(angles)])

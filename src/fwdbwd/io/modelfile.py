@@ -13,7 +13,7 @@ from fwdbwd.data.design import coding_of
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.registry import FAMILIES
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.part import Part
+from fwdbwd.parameters.part import OURS, Part
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
@@ -63,6 +63,8 @@ def _registered_name(part: Any) -> str:
     """A subclass is saved under its parent's name only if it behaves as its parent does."""
     kind = type(part)
     registered = part.kinds().get(part.kind) if isinstance(part, Part) and part.kind else None
+    if registered not in (None, kind) and kind is part.kinds().get(OURS + part.kind):
+        return str(OURS + part.kind)
     if registered is not None and registered.__qualname__ == kind.__qualname__:
         return str(part.kind)
     if registered in kind.__mro__:
@@ -153,7 +155,7 @@ def _call(make: type[Any], what: str, fields: dict[str, Any]) -> Any:
 
 def _registered(what: str, name: Any, kinds: dict[str, Any]) -> Any:
     try:
-        checks.one_of(what, name, *kinds)
+        checks.one_of(what, name, *(each for each in kinds if each == name or not each.startswith(OURS)))
     except FwdbwdError as error:
         raise FwdbwdError(f"{error}; for one of your own, import its class first") from None
     return kinds[name]

@@ -47,6 +47,8 @@ class Parameter:
         ndims: The numbers of dimensions that it may have. By default, it has only the axes for the states and
             any that the domain needs.
         label: What a summary calls it. By default, its name in the singular.
+        from_first: Whether only its differences between the states count, so that a fit holds the first
+            state's at 0. The class then has `moved_by(change)`, which makes up for a change in all of them.
 
     Examples:
         >>> class Waits(fb.Family):
@@ -61,6 +63,7 @@ class Parameter:
     state_axes: int = 1
     ndims: tuple[int, ...] = ()
     label: str = ""
+    from_first: bool = False
 
     # Filled in for one model, by its parameters() method.
     value: Floats = field(default_factory=lambda: np.empty(0))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -30,6 +30,7 @@ Tree = dict[Any, Any]
 """Arrays by the names of a part's own parameters, and a Tree for each of its children."""
 
 P = TypeVar("P", bound="Part", covariant=True)
+OURS = "fwdbwd."
 
 
 def _is_ours(thing: object) -> bool:
@@ -55,7 +56,8 @@ class Part(checks.Immutable):
     _short_cuts: ClassVar[frozenset[str]] = frozenset()
     _formulas: ClassVar[frozenset[str]] = frozenset()
 
-    def __init_subclass__(cls, name: str = "") -> None:
+    def __init_subclass__(cls, name: str = "", gives_way: bool = False) -> None:
+        """gives_way: to a user's class of its name. It then goes by that name with "fwdbwd." before it."""
         super().__init_subclass__()
         members = {key: value for base in reversed(cls.__mro__) for key, value in vars(base).items()}
         cls._declarations = {key: value for key, value in members.items() if isinstance(value, Parameter)}
@@ -65,11 +67,13 @@ class Part(checks.Immutable):
                 general = next(vars(base)[method] for base in reversed(cls.__mro__) if method in vars(base))
                 setattr(cls, method, general)
         if name:
-            taken = cls._kinds.get(name, cls)
-            if taken.__qualname__ != cls.__qualname__ or _is_ours(taken) != _is_ours(cls):
+            cls.kind, taken = name, cls._kinds.get(name, cls)
+            is_same = taken.__qualname__ == cls.__qualname__ and _is_ours(taken) == _is_ours(cls)
+            if gives_way:
+                cls._kinds[OURS + name] = cls
+            elif not (is_same or taken is cls._kinds.get(OURS + name)):
                 raise FwdbwdError(f"the name {name!r} belongs to {taken.__qualname__}; choose another")
-            cls.kind = name
-            cls._kinds[name] = cls
+            cls._kinds[name] = taken if gives_way else cls
 
     @classmethod
     def kinds(cls) -> dict[str, type[Self]]:
@@ -168,6 +172,8 @@ class Part(checks.Immutable):
         for name, each in found.items():
             if isinstance(each.domain, Coefficients):
                 found[name] = linear_predictor(name, each, self.inputs)
+            elif each.from_first:
+                found[name] = replace(each, exists=np.arange(self.n_states) > 0)
         return found
 
     def children(self) -> Mapping[Any, "Part"]:
@@ -223,7 +229,14 @@ class Part(checks.Immutable):
         for name, parameter in self.parameters().items():
             if parameter.state_axes:
                 changes[name] = parameter.value[np.ix_(*[states] * parameter.state_axes)]
-        return self.for_states(len(states), changes)
+        taken = self.for_states(len(states), changes)
+        for name in (name for name, each in self._declarations.items() if each.from_first):
+            taken = taken.with_values({name: changes[name] - changes[name][0]}).moved_by(-changes[name][0])
+        return taken
+
+    def moved_by(self, change: float) -> Self:
+        """The part that is the same again, after this change in a parameter that counts from the first."""
+        raise NotImplementedError
 
     def conjugate_prior(self, name: str) -> str | None:
         """The kind of prior, as scipy names it, that the M-step of a parameter takes as pseudo-data."""
