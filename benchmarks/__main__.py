@@ -24,6 +24,7 @@ ALL = (
     "structures",
     "intervals",
     "coverage",
+    "subjects",
 )
 
 if __name__ == "__main__":  # worker processes import this module too

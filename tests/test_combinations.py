@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg, sparse, special, stats
 
 import fwdbwd as fb
+from fwdbwd.learning.corpus import LocalCorpus
+from fwdbwd.learning.intervals.sandwich import row_log_likelihoods
 from tests.support.fitting import assert_gradient_is_right
 from tests.support.own_parts import Logistic, Restless
 from tests.support.reference import by_recursion
@@ -415,13 +417,18 @@ def test_priors_and_intervals(row, kind):
     families = [name for name, emits in EMISSIONS.items() if emits.spread != "emission"]
     cell = Cell(TRANSITIONS[kind], EMISSIONS[families[row % len(families)]])
     name, x = cell.emits.spread, fb.Sequences([cell.x] * 3)
-    options = {"priors": {name: stats.lognorm(0.3, scale=0.6)}, "pseudocount": 0.5}
+    prior = stats.beta(3, 3) if name == "zeros" else stats.lognorm(0.3, scale=0.6)
+    options = {"priors": {name: prior}, "pseudocount": 0.5}
     options |= {"fixed": ["transition"]} if np.ndim(cell.moves.arguments["transition"]) == 3 else {}
     assert_gradient_is_right(cell.hmm, x, **options)
     fit = fb.baum_welch(cell.hmm, x, 200, 1e-3, **options)
     assert fit.history[-1] == pytest.approx(fit.log_likelihood + fit.log_prior)
     assert sum(each.se > 0 for each in fit.robust().estimates()) >= 2
-    assert fit.bootstrap(3, "sequences")[name].std(axis=0).max() < 1e-9  # the sequences are all alike
+    if cell.hmm.final is None and "fixed" not in options:
+        data = cell.hmm.core.read(cell.x)
+        prefixes = [cell.hmm.log_likelihood(data.values[:stop]) for stop in (4, 5)]
+        assert row_log_likelihoods(cell.hmm.core, LocalCorpus(data))[4] == pytest.approx(np.diff(prefixes)[0])
+    assert np.nanmax(fit.bootstrap(3, "sequences")[name].std(axis=0)) < 1e-9  # the sequences are all alike
     for draws in fit.bootstrap(6), fit.sample(20, chains=1):
         assert 0 < np.nanmax(draws[name].std(axis=0)) < 1
         assert all(each.note or each.lower <= each.upper for each in draws.estimates())

@@ -78,6 +78,7 @@ if TYPE_CHECKING:
     from fwdbwd.parameters.part import Recipe as Recipe
     from fwdbwd.support.checks import Floats as Floats
     from fwdbwd.transitions.base import Transition as Transition
+    from fwdbwd.transitions.clusters import Clusters as Clusters
     from fwdbwd.transitions.durations import Durations as Durations
     from fwdbwd.transitions.logit import LogitTransition as LogitTransition
     from fwdbwd.transitions.rates import LinkedRates as LinkedRates
@@ -142,6 +143,7 @@ _NAMES = {
     "parameters.part": "Recipe",
     "support.checks": "Floats",
     "transitions.base": "Transition",
+    "transitions.clusters": "Clusters",
     "transitions.durations": "Durations",
     "transitions.logit": "LogitTransition",
     "transitions.rates": "Rates LinkedRates",

@@ -1,6 +1,7 @@
 """Sandwich errors, the bootstrap and the posterior, against statsmodels, R and Stan."""
 
 import pickle
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import fwdbwd as fb
+from fwdbwd.learning.intervals.posterior import Density
 from tests.support.fitting import X
 from tests.support.places import EXAMPLE_DATA, shared_file
 
@@ -69,6 +71,8 @@ def test_refusals():
     fit = fb.fit(X, 2)
     for call, message in [
         (lambda: fit.robust("sequence"), "one cluster"),
+        (lambda: fit.robust(lags=500), "cube root"),
+        (lambda: fb.fit(X, 2, tied={"means": True}, priors={"means": stats.norm([0, 1])}), "are tied"),
         (lambda: fit.robust("site"), "by is 'site'"),
         (lambda: fit.robust("sequence", lags=2), 'lags are for by="row"'),
         (lambda: fit.bootstrap(kind="sequences"), "several sequences"),
@@ -101,6 +105,35 @@ def test_a_bootstrap_of_sequences_has_the_spread_of_their_means():
     x = rng.normal(rng.normal(size=(40, 1)), size=(40, 10))
     draws = fb.fit(fb.Sequences(x), 1).bootstrap(2000, "sequences")
     assert draws.estimates()[0].se == pytest.approx(x.mean(axis=1).std() / 40**0.5, rel=0.06)
+
+
+@pytest.mark.parametrize("kind", ["parametric", "sequences"])
+def test_whole_weights_are_repeats(kind):
+    x = np.random.default_rng(0).normal(size=(40, 1))
+    draws = fb.fit(fb.Sequences(x, weights=[25] * 40), 1).bootstrap(400, kind)
+    assert draws["means"].std() == pytest.approx(x.std() / 1000**0.5, rel=0.15)
+
+
+def test_the_sandwich_of_a_right_model_with_durations_is_the_usual_one():
+    truth = fb.HMM([1, 0], fb.Durations([[0, 1], [1, 0]], fb.Poisson([19, 4])), fb.Gaussian([0, 2], [1, 1]))
+    fit = fb.baum_welch(truth, truth.simulate(2000, 0).observations)
+    assert_allclose(*([each.se for each in own.estimates()[:4]] for own in (fit.robust(), fit)), rtol=0.2)
+    assert "only 2 clusters" in fb.fit(fb.Sequences([X, -X]), 1).robust("sequence").warnings[0]
+
+
+@pytest.mark.slow
+def test_sampling_can_be_interrupted(monkeypatch, capfd):
+    fit, calls, of_each = fb.fit(X, 2), count(), Density.of_each
+
+    def interrupted(*arguments):
+        if next(calls) > 300:
+            raise KeyboardInterrupt
+        return of_each(*arguments)
+
+    monkeypatch.setattr(Density, "of_each", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit.sample(50_000)
+    assert "panicked" not in capfd.readouterr().err
 
 
 def test_replicates_keep_the_gaps_and_the_totals():

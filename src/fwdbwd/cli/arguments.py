@@ -50,6 +50,7 @@ SPELLINGS = {
     "states": "--states",
     "censored": "--censored",
     "changes": "--change",
+    "clusters": "--clusters",
     "window": "--window",
     "refit_every": "--refit-every",
 }
@@ -131,6 +132,7 @@ def _add_data(verb: argparse.ArgumentParser, optional: bool) -> None:
     add("--comments", action=either, help="whether a line that starts with # is a comment")
     add("--blocks", action=either, help="whether an empty line ends a sequence")
     add("--fill-gaps", action="store_true", help="fill holes in the clock with missing steps")
+    add("--carry", action="store_true", help="give those steps the covariates of the row before the hole")
     add("--sheet", metavar="NAME", help="which sheet of an .xlsx workbook")
     add("--encoding", metavar="NAME", type=_encoding, help="if it is not UTF-8, UTF-16 or Windows-1252")
     add("--missing", metavar="TEXT", action="append", default=[], help="one more spelling of a missing value")
@@ -151,6 +153,10 @@ def _counts(text: str) -> list[int]:
     if dash and _count(low) > most:
         raise argparse.ArgumentTypeError(f"{text!r} runs backwards")
     return listed or list(range(_count(low) if dash else 1, most + 1))
+
+
+def _clusters(text: str) -> list[int]:
+    return [_count(text)] if text.isdecimal() else _counts(text)
 
 
 def _add_fitting(verb: argparse.ArgumentParser) -> None:
@@ -220,6 +226,10 @@ def _add_fitting(verb: argparse.ArgumentParser) -> None:
     add("--lags", metavar="P", type=_count, help="earlier observations that a regression depends on")
     add("--form", choices=["intercept", "mean"], help="of a regression with lags; mean is Hamilton's")
     add("--shared-variance", action="store_const", const=True, help="one variance for a regression's states")
+    add("--clusters", metavar="C", type=_clusters, help="a mixture of C chains; for select, as in 1-3")
+    add("--membership", metavar="FORMULA", help='what the clusters depend on, as in "~ sex"')
+    add("--together", metavar="NAME", help="a column whose sequences share a cluster")
+    add("--shared-emission", action="store_const", const="emission", help="the same in every cluster")
     add("--known", metavar="NAME", help="a column with the state of each row where it is known")
     add("--order-by", metavar="NAME", help="the parameter that puts the states in order, as in variances")
     add(
@@ -276,6 +286,8 @@ def _add_analysis(verbs: Any) -> None:
         "trellis",
         "prevalence",
         "durations",
+        "shares",
+        "sequences",
     ]
     plot.add_argument("--kind", choices=kinds, default="states", help="which picture (states)")
     plot.add_argument("--show", metavar="NAME", help="which of several data columns to draw (all)")
@@ -303,6 +315,7 @@ def parser() -> argparse.ArgumentParser:
     _add_verb(verbs, "score", "the log-likelihood of each sequence")
     _add_verb(verbs, "filter", "each state's probability at each step, given the data so far")
     _add_verb(verbs, "smooth", "each state's probability at each step, given all the data")
+    _add_verb(verbs, "membership", "each sequence's probability of being in each cluster")
     decode = _add_verb(verbs, "decode", "the likeliest path of states (Viterbi)")
     decode.add_argument("--segments", action="store_true", help="print runs of one state instead of rows")
     explain = _add_verb(verbs, "explain", "the forward and backward tables, as in a textbook", table=False)
@@ -318,7 +331,9 @@ def parser() -> argparse.ArgumentParser:
     fit = _add_verb(verbs, "fit", "learn a model from data", model=False)
     origin = fit.add_mutually_exclusive_group(required=True).add_argument
     origin(
-        "--states", metavar="K", help="the number of states, or their names in order of their means: low,high"
+        "--states",
+        metavar="K",
+        help="the number of states; their names by rising mean: low,high; or by cluster: 5+4",
     )
     origin("--start", metavar="MODEL", dest="model", help="improve this model instead")
     origin("--labels", metavar="NAME", help="learn from the states in this column; it may have gaps")

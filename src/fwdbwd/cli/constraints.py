@@ -20,7 +20,7 @@ _PRIORS: dict[str, Callable[..., tuple[Any, ...]]] = {  # as scipy.stats names t
     "cauchy": lambda centre, scale: ("cauchy", centre, scale),
     "halfnormal": lambda scale: ("halfnorm", 0, scale),
     "halfcauchy": lambda scale: ("halfcauchy", 0, scale),
-    "lognormal": lambda mean, sd: ("lognorm", sd, 0, np.exp(mean)),
+    "lognormal": lambda meanlog, sdlog: ("lognorm", sdlog, 0, np.exp(meanlog)),
     "exponential": lambda scale: ("expon", 0, scale),
     "gamma": lambda shape, scale: ("gamma", shape, 0, scale),
     "invgamma": lambda shape, scale: ("invgamma", shape, 0, scale),
@@ -42,7 +42,9 @@ def _prior(text: str) -> tuple[str, Any]:
         kind, *arguments = _PRIORS[found[2]](*(np.array(each, float) for each in numbers))
     except (KeyError, TypeError, ValueError, RecursionError):
         known = ", ".join(f"{name}({', '.join(signature(own).parameters)})" for name, own in _PRIORS.items())
-        raise FwdbwdError(f"--prior has {show(text)}; write NAME= and then one of {known}") from None
+        raise FwdbwdError(
+            f"--prior has {show(text)}; write NAME= and then, with numbers for the words, one of {known}"
+        ) from None
     return found[1].strip(), getattr(stats, kind)(*arguments) if kind else arguments[0]
 
 

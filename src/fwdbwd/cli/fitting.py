@@ -64,6 +64,8 @@ def _read(arguments: Namespace, file: Input) -> tuple[Dataset, Sequences, Recipe
         request.columns = request.remembered = [str(name) for name in recipes]
     recipe = recipes.get(None) or Independent.using(parts=recipes)
     options = constraints(arguments) | models.moves(arguments)
+    if isinstance(options["clusters"], list):  # the most have all that the others read
+        options["clusters"] = max(options["clusters"], key=lambda each: each.options["n_clusters"])
     inputs_read = wanted_by(recipe, options).sources
     request.time = arguments.time
     request.factors = kinds_of(recipe, options).factors()
@@ -108,6 +110,8 @@ def _learner(arguments: Namespace) -> Any:
 def _states(text: str) -> dict[str, Any]:
     if text.isdecimal():
         return {"n_states": int(text)}
+    if re.fullmatch(r"\d+(\+\d+)+", text):
+        return {"n_states": list(map(int, text.split("+")))}
     names = checks.names("--states", [name.strip() for name in text.split(",")], None)
     if len(names) < 2 or not all(names):
         raise FwdbwdError(f"--states is {checks.show(text)}; it must be a count, or names as in low,high")

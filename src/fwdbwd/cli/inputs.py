@@ -48,7 +48,9 @@ def reading_options(arguments: Namespace) -> Request:
         raise FwdbwdError("--by and --blocks each say what the sequences are; give one of them")
     if arguments.fill_gaps and arguments.keep_order:
         raise FwdbwdError("--fill-gaps goes by the clock, which --keep-order sets aside; give one of them")
-    options = ["by", "blocks", "sort", "keep_order", "fill_gaps", "bins", "bin_size", "comments"]
+    if arguments.carry and not arguments.fill_gaps:
+        raise FwdbwdError("--carry is for the steps that --fill-gaps adds; give both")
+    options = ["by", "blocks", "sort", "keep_order", "fill_gaps", "carry", "bins", "bin_size", "comments"]
     options += ["missing", "delimiter", "decimal", "skip", "header", "encoding", "sheet"]
     return Request(arguments.column, **{name: getattr(arguments, name) for name in options})
 
@@ -65,13 +67,14 @@ def _symbols(emission: Any) -> dict[str | None, Symbols]:
 
 
 def _factors(hmm: HMM) -> list[str]:
-    """The covariates whose levels are text."""
+    """The covariates that are groups, or whose levels are text."""
     terms = (each.column if isinstance(each, Lag) else each for each in hmm.core.wanted.inputs)
     codings = {term.coding for term in terms if isinstance(term, Term)}
     return [
         str(name)
         for name in hmm.covariates
-        if any(isinstance(level, str) for coding in codings for level in coding.levels_of(name) or ())
+        if name in hmm.core.wanted.groups
+        or any(isinstance(level, str) for coding in codings for level in coding.levels_of(name) or ())
     ]
 
 

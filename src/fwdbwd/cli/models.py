@@ -20,6 +20,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.cells import is_written_integer
 from fwdbwd.parameters.part import Recipe
 from fwdbwd.support import checks
+from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.rates import Rates
 
@@ -132,6 +133,21 @@ def _with_formula(recipe: Recipe[Any], parameter: str, formula: str) -> Recipe[A
     return Recipe(recipe.family, recipe.options | {parameter: formula})
 
 
+def _clusters(arguments: Namespace) -> Any:
+    options = {"formula": arguments.membership, "by": arguments.together, "shared": arguments.shared_emission}
+    options = {name: value for name, value in options.items() if value is not None}
+    if arguments.clusters is None:
+        if options:
+            raise FwdbwdError(
+                "--membership, --together and --shared-emission are for a model with --clusters"
+            )
+        return None
+    each = [Clusters.using(count, **options) for count in arguments.clusters]
+    if len(each) > 1 and arguments.verb != "select":
+        raise FwdbwdError("--clusters is one number here; to compare several, use select")
+    return each if len(each) > 1 else each[0]
+
+
 def moves(arguments: Namespace) -> dict[str, Any]:
     """The keywords of a fit that say what its transitions depend on."""
     if arguments.transition is not None and not is_formula(arguments.transition):
@@ -156,7 +172,7 @@ def moves(arguments: Namespace) -> dict[str, Any]:
             )
         laws = [FAMILIES.get(name) for name in names]
         transition = Durations.using(dwell=laws if len(laws) > 1 else laws[0])
-    return {"covariates": arguments.covariate, "transition": transition}
+    return {"covariates": arguments.covariate, "transition": transition, "clusters": _clusters(arguments)}
 
 
 def describes_moves(arguments: Namespace) -> bool:

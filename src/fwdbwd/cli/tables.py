@@ -113,7 +113,8 @@ def simulation(hmm: HMM, drawn: Simulation, covariates: Columns | None) -> pa.Ta
 def selection(fits: Selection) -> pa.Table:
     names = "n_parameters", "log_likelihood", "aic", "bic", "converged", "degenerate"
     measures = {name: [getattr(fit, name) for fit in fits] for name in names}
-    return pa.table({"n_states": list(fits.fits), **measures, "best": [fit is fits.best for fit in fits]})
+    keys = zip(("n_states", "n_clusters"), np.reshape(list(fits.fits), (len(fits), -1)).T, strict=False)
+    return pa.table({**dict(keys), **measures, "best": [fit is fits.best for fit in fits]})
 
 
 def backtest(result: Backtest, table: pa.Table, places: Places) -> pa.Table:

@@ -12,6 +12,7 @@ from numba.core import event
 import fwdbwd
 from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference import panels
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input, opened
@@ -25,6 +26,11 @@ def _score(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
         fwdbwd.dask.log_likelihood(hmm, dataset.x) if arguments.scheduler else hmm.log_likelihood(dataset.x)
     )
     output.write_tables(arguments, [tables.scores(dataset, scores)])
+
+
+def _membership(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    columns = panels.cluster_columns(hmm.core, hmm.core.read(dataset.x))
+    output.write_tables(arguments, [tables.by_sequence(dataset, range(len(dataset.x)), columns)])
 
 
 def _probabilities(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
@@ -124,6 +130,7 @@ def _plot(arguments: Namespace, hmm: HMM, dataset: Dataset | None) -> None:
 
 _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
     "score": _score,
+    "membership": _membership,
     "filter": _probabilities,
     "smooth": _probabilities,
     "decode": _decode,

@@ -20,6 +20,7 @@ from fwdbwd.data.wanted import Wanted
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.labels import States, names_a_column, set_apart
 from fwdbwd.support import checks
+from fwdbwd.transitions.clusters import Together
 
 _ROWS_SENT = 1 << 20
 _SEQUENCE, _ROW, _INDEX = "__sequence", "__row", "__index"
@@ -144,6 +145,8 @@ def _from_frame(frame: Any, by: Any, wanted: Wanted) -> Parts:
     from dask.dataframe.utils import make_meta
 
     check_names(wanted, by := as_keys(by))
+    if any(isinstance(each, Together) for each in wanted.inputs):
+        raise FwdbwdError("clusters by a column need the data in one process, and not in Dask")
     frame, by = _with_key_columns(frame, by), list(by)
     parts = held(list(frame.to_delayed()))
     tallies = compute([task(_tally, part, by) for part in parts])

@@ -1,5 +1,7 @@
 """The inputs that a model conditions on: other columns of the data, their lags, and the terms of formulas."""
 
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Protocol
@@ -7,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.lags import Derived, Lag, Marker, key_of, spelt_out
+from fwdbwd.data.lags import Derived, Grouping, Lag, Marker, column_behind, key_of, spelt_out
 from fwdbwd.data.times import with_times_read
 from fwdbwd.data.values import (
     UNNAMED,
@@ -40,12 +42,16 @@ class Coder(Protocol):
     def levels_of(self, column: Any) -> list[Any] | None: ...
     def has_dates_in(self, column: Any) -> bool: ...
     def periods_of(self, column: Any) -> list[float]: ...
+    def random_effects(self) -> Iterator[Any]: ...
+    def with_states(self, changes: dict[str, Any]) -> "Coder": ...
+    def strangers(self, covariates: dict[Any, Any]) -> Iterator[str]: ...
 
 
 @dataclass(frozen=True)
 class Term(Derived):
     """One column of a formula's design. It is NaN where a lag is missing, and infinite where it has no value.
 
+    penalty: the name of the one that its coefficient is under, with those of some other columns.
     filled: whether its mean stands in where a lag would lie before the sequence.
     """
 
@@ -54,6 +60,7 @@ class Term(Derived):
     name: str = field(compare=False)
     group: str = field(compare=False)  # as the formula has it, which may make several columns
     is_offset: bool = field(compare=False)
+    penalty: str = field(compare=False, default="")
     filled: bool = False
 
     @property
@@ -114,22 +121,43 @@ def feeds_back(inputs: Inputs, observed: tuple[Any, ...] | None) -> bool:
     return any(isinstance(source, Lag) and source.column in own for source in sources_of(inputs))
 
 
-def learnt_terms(inputs: Inputs) -> NDArray[np.bool]:
-    """Which of an intercept and a slope for each input are parameters. An offset's slope is 1."""
-    coding = coding_of(inputs)
-    slopes = [not (isinstance(each, Term) and each.is_offset) for each in inputs]
-    return np.array([coding is None or coding.has_intercept, *slopes])
+def penalised_terms(inputs: Inputs) -> NDArray[np.bool]:
+    """Which of an intercept and a slope for each input belong to smooths or random effects."""
+    return np.array([False, *(isinstance(each, Term) and bool(each.penalty) for each in inputs)])
 
 
 def neutral_coefficients(inputs: Inputs) -> Floats:
-    return np.append(0.0, ~learnt_terms(inputs)[1:])
+    """An offset's slope is 1."""
+    return np.array([0, *(isinstance(each, Term) and each.is_offset for each in inputs)], np.float64)
+
+
+def learnt_terms(inputs: Inputs) -> NDArray[np.bool]:
+    """Which of an intercept and a slope for each input are parameters."""
+    coding, is_learnt = coding_of(inputs), ~penalised_terms(inputs) & (neutral_coefficients(inputs) == 0)
+    is_learnt[0] = coding is None or coding.has_intercept
+    return np.asarray(is_learnt)
+
+
+@lru_cache(maxsize=64)
+def penalised_codings(inputs: Inputs) -> tuple[Coder, ...]:
+    terms = (each for each in map(column_behind, inputs) if isinstance(each, Term) and each.penalty)
+    return tuple(dict.fromkeys(each.coding for each in terms))
+
+
+def warn_of_strangers(covariates: dict[Any, Any], inputs: Inputs) -> None:
+    for text in dict.fromkeys(
+        own for each in penalised_codings(inputs) for own in each.strangers(covariates)
+    ):
+        warnings.warn(text, stacklevel=2)
 
 
 def require_covariates(x: Values, names: tuple[Any, ...]) -> dict[Any, Any]:
     """The columns of these names, whether or not they have been set apart from the observations."""
     found = x.columns | x.inputs if isinstance(x, Columns) else {}
     for name in names:
-        if name not in found:
+        if name not in found and isinstance(name, Grouping):
+            found[name] = np.full(len(x), np.nan)
+        elif name not in found:
             others = [each for each in found if each is not UNNAMED and not isinstance(each, Lag | Derived)]
             listed = f"; the columns are {', '.join(map(show, others[:30]))}" if others else ""
             raise FwdbwdError(

@@ -92,6 +92,7 @@ class Origin:
     by: tuple[Any, ...] = ()  # the columns that name the sequences
     names: tuple[Any, ...] | None = None  # of the sequences: tuples, if there are several such columns
     observed: tuple[Any, ...] | None = None  # the columns that the caller has named as data
+    carries: bool = False  # whether a FILLED step has the covariates of the row before its hole
 
     # Until a model has read the table, the frames that it came from. From then on, what was found.
     frames: tuple[Any, ...] | None = None

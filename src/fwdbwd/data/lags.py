@@ -19,6 +19,10 @@ class Marker(Enum):
     ROW = "row"  # a column of zeros, whose lag is missing only before a sequence starts
 
 
+class Grouping(str):
+    """The name of a random effect's column. Data may lack it, and then has the population's values."""
+
+
 class Derived(ABC):
     """An input that is worked out from others."""
 

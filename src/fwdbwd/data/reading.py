@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import require_covariates
+from fwdbwd.data.design import require_covariates, warn_of_strangers
 from fwdbwd.data.frames import FILLED, Origin
 from fwdbwd.data.lags import lagged_in, with_lags
 from fwdbwd.data.sequences import Sequences, as_sequences
-from fwdbwd.data.values import UNNAMED, Columns, as_columns
+from fwdbwd.data.values import UNNAMED, Columns, as_array, as_columns, as_values, missing_rows
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support.checks import Floats, show
 
 
 def check_names(wanted: Wanted, by: tuple[Any, ...]) -> None:
+    """by: the columns that name the sequences, and that nothing else can read."""
     for name in wanted.covariates:
         if name in (wanted.columns or ()):
             raise FwdbwdError(f"the column {show(name)} cannot be both observed and a covariate")
@@ -83,6 +84,35 @@ def _settled(x: Sequences, wanted: Wanted) -> tuple[Sequences, Wanted]:
     return x.replace(origin=replace(found, warnings=tuple(warnings))), wanted._replace(columns=columns)
 
 
+def _with_keys(data: Sequences, origin: Origin, table: Columns, names: list[Any]) -> Columns:
+    """With these columns of `by` among its inputs."""
+    keys = [origin.keys_of(number) for number in range(len(data))] if names else []
+    found = {
+        name: np.repeat(as_array(as_values([own[name] for own in keys])), data.lengths) for name in names
+    }
+    return Columns(table.columns, found | table.inputs)
+
+
+def _carried(column: Any, is_filled: Any) -> Any:
+    """A date that a filled step was given stays."""
+    rows = np.arange(len(is_filled))
+    last = np.maximum.accumulate(np.where(is_filled, 0, rows))
+    return column[np.where(is_filled & missing_rows(column), last, rows)]
+
+
+def completed(data: Sequences, wanted: Wanted) -> Sequences:
+    """With the covariates that its table implies: the sequences' names, and those of filled steps."""
+    origin, table = data.origin, data.values
+    if not (origin and wanted.covariates and isinstance(table, Columns)):
+        return data
+    table = _with_keys(data, origin, table, [name for name in origin.by if name in wanted.groups])
+    names = table.columns.keys() & (wanted.covariates if origin.carries else wanted.groups)
+    if names and origin.rows is not None and (is_filled := origin.rows == FILLED).any():
+        carried = {name: _carried(table.columns[name], is_filled) for name in names}
+        table = Columns(table.columns | carried, table.inputs)
+    return data.replace(values=table)
+
+
 def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     """x with only the observed columns as its values, and the inputs beside them. It can be read again.
 
@@ -91,7 +121,8 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
     data = as_sequences(x)
     if type(data.values) is not Columns and not wanted.inputs and data.origin is None:
         return data
-    check_names(wanted, data.origin.by if data.origin else ())
+    keys = data.origin.by if data.origin else ()
+    check_names(wanted, tuple(name for name in keys if name not in wanted.groups))
     if (
         isinstance(data.values, Columns)
         and data.values.inputs
@@ -99,7 +130,10 @@ def read(x: Any, wanted: Wanted, before: Floats | None = None) -> Sequences:
         and UNNAMED not in data.values.columns
     ):
         wanted = wanted._replace(columns=tuple(data.values.columns))  # it has been read before
-    require_covariates(data.values, wanted.covariates)
+    data = completed(data, wanted)
+    given = require_covariates(data.values, wanted.covariates)
+    if not (isinstance(data.values, Columns) and data.values.inputs.keys() - keys):
+        warn_of_strangers(given, wanted.inputs)
     if isinstance(data.values, Columns) and wanted.columns and UNNAMED not in data.values.columns:
         as_columns(data.values, wanted.columns)
     if data.origin and data.origin.frames is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, Union, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -189,7 +189,7 @@ class Sequences:
         columns: Hashable | Iterable[Hashable] | None = None,
         *,
         weights: Hashable | None = None,
-        fill_gaps: bool = False,
+        fill_gaps: bool | Literal["carry"] = False,
     ) -> "Sequences":
         """Split a frame into a sequence for each value of one column.
 
@@ -204,7 +204,7 @@ class Sequences:
             weights: A column that holds each sequence's weight in all of its rows. By default, each counts
                 once.
             fill_gaps: Whether to put missing steps in the holes of the frame's dates or times. A result's
-                `to_frame()` leaves them out again.
+                `to_frame()` leaves them out again. With "carry", they also keep the last row's covariates.
 
         Returns:
             A `Sequences` whose `names` are the values of `by`, as tuples if it lists several columns.
@@ -233,7 +233,10 @@ class Sequences:
         observed = None if columns is None else checks.column_names("columns", columns)
         if observed:
             as_columns(values, observed)
-        origin = replace(Origin.of(table), rows=rows, by=keys, names=names, observed=observed)
+        checks.one_of("fill_gaps", fill_gaps, False, True, "carry")
+        origin = replace(
+            Origin.of(table), rows=rows, by=keys, names=names, observed=observed, carries=fill_gaps == "carry"
+        )
         sequences = cls.of(values, offsets, origin, counted)
         sequences.several = bool(keys)
         return _with_gaps_filled(sequences) if fill_gaps else sequences
@@ -278,7 +281,8 @@ class Sequences:
         alone.known = None if self.known is None else self.known[rows]
         return alone
 
-    def _taken(self, numbers: range) -> "Sequences":
+    def taken(self, numbers: Any) -> "Sequences":
+        """The sequences with these numbers."""
         lengths = self.lengths[numbers]
         offsets = offsets_of(lengths)
         rows = np.arange(offsets[-1]) + np.repeat(self.offsets[numbers] - offsets[:-1], lengths)
@@ -286,7 +290,9 @@ class Sequences:
         if origin and origin.names:
             origin = replace(origin, names=tuple(origin.names[number] for number in numbers))
         values = concatenate([self.values[rows_of(self.offsets, number)] for number in numbers])
-        return Sequences.of(values, offsets, origin, None if self.weights is None else self.weights[numbers])
+        taken = Sequences.of(values, offsets, origin, None if self.weights is None else self.weights[numbers])
+        taken.known = None if self.known is None else self.known[rows]
+        return taken
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
@@ -294,7 +300,7 @@ class Sequences:
     def __getitem__(self, index: slice) -> "Sequences": ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return self._taken(range(len(self))[index])
+            return self.taken(range(len(self))[index])
         values = self.values[rows_of(self.offsets, index)]
         if not (self.origin and isinstance(values, Columns)):
             return values

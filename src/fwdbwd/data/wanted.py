@@ -20,6 +20,7 @@ class Wanted(NamedTuple):
     n_columns: int | None = None  # otherwise how many, if it knows that
     numbers: bool = True  # whether the observations must be numbers
     inputs: Inputs = ()
+    groups: tuple[Any, ...] = ()  # the covariates that may also name the sequences
 
     @property
     def sources(self) -> Inputs:

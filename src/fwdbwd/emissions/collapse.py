@@ -40,7 +40,8 @@ class Dispersion(NamedTuple):
     @property
     def n_needed(self) -> int:
         """The steps that a state must have, or its parameters can fit them exactly."""
-        return 1 + self.n_regressors + (1 if self.narrowest is None else self.centres.shape[1])
+        width = 1 if self.narrowest is None else self.centres.shape[1]
+        return 1 + self.n_regressors + width + 2 * (width > 1)  # with fewer, a precision matrix has no mean
 
 
 class Spike(NamedTuple):

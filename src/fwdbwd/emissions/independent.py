@@ -144,7 +144,7 @@ class Independent(Emission, name="independent"):
 
     @property
     def rows_repeat(self) -> bool:
-        return all(part.rows_repeat for part in self._parts.values())
+        return all(part.discrete and not part.inputs for part in self._parts.values())
 
     def fill_tile(self, x: Values, tile: Floats) -> None:
         own = scratch("column's evidence", tile.shape)

@@ -37,7 +37,10 @@ def regression_inputs(covariates: Any, lags: Any, places: Iterable[int] = (0,)) 
             f"{MAX_LAGS:,}, or both"
         )
     if not learnt_terms(names).all():
-        raise FwdbwdError('a regression has an intercept and no offset; use Gaussian.using(means="~ ...")')
+        raise FwdbwdError(
+            "a regression has an intercept, and no offset, smooth or random effect; use "
+            'Gaussian.using(means="~ ..."), in which lag(...) gives the lags'
+        )
     return (*(Lag(UNNAMED, steps + 1, place) for steps in range(lags) for place in places), *names)
 
 

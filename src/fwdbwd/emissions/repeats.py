@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import Inputs, design_matrix
 from fwdbwd.data.lags import spelt_out
-from fwdbwd.data.values import Columns, Kept, Values
+from fwdbwd.data.values import Coded, Columns, Kept, Values
 from fwdbwd.engine.scratch import flat
 from fwdbwd.errors import StepError
 from fwdbwd.kernels.distinct import number_rows
@@ -48,6 +48,7 @@ def _as_integers(x: Values) -> NDArray[Any] | None:
         if len(arrays) < len(columns):
             return None
         return arrays[0] if len(arrays) == 1 else np.hstack(arrays, dtype=np.int64)
+    x = x.codes if isinstance(x, Coded) else x
     if (
         not isinstance(x, np.ndarray)
         or x.dtype.kind not in "biuf"

@@ -6,13 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fwdbwd.data.design import design_matrix
-from fwdbwd.data.frames import Origin, make_frame
+from fwdbwd.data.frames import Origin
 from fwdbwd.data.sequences import Sequences, offsets_of
 from fwdbwd.data.times import Entry, Flag, Interval, IsDated, Seen, as_times
-from fwdbwd.data.values import Columns, as_array, as_values, blanked, objects
+from fwdbwd.data.values import Columns, as_array, as_values, blanked
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
+from fwdbwd.inference.panels import prevalence_table, smoothed, totals
 from fwdbwd.inference.results import Layout, StateForecast
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
@@ -99,12 +100,6 @@ def _with_times(core: Core, rates: ContinuousTime, data: Sequences, times: Float
     return _WithTimes(longer, is_added, data.offsets.searchsorted(visits, "right") - 1, which, visits)
 
 
-def _smoothed(core: Core, data: Sequences) -> Floats:
-    probs = np.empty((len(data.values), core.n_states))
-    core.infer(data, jobs.Smooth(core.n_states, probs))
-    return probs
-
-
 def probs_at(core: Core, data: Sequences, times: Any) -> StateForecast:
     rates = _rates_of(core, "probs_at")
     shown, numbers = _asked(rates, data, times)
@@ -120,7 +115,7 @@ def probs_at(core: Core, data: Sequences, times: Any) -> StateForecast:
         shows_times=True,
     )
     offsets = longer.sequences.searchsorted(np.arange(len(data) + 1)) if data.several else None
-    return StateForecast(_smoothed(core, longer.data)[longer.is_added], Layout(core.states, offsets, origin))
+    return StateForecast(smoothed(core, longer.data)[longer.is_added], Layout(core.states, offsets, origin))
 
 
 def _unobserved(core: Core, data: Sequences) -> Sequences:
@@ -135,32 +130,19 @@ def _unobserved(core: Core, data: Sequences) -> Sequences:
 
 def prevalence(core: Core, data: Sequences, times: Any) -> Any:
     rates = _rates_of(core, "prevalence")
-    if not len(data.values):
-        raise FwdbwdError("prevalence needs data, and x is empty")
     shown, numbers = _asked(rates, data, times)
-    at_visits = _smoothed(core, data)
+    at_visits = smoothed(core, data)
     longer = _with_times(core, rates, data, numbers)
     weights = np.ones(len(data)) if data.weights is None else data.weights
     weights = weights[longer.sequences]
 
     def by_time(values: Floats) -> Floats:
-        return np.stack([np.bincount(longer.which, own * weights, len(numbers)) for own in values.T], axis=1)
+        return totals(values * weights[:, None], longer.which, len(numbers))
 
     seen = at_visits[longer.visits]
     last_visits = data.offsets[longer.sequences + 1] - 1
     is_followed = numbers[longer.which] <= _clock(rates, data)[last_visits]
     has_ended = seen[:, ~rates.absorbing].sum(axis=1) < 1e-9
     observed = by_time(seen * (is_followed | has_ended)[:, None])
-    expected = by_time(_smoothed(core, _unobserved(core, longer.data))[longer.is_added])
-    counted = observed.sum(axis=1, keepdims=True)
-    with np.errstate(invalid="ignore"):
-        shares = observed / counted, expected / expected.sum(axis=1, keepdims=True)
-    columns = {
-        "time": shown.repeat(core.n_states),
-        "state": np.tile(objects(core.states), len(numbers)),
-        "observed": observed.ravel(),
-        "expected": np.nan_to_num(shares[1] * counted).ravel(),
-        "observed_share": shares[0].ravel(),
-        "expected_share": shares[1].ravel(),
-    }
-    return make_frame(columns, data.origin.library if data.origin else None)
+    expected = by_time(smoothed(core, _unobserved(core, longer.data))[longer.is_added])
+    return prevalence_table(core, data, shown, observed, expected)

@@ -6,13 +6,13 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from fwdbwd.data.sequences import Data, Offsets, OneSequence, Sequences, rows_of
+from fwdbwd.data.sequences import Data, Offsets, OneSequence, Sequences, as_sequences, rows_of
 from fwdbwd.data.values import copied
 from fwdbwd.engine import jobs
 from fwdbwd.engine.blocks import Block, Moves
 from fwdbwd.engine.joins import Solution
 from fwdbwd.errors import FwdbwdError, StepError
-from fwdbwd.inference import between, paths, ranking, unseen
+from fwdbwd.inference import between, panels, paths, ranking, simulation, unseen
 from fwdbwd.inference.ahead import Ahead
 from fwdbwd.inference.bank import Streams
 from fwdbwd.inference.core import Core
@@ -85,7 +85,7 @@ class Inference(checks.Immutable):
     @property
     def initial(self) -> Any:
         """The distribution of the state at initial_time, (K,); or a LogitStart, or "given"."""
-        if self.core.start.inputs or self.core.start.reads_evidence:
+        if self.core.start.has_own_rows or self.core.start.reads_evidence:
             return self.core.start.given
         if (initial := self.core.initial) is None:
             raise FwdbwdError(
@@ -424,13 +424,15 @@ class Inference(checks.Immutable):
     def prevalence(self, x: Data, times: Any = None) -> Any:
         """Compare the observed and the expected number of subjects in each state over time.
 
-        The model must be in continuous time, with `Rates`. The observed number goes by the state at the
-        latest visit, among those who are still followed or have reached an absorbing state. The expected
-        number is what the model says of as many subjects, from their starts and covariates alone.
+        The observed number is the sum of the states' probabilities given all the data. With `Rates` it goes
+        by the latest visit, among those who are still followed or have reached an absorbing state. The
+        expected number is what the model says of as many subjects, from their starts and covariates alone.
 
         Args:
-            x: A `Sequences` with a table of visits for each subject.
-            times: The times to report, in rising order. By default, 21 evenly spaced ones that span the data.
+            x: A `Sequences` with one for each subject.
+            times: The times to report. By default, every step from the start of a sequence, labelled by the
+                clock if all sequences have the same; or with `Rates`, 21 evenly spaced times. In discrete
+                time it may also name a column, such as the hour of the day, whose values are then the times.
 
         Returns:
             A frame with a row for each time and state, and the columns `time`, `state`, `observed`,
@@ -445,7 +447,31 @@ class Inference(checks.Immutable):
             0     4  well       1.0      1.07             0.5            0.53
             1     4   ill       1.0      0.93             0.5            0.47
         """
-        return between.prevalence(self.core, self._read(x), times)
+        table = as_sequences(x)
+        if not len(table.values):
+            raise FwdbwdError("prevalence needs data, and x is empty")
+        if self.core.wanted.time is None:
+            return panels.prevalence(self.core, table, times)
+        return between.prevalence(self.core, self._read(table), times)
+
+    def membership(self, x: Data) -> Any:
+        """Compute each sequence's probability of being in each cluster of a mixture of chains.
+
+        Args:
+            x: One sequence of T steps, or a `Sequences`.
+
+        Returns:
+            A frame with a row for each sequence. It has the columns of `by` or else `sequence`, the likeliest
+                `cluster`, and the probabilities `p_0`, `p_1` and so on.
+
+        Examples:
+            >>> hmm = fb.HMM(fb.Clusters([1, 1], [0.5, 0.5], [1, 1]), np.eye(2), fb.Poisson([1, 4]))
+            >>> hmm.membership(fb.Sequences([[0, 1], [2]])).round(2)
+               sequence  cluster   p_0   p_1
+            0         0        0  0.99  0.01
+            1         1        0  0.56  0.44
+        """
+        return panels.membership(self.core, self._read(x))
 
     def stationary_distribution(self) -> Floats:
         """Compute the share of time that the chain spends in each state in the long run.
@@ -521,18 +547,24 @@ class Inference(checks.Immutable):
         return None
 
     def simulate(
-        self, length: int, seed: Seed = None, *, covariates: OneSequence | None = None
+        self,
+        length: int | Iterable[int] | Sequences,
+        seed: Seed = None,
+        *,
+        covariates: OneSequence | None = None,
     ) -> Simulation:
-        """Draw a random sequence of states and their observations.
+        """Draw a random sequence of states and their observations, or a whole panel of them.
 
         Args:
-            length: The number of steps, T. A model with stop probabilities may end sooner.
+            length: The number of steps, T, or a list with that of each sequence. A `Sequences` gives a panel
+                with its own lengths, names and covariates. A model with stop probabilities may end sooner.
             seed: A whole number or a NumPy Generator. By default, each call draws afresh.
             covariates: A table with a row for each step, if the model has covariates. With `initial="given"`,
-                its first row must also have an observation, which tells the state to start in.
+                each first row must also have an observation, which tells the state to start in.
 
         Returns:
-            A `Simulation` with `states` (T,) and `observations`, (T,) or (T, D).
+            A `Simulation` with `states` (T,) and `observations`, (T,) or (T, D). For several sequences, the
+                rows run end to end.
 
         Examples:
             >>> hmm = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1]))
@@ -540,17 +572,7 @@ class Inference(checks.Immutable):
             >>> drawn.states.tolist(), drawn.observations.round(1).tolist()
             ([1, 1, 0, 0, 0, 1], [3.9, 2.3, -1.3, -0.6, 0.0, 0.7])
         """
-        core, rng = self.core, checks.generator(seed)
-        length = checks.whole_number("length", length, 0)
-        checks.fits_in_memory(f"simulating {length} steps", 40 * length, "simulate several shorter sequences")
-        if core.start.reads_evidence and length:
-            core = unseen.started_as_in(core, covariates)
-        steps = unseen.from_the_start(core, covariates, length)
-        if unseen.is_drawn_row_by_row(core):
-            states, observations = unseen.simulated(core.joint, steps, rng)
-        else:
-            states = paths.random_path(
-                core.dynamics, core.transition.prepared(steps.data, core.initial_time), rng
-            )
-            observations = core.emission.sample(states, rng, steps.known(len(states)))
-        return Simulation(states, observations, Layout(self.states))
+        rng = checks.generator(seed)
+        if isinstance(length, Iterable) and not isinstance(length, str):
+            return simulation.panel(self.core, simulation.template(length, covariates), rng)
+        return simulation.one(self.core, checks.whole_number("length", length, 0), covariates, rng)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.design import feeds_back, worked_out
+from fwdbwd.data.design import feeds_back, sources_of, worked_out
+from fwdbwd.data.lags import Grouping
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
 from fwdbwd.data.values import Columns, Values, as_array
@@ -79,6 +80,10 @@ class Core(Part):
     def children(self) -> Mapping[Any, Part]:
         return {"start": self.start, "transition": self.transition, "emission": self.emission}
 
+    @property
+    def alike_states(self) -> Indices | None:
+        return self.start.alike_states
+
     def replace(self, **changes: Any) -> "Core":
         return self._changed(**changes)
 
@@ -115,7 +120,8 @@ class Core(Part):
             getattr(emission.given, "n_columns", None) if isinstance(emission, Custom) else emission.n_columns
         )
         inputs = tuple(dict.fromkeys((*self.start.inputs, *self.transition.covariates, *emission.inputs)))
-        return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs)
+        groups = tuple(each for each in sources_of(inputs) if isinstance(each, Grouping))
+        return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs, groups)
 
     @property
     def feeds_back(self) -> bool:
@@ -272,7 +278,7 @@ class Core(Part):
     def chain_quantities(self, names: tuple[Any, ...]) -> tuple[list[Quantity], list[Quantity]]:
         """The chain's probabilities, then its other numbers. names: of the first states, or of all."""
         probabilities = self.transition.move_probabilities(names)
-        if (initial := self.initial) is not None:
+        if not self.start.has_own_rows and (initial := self.initial) is not None:
             label = "initial (stationary)" if self.start.follows_transition else "initial"
             probabilities.insert(0, Quantity(label, initial, Link.LOGIT))
         others = self.start.quantities(names) + self.transition.quantities(names)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.frames import FILLED, Origin, make_frame
 from fwdbwd.data.sequences import Offsets, rows_of
-from fwdbwd.data.values import objects
+from fwdbwd.data.values import as_array, objects
 from fwdbwd.support.checks import Floats
 
 Path = NDArray[np.intp]
@@ -321,8 +321,11 @@ class BestPath(_PerStep):
 
 
 @dataclass(eq=False)
-class Simulation:
-    """A random sequence of states and observations, as `simulate` returns it.
+class Simulation(_PerStep):
+    """Random states and observations, as `simulate` returns them.
+
+    For several sequences the rows run end to end, and `result[i]` is sequence i. `to_frame()` gives a table
+    of the sequences' names, the covariates, the observations and the `state`.
 
     Attributes:
         states: (T,), the index of the state at each step.
@@ -334,13 +337,37 @@ class Simulation:
         >>> drawn = hmm.simulate(4, seed=0)
         >>> drawn.labels.tolist(), drawn.observations.tolist()
         (['calm', 'calm', 'calm', 'calm'], [3, 2, 1, 1])
+        >>> hmm.simulate([2, 1], seed=0).to_frame().sequence.tolist()
+        [0, 0, 1]
     """
 
     states: Path
     observations: Any
     layout: Layout = field(repr=False)
+    _names: tuple[Any, ...] | None = field(default=None, repr=False)  # of the observed columns
+    _covariates: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
-    def labels(self) -> NDArray[np.object_]:
-        """The states by name, (T,)."""
-        return objects(self.layout.states)[self.states]
+    def path(self) -> Path:  # type: ignore[override]
+        return self.states
+
+    def columns(self) -> dict[Any, Any]:
+        observed = {} if self.observations is None else self.observations
+        if not isinstance(observed, dict):
+            cells = np.atleast_2d(observed.T)
+            usual = ["x"] if len(cells) == 1 else [f"x{number + 1}" for number in range(len(cells))]
+            observed = dict(zip(self._names or usual, cells, strict=True))
+        given = {name: as_array(cells) for name, cells in self._covariates.items()} | observed
+        return {
+            "input_state" if name == "state" else name: own for name, own in given.items()
+        } | super().columns()
+
+    def _part(self, index: int, rows: slice, layout: Layout) -> Self:
+        def cut(cells: Any) -> Any:
+            if isinstance(cells, dict):
+                return {name: own[rows] for name, own in cells.items()}
+            return None if cells is None else cells[rows]
+
+        return type(self)(
+            self.states[rows], cut(self.observations), layout, self._names, cut(self._covariates)
+        )

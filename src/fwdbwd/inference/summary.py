@@ -250,15 +250,18 @@ def _split(entries: list[Entry], test: Callable[[Entry], object]) -> tuple[list[
     return [each for each in entries if test(each)], [each for each in entries if not test(each)]
 
 
-def without_errors(core: Core, shares: Floats | None = None, dust: float = DUST) -> list[Block]:
-    """A large model is cut short. shares: of each state in some data."""
+def without_errors(
+    core: Core, shares: Floats | None = None, dust: float = DUST, fitted: Sequence[Quantity] = ()
+) -> list[Block]:
+    """A large model is cut short. shares: of each state in some data. fitted: rows that only its fit has."""
     states = core.all_states[:_SHOWN_STATES]
     more = ["..."] * (len(core.all_states) > len(states))
     emitted = core.transition.over_all(core.emission.quantities(core.columns))
     probabilities, others = core.chain_quantities(states)
-    if core.initial is not None:  # it comes first, and a fit to one sequence leaves it a hair from 0 or 1
+    if core.initial is not None and not core.start.has_own_rows:
+        # It comes first, and a fit to one sequence leaves it a hair from 0 or 1.
         probabilities[0] = probabilities[0]._replace(values=probabilities[0].values.round(_DIGITS))
-    rows = [*emitted[:_SHOWN_ROWS], *probabilities, *others, *_shares(core, shares)]
+    rows = [*emitted[:_SHOWN_ROWS], *probabilities, *others, *fitted, *_shares(core, shares)]
     moves, rest = _split(telling(entries_of(rows, len(states))), lambda each: each.row.move)
     blocks: list[Block] = [title_of(core), _by_state(rest, states, more, dust)]
     if len(emitted) > _SHOWN_ROWS:

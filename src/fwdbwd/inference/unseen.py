@@ -5,11 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Term, covariates_in, design_matrix, feeds_back, require_covariates
+from fwdbwd.data.design import (
+    Term,
+    covariates_in,
+    design_matrix,
+    feeds_back,
+    require_covariates,
+    warn_of_strangers,
+)
 from fwdbwd.data.lags import Lag, lagged_in, last_values, pushed, with_lags
 from fwdbwd.data.sequences import OneSequence, Sequences
 from fwdbwd.data.times import Flag
-from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_columns, as_values, concatenate
+from fwdbwd.data.values import (
+    UNNAMED,
+    Columns,
+    Values,
+    as_array,
+    as_columns,
+    as_values,
+    concatenate,
+    missing_rows,
+)
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.parameters.declarations import Indices
@@ -56,7 +72,8 @@ class Unseen(NamedTuple):
 def covariates_ahead(core: Core, with_start: bool) -> tuple[Any, ...]:
     """Those that a user must give for steps that are yet to be seen."""
     inputs = (*core.start.inputs * with_start, *core.transition.covariates, *core.emission.inputs)
-    return covariates_in(tuple(each for each in inputs if not isinstance(each, Flag)), core.wanted.columns)
+    names = covariates_in(tuple(each for each in inputs if not isinstance(each, Flag)), core.wanted.columns)
+    return tuple(name for name in names if name not in core.wanted.groups)
 
 
 def _blank(
@@ -70,7 +87,9 @@ def _blank(
 ) -> Columns:
     """Rows with nothing observed, and their covariates from the table."""
     wanted = covariates_ahead(core, with_start)
-    unused = {name: np.full(n_rows, np.nan) for name in core.wanted.covariates if name not in wanted}
+    unused: dict[Any, Any] = {
+        name: np.full(n_rows, np.nan) for name in core.wanted.covariates if name not in wanted
+    }
     covariates = {}
     if wanted:
         if table is None:
@@ -83,6 +102,9 @@ def _blank(
             raise FwdbwdError(
                 f"{argument(name)} has {len(values)} rows; it must have {n_rows}, one for each step"
             )
+    if isinstance(given := None if table is None else as_values(table), Columns) and len(given) == n_rows:
+        groups = unused.keys() & core.wanted.groups & given.columns.keys()
+        unused |= {name: given.columns[name] for name in groups}
     width = core.emission.n_columns
     shape = (n_rows, width) if names == (UNNAMED,) and width > 1 else (n_rows,)
     return Columns(dict.fromkeys(names, np.broadcast_to(np.nan, shape)), covariates | unused)
@@ -128,6 +150,11 @@ def after(core: Core, past: Sequences, future: OneSequence | None, n_steps: int)
         assert isinstance(past.values, Columns)
         before = last_values(past.values, sources, past.offsets)
     table = _blank(core, names, "future", future, len(past) * n_steps, not past.lengths.all(), before)
+    for name in core.wanted.groups:
+        if missing_rows(table.inputs[name]).all() and past.lengths.all():  # a subject goes on being itself
+            table.inputs[name] = require_covariates(past.values, (name,))[name][
+                past.last_rows.repeat(n_steps)
+            ]
     return _with_lags(core, table, n_steps * np.arange(len(past) + 1), before)
 
 
@@ -140,6 +167,16 @@ def from_the_start(core: Core, covariates: OneSequence | None, length: int) -> U
         first = with_lags(table[:1], core.wanted.sources, np.arange(2))[:]
         before[:] = np.nan_to_num(pushed(before[:, :1], first, core.wanted.sources))
     return _with_lags(core, table, np.array([0, length]), before)
+
+
+def like(core: Core, data: Sequences) -> Sequences:
+    """Sequences with the same lengths and covariates, and nothing observed."""
+    values = data.values
+    table = Columns(values.columns | values.inputs) if isinstance(values, Columns) else None
+    blank = _blank(core, core.wanted.columns or (UNNAMED,), "covariates", table, len(values))
+    warn_of_strangers(blank.inputs, core.wanted.inputs)
+    lagged = with_lags(blank, core.wanted.sources, np.asarray(data.offsets))
+    return core.transition.prepared(Sequences.of(lagged, data.offsets), core.initial_time)
 
 
 def started_as_in(core: Core, table: OneSequence | None) -> Core:

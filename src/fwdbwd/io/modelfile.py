@@ -17,6 +17,7 @@ from fwdbwd.parameters.part import OURS, Part
 from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.rates import LinkedRates, Rates
@@ -81,7 +82,7 @@ def _plain(value: Any) -> Any:
     """The JSON form of a parameter."""
     if isinstance(value, LogitTransition) and _registered_name(value) == LogitTransition.kind:
         return _plain(value.arguments())
-    if isinstance(value, LogitStart):
+    if isinstance(value, LogitStart | Clusters):
         return _plain(value.arguments())
     if isinstance(value, Transition):
         return _plain({"kind": _registered_name(value), **value.arguments()})
@@ -246,7 +247,8 @@ def build(fields: Any, make: type[Any]) -> Any:
     arguments = {key: value for key, value in fields.items() if key not in ("format", "checkpoint")}
     arguments = _with_terms(arguments)
     if isinstance(arguments.get("initial"), dict):
-        arguments["initial"] = _call(LogitStart, "initial", arguments["initial"])
+        kind = Clusters if "sizes" in arguments["initial"] else LogitStart
+        arguments["initial"] = _call(kind, "initial", arguments["initial"])
     if "emission" in arguments:
         arguments["emission"] = _emission(arguments["emission"])
     if isinstance(arguments.get("transition"), dict):

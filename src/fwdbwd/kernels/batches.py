@@ -42,6 +42,13 @@ class Steps(NamedTuple):
     codes: Ints  # for the nth step of any set, its row in a table of log-evidence
 
 
+class Leeway(NamedTuple):
+    """For a search: 1 takes a prediction of this kind at its word, and 0 fears that it has underflowed."""
+
+    zero: float
+    small: float
+
+
 class Batch(NamedTuple):
     """The models lie along the last axes."""
 
@@ -144,7 +151,7 @@ def _fill_densities(cells: Floats, table: Floats, first: int, count: int, work: 
 
 
 @helper
-def _forward(cells: Floats, codes: Ints, n: int, zeros_count_as: float, work: Work) -> Lanes:
+def _forward(cells: Floats, codes: Ints, n: int, leeway: Leeway, work: Work) -> Lanes:
     """The log-likelihood."""
     chain = pointer(work.chain, 0, 0)
     score = exponents = shifts = splat(0.0)
@@ -158,7 +165,7 @@ def _forward(cells: Floats, codes: Ints, n: int, zeros_count_as: float, work: Wo
             prior = splat(0.0)
             for i in range(n):
                 prior = fma(_get(before, i), _get(chain, n + i * n + j), prior)
-            least = minimum(where(prior > 0.0, prior, splat(zeros_count_as)), least)
+            least = minimum(where(prior > 0.0, prior + leeway.small, splat(leeway.zero)), least)
             if some_open:
                 prior = where(goes_on, prior, _get(chain, j))
             _put(now, j, prior * _get(densities, j))
@@ -241,11 +248,8 @@ def _backward(cells: Floats, codes: Ints, table: Floats, first: int, count: int,
 
 
 @kernel
-def expect(steps: Steps, zeros_count_as: float, batch: Batch, low: int, high: int, work: Work) -> None:
-    """The E-step of the models low..high.
-
-    zeros_count_as: 1 takes a prediction of 0 for one that is ruled out, and 0 for one that has underflowed.
-    """
+def expect(steps: Steps, leeway: Leeway, batch: Batch, low: int, high: int, work: Work) -> None:
+    """The E-step of the models low..high."""
     table, n = batch.table, batch.table.shape[1]
     for first in range(low, high, LANES):
         count = min(LANES, high - first)
@@ -263,7 +267,7 @@ def expect(steps: Steps, zeros_count_as: float, batch: Batch, low: int, high: in
             work.cells[:length] if length else steps.cells[steps.offsets[owner] : steps.offsets[owner + 1]]
         )
         _fill_densities(cells, table, first, count, work)
-        score = _forward(cells, steps.codes, n, zeros_count_as, work)
+        score = _forward(cells, steps.codes, n, leeway, work)
         _backward(cells, steps.codes, table, first, count, work)
         for r in range(len(work.tallies)):
             for k in range(n):

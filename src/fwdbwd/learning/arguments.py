@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Siz
 from importlib import import_module
 from typing import Any, TypeAlias, TypedDict
 
+import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from fwdbwd.data.design import is_formula
@@ -29,6 +31,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed, Transition
+from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.starts import LogitStart
 
@@ -42,6 +45,7 @@ Families: TypeAlias = (
     " | Sequence[Any] | Mapping[Any, Any]"
 )
 """A family, with or without options; a list with one for each state; a dict with one for each column."""
+Sizes: TypeAlias = int | Sequence[int]
 Initial: TypeAlias = str | ArrayLike
 TransitionKind: TypeAlias = str | type[Transition] | Recipe[Transition] | None
 OrderBy: TypeAlias = str | HMM[Any] | Fit[Any] | None
@@ -54,6 +58,7 @@ class FitOptions(TypedDict, total=False):
     covariates: Iterable[Hashable]
     columns: Hashable | Iterable[Hashable] | None
     known: States | None
+    clusters: Any
     allowed: Allowed
     fixed: Fixed
     tied: Tied
@@ -124,20 +129,38 @@ def _transition_recipe(options: Mapping[str, Any]) -> Recipe[Any] | None:
     return recipe.family.using(**{"covariates": covariates} | recipe.options) if covariates else recipe
 
 
+def clusters_in(options: Mapping[str, Any]) -> Recipe[Clusters] | None:
+    """Unless there is only one."""
+    given = options.get("clusters")
+    recipe = (
+        given
+        if isinstance(given, Recipe) and given.family is Clusters
+        else Clusters.using(1 if given is None else given)
+    )
+    if (formula := recipe.options.get("formula")) is not None and not is_formula(formula):
+        raise FwdbwdError(f'the clusters\' formula is {checks.show(formula)}; write it as in "~ sex"')
+    return recipe if recipe.options["n_clusters"] > 1 else None
+
+
 def kinds_of(emission: Any, options: Mapping[str, Any]) -> Kinds:
     initial = options.get("initial", "free")
     start = LogitStart.using(covariates=initial) if is_formula(initial) else initial
+    if clusters := clusters_in(options):
+        if isinstance(start, Recipe) or str(initial) == "given":
+            raise FwdbwdError('with clusters, initial must be "free", "stationary" or probabilities to hold')
+        start = Recipe(Clusters, clusters.options | {"initial": initial})
     return Kinds(recipes.as_recipe(emission), _transition_recipe(options), start)
 
 
 def wanted_by(emission: Any, options: Mapping[str, Any]) -> Wanted:
     """What a fit with these arguments reads of x."""
-    recipe, transition, start = kinds_of(emission, options).with_sources()
-    wanted = recipes.wanted(recipe)
-    inputs = start.options["covariates"] if isinstance(start, Recipe) else ()
+    kinds = kinds_of(emission, options)
+    recipe, transition, start = kinds.with_sources()
+    wanted, own = recipes.wanted(recipe), start.options if isinstance(start, Recipe) else {}
+    inputs = (*(own.get("covariates") or own.get("formula") or ()), *kinds.groups())
     if transition:
         inputs += transition.family.covariates_for(transition.options)
-    wanted = wanted._replace(inputs=tuple(dict.fromkeys((*inputs, *wanted.inputs))))
+    wanted = wanted._replace(inputs=tuple(dict.fromkeys((*inputs, *wanted.inputs))), groups=kinds.groups())
     if options.get("columns") is None:
         return wanted
     columns = checks.column_names("columns", options["columns"])
@@ -175,9 +198,53 @@ def _with_state_names(recipe: Recipe[Any], states: tuple[Any, ...]) -> Recipe[An
     return Recipe(recipe.family, {"states": states} | recipe.options) if takes_them else recipe
 
 
-def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
+def _sizes(n_states: Sizes, options: FitOptions) -> list[int]:
+    """Of the clusters."""
+    count = clusters.options["n_clusters"] if (clusters := clusters_in(options)) else 1
+    listed = (
+        n_states if isinstance(n_states, list | tuple) and options.get("clusters") else [n_states] * count
+    )
+    sizes = [checks.whole_number("n_states", size, 1) for size in listed]
+    if len(sizes) != count:
+        raise FwdbwdError(f"n_states lists {len(sizes)} numbers for {count} cluster(s)")
+    return sizes
+
+
+def _moves_within(sizes: list[int], kind: type[Transition], allowed: Any) -> Any:
+    """allowed: for all the states together, for each cluster alike, or a list with an entry for each."""
+    is_listed = isinstance(allowed, list | tuple) and all(
+        each is None or isinstance(each, str) or np.ndim(each) == 2 for each in allowed
+    )
+    apart = scipy.linalg.block_diag(*(np.ones((size, size), bool) for size in sizes))
+    if not (is_listed or allowed is None or isinstance(allowed, str)) and len(allowed) == sum(sizes):
+        return kind.moves_in(np.asarray(kind.moves_in(allowed, sum(sizes))) & apart, sum(sizes))
+    if is_listed and len(allowed) != len(sizes):
+        raise FwdbwdError(f"allowed lists {len(allowed)} masks for {len(sizes)} clusters")
+    masks = map(kind.moves_in, allowed if is_listed else [allowed] * len(sizes), sizes)
+    return scipy.linalg.block_diag(
+        *(np.ones((size, size), bool) if own is None else own for own, size in zip(masks, sizes, strict=True))
+    )
+
+
+def _clusters_for(sizes: list[int], options: dict[str, Any]) -> Clusters:
+    initial = start_to_hold(options.pop("initial"))
+    if not isinstance(initial, str | None) and len(checks.numbers("initial", initial, 1)) != sum(sizes):
+        initial = np.concatenate([padded_start(size, initial) for size in sizes])
+    del options["n_clusters"]
+    return Clusters.even(sizes, initial, **options)
+
+
+def padded_start(n_states: int, initial: Any) -> Any:
+    """A vector gains or loses zeros at its end."""
+    if isinstance(initial, str):
+        return initial
+    probs = np.trim_zeros(checks.distributions("initial", initial, 1), "b")
+    return np.append(probs, np.zeros(max(n_states - len(probs), 0)))
+
+
+def plan_for(given: Sizes, kinds: Kinds, options: SelectOptions) -> stages.Plan:
     """kinds: with their formulas as terms."""
-    n_states = checks.whole_number("n_states", n_states, 1)
+    n_states = sum(sizes := _sizes(given, options))
     n_bytes = 200 * (options.get("n_starts") or rounds.STARTS) * n_states**2
     checks.fits_in_memory(
         f"a search with {n_states:,} states", n_bytes, f"use {argument('baum_welch')} with a sparse model"
@@ -188,12 +255,15 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
         raise FwdbwdError('a fit from nothing has no values to hold, so fixed must give them: {"means": 0}')
     transition: Transition | None = None
     recipe = kinds.transition
-    allowed = (recipe.family if recipe else Transition).moves_in(options.get("allowed"), n_states)
+    kind, allowed = recipe.family if recipe else Transition, options.get("allowed")
+    allowed = _moves_within(sizes, kind, allowed) if len(sizes) > 1 else kind.moves_in(allowed, n_states)
     if recipe and not (recipe.family is LogitTransition and recipe.options.get("covariates") == ()):
         transition = recipe.family.template(n_states, allowed, recipe.options)
         allowed = transition.between_rows
     start = kinds.initial
-    if isinstance(start, Recipe):
+    if len(sizes) > 1:
+        start = _clusters_for(sizes, dict(start.options))
+    elif isinstance(start, Recipe):
         start = start.family.neutral(n_states, **start.options) if start.options["covariates"] else None
     order_by = checked_order(options.get("order_by"), n_states)
     states = options.get("states")
@@ -212,4 +282,5 @@ def plan_for(n_states: int, kinds: Kinds, options: FitOptions) -> stages.Plan:
         options.get("pseudocount", 0),
         order_by,
         options.get("priors"),
+        holds_start=not isinstance(options.get("initial", "free"), str),
     )

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, covariates_in, design_at, steady
+from fwdbwd.data.design import Inputs, coding_of, covariates_in, design_at, steady
 from fwdbwd.data.frames import make_frame
 from fwdbwd.data.sequences import OneSequence, as_sequences
-from fwdbwd.data.values import UNNAMED, Columns, as_array, as_values, objects
+from fwdbwd.data.times import as_dates
+from fwdbwd.data.values import UNNAMED, Columns, as_array, as_quantities, as_values, objects
 from fwdbwd.emissions.independent import joint_inputs
 from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
@@ -129,6 +130,29 @@ def predictable(model: Core, what: str) -> Predictable:
     return known[what]
 
 
+def typical(inputs: Inputs, name: Any, sample: dict[Any, Any]) -> Any:
+    """A covariate's reference level, or else its mean."""
+    coding = coding_of(inputs)
+    if coding and (levels := coding.levels_of(name)):
+        return levels[0]
+    return float(
+        np.nanmean(as_quantities(as_dates(sample[name], bool(coding and coding.has_dates_in(name)))))
+    )
+
+
+def _defaults(
+    model: Core, what: str, inputs: Inputs, given: set[Any], sample: Callable[[], dict[Any, Any]]
+) -> dict[Any, Any]:
+    """For the covariates that are not given. Groups need none, and a name that is unknown may be a slip."""
+    needed = [name for name in covariates_in(inputs) if name not in given and name not in model.wanted.groups]
+    if not needed:
+        return {}
+    if model.wanted.time in needed or given - {*model.wanted.named, UNNAMED}:
+        raise FwdbwdError(f"{what} depends on {checks.show(needed)}; give their values as at=")
+    data = sample()
+    return {name: typical(inputs, name, data) for name in needed}
+
+
 def predict(
     model: Core,
     summarised: Callable[[Callable[[Core], Floats], Link, float], Summary],
@@ -138,20 +162,20 @@ def predict(
     level: float,
     options: dict[str, Any],
     kind: str,
+    sample: Callable[[], dict[Any, Any]],
 ) -> Any:
     """n_copies: of the prediction, that summarising it takes. kind: of the errors, unless the usual."""
     wanted = predictable(model, what)
     # A total has no end, so the only time that it may need is its start.
     start = {model.wanted.time: options["since"]} if what == "total" and "since" in options else {}
-    if at is None and (needed := [name for name in covariates_in(wanted.inputs) if name not in start]):
-        raise FwdbwdError(f"{what} depends on {checks.show(needed)}; give their values as at=")
     if options and what not in model.transition.predictions():
         raise FwdbwdError(f"{what} takes no further argument")
     given = as_sequences(_as_columns(at))
     n_rows = len(given.values)
     own = given.values.columns if isinstance(given.values, Columns) else {UNNAMED: given.values}
-    starts = {name: as_values([time] * n_rows) for name, time in start.items()}
-    table = steady(Columns(own | starts), wanted.inputs, model.wanted.columns)
+    usual = _defaults(model, what, wanted.inputs, {*own, *start}, sample)
+    others = {name: as_values([value] * n_rows) for name, value in (start | usual).items()}
+    table = steady(Columns(own | others), wanted.inputs, model.wanted.columns)
 
     def values_of(model: Core) -> Floats:
         values = wanted.values(model, table, **options)
@@ -163,6 +187,7 @@ def predict(
     is_fixed = notes == "fixed"
     rows, states, *further = np.indices(estimates.shape).reshape(estimates.ndim, -1)
     shown = given.values.columns if isinstance(given.values, Columns) and at is not None else {}
+    shown = shown | {name: others[name] for name in usual}
     columns = {
         f"at_{name}" if name in _OWN_COLUMNS else name: as_array(cells)[rows] for name, cells in shown.items()
     }

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fwdbwd.inference import summary
-from fwdbwd.inference.core import Core
 from fwdbwd.inference.summary import Entry
 from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link
@@ -125,9 +124,9 @@ class Estimates(text.Report, list[Estimate]):
         return [*tables, *[f"Errors: {self._kind}."] * bool(self._kind)] if by_kind else ["There are none."]
 
 
-def values_of_rows(rows: list[Quantity], model: Core) -> Floats:
-    """Those of another model of the same kind, end to end."""
-    by_label = {(row.label, row.link): row.values for row in model.quantities()}
+def values_of_rows(rows: list[Quantity], others: list[Quantity]) -> Floats:
+    """Those among the rows of another model of the same kind, end to end."""
+    by_label = {(row.label, row.link): row.values for row in others}
     return np.ravel([by_label[row.label, row.link] for row in rows])
 
 

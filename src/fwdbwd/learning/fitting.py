@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Literal, TypeVar, Unpack, overload
-
-import numpy as np
+from itertools import product
+from typing import Any, Literal, TypeVar, Unpack, overload
 
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, Sequences
@@ -24,10 +23,13 @@ from fwdbwd.learning.arguments import (
     Initial,
     OrderBy,
     SelectOptions,
+    Sizes,
     TransitionKind,
     checked_limits,
     checked_seconds,
+    clusters_in,
     corpus_for,
+    padded_start,
     start_to_hold,
     wanted_by,
 )
@@ -51,6 +53,7 @@ from fwdbwd.support import checks
 from fwdbwd.support.atomic import FilePath
 from fwdbwd.support.checks import Seed
 from fwdbwd.transitions.base import Allowed
+from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.starts import Vector
 
@@ -136,6 +139,8 @@ def baum_welch(
     if (mask := model.transition.moves_in(allowed, len(model.all_states))) is not None:
         model = model.replace(transition=model.transition.restricted(mask))
     start = start_to_hold(initial)
+    if initial is not None and isinstance(model.start, Clusters):
+        raise FwdbwdError('a mixture keeps its kind of start; to hold it, say fixed=["initial"]')
     if start is not None or (initial is not None and model.start.follows_transition):
         model = model.replace(start=as_start(hmm.initial if start is None else start, model.transition))
     holds_start = start is not None and isinstance(model.start, Vector)
@@ -158,13 +163,13 @@ def baum_welch(
         run = on_step.confirmed(start_run(placing(device, corpus, model)(corpus, model), objective, model))
         run.state.plain_updates[:] = _TEXTBOOK_UPDATES
         run = run.to_the_peak(*limits, on_step, last=True)
-    return report(run, objective, n_counted)
+    return report(run, objective, n_counted, limits=limits)
 
 
 @overload
 def fit(
     x: Data | Corpus,
-    n_states: int,
+    n_states: Sizes,
     *,
     seed: Seed = 0,
     initial: Initial = "free",
@@ -173,7 +178,7 @@ def fit(
 @overload
 def fit(
     x: Data | Corpus,
-    n_states: int,
+    n_states: Sizes,
     emission: type[Built] | Recipe[Built] | Built,
     seed: Seed = 0,
     initial: Initial = "free",
@@ -182,7 +187,7 @@ def fit(
 @overload
 def fit(
     x: Data | Corpus,
-    n_states: int,
+    n_states: Sizes,
     emission: Families,
     seed: Seed = 0,
     initial: Initial = "free",
@@ -190,7 +195,7 @@ def fit(
 ) -> Fit: ...
 def fit(
     x: Data | Corpus,
-    n_states: int,
+    n_states: Sizes,
     emission: Families = Gaussian,
     seed: Seed = 0,
     initial: Initial = "free",
@@ -211,6 +216,7 @@ def fit(
     pseudocount: float = 0,
     checkpoint: FilePath | Checkpoint | None = None,
     priors: Given = None,
+    clusters: int | Recipe[Clusters] | None = None,
     device: str | None = None,
 ) -> Fit:
     """Learn a model from data, with no need for starting values.
@@ -220,7 +226,7 @@ def fit(
 
     Args:
         x: One sequence of T steps, or a `Sequences`.
-        n_states: K, the number of states.
+        n_states: K, the number of states. With `clusters`, it is that of each, or a list with one for each.
         emission: A family such as `Gaussian`, or one with options such as `Poisson.using(rates="~ temp")`. It
             may also be a list with a family for each state, a dict with one for each column, or an instance
             of your own.
@@ -255,6 +261,8 @@ def fit(
             was cut short. By default, there is no limit.
         priors: A dict from the names that `fixed` takes to frozen distributions of `scipy.stats`, or to
             Dirichlet concentrations for probabilities that sum to 1. The fit is then the posterior mode.
+        clusters: For a mixture of chains, their number or `Clusters.using(...)`. `allowed` and `initial` are
+            then for each cluster, and other arguments for all their states in turn. By default, one chain.
         device: "cuda" or as in "cuda:1" to go over all the data on a card, for a constant matrix and an
             exponential family. The search on a sample stays on the CPU. By default, all does.
         pseudocount: A number added to the expected count of every probability that is learnt. No Poisson
@@ -292,17 +300,10 @@ def fit(
         pseudocount=pseudocount,
         checkpoint=checkpoint,
         priors=priors,
+        clusters=clusters,
         device=device,
     )
     return Task(x, n_states, emission, options).fit()
-
-
-def _start_for(n_states: int, initial: Initial) -> Initial:
-    """A vector gains or loses zeros at its end."""
-    if isinstance(initial, str):
-        return initial
-    probs = np.trim_zeros(checks.distributions("initial", initial, 1), "b")
-    return np.append(probs, np.zeros(max(n_states - len(probs), 0)))
 
 
 def select(
@@ -322,7 +323,7 @@ def select(
         **options: Passed to `fit`, except `checkpoint`. Constraints that suit any number of states are
             `allowed="left-to-right"`, `initial=[1]`, and a single value or True in `fixed` and `tied`. With
             `known`, numbers of states that are too few for its labels are left out. `max_seconds` is shared
-            among all the fits.
+            among all the fits. `clusters` may be a list or a range too, and each is then tried.
 
     Returns:
         A `Selection`, which prints as a table and has the chosen fit as `best`.
@@ -343,14 +344,22 @@ def select(
         raise FwdbwdError(
             f"n_states is {checks.show(n_states)}; it must list the counts to try, as in [2, 3]"
         )
+    given = options.get("clusters")
+    mixtures = list(given) if isinstance(given, Iterable) else [given]
+    counts = [
+        own.options["n_clusters"] if (own := clusters_in({"clusters": each})) else 1 for each in mixtures
+    ]
+    if len(set(counts)) < max(len(counts), 1):
+        raise FwdbwdError("clusters must list different numbers of clusters, as in [1, 2, 3]")
+    options["clusters"] = mixtures[counts.index(max(counts))]
     corpus, labels = corpus_for(x, options.get("known"), lambda x: read(x, wanted_by(emission, options)))
     if labels is not None:
         options["known"] = Sequences.of(labels, corpus.layout.offsets)
         sizes = {size for size in sizes if size >= len(labels.symbols)} or {max(sizes)}
-    fits = {}
+    fits: dict[Any, Fit] = {}
     initial = options.get("initial", "free")
-    for place, size in enumerate(sorted(sizes)):
-        options["max_seconds"] = max(deadline - now(), 0) / (len(sizes) - place)
-        options["initial"] = _start_for(size, initial)
-        fits[size] = fit(corpus, size, emission, **options)
+    for size, (count, options["clusters"]) in product(sorted(sizes), zip(counts, mixtures, strict=True)):
+        options["max_seconds"] = max(deadline - now(), 0) / (len(sizes) * len(counts) - len(fits))
+        options["initial"] = padded_start(size, initial)
+        fits[(size, count) if isinstance(given, Iterable) else size] = fit(corpus, size, emission, **options)
     return Selection(fits, criterion)

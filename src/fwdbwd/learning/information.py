@@ -1,7 +1,7 @@
 """The shape of the likelihood around a fit, and what it says of any function of the parameters."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.points import Models, Need
+from fwdbwd.learning.objective import Objective
+from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Coefficients, Link, wrapped
 from fwdbwd.parameters.part import parts_of
 from fwdbwd.support.checks import Floats
@@ -84,65 +86,100 @@ def _information(gradient: Callable[[Floats], Floats], at: Floats, gradient_ther
     return np.asarray(axes @ (along_axes + along_axes.T) / 2 @ axes.T)
 
 
-class Information:
-    """The observed information around a fit. Directions are columns, in the free numbers."""
+class Space(Protocol):
+    """Free numbers around a model, as `Coordinates` are."""
 
-    def __init__(self, model: Core, evaluate: ByEngine, log_likelihood: float, converged: bool) -> None:
-        objective, layout = evaluate.objective, evaluate.layout
-        self._model = model
-        self._converged = converged
-        self.kind = ""  # of the errors, unless they are the usual ones
-        self.coordinates = free = objective.coordinates(model)
-        are_log_odds = ~np.isnan(free.log_odds)
-        self.centre = np.nan_to_num(free.log_odds.clip(-_NEAR_ZERO, _NEAR_ZERO) - free.log_odds)
+    lower: Floats
+    upper: Floats
+    log_odds: Floats
 
-        def gradients(points: Floats) -> Floats:
-            found = evaluate.scored(Models.of(layout, list(map(free.model, points))), Need.GRADIENTS)
-            return np.reshape(
-                list(map(free.gradient, points, map(layout.split, found.gradient))), points.shape
-            )
+    def model(self, free: Floats) -> Core: ...
 
-        def fall(step: Floats) -> float:
-            try:
-                moved = free.model(self.centre + step)
-                before, after = objective.log_prior(np.array([layout.row(model), layout.row(moved)]))
-                return float(log_likelihood - evaluate.corpus.score(moved) + (before - after))
-            except FwdbwdError:  # it overflows
-                return np.inf
 
-        (there,) = gradients(self.centre[None])
+def centre_of(free: Space) -> Floats:
+    """Where errors are taken: at the model, but with no probability lost in the rounding."""
+    return np.asarray(np.nan_to_num(free.log_odds.clip(-_NEAR_ZERO, _NEAR_ZERO) - free.log_odds))
 
-        def information_among(is_free: NDArray[np.bool]) -> Floats:
-            axes = np.eye(len(free))[:, is_free]
-            inner = _information(
-                lambda at: gradients(self.centre + at @ axes.T) @ axes, axes[0] * 0, there @ axes
-            )
-            return np.asarray(axes @ inner @ axes.T)
 
-        # A size that has run off towards its largest value has a gradient that is all rounding.
-        is_free, steps = np.ones(len(free), bool), np.eye(len(free))
-        for number in np.flatnonzero((free.upper < _NEAR_THE_LARGEST) & ~are_log_odds):
-            is_free[number] = abs(fall(-steps[number])) > _FLAT
+def may_run_off(model: Core, objective: Objective, keys: list[Key]) -> NDArray[np.bool]:
+    """A normal regression's likelihood falls without bound along every coefficient that counts at all."""
+    linear = {path for path, _, part in parts_of(model) if isinstance(part, LinearModel)}
+    domains = (objective.constraints.of(key).domain for key in keys)
+    return np.array(
+        [
+            isinstance(domain, Coefficients) and key[:-1] not in linear
+            for key, domain in zip(keys, domains, strict=True)
+        ],
+        bool,
+    )
+
+
+def observed(model: Core, evaluate: ByEngine, log_likelihood: float, converged: bool) -> "Information":
+    objective, layout = evaluate.objective, evaluate.layout
+    free = objective.coordinates(model)
+    centre = centre_of(free)
+
+    def gradients(points: Floats) -> Floats:
+        found = evaluate.scored(Models.of(layout, list(map(free.model, points))), Need.GRADIENTS)
+        return np.reshape(list(map(free.gradient, points, map(layout.split, found.gradient))), points.shape)
+
+    def fall(step: Floats) -> float:
         try:
-            information = information_among(is_free) if len(free) else steps
-        except FwdbwdError:  # some coefficient has run to the edge of what can be worked out
-            is_free &= [max(fall(step), fall(-step)) < np.inf for step in _EDGE * steps]
-            information = information_among(is_free)
+            moved = free.model(centre + step)
+            before, after = objective.log_prior(np.array([layout.row(model), layout.row(moved)]))
+            return float(log_likelihood - evaluate.corpus.score(moved) + (before - after))
+        except FwdbwdError:  # it overflows
+            return np.inf
+
+    (there,) = gradients(centre[None])
+
+    def information_among(is_free: NDArray[np.bool]) -> Floats:
+        axes = np.eye(len(free))[:, is_free]
+        inner = _information(lambda at: gradients(centre + at @ axes.T) @ axes, axes[0] * 0, there @ axes)
+        return np.asarray(axes @ inner @ axes.T)
+
+    # A size that has run off towards its largest value has a gradient that is all rounding.
+    is_free, steps = np.ones(len(free), bool), np.eye(len(free))
+    for number in np.flatnonzero((free.upper < _NEAR_THE_LARGEST) & np.isnan(free.log_odds)):
+        is_free[number] = abs(fall(-steps[number])) > _FLAT
+    try:
+        information = information_among(is_free) if len(free) else steps
+    except FwdbwdError:  # some coefficient has run to the edge of what can be worked out
+        is_free &= [max(fall(step), fall(-step)) < np.inf for step in _EDGE * steps]
+        information = information_among(is_free)
+    logits = may_run_off(model, objective, free.keys)
+    return Information(model, free, information, is_free, logits, fall, converged)
+
+
+class Information:
+    """The observed information around a fit. Directions are columns, in the free numbers.
+
+    is_free: false for a number at its limit. logits: those that may run off to infinity.
+    fall: of the objective, for a step.
+    """
+
+    kind = ""  # of the errors, unless they are the usual ones
+    warnings: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        model: Core,
+        free: Space,
+        information: Floats,
+        is_free: NDArray[np.bool],
+        logits: NDArray[np.bool],
+        fall: Callable[[Floats], float],
+        converged: bool,
+    ) -> None:
+        self._model, self._converged = model, converged
+        self.coordinates, self.centre = free, centre_of(free)
+        are_log_odds = ~np.isnan(free.log_odds)
         room = np.where(is_free, np.minimum(-free.lower, free.upper), 0)
         extreme = np.where(are_log_odds, abs(free.log_odds) > _RARE, np.isfinite(room))
         self.on_boundary = (room < 1e-3) | (extreme & (np.diag(information) < _FLAT))
         curvatures, inner_axes = np.linalg.eigh(information[np.ix_(~self.on_boundary, ~self.on_boundary)])
-        axes = np.zeros((len(free), len(curvatures)))
+        axes = np.zeros((len(information), len(curvatures)))
         axes[~self.on_boundary] = inner_axes
-        # A normal regression's likelihood falls without bound along every coefficient that counts at all.
-        linear = {path for path, _, part in parts_of(model) if isinstance(part, LinearModel)}
-        logits = np.array(
-            [
-                isinstance(objective.constraints.of(key).domain, Coefficients) and key[:-1] not in linear
-                for key in free.keys
-            ]
-        )
-
         pairs = zip(axes.T, curvatures, strict=True)
         endless = np.array([_is_endless(axis * logits, curvature, fall) for axis, curvature in pairs], bool)
         sizes = np.square(np.sqrt(abs(information.diagonal())) @ abs(axes))  # of the terms that cancel in it
@@ -156,15 +193,20 @@ class Information:
         values, errors = function(self._model), self.errors(function, link is Link.ANGLE)
         return Summary(values, errors.se, *interval(link, values, errors.se, level), errors.notes)
 
-    @np.errstate(invalid="ignore")
     def errors(self, function: Callable[[Core], Floats], are_angles: Any = False) -> Errors:
         """Of the flat array that the function makes of a model, by the delta method."""
-        values = function(self._model)
+        return self.errors_at(
+            lambda free: function(self.coordinates.model(free)), function(self._model), are_angles
+        )
+
+    @np.errstate(invalid="ignore")
+    def errors_at(
+        self, function: Callable[[Floats], Floats], values: Floats, are_angles: Any = False
+    ) -> Errors:
+        """The same for a function of the free numbers, which has these values at the fit."""
 
         def changes(points: Floats) -> Floats:
-            moved = np.reshape(
-                [function(self.coordinates.model(free)) for free in points], (len(points), len(values))
-            )
+            moved = np.reshape(list(map(function, points)), (len(points), len(values)))
             return np.where(are_angles, wrapped(moved - values), moved)
 
         slopes = np.nan_to_num(_jacobian(changes, self.centre, np.eye(len(self.centre))), posinf=0, neginf=0)

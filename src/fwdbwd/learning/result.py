@@ -14,17 +14,17 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.estimates import Estimates, as_ratios
 from fwdbwd.learning.information import Summary
-from fwdbwd.learning.intervals.bootstrap import refits
 from fwdbwd.learning.intervals.draws import Draws
 from fwdbwd.learning.intervals.fitted import Fitted
-from fwdbwd.learning.intervals.posterior import sampled
-from fwdbwd.learning.intervals.weak_priors import completed
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
+from fwdbwd.learning.penalised.blocks import blocks_in
+from fwdbwd.learning.penalised.marginal import integrated
 from fwdbwd.learning.search.stages import Plan
 from fwdbwd.learning.uncertainty import Uncertainty
 from fwdbwd.model import HMM, E
@@ -52,7 +52,8 @@ class Fit(text.Report, Generic[E]):
 
     Attributes:
         model: The fitted `HMM`.
-        log_likelihood: That of the data under the model.
+        log_likelihood: That of the data under the model, with any smooths and random effects integrated out.
+        edf: A dict with the effective degrees of freedom of each smooth and random effect, by term.
         log_prior: The logarithm of the priors' density at the model, or 0 if there are none.
         aic: Akaike's information criterion. Lower is better.
         bic: The Bayesian information criterion. Lower is better.
@@ -96,13 +97,13 @@ class Fit(text.Report, Generic[E]):
     @cached_property
     def warnings(self) -> tuple[str, ...]:
         """Anything that went wrong, in plain words."""
-        return (*self._warnings, *self._uncertainty.unknown_moves())
+        return (*self._warnings, *self._uncertainty.warnings, *self._uncertainty.unknown_moves())
 
     @property
     def n_parameters(self) -> int:
         """The free numbers. Zeros and what is fixed are none, and what is tied counts once."""
         unseen = 0 if self._has_moves else self._objective.n_parameters_of("transition")
-        return self._objective.n_parameters - unseen
+        return self._objective.n_parameters - unseen + self._uncertainty.n_variances
 
     @property
     def log_prior(self) -> float:
@@ -200,7 +201,8 @@ class Fit(text.Report, Generic[E]):
             what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or the name of
                 a parameter. A model with `Rates` also has "spent", "total", "next" and "intensity".
             at: A table of the covariates that it depends on, such as `{"hour": [6, 12]}`. A lag takes its
-                row's own value. The default suits a quantity that depends on none.
+                row's own value. One that is left out has its mean or its reference level, and a random effect
+                the population's values.
             level: The confidence level of the intervals.
             **options: With `Rates`, `since` is the time from which "transition", "spent" and "total" count.
                 It is 0 by default, and must be given if the times are dates.
@@ -224,7 +226,15 @@ class Fit(text.Report, Generic[E]):
             return errors.peak().summarised(*arguments)
 
         return effects.predict(
-            self.model.core, summarised, self.n_parameters, what, at, level, options, errors.kind
+            self.model.core,
+            summarised,
+            self.n_parameters,
+            what,
+            at,
+            level,
+            options,
+            errors.kind,
+            self.sample_of_data,
         )
 
     def robust(self, by: Hashable | None = None, lags: int = 0) -> "Fit[E]":
@@ -241,7 +251,7 @@ class Fit(text.Report, Generic[E]):
         Examples:
             >>> x = np.random.default_rng(0).normal(np.repeat([0, 5, 0, 5], 25))
             >>> round(fb.fit(x, 2).robust(lags=3).estimates()[1].se, 1)
-            0.1
+            0.2
         """
         return replace(self, _uncertainty=self._uncertainty.robust(by, lags))
 
@@ -262,17 +272,16 @@ class Fit(text.Report, Generic[E]):
             >>> fb.fit(x, 2).bootstrap(200)["means"].std(axis=0).round().tolist()
             [0.0, 0.0]
         """
-        fitted, n = self._uncertainty.fitted("a bootstrap"), checks.whole_number("n", n, 2)
-        checks.fits_in_memory(f"{n:,} replicates", 64.0 * n * fitted.objective.layout.size, "ask for fewer")
-        values = refits(fitted, n, kind, checks.generator(seed))
+        n = checks.whole_number("n", n, 2)
+        checks.one_of("kind", kind, "parametric", "sequences")
+        checks.fits_in_memory(f"{n:,} replicates", 64.0 * n * self._objective.layout.size, "ask for fewer")
+        drawn, values = self._uncertainty.bootstrap(n, kind, checks.generator(seed))
         if len(values := values[~np.isnan(values).any(axis=1)]) < 2:
             raise FwdbwdError(
                 f"{n - len(values):,} of {n:,} replicates collapsed or did not converge; try fewer states"
             )
         name = "parametric bootstrap" if kind == "parametric" else "bootstrap of sequences"
-        return Draws(
-            fitted.model, fitted.objective, self.sample_of_data, fitted.matched(values), name, n - len(values)
-        )
+        return Draws(drawn, self.sample_of_data, values, name, n - len(values))
 
     def sample(self, n: int = 1000, chains: int = 4, seed: Seed = 0) -> Draws:
         """Draw the parameters from their posterior, by NUTS with the states summed out.
@@ -294,23 +303,30 @@ class Fit(text.Report, Generic[E]):
             (100, 2)
         """
         n, chains = checks.whole_number("n", n, 8), checks.whole_number("chains", chains, 1)
-        fitted = self._uncertainty.fitted("sampling")
-        checks.fits_in_memory(
-            f"{n:,} draws", 64.0 * n * chains * fitted.objective.layout.size, "ask for fewer"
-        )
-        fitted = fitted._replace(
-            objective=fitted.objective.with_priors(completed(fitted.objective, fitted.model))
-        )
-        values, is_divergent = sampled(fitted, n, chains, checks.generator(seed))
-        return Draws(
-            fitted.model,
-            fitted.objective,
-            self.sample_of_data,
-            fitted.matched(values),
-            "posterior",
-            0,
-            is_divergent,
-        )
+        drawn, (values, is_divergent) = self._uncertainty.posterior(n, chains, checks.generator(seed))
+        return Draws(drawn, self.sample_of_data, values, "posterior", 0, is_divergent)
+
+    def random_effects(self, level: float = 0.95) -> Any:
+        """List each group's effects, which are the modes of their distributions given the data.
+
+        Args:
+            level: The confidence level of the intervals, which include the uncertainty of the parameters.
+
+        Returns:
+            A pandas frame with the columns `parameter`, `state` (or the move), `term`, `group`, `estimate`,
+                `se`, `lower` and `upper`. The effects are on the scale of the parameter's link.
+
+        Examples:
+            >>> data = {"y": [1.0, 2, 3, 5, 6, 7, 9, 10, 11], "id": list("aaabbbccc")}
+            >>> fit = fb.fit(data, 1, fb.Gaussian.using(means="~ (1 | id)"))
+            >>> fit.random_effects().estimate.round(1).abs().tolist()
+            [3.9, 0.0, 3.9]
+        """
+        return self._uncertainty.random_effects(checks.share("level", level))
+
+    @property
+    def edf(self) -> dict[str, float]:
+        return self._uncertainty.edf()
 
     def fitted(self, purpose: str) -> Fitted:
         """What it takes to go over its data again."""
@@ -372,7 +388,7 @@ class Fit(text.Report, Generic[E]):
         core = self.model.core
         dust = min(_LEAST_STEPS / self.n_observations, 1e-5)
         if level is None:
-            numbers = summary.without_errors(core, self.shares, dust)
+            numbers = summary.without_errors(core, self.shares, dust, self._uncertainty.variances())
         else:
             numbers = summary.with_errors(core, self._uncertainty.estimates(level), self.shares, level, dust)
         measures: list[list[object]] = [
@@ -386,7 +402,8 @@ class Fit(text.Report, Generic[E]):
         if self._objective.priors.texts:
             measures.insert(1, ["Log-prior", f"{self.log_prior:.4f}"])
             measures += [[f"Prior on {name}", prior] for name, prior in self._objective.priors.texts.items()]
-        if level is not None and self._uncertainty.kind:
+        measures += [[f"edf of {term}", f"{edf:.3f}"] for term, edf in self.edf.items()]
+        if self._uncertainty.kind:
             measures.append(["Errors", self._uncertainty.kind])
         if self.n_starts > 1:
             measures.append(["Starts", f"at least {self.n_at_best} of {self.n_starts} reached this peak"])
@@ -422,8 +439,14 @@ def report(
     n_starts: int = 1,
     was_cut: bool = False,
     plan: Plan | None = None,
+    limits: tuple[int, float | None] | None = None,
 ) -> Fit:
+    """limits: max_iter and tol, for a model whose smooths and random effects are still to be fitted."""
     require_a_peak(run.model, run.corpus)
+    if limits and (blocks := blocks_in(run.model, objective.constraints)):
+        run, marginal = integrated(run, blocks, *limits)
+        fit = report(run, objective, n_observations, n_starts, was_cut or effort().was_cut)
+        return replace(fit, log_likelihood=marginal.log_likelihood, _uncertainty=marginal)
     if run.model.start.reads_evidence:
         n_observations = max(round(n_observations - run.state.first.sum(), 6), 1)
     return Fit(

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fwdbwd.learning.result import Fit
 from fwdbwd.support import text
 
@@ -16,7 +18,8 @@ class Selection(text.Report):
 
     Attributes:
         best: The `Fit` with the lowest criterion. A degenerate fit is chosen only if all are degenerate.
-        fits: A dict of each `Fit`, by its number of states.
+        fits: A dict of each `Fit`, by its number of states; or by the numbers of states and of clusters, if
+            those were listed too.
         criterion: "bic" or "aic".
 
     Examples:
@@ -26,7 +29,7 @@ class Selection(text.Report):
         (True, [495, 334])
     """
 
-    fits: dict[int, Fit]
+    fits: dict[Any, Fit]
     criterion: str
 
     @property
@@ -34,7 +37,7 @@ class Selection(text.Report):
         """The fit with the lowest criterion, among those that are not degenerate if there are any."""
         return min(self.fits.values(), key=lambda fit: (fit.degenerate, getattr(fit, self.criterion)))
 
-    def __getitem__(self, n_states: int) -> Fit:
+    def __getitem__(self, n_states: int | tuple[int, int]) -> Fit:
         return self.fits[n_states]
 
     def __iter__(self) -> Iterator[Fit]:
@@ -61,12 +64,12 @@ class Selection(text.Report):
 
         names = "n_parameters", "log_likelihood", "aic", "bic", "converged", "degenerate"
         columns = {name: [getattr(fit, name) for fit in self] for name in names}
-        return pd.DataFrame(
-            {"n_states": list(self.fits), **columns, "best": [fit is self.best for fit in self]}
-        )
+        keys = zip(("n_states", "n_clusters"), np.reshape(list(self.fits), (len(self), -1)).T, strict=False)
+        return pd.DataFrame({**dict(keys), **columns, "best": [fit is self.best for fit in self]})
 
     def blocks(self) -> list[text.Block]:
-        rows: list[list[object]] = [["states", "parameters", "log-likelihood", "AIC", "BIC", ""]]
+        sizes = ["states", "clusters"][: np.size(next(iter(self.fits)))]
+        rows: list[list[object]] = [[*sizes, "parameters", "log-likelihood", "AIC", "BIC", ""]]
         for n_states, fit in self.fits.items():
             notes = {
                 f"best by {self.criterion.upper()}": fit is self.best,
@@ -74,5 +77,12 @@ class Selection(text.Report):
                 "not converged": not fit.converged,
             }
             measures = (f"{value:.3f}" for value in (fit.log_likelihood, fit.aic, fit.bic))
-            rows.append([n_states, fit.n_parameters, *measures, ", ".join(filter(notes.get, notes))])
-        return [text.Table(rows, range(1, 5))]
+            rows.append(
+                [
+                    *np.ravel(n_states).tolist(),
+                    fit.n_parameters,
+                    *measures,
+                    ", ".join(filter(notes.get, notes)),
+                ]
+            )
+        return [text.Table(rows, range(len(sizes), len(sizes) + 4))]

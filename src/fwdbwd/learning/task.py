@@ -17,6 +17,7 @@ from fwdbwd.learning.arguments import (
     TOL,
     Families,
     SelectOptions,
+    Sizes,
     checked_limits,
     checked_seconds,
     corpus_for,
@@ -31,13 +32,15 @@ from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.devices import is_a_card, placing
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order, places_in
+from fwdbwd.learning.penalised.blocks import blocks_in, channels_needed
 from fwdbwd.learning.progress import Watcher, watching
 from fwdbwd.learning.result import Fit, report
 from fwdbwd.learning.sampling import Survey
-from fwdbwd.learning.search import stages
+from fwdbwd.learning.search import mixtures, stages
 from fwdbwd.learning.search.finalists import finish
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.support import checks
+from fwdbwd.transitions.clusters import Clusters
 
 Result = TypeVar("Result")
 
@@ -55,6 +58,11 @@ def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
     return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
 
 
+def _channels(plan: stages.Plan, survey: Survey) -> dict[str, int]:
+    objective = _objective_of(plan, survey)[0]
+    return channels_needed(blocks_in(objective.template, objective.constraints))
+
+
 def _state_names(plan: stages.Plan, survey: Survey) -> tuple[Any, ...] | None:
     return stages.template_for(plan, survey).emission.state_names
 
@@ -69,13 +77,14 @@ def _search(
 ) -> tuple[stages.Leaders, bool]:
     """And whether it was cut short. It may run in another process."""
     with spending(spent):
-        return stages.search(plan, survey, n_starts, rng, watcher), spent.was_cut
+        search = mixtures.search if isinstance(plan.initial, Clusters) else stages.search
+        return search(plan, survey, n_starts, rng, watcher), spent.was_cut
 
 
 class Task:
     """One fit, with its data read and its arguments checked. The options are those of `fit`."""
 
-    def __init__(self, x: Data | Corpus, n_states: int, emission: Families, options: SelectOptions) -> None:
+    def __init__(self, x: Data | Corpus, n_states: Sizes, emission: Families, options: SelectOptions) -> None:
         self._started, self._seconds = now(), checked_seconds(options.get("max_seconds"))
         given = options.get("n_starts")
         self.n_starts = None if given is None else checks.whole_number("n_starts", given, 1)
@@ -84,9 +93,16 @@ class Task:
         self._checkpoint = Checkpoint.of(options.get("checkpoint"))
         corpus, labels = corpus_for(x, options.get("known"), lambda x: read(x, wanted_by(emission, options)))
         earlier = self._checkpoint.earlier if self._checkpoint else None
-        kinds = kinds_of(emission, options).with_terms(corpus, earlier)
-        self.plan = plan_for(n_states, kinds, options | {"n_starts": self.n_starts})
-        self._corpus = corpus.with_lags(self.plan.transition.covariates) if self.plan.transition else corpus
+        kinds = kinds_of(emission, options)
+
+        def plan_with(n_channels: dict[str, int]) -> None:
+            terms = kinds.with_terms(corpus, earlier, n_channels)
+            self.plan = plan_for(n_states, terms, options | {"n_starts": self.n_starts})
+            self._corpus = corpus.with_lags(self.plan.transition.covariates if self.plan.transition else ())
+
+        plan_with({})
+        if any("|" in text for _, text in kinds.formulas()) and (needed := self.surveyed(_channels)):
+            plan_with(needed)
         if labels is not None:
             self._take(labels)
         if self._checkpoint:
@@ -136,7 +152,9 @@ class Task:
             return run.to_the_peak(*self._limits, watcher)
 
         corpus = self._placed(self._corpus, leaders.runs[0].model)
-        run = with_overlooked_regimes(finish(leaders, corpus, climb), climb, watcher)
+        run = finish(leaders, corpus, climb)
+        if not isinstance(self.plan.initial, Clusters):
+            run = with_overlooked_regimes(run, climb, watcher)
         return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
 
     def _in_order(self, model: Core, objective: Objective) -> Core:
@@ -154,5 +172,7 @@ class Task:
         with watching(label, self._corpus.n_rows, self._checkpoint, spent) as watcher:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)
             watcher(best.run)
-        run = best.run.relabelled(self._in_order(best.run.model, best.objective))
-        return report(run, best.objective, best.n_counted, best.n_starts, spent.was_cut, self.plan)
+            run = best.run.relabelled(self._in_order(best.run.model, best.objective))
+            return report(
+                run, best.objective, best.n_counted, best.n_starts, spent.was_cut, self.plan, self._limits
+            )

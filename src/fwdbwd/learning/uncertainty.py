@@ -1,7 +1,7 @@
 """Standard errors and confidence intervals, from the observed information."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,15 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.estimates import values_of_rows
 from fwdbwd.learning.fingerprints import fingerprint
-from fwdbwd.learning.information import Errors, Information, interval
-from fwdbwd.learning.intervals.fitted import Fitted
+from fwdbwd.learning.information import Errors, Information, interval, observed
+from fwdbwd.learning.intervals.bootstrap import refits
+from fwdbwd.learning.intervals.fitted import Drawn, Fitted
+from fwdbwd.learning.intervals.posterior import Chains, sampled, whitened
 from fwdbwd.learning.intervals.sandwich import sandwich
+from fwdbwd.learning.intervals.weak_priors import completed
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.stages import Plan
+from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support.checks import Floats
 
@@ -50,6 +54,9 @@ class Uncertainty:
 
     A pickle holds them, and never the data.
     """
+
+    warnings: tuple[str, ...] = ()
+    n_variances = 0  # and correlations, of smooths and random effects
 
     def __init__(self, run: Run, objective: Objective, plan: Plan | None) -> None:
         """plan: of the search, if there was one."""
@@ -89,17 +96,17 @@ class Uncertainty:
         if not np.isclose(log_likelihood, self._log_likelihood, rtol=1e-9):
             raise FwdbwdError("the data has been changed since the fit, so its standard errors cannot be had")
 
+    def _measured(self, corpus: Corpus) -> Information:
+        return observed(
+            self._model, evaluator_for(self._objective, corpus), self._log_likelihood, self._converged
+        )
+
     def peak(self) -> Information:
         if self.obstacle:
             raise FwdbwdError(self.obstacle)
         if self._corpus:
             self._require_same_data(self._corpus.score(self._model))
-            self._information = self._information or Information(
-                self._model,
-                evaluator_for(self._objective, self._corpus),
-                self._log_likelihood,
-                self._converged,
-            )
+            self._information = self._information or self._measured(self._corpus)
         assert self._information
         return self._information
 
@@ -120,7 +127,7 @@ class Uncertainty:
         corpus, robust = self.fitted("a sandwich").corpus, object.__new__(Uncertainty)
         vars(robust).update(vars(self), _errors=None, _information=None if self.kind else self.peak())
         robust._information = peak = sandwich(robust.peak(), corpus, by, lags)
-        robust.kind = peak.kind
+        robust.kind, robust.warnings = peak.kind, peak.warnings
         return robust
 
     def sample(self) -> Values:
@@ -163,19 +170,53 @@ class Uncertainty:
         values = np.array([row.values for row in rows])
 
         are_angles = np.repeat([row.link is Link.ANGLE for row in rows], len(model.all_states))
-        found = self._errors = self._errors or peak.errors(partial(values_of_rows, rows), are_angles)
+        found = self._errors = self._errors or peak.errors(
+            lambda each: values_of_rows(rows, each.quantities()), are_angles
+        )
         notes = found.notes.reshape(values.shape).copy()
         errors = found.se.reshape(values.shape)
         if peak.flat.size:  # otherwise the transitions tell any like states apart
             n_rows = len(model.emission.quantities(model.columns))
             notes[(notes == "") & _twins(values[:n_rows], errors[:n_rows])] = "not identified"
         errors[notes != ""] = np.nan
-        estimates = []
-        for row, own_errors, own_notes in zip(rows, errors, notes, strict=True):
-            table = np.array(
-                [row.values, own_errors, *interval(row.link, row.values, own_errors, level)]
-            ).T.tolist()
-            for state, (own, note) in enumerate(zip(table, own_notes, strict=True)):
-                if not math.isnan(own[0]):
-                    estimates.append(Entry(row, state, *own)._replace(note=str(note)))
-        return estimates
+        return entries_with(rows, errors, notes, level)
+
+    def variances(self) -> list[Quantity]:
+        """Those of any random effects."""
+        return []
+
+    def edf(self) -> dict[str, float]:
+        return {}
+
+    def random_effects(self, level: float) -> Any:
+        raise FwdbwdError('this model has no random effects; a formula such as "~ (1 | id)" gives it some')
+
+    def bootstrap(self, n: int, kind: str, rng: np.random.Generator) -> tuple[Drawn, Floats]:
+        """What the replicates are of, and a row for each, with NaN if it failed."""
+        fitted = self.fitted("a bootstrap")
+        values = refits(fitted, n, kind, rng)
+        if (is_kept := ~np.isnan(values).any(axis=1)).any():
+            values[is_kept] = fitted.matched(values[is_kept])
+        return Drawn(fitted.model, fitted.objective), values
+
+    def with_priors_on_all(self) -> Fitted:
+        fitted = self.fitted("sampling")
+        return fitted._replace(
+            objective=fitted.objective.with_priors(completed(fitted.objective, fitted.model))
+        )
+
+    def posterior(self, n: int, chains: int, rng: np.random.Generator) -> tuple[Drawn, Chains]:
+        fitted = self.with_priors_on_all()
+        found = sampled(whitened(fitted), n, chains, rng)
+        return Drawn(fitted.model, fitted.objective), found._replace(values=fitted.matched(found.values))
+
+
+def entries_with(rows: list[Quantity], errors: Floats, notes: Any, level: float) -> list[Entry]:
+    """errors, notes: (rows, K)."""
+    entries = []
+    for row, own_errors, own_notes in zip(rows, errors, notes, strict=True):
+        table = np.array([row.values, own_errors, *interval(row.link, row.values, own_errors, level)])
+        for state, (own, note) in enumerate(zip(table.T.tolist(), own_notes, strict=True)):
+            if not math.isnan(own[0]):
+                entries.append(Entry(row, state, *own)._replace(note=str(note)))
+    return entries

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import Inputs, learnt_terms
+from fwdbwd.data.design import Inputs, learnt_terms, penalised_terms
 from fwdbwd.parameters.domains import Domain, Link, Mask
 from fwdbwd.support.checks import Floats
 
@@ -38,7 +38,7 @@ class Parameter:
     """The declaration of a parameter, as a class attribute of a `Family` or a `Transition`.
 
     The class's constructor then takes the parameter and checks it. On an instance, the attribute is the
-    parameter's array. The fields `value`, `exists` and `named_parts` are filled in by the library.
+    parameter's array. Its further fields are filled in by the library.
 
     Args:
         domain: The values that it may take, such as `Real()` or `Positive()`.
@@ -68,6 +68,7 @@ class Parameter:
     # Filled in for one model, by its parameters() method.
     value: Floats = field(default_factory=lambda: np.empty(0))
     exists: Mask | None = None  # the entries that are parameters at all, if not all are
+    penalised: Mask | None = None  # those of smooths and random effects, which are integrated out
     named_parts: Callable[[], Mapping[str, View]] | None = None  # if it goes by names other than its own
 
     if TYPE_CHECKING:
@@ -103,11 +104,14 @@ class Parameter:
 def views_by_term(name: str, entries: Indices, state_axes: int, terms: Sequence[Any]) -> dict[str, View]:
     """A view of all the entries, and one such as "slopes.age" for each place on their last axis.
 
-    A term of a formula that makes several columns has a view of them all, too.
+    A term of a formula that makes several columns has a view of them all, too. A random effect also goes
+    by the name of its column.
     """
     places: dict[str, list[int]] = {}
     for at, term in enumerate(terms):
-        for label in dict.fromkeys([str(term), getattr(term, "group", str(term))]):
+        group, is_penalised = getattr(term, "group", str(term)), bool(getattr(term, "penalty", ""))
+        short = group.rpartition(" | ")[2][:-1] if is_penalised and group.startswith("(") else group
+        for label in dict.fromkeys([group if is_penalised else str(term), group, short]):
             places.setdefault(label, []).append(at)
     by_term = {
         f"{name}.{label}": View.of(entries[..., at if len(at) > 1 else at[0]], state_axes)
@@ -117,13 +121,18 @@ def views_by_term(name: str, entries: Indices, state_axes: int, terms: Sequence[
     return {name: View.of(entries, state_axes)._replace(mixes_terms=mixes_terms), **by_term}
 
 
+def with_terms(parameter: Parameter, cells: Any, inputs: Inputs) -> Parameter:
+    """cells: a mask that broadcasts to the coefficients, of the states or the moves that have any."""
+    cells = np.broadcast_to(cells, parameter.value.shape)
+    return replace(parameter, exists=cells & learnt_terms(inputs), penalised=cells & penalised_terms(inputs))
+
+
 def linear_predictor(name: str, parameter: Parameter, inputs: Inputs) -> Parameter:
     """Coefficients with a name for each term, and without those that the formula does not learn."""
-    exists = parameter.exists
-    if not (learnt := learnt_terms(inputs)).all():
-        exists = np.broadcast_to(learnt if exists is None else learnt & exists, parameter.value.shape)
     views = partial(views_by_term, name, parameter.entries, parameter.state_axes, ["Intercept", *inputs])
-    return replace(parameter, exists=exists, named_parts=views)
+    if not learnt_terms(inputs).all():
+        parameter = with_terms(parameter, True if parameter.exists is None else parameter.exists, inputs)
+    return replace(parameter, named_parts=views)
 
 
 class Effect(StrEnum):

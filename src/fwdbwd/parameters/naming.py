@@ -79,6 +79,8 @@ class Constraints:
             raise FwdbwdError(f'tied is {checks.show(tied)}; it must be a dict, as in {{"variances": True}}')
         for name, labels in (tied or {}).items():
             self._tie(name, labels)
+        if (twins := model.alike_states) is not None:
+            self._tie_emissions(twins)
         names: list[Hashable] = list(held)
         if isinstance(fixed, Mapping):
             for name, values in fixed.items():
@@ -193,6 +195,8 @@ class Constraints:
         roles = {"initial": ("start",), "transition": ("transition",), "emission": ("emission",)}
         columns = {prefix.removesuffix("."): path for path, prefix, _ in reversed(list(parts_of(self.model)))}
         targets = [target for target in self._targets if target.name == name]
+        if name == "initial" and any(target.name == "membership" for target in self._targets):
+            del roles["initial"]  # the start has more to it
         path = roles.get(str(name)) or (None if targets else columns.get(str(name)))
         if path:
             self.held_parts.add(path)
@@ -268,7 +272,26 @@ class Constraints:
 
     @staticmethod
     def _exists(parameter: Parameter) -> Any:
-        return np.ones(parameter.value.size, bool) if parameter.exists is None else parameter.exists.ravel()
+        """The entries that can be fixed or tied."""
+        if parameter.exists is None:
+            return np.ones(parameter.value.size, bool)
+        return np.ravel(parameter.exists | (False if parameter.penalised is None else parameter.penalised))
+
+    def sharing(self, key: Key) -> Indices:
+        """A label for each penalised entry that is not held, which tied ones have in common; or HELD."""
+        parameter = self.parameters[key]
+        assert parameter.penalised is not None
+        is_free = parameter.penalised.ravel() & np.isnan(self._held.get(key, np.nan))
+        labels = np.where(is_free, self._labels.get(key, parameter.entries.ravel()), HELD)
+        return labels.reshape(parameter.value.shape)
+
+    def whole(self, key: Key) -> tuple[str, int, Indices]:
+        """The name of all of a parameter, its number of state axes, and which states its part has."""
+        target = max(
+            (each for each in self._targets if each.key == key), key=lambda each: len(each.view.entries)
+        )
+        states = np.arange(self.model.n_states) if target.states is None else target.states
+        return target.name, target.view.state_axes, states
 
     def _labels_for(self, what: str, given: Any, target: _Target) -> tuple[Indices, list[Any]]:
         """The entries that labels are about, and a label for each. Further axes are tied one by one."""
@@ -318,6 +341,26 @@ class Constraints:
                     raise FwdbwdError(f"{what} ties states of different families, which is not possible")
                 renamed[labels[entry]] = first_of.setdefault(key, renamed[labels[entry]])
             labels[:] = renamed[labels]
+
+    def _tie_emissions(self, twins: Indices) -> None:
+        """Each state's to those of its twin. What is no parameter in one is then none in the other."""
+        for key, parameter in self.parameters.items():
+            if key[0] != "emission" or not parameter.state_axes:
+                continue
+            states = self.whole(key)[2]
+            if isinstance(parameter.domain, Opaque) or not np.isin(twins[states], states).all():
+                raise FwdbwdError(
+                    "shared emissions need one family, with declared parameters, in all the states"
+                )
+            labels = self._labels.setdefault(key, np.arange(parameter.value.size))
+            for own, other in zip(
+                parameter.entries.ravel(),
+                parameter.entries[states.searchsorted(twins[states])].ravel(),
+                strict=True,
+            ):
+                labels[labels == labels[own]] = labels[other]
+            if not (exists := self._exists(parameter)).all():
+                self._held[key] = np.where(exists, np.nan, parameter.value.ravel())
 
     def by_state(self, what: str, name: Any, model: Part) -> Floats:
         """The named parameter of a model like this one, with a row for each state.
@@ -374,7 +417,8 @@ class Constraints:
         if (abs(by_label[labels] - given) > 0).any():
             raise FwdbwdError(f"entries of {name} that are tied together are fixed at different values")
         given = by_label[labels]
-        interior = parameter.domain.interior(parameter.value).ravel() & self._exists(parameter)
+        exists = True if parameter.exists is None else parameter.exists
+        interior = np.ravel(parameter.domain.interior(parameter.value) & exists)
         moves = np.isnan(given) & (np.bincount(labels, interior, len(labels))[labels] > 0)
         held = np.where(np.isnan(given), parameter.value.ravel(), given)
         labels = np.where(moves, labels, HELD)

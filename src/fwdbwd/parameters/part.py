@@ -179,6 +179,11 @@ class Part(checks.Immutable):
     def children(self) -> Mapping[Any, "Part"]:
         return {}
 
+    @property
+    def alike_states(self) -> Indices | None:
+        """If some states always have the emission of another, that state for each."""
+        return None
+
     def prefix(self, child: Any) -> str:
         """What goes before the names of a child's parameters."""
         return ""

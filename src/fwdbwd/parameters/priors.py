@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from fwdbwd.errors import FwdbwdError, argument
-from fwdbwd.parameters.constraints import Shares, group_sums
+from fwdbwd.parameters.constraints import Constraint, Shares, group_sums
 from fwdbwd.parameters.declarations import Indices, Key
 from fwdbwd.parameters.domains import Definite, Domain, Link, Opaque, Probability, Simplex
 from fwdbwd.parameters.naming import Constraints
@@ -31,10 +31,10 @@ _FORMS: dict[str, Callable[..., dict[int, Any]]] = {  # of the shapes, the locat
     "uniform": lambda loc, scale: {},
 }
 _SUPPORTS = {
-    Link.IDENTITY: (-np.inf, np.inf, "any number, as stats.norm has"),
-    Link.LOG: (0, np.inf, "all the numbers above 0, as stats.gamma and stats.halfnorm have"),
-    Link.LOGIT: (0, 1, "0 to 1, as stats.beta has"),
-    Link.ANGLE: (-np.pi, np.pi, "-π to π at least, as stats.vonmises has"),
+    Link.IDENTITY: (-np.inf, np.inf, "any number, as a normal has"),
+    Link.LOG: (0, np.inf, "all the numbers above 0, as a gamma and a half-normal have"),
+    Link.LOGIT: (0, 1, "0 to 1, as a beta has"),
+    Link.ANGLE: (-np.pi, np.pi, "-π to π at least, as a von Mises has"),
 }
 
 
@@ -61,7 +61,7 @@ def _arguments(what: str, prior: Any) -> list[Floats]:
     if not isinstance(getattr(prior, "dist", None), scipy.stats.rv_continuous):
         raise FwdbwdError(
             f"{what} is {checks.show(prior)}; it must be a frozen continuous distribution of scipy.stats, "
-            "such as stats.norm(0, 1)"
+            "such as stats.norm(0, 1), or stats.norm([0, 5], 1) with a mean for each state"
         )
     names = [*(prior.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
     named = {"loc": 0, "scale": 1} | dict(zip(names, prior.args, strict=False)) | prior.kwds
@@ -71,7 +71,7 @@ def _arguments(what: str, prior: Any) -> list[Floats]:
 def _require_support(what: str, frozen: Any, domain: Domain) -> None:
     (low, high), (least, most, words) = frozen.support(), _SUPPORTS[domain.link]
     if np.isnan(low).any():
-        raise FwdbwdError(f"{what} has arguments that {frozen.dist.name} does not take")
+        raise FwdbwdError(f"{what} has an argument out of range, such as a shape or a scale of 0 or less")
     if not np.all(
         (low <= least) & (high >= most) if domain.link is Link.ANGLE else (low == least) & (high == most)
     ):
@@ -125,6 +125,13 @@ class Priors:
             shares[constraint.moves] = 1 / np.bincount(constraint.groups)[constraint.groups]
             shares = (shares * ~belief.is_given)[entries]
             belief.is_given[entries] = True
+            if (
+                only is None
+                and constraint.has_ties
+                and hasattr(prior, "dist")
+                and not isinstance(constraint, Shares)
+            ):
+                _require_one_for_ties(what, prior, constraint, entries, aligned)
             if isinstance(constraint, Shares):
                 text = _add_dirichlet(what, prior, belief, constraint, entries, aligned)
             elif isinstance(constraint.domain, Definite):
@@ -164,6 +171,15 @@ class Priors:
                 if is_data and not np.delete(own, used, axis=0).any():
                     found[key] = np.reshape([totals, weights], (2, *parameter.value.shape))
         return found, self.beliefs.keys() - found.keys()
+
+
+def _require_one_for_ties(
+    what: str, prior: Any, constraint: Constraint, entries: Indices, aligned: Callable[..., Floats]
+) -> None:
+    groups = constraint.spread(np.arange(1.0, constraint.n_groups + 1)).ravel()[entries]
+    table = np.column_stack([groups, *(aligned(what, each) for each in _arguments(what, prior))])[groups > 0]
+    if len(np.unique(table, axis=0)) > len(np.unique(table[:, 0])):
+        raise FwdbwdError(f"{what} differs between entries that are tied; give them one prior")
 
 
 def _shown(kind: str, arguments: list[Floats]) -> str:

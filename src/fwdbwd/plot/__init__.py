@@ -15,6 +15,7 @@ from fwdbwd.plot.checks import emissions, residuals, selection
 from fwdbwd.plot.curves import durations, effects, prevalence
 from fwdbwd.plot.graphs import transitions, trellis
 from fwdbwd.plot.maps import track
+from fwdbwd.plot.panels import random_effects, sequences, shares
 from fwdbwd.plot.series import forecast, states
 
 __all__ = [
@@ -23,8 +24,11 @@ __all__ = [
     "emissions",
     "forecast",
     "prevalence",
+    "random_effects",
     "residuals",
     "selection",
+    "sequences",
+    "shares",
     "states",
     "track",
     "transitions",

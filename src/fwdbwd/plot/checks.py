@@ -234,18 +234,23 @@ def selection(fits: Selection, ax: Any = None) -> Any:
     if not isinstance(fits, Selection):
         raise FwdbwdError(f"this picture takes what select returns, and got a {type(fits).__name__}")
     ax = canvas.axes(ax, (6, 3.8))
-    sizes = list(fits.fits)
-    for number, (name, style) in enumerate(zip(("bic", "aic"), lines(2), strict=True)):
-        ax.plot(
-            sizes, [getattr(fit, name) for fit in fits], marker=marker(number), label=name.upper(), **style
-        )
+    keys = np.reshape(list(fits.fits), (len(fits), -1))
+    sizes = np.unique(keys[:, 0]).tolist()
+    counts = keys[:, 1] if keys.shape[1] > 1 else np.zeros(len(keys), int)  # of clusters
+    for count, colour in zip(np.unique(counts), canvas.colours(len(set(counts))), strict=True):
+        for number, (name, style) in enumerate(zip(("bic", "aic"), lines(2), strict=True)):
+            values = np.array([getattr(fit, name) for fit in fits])[counts == count]
+            title = name.upper() + f", {count} cluster(s)" * bool(count)
+            own = style | ({"color": colour} if count else {})
+            ax.plot(keys[counts == count, 0], values, marker=marker(number), label=title, **own)
+    size_of = {id(fit): size for fit, size in zip(fits, keys[:, 0], strict=True)}
     doubtful = [fit for fit in fits if fit.degenerate or not fit.converged]
     for chosen, shape, name in (
         ([fits.best], "o", f"best by {fits.criterion.upper()}"),
         (doubtful, "x", "degenerate or not converged"),
     ):
         if chosen:
-            places = [fit.model.n_states for fit in chosen], [getattr(fit, fits.criterion) for fit in chosen]
+            places = [size_of[id(fit)] for fit in chosen], [getattr(fit, fits.criterion) for fit in chosen]
             ax.plot(*places, shape, markersize=14, markerfacecolor="none", color=INK, label=name)
     ax.set(
         xlabel="number of states", ylabel="criterion (lower is better)", xticks=sizes[:: len(sizes) // 15 + 1]

@@ -17,9 +17,10 @@ from fwdbwd.data.times import as_dates
 from fwdbwd.data.values import are_numbers, as_array, as_quantities, as_values
 from fwdbwd.engine.visits import Visits
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.panels import steps_of
 from fwdbwd.inference.results import runs
 from fwdbwd.kernels.visits import ENDS
-from fwdbwd.learning.effects import predictable
+from fwdbwd.learning.effects import predictable, typical
 from fwdbwd.learning.intervals.draws import Draws
 from fwdbwd.learning.result import Fit
 from fwdbwd.model import HMM
@@ -76,10 +77,6 @@ def _grid(cells: Any, levels: list[Any] | None, periods: list[float]) -> Any:
     return dates.view(np.dtype(dates.dtype, metadata=IN_UTC)) if have_zone(as_array(cells)) else dates
 
 
-def _typical(cells: Any, levels: list[Any] | None) -> Any:
-    return levels[0] if levels else float(np.nanmean(as_quantities(cells)))
-
-
 def effects(
     fit: Fit | Draws,
     what: str = "stationary",
@@ -115,7 +112,8 @@ def effects(
             "effects takes the result of a fit or its draws, as its bands need the standard errors"
         )
     inputs = predictable(fit.model.core, what).inputs
-    names = covariates_in(inputs)
+    groups = fit.model.core.wanted.groups
+    names = tuple(name for name in covariates_in(inputs) if name not in groups)
     table = {
         name: as_array(as_values(cells)) if np.ndim(cells) else cells
         for name, cells in dict(at if at is not None else {}).items()
@@ -135,10 +133,10 @@ def effects(
     levels = {name: coding.levels_of(name) if coding else None for name in names}
     data = fit.sample_of_data() if set(names) - set(table) else {}
     for name in set(names) - set(table):
-        data[name] = as_dates(data[name], coding is not None and coding.has_dates_in(name))
         if name != covariate:
-            table[name] = _typical(data[name], levels[name])
+            table[name] = typical(inputs, name, data)
             continue
+        data[name] = as_dates(data[name], coding is not None and coding.has_dates_in(name))
         if not levels[name] and np.isin(as_quantities(data[name]), (0, 1)).all():
             levels[name] = [0, 1]
         table[name] = _grid(data[name], levels[name], coding.periods_of(name) if coding else [])
@@ -194,9 +192,9 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
     """The share of the subjects in each state over time: observed as points, and expected as a line.
 
     Args:
-        hmm: A model with `Rates`.
-        x: The visits, with a sequence for each subject.
-        times: (n,), the times at which to count. By default, they are spread over the study.
+        hmm: The model.
+        x: The data, with a sequence for each subject.
+        times: The times at which to count, or a column of them, as for `HMM.prevalence`.
         ax: An axes to draw on.
 
     Returns:
@@ -226,7 +224,8 @@ def prevalence(hmm: HMM, x: Data, times: Any = None, ax: Any = None) -> Any:
         ax.plot(along, np.array(observed, float), marker(number), color=style["color"], markersize=4)
     ax.plot([], [], "o", color="grey", markersize=4, label="observed")
     ax.plot([], [], color="grey", label="expected")
-    ax.set(xlabel=label(hmm.core.wanted.time), ylabel="share of the subjects", ylim=(-0.02, 1.02))
+    name = times if isinstance(times, str) else hmm.core.wanted.time or steps_of(read(hmm, x))[0]
+    ax.set(xlabel=label(name), ylabel="share of the subjects", ylim=(-0.02, 1.02))
     legend(ax)
     return ax
 

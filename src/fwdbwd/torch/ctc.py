@@ -128,8 +128,8 @@ class Span(NamedTuple):
 
     Examples:
         >>> import torch
-        >>> fb.torch.forced_align(torch.tensor([[0.5, 0.5]]).log(), torch.tensor([1])).spans
-        [Span(label=1, first=0, last=0, prob=0.5)]
+        >>> fb.torch.forced_align(torch.tensor([[0.0, 1.0]]).log(), torch.tensor([1])).spans
+        [Span(label=1, first=0, last=0, prob=1.0)]
     """
 
     label: int

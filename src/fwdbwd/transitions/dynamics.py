@@ -12,6 +12,8 @@ from fwdbwd.data.times import Entry
 from fwdbwd.data.values import Columns, Values
 from fwdbwd.engine import problem as engine
 from fwdbwd.engine import wide
+from fwdbwd.engine.jobs import Job
+from fwdbwd.engine.joins import solve
 from fwdbwd.engine.problem import Evidence, Problem
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
@@ -51,6 +53,7 @@ def as_start(initial: Any, transition: Transition) -> Start:
     if start.n_states != transition.n_states:
         reason = "with an entry for each row of transition"
         checks.wrong_shape("initial", (start.n_states,), (transition.n_states,), reason)
+    start.require_suited(transition)
     return start
 
 
@@ -137,7 +140,10 @@ class Dynamics:
         try:
             if self.start.reads_evidence:
                 return Given.require_told(self.evidence_of(data.values[rows]))
-            return require_numbers(design_matrix(data.values[rows], names, len(rows)), names)
+            inputs = require_numbers(design_matrix(data.values[rows], names, len(rows)), names)
+            if (groups := self.start.groups(data)) is not None:
+                inputs[:, -1] = 1 / np.bincount(groups)[groups[data.first_rows.searchsorted(rows)]]
+            return inputs
         except StepError as error:
             raise StepError(error.problem, rows[error.step]) from None
 
@@ -165,7 +171,7 @@ class Dynamics:
 
     def log_origins(self, inputs: Floats) -> Floats:
         """Of the state at initial_time, (n or 1, K), for sequences whose first rows have these inputs."""
-        return self.start.log_vectors(self.transition, self._own(inputs) if self.start.inputs else inputs)
+        return self.start.log_vectors(self.transition, inputs)
 
     def log_origin_of(self, one: Sequences) -> Floats:
         """The same for one sequence that is not empty, (K,)."""
@@ -193,7 +199,7 @@ class Dynamics:
     def common_start(self) -> engine.Start:
         if self.starts_differ:
             return engine.Start.of(np.ones(self.graph.n_states))
-        if self.reads_first_rows:
+        if self.reads_first_rows or self.start.has_own_rows:
             return engine.Start(wide.exp(self.log_starts(NO_COVARIATES)[0]))
         return engine.Start.of(self.start.given)
 
@@ -204,10 +210,24 @@ class Dynamics:
         return self.log_starts(self.first_inputs(data, data.first_rows))
 
     def problem(self, data: Sequences, evidence: Evidence) -> Problem:
-        if self.starts_differ:
-            # A margin's first row does not open its sequence.
-            first_rows = data.first_rows[1 if data.window and data.window.low else 0 :]
-            evidence = _WithStarts(evidence, first_rows, self.log_starts(self.first_inputs(data, first_rows)))
+        if not self.starts_differ:
+            return self._problem(data, evidence)
+        # A margin's first row does not open its sequence.
+        first_rows = data.first_rows[1 if data.window and data.window.low else 0 :]
+        inputs = self.first_inputs(data, first_rows)
+        logs = self.log_starts(inputs)
+
+        def under(log_starts: Floats) -> Problem:
+            each = np.broadcast_to(log_starts, (len(first_rows), log_starts.shape[1]))
+            return self._problem(data, _WithStarts(evidence, first_rows, each))
+
+        if (groups := self.start.groups(data)) is not None and groups.max(initial=-1) + 1 < len(groups):
+            logs = self.start.coupled(
+                logs, inputs, groups, lambda own: solve(under(own), Job()).log_likelihoods[data.lengths > 0]
+            )
+        return under(logs)
+
+    def _problem(self, data: Sequences, evidence: Evidence) -> Problem:
         final, offsets = self.transition.final, np.array(data.offsets)
         problem = Problem(self.common_start, self.leaving(data), final, evidence, offsets, data.window)
         problem.exact_final = self.transition.wide_final
@@ -226,7 +246,8 @@ class Dynamics:
     def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:
         """From the (n, K) counts of first states: the start's statistics, and more of the transition's."""
         if self.start.follows_transition:
-            return counts.sum(axis=0), self.transition.stationary_statistics(inputs, counts)
+            own = self.start.statistics(self._own(inputs), counts)
+            return own, self.start.implied_by(self.transition, inputs, counts)
         if self.initial_time == 1:
             return self.start.statistics(self._own(inputs), counts), None
         joint, entered = self._log_first_moves(inputs)

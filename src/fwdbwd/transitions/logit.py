@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.design import learnt_terms, neutral_coefficients
+from fwdbwd.data.design import neutral_coefficients
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.kernels import logit
@@ -24,6 +24,7 @@ from fwdbwd.parameters.declarations import (
     View,
     coefficient_rows,
     views_by_term,
+    with_terms,
 )
 from fwdbwd.parameters.domains import Coefficients
 from fwdbwd.parameters.part import Tree
@@ -157,9 +158,8 @@ class LogitTransition(LogLinear, name="logit"):
         return Levels(np.where(moves, odds, 0), terms, _SATURATION)
 
     def parameters(self) -> dict[str, Parameter]:
-        exists = self._compared()[0][..., None] & learnt_terms(self.covariates)
-        declared = super().parameters()["coefficients"]
-        return {"coefficients": replace(declared, exists=exists, named_parts=self._views)}
+        declared = replace(LogitTransition.coefficients, value=self.coefficients, named_parts=self._views)
+        return {"coefficients": with_terms(declared, self._compared()[0][..., None], self.covariates)}
 
     @property
     def takes_pseudo_moves(self) -> bool:

@@ -19,6 +19,7 @@ from fwdbwd.parameters.declarations import (
     View,
     coefficient_rows,
     views_by_term,
+    with_terms,
 )
 from fwdbwd.parameters.domains import Coefficients, Link, Positive
 from fwdbwd.support import checks
@@ -246,11 +247,8 @@ class LinkedRates(ContinuousTime, name="linked-rates"):
         return views_by_term("rates", entries, 2, terms) | views_by_term("transition", entries, 2, terms)
 
     def parameters(self) -> dict[str, Parameter]:
-        exists = self.is_move[..., None] & learnt_terms((*self.terms, *self.periods))
-        declared = replace(
-            LinkedRates.coefficients, value=self.coefficients, exists=exists, named_parts=self._views
-        )
-        return {"coefficients": declared}
+        declared = replace(LinkedRates.coefficients, value=self.coefficients, named_parts=self._views)
+        return {"coefficients": with_terms(declared, self.is_move[..., None], (*self.terms, *self.periods))}
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         coefficients = np.where(self.is_move[..., None], self.coefficients, np.nan)

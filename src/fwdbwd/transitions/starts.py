@@ -1,13 +1,14 @@
 """Where a sequence starts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.design import Inputs, filled, learnt_terms
+from fwdbwd.data.design import Inputs, filled, neutral_coefficients
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.errors import FwdbwdError, StepError, argument
 from fwdbwd.parameters.declarations import (
     Effect,
@@ -29,6 +30,7 @@ class Start(Part, ABC):
 
     follows_transition = False  # whether it depends on the matrix of a sequence's first row
     reads_evidence = False  # whether its inputs are the log-evidence of that row
+    has_own_rows = False  # whether a summary and its user see it as more than a vector
 
     @property
     @abstractmethod
@@ -37,12 +39,30 @@ class Start(Part, ABC):
 
     @abstractmethod
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
-        """(n or 1, K), from the inputs in the first rows of n sequences: its own, or the transition's."""
+        """(n or 1, K), from the first rows of n sequences: any inputs of the transition's, then its own."""
+
+    def implied_by(self, transition: Transition, inputs: Floats, counts: Floats) -> Any:
+        """If it follows the transition, what (n, K) counts of first states add to that one's statistics."""
+        return transition.stationary_statistics(inputs, counts)
+
+    def require_suited(self, transition: Transition) -> None:
+        """Refuse a transition that it cannot go with."""
+        return
+
+    def groups(self, data: Sequences) -> Indices | None:
+        """If some sequences are not independent, a number from 0 for each that is not empty."""
+        return None
+
+    def coupled(
+        self, logs: Floats, inputs: Floats, groups: Indices, score: Callable[[Floats], Floats]
+    ) -> Floats:
+        """Starts under which such sequences can be taken one by one. score: of each, under other starts."""
+        raise NotImplementedError
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return []
 
-    def statistics(self, inputs: Floats, counts: Floats) -> Floats:
+    def statistics(self, inputs: Floats, counts: Floats) -> Any:
         """From each sequence's expected counts of that state, (n, K)."""
         return np.asarray(counts.sum(axis=0))
 
@@ -134,10 +154,11 @@ class LogitStart(Start):
     """
 
     coefficients = Parameter(Coefficients())
+    has_own_rows = True
 
     def __init__(self, coefficients: ArrayLike, covariates: Iterable[Hashable]) -> None:
         super().__init__(coefficients, covariates=covariates)
-        if not self.covariates or not learnt_terms(self.covariates)[1:].all():
+        if not self.covariates or neutral_coefficients(self.covariates).any():
             raise FwdbwdError("a start with covariates needs at least one, and takes no offset")
 
     def _taken_as_covariates(self, columns: Inputs) -> Inputs:
@@ -157,16 +178,16 @@ class LogitStart(Start):
             n_states=len(states), coefficients=self.coefficients[states] - self.coefficients[states[0]]
         )
 
-    def _logs(self, inputs: Floats) -> Floats:
+    def log_weights(self, inputs: Floats) -> Floats:
         odds = self.coefficients[:, :1] + np.einsum("kp,np->kn", self.coefficients[:, 1:], inputs)
         odds -= odds.max(axis=0)
         return np.asarray((odds - np.log(np.exp(odds).sum(axis=0))).T)
 
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
-        return self._logs(inputs)
+        return self.log_weights(inputs[:, -len(self.covariates) :])
 
     def statistics(self, inputs: Floats, counts: Floats) -> Floats:
-        excess = counts - counts.sum(axis=1, keepdims=True) * np.exp(self._logs(inputs))
+        excess = counts - counts.sum(axis=1, keepdims=True) * np.exp(self.log_weights(inputs))
         return np.column_stack([excess.sum(axis=0), np.einsum("nk,np->kp", excess, inputs)])
 
     def gradient(self, statistics: Floats) -> Tree:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.design import Term, require_covariates
 from fwdbwd.data.formulas.expressions import Read
-from fwdbwd.data.formulas.factors import MAX_COLUMNS, Factor, Levels, State, suited_to
+from fwdbwd.data.formulas.factors import MAX_COLUMNS, Factor, State, suited_to
 from fwdbwd.data.formulas.parsing import Formula, naming, parsed
-from fwdbwd.data.lags import Lag, Marker, column_behind
-from fwdbwd.data.values import Columns, Values, as_array, missing_rows
+from fwdbwd.data.formulas.penalised import RandomEffect
+from fwdbwd.data.lags import Grouping, Lag, Marker, column_behind
+from fwdbwd.data.values import Columns, Values, as_array, is_missing, missing_rows
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -39,8 +41,10 @@ class Coding:
     ) -> None:
         self.formula = parsed(formula)
         self.has_intercept = bool(intercept)
-        self.fields = dict(zip(FIELDS, (formula, intercept, factors, products, means), strict=True))
-        self._states = factors
+        self.fields: dict[str, Any] = dict(
+            zip(FIELDS, (formula, intercept, factors, products, means), strict=True)
+        )
+        self._states = dict(factors)
         self._products = products
         self._means = means
         with naming(f"the formula {formula[:200]!r}"):
@@ -56,9 +60,9 @@ class Coding:
             raise FwdbwdError("the factors are not those that were fitted; a formula cannot be edited")
         factors = {}
         for name, factor in self.formula.factors.items():
-            has_levels = type(factor) is Factor and "levels" in self._states[name]
-            factors[name] = Levels(factor.expression) if has_levels else factor
+            factors[name] = factor.restored(self._states[name])
             factors[name].check(self._states[name])
+            self._states[name] = factors[name].prepared(self._states[name])
         sizes = {name: len(factor.labels(self._states[name])) for name, factor in factors.items()}
         in_range = all(
             type(column) is int and 0 <= column < sizes[name]
@@ -87,23 +91,45 @@ class Coding:
         for name, own in labels.items():
             if own == ["False", "True"] and all(each.get(name, 1) for each in self._products):
                 own[1] = ""  # the term is the truth value itself
+        penalties = {name: factor.penalties(self._states[name]) for name, factor in self._factors.items()}
         terms = []
         for number, each in enumerate(self._products):
             name = ":".join(
                 f"{factor}[{labels[factor][column]}]".removesuffix("[]") for factor, column in each.items()
             )
             is_offset = any(self._factors[factor].is_offset for factor in each)
-            terms.append(Term(self, number, name, ":".join(each), is_offset))
+            (first, column), *_ = each.items()
+            penalty = penalties[first][column] and (first + penalties[first][column]).removesuffix("[]")
+            terms.append(Term(self, number, name, ":".join(each), is_offset, penalty))
         return tuple(terms)
 
     def levels_of(self, column: Any) -> list[Any] | None:
         """Those of a column that is a factor."""
-        own = (
-            name
-            for name, factor in self._factors.items()
-            if column_behind(factor.expression.column) == column
-        )
-        return next((self._states[name]["levels"] for name in own if "levels" in self._states[name]), None)
+        found = (factor.levels_of(column, self._states[name]) for name, factor in self._factors.items())
+        return next(filter(None, found), None)
+
+    def random_effects(self) -> Iterator[tuple[RandomEffect, State]]:
+        for name, factor in self._factors.items():
+            if isinstance(factor, RandomEffect):
+                yield factor, self._states[name]
+
+    def with_states(self, changes: dict[str, State]) -> "Coding":
+        """With other values for some of what these factors have learnt."""
+        states = {name: own | changes.get(name, {}) for name, own in self.fields["factors"].items()}
+        formula, intercept, _, products, means = self.fields.values()
+        return Coding(formula, intercept, states, products, means)
+
+    def strangers(self, covariates: dict[Any, Any]) -> Iterator[str]:
+        """A warning for each column with groups that it has no effects for."""
+        for factor, state in self.random_effects():
+            cells = covariates[factor.column][:]
+            is_unknown = factor.numbers({factor.column: cells}.__getitem__, state["levels"]) == len(
+                state["levels"]
+            )
+            if state["levels"] and is_unknown.any():
+                label = as_array(cells)[is_unknown.argmax()]
+                which = "is missing" if is_missing(label) else f"{checks.show(label)} was not in the fit"
+                yield f"the {factor.column} {which}, so its rows have the population's values"
 
     def has_dates_in(self, column: Any) -> bool:
         return any(column in state.get("zones", ()) for state in self._states.values())
@@ -117,9 +143,7 @@ class Coding:
         ]
 
     def _sources_behind(self, number: int) -> list[Any]:
-        return [
-            source for name in self._products[number] for source in self._factors[name].expression.sources
-        ]
+        return [source for name in self._products[number] for source in self._factors[name].sources]
 
     def columns_behind(self, number: int) -> list[Any]:
         return list(dict.fromkeys(map(column_behind, self._sources_behind(number))))
@@ -133,10 +157,7 @@ class Coding:
                 self._factors[name].require_zones(read, self._states[name])
                 made[name] = self._factors[name].columns(read, self._states[name])
         return np.array(
-            [
-                np.prod([made[name][column] for name, column in each.items()], axis=0)
-                for each in self._products
-            ]
+            [reduce(np.multiply, (made[name][at] for name, at in each.items())) for each in self._products]
         )
 
     def columns(self, x: Columns, n_rows: int, filled: bool) -> Floats:
@@ -152,9 +173,8 @@ class Coding:
             lags = [source for source in sources if isinstance(source, Lag)]
             if not lags:
                 continue
-            is_known = ~np.any(
-                [missing_rows(cells[source]) for source in sources if source not in lags], axis=0
-            )
+            needed = [source for source in sources if not isinstance(source, Lag | Grouping)]
+            is_known = ~np.any([missing_rows(cells[source]) for source in needed], axis=0)
             column[is_known & np.any([np.isnan(cells[lag]) for lag in lags], axis=0)] = np.nan
             if filled:
                 column[is_known & np.isnan(cells[Lag(Marker.ROW, max(lag.steps for lag in lags))])] = (
@@ -205,12 +225,15 @@ def _require_margin(term: tuple[str, ...], name: str, earlier: list[tuple[str, .
 def _products(
     terms: list[tuple[str, ...]], factors: dict[str, Factor], states: dict[str, State]
 ) -> list[Product]:
-    """Offsets come last."""
+    """Offsets come last but for penalised columns."""
     products: list[Product] = []
     offsets = [term for term in terms if any(factors[name].is_offset for name in term)]
+    penalised = [term for term in terms if any(factors[name].is_penalised for name in term)]
     if any(len(term) > 1 for term in offsets):
         raise FwdbwdError("an offset cannot be part of an interaction")
-    for scoped in _full_rank([term for term in terms if term not in offsets], factors):
+    if any(len(term) > 1 for term in penalised):
+        raise FwdbwdError("an interaction takes no smooth or random effect; write s(x, by=z) or (1 + z | id)")
+    for scoped in _full_rank([term for term in terms if term not in offsets + penalised], factors):
         ranges = [
             range(reduced or factors[name].first_column, len(factors[name].labels(states[name])))
             for name, reduced in scoped.items()
@@ -219,12 +242,20 @@ def _products(
             raise FwdbwdError(f"there would be more than {MAX_COLUMNS:,} columns")
         if scoped:
             products += [dict(zip(scoped, columns, strict=True)) for columns in product(*ranges)]
-    return products + [{name: 0} for (name,) in offsets]
+    columns_of = [
+        (bool(penalty), {name: column})
+        for (name,) in penalised
+        for column, penalty in enumerate(factors[name].penalties(states[name]))
+    ]
+    free, rest = ([own for is_penalised, own in columns_of if is_penalised == each] for each in (False, True))
+    if len(products) + len(columns_of) > MAX_COLUMNS:
+        raise FwdbwdError(f"there would be more than {MAX_COLUMNS:,} columns")
+    return products + free + [{name: 0} for (name,) in offsets] + rest
 
 
 def refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bool) -> None:
     """Name the first term that those before it determine."""
-    free = [number for number, term in enumerate(terms) if not term.is_offset]
+    free = [number for number, term in enumerate(terms) if not (term.is_offset or term.penalty)]
     names = ["the intercept", *(terms[number].name for number in free)][not has_intercept :]
     rows = columns[free][:, np.isfinite(columns).all(axis=0)].T
     if not len(rows):
@@ -245,10 +276,13 @@ def refuse_collinear(columns: Floats, terms: tuple[Term, ...], has_intercept: bo
         raise FwdbwdError(f"the term {names[number]} is collinear with {others}; drop one of them")
 
 
-def learnt(formula: Formula, x: Values, is_idle: NDArray[np.bool]) -> tuple[Term, ...]:
+def learnt(
+    formula: Formula, x: Values, is_idle: NDArray[np.bool], subject: Any = None, n_channels: int = 1
+) -> tuple[Term, ...]:
     """The formula's terms, with the levels, knots and centres that these rows give them.
 
     is_idle: marks the rows that the model will not use. What occurs only in those is no level.
+    subject: a column whose groups own whole sequences, and whose effects so go in channels.
     """
     assert isinstance(x, Columns)
 
@@ -264,7 +298,10 @@ def learnt(formula: Formula, x: Values, is_idle: NDArray[np.bool]) -> tuple[Term
         for name, factor in formula.factors.items():
             with naming(name):
                 factors[name] = suited_to(factor, read)
-                states[name] = factors[name].learn(read, is_idle)
+                if isinstance(factor, RandomEffect) and factor.column == subject:
+                    states[name] = factor.learn(read, is_idle, n_channels)
+                else:
+                    states[name] = factors[name].learn(read, is_idle)
         products = _products(terms, factors, states)
         if not (products or () in terms):
             raise FwdbwdError("there is no term and no intercept")

@@ -40,7 +40,7 @@ _COMPARISONS = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-WHOLE_TERMS = "C", "factor", "bs", "ns", "cr", "cc", "poly", "cosinor", "offset"
+WHOLE_TERMS = "C", "factor", "bs", "ns", "cr", "cc", "poly", "cosinor", "offset", "s"
 Read = Callable[[Any], Values]
 """From the name of a column, or a Lag, to its cells."""
 Centres = dict[str, list[float]]

@@ -23,7 +23,7 @@ State = dict[str, Any]
 """What a factor has learnt, as a model file holds it: centres, zones, levels or knots."""
 
 
-def _at_most(name: str, value: Any, least: int, most: int) -> int:
+def at_most(name: str, value: Any, least: int, most: int) -> int:
     if checks.whole_number(name, value, least) > most:
         raise FwdbwdError(f"{name} is {value}; it must be {most} or less")
     return int(value)
@@ -33,11 +33,14 @@ class Factor:
     """A plain number for each row, unless its column turns out to hold text."""
 
     is_offset: ClassVar[bool] = False
+    is_penalised: ClassVar[bool] = False
+    column_options: ClassVar[tuple[str, ...]] = ()  # its options that are expressions, and not constants
     first_column: ClassVar[int] = 0  # of those that a fit may use
     period = np.inf
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
+        self.sources = expression.sources
 
     def _dated(self, read: Read, state: State) -> Read:
         """Digits such as 20240131 are dates in the columns that held dates in the fit."""
@@ -92,6 +95,21 @@ class Factor:
         for has_zone in state.get("zones", {}).values():
             checks.one_of("zones", has_zone, True, False)
 
+    def restored(self, state: State) -> "Factor":
+        """A plain column turned out to be a factor, if it has levels."""
+        return Levels(self.expression) if type(self) is Factor and "levels" in state else self
+
+    def prepared(self, state: State) -> State:
+        """A checked state, in the form that is quickest to use."""
+        return state
+
+    def levels_of(self, column: Any, state: State) -> list[Any] | None:
+        return state.get("levels") if column_behind(self.expression.column) == column else None
+
+    def penalties(self, state: State) -> list[str]:
+        """For each column, the name of the penalty on its coefficient, or an empty one."""
+        return [""] * len(self.labels(state))
+
     def spans_intercept(self) -> bool:
         """Whether its columns sum to 1, so that the first is left out beside an intercept."""
         return False
@@ -121,7 +139,7 @@ class _Cosinor(Factor):
     def __init__(self, expression: Expression, period: float, harmonics: int = 1) -> None:
         super().__init__(expression)
         self.period = float(checks.positive("period", period, 0))
-        self._harmonics = _at_most("harmonics", harmonics, 1, _MAX_DF)
+        self._harmonics = at_most("harmonics", harmonics, 1, _MAX_DF)
 
     def labels(self, state: State) -> list[str]:
         return [
@@ -136,7 +154,7 @@ class _Cosinor(Factor):
 class _Polynomial(Factor):
     def __init__(self, expression: Expression, degree: int = 1) -> None:
         super().__init__(expression)
-        self._degree = _at_most("degree", degree, 1, _MAX_DEGREE)
+        self._degree = at_most("degree", degree, 1, _MAX_DEGREE)
 
     def _learn(self, known: Floats) -> State:
         from formulaic.transforms import poly
@@ -185,7 +203,7 @@ class _Spline(Factor):
         if (df is None) == (knots is None):
             raise FwdbwdError("a spline takes either df or knots")
         self._options: dict[str, Any] = {
-            "df": df and _at_most("df", df, 1, _MAX_DF),
+            "df": df and at_most("df", df, 1, _MAX_DF),
             "lower_bound": lower_bound,
             "upper_bound": upper_bound,
         }
@@ -277,7 +295,7 @@ class _BSpline(_Spline):
         lower_bound: float | None = None,
         upper_bound: float | None = None,
     ) -> None:
-        degree = _at_most("degree", degree, 1, _MAX_DEGREE)
+        degree = at_most("degree", degree, 1, _MAX_DEGREE)
         super().__init__(
             expression, degree if df is None and knots is None else df, knots, lower_bound, upper_bound
         )
@@ -312,6 +330,17 @@ def _by_value(levels: list[Any]) -> dict[Any, int]:
     return {value: number for number, value in enumerate(values) if counts[value] == 1}
 
 
+def level_numbers(cells: Coded, levels: list[Any]) -> Any:
+    """Each row's place among the levels. A missing one is past the last, and an unknown one is -1."""
+    number_of = {level: number for number, level in enumerate(levels)}
+    by_value = {} if number_of.keys() >= set(cells.symbols) else _by_value(levels)
+    own = [
+        len(levels) if is_missing(symbol) else number_of.get(symbol, by_value.get(_value_of(symbol), -1))
+        for symbol in cells.symbols
+    ]
+    return np.array([*own, len(levels)])[cells.codes]
+
+
 class Levels(Factor):
     """A column for each level. The first level is the reference."""
 
@@ -319,7 +348,7 @@ class Levels(Factor):
         super().__init__(expression)
         self._reference = _as_level(reference)
 
-    def _cells(self, read: Read, centres: expressions.Centres, learn: bool = False) -> Coded:
+    def cells(self, read: Read, centres: expressions.Centres, learn: bool = False) -> Coded:
         import pandas as pd
 
         column = self.expression.column
@@ -331,7 +360,7 @@ class Levels(Factor):
 
     def learn(self, read: Read, is_idle: Any) -> State:
         centres: expressions.Centres = {}
-        cells = self._cells(read, centres, learn=True)
+        cells = self.cells(read, centres, learn=True)
         codes = np.unique(cells.codes[cells.codes >= 0])
         is_used = np.isin(codes, cells.codes[~is_idle]) | any(
             isinstance(s, Lag) for s in self.expression.sources
@@ -362,28 +391,20 @@ class Levels(Factor):
         return list(map(str, state["levels"]))
 
     def columns(self, read: Read, state: State) -> Floats:
-        cells = self._cells(read, state.get("centres", {}))
+        cells = self.cells(read, state.get("centres", {}))
         levels = state["levels"]
-        missing, unknown = len(levels), -1
-        listed = [*levels, *state.get("unused", ())]  # a row with one of the latter has no value
-        number_of = {level: number for number, level in enumerate(listed)}
-        by_value = _by_value(listed)
-        own = [
-            missing if is_missing(symbol) else number_of.get(symbol, by_value.get(_value_of(symbol), unknown))
-            for symbol in cells.symbols
-        ]
-        numbers = np.array([*own, missing])[cells.codes]
-        if (numbers == unknown).any():
+        numbers = level_numbers(cells, [*levels, *state.get("unused", ())])  # an unused one has no value
+        if (numbers < 0).any():
             step = int(numbers.argmin())
             raise StepError(
                 f"the level {show(cells.symbols[cells.codes[step]])} is not one that the model was fitted "
                 f"to: {', '.join(map(show, levels[:30]))}",
                 step,
             )
-        return np.where(numbers >= missing, np.nan, numbers == np.arange(len(levels))[:, None])
+        return np.where(numbers >= len(levels), np.nan, numbers == np.arange(len(levels))[:, None])
 
 
-_KINDS: dict[str | None, type[Factor]] = {
+KINDS: dict[str | None, type[Factor]] = {
     "C": Levels,
     "factor": Levels,
     "bs": _BSpline,
@@ -396,18 +417,21 @@ _KINDS: dict[str | None, type[Factor]] = {
 }
 
 
-def factor_of(node: ast.expr) -> Factor:
+def factor_of(node: ast.expr, kinds: dict[str | None, type[Factor]] = KINDS) -> Factor:
     steps = 0
     while expressions.function_of(node) == "lag":
         node, more = expressions.unlagged(node)
         steps += more
     name = expressions.function_of(node)
-    if not (isinstance(node, ast.Call) and name in _KINDS and node.args):
+    if not (isinstance(node, ast.Call) and name in kinds and node.args):
         factor = Factor(Expression(node, steps))
     else:
-        kind = _KINDS[name]
+        kind = kinds[name]
         given = [expressions.constant(each) for each in node.args[1:]]
-        named = {str(each.arg): expressions.constant(each.value) for each in node.keywords}
+        named = {
+            str(each.arg): each.value if each.arg in kind.column_options else expressions.constant(each.value)
+            for each in node.keywords
+        }
         try:
             inspect.signature(kind).bind(None, *given, **named)
         except TypeError:

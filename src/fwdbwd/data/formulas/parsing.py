@@ -9,7 +9,8 @@ from typing import Any
 
 from fwdbwd.data.design import is_formula
 from fwdbwd.data.formulas import expressions
-from fwdbwd.data.formulas.factors import Factor, factor_of
+from fwdbwd.data.formulas.factors import KINDS, Factor, factor_of
+from fwdbwd.data.formulas.penalised import RandomEffect, Smooth
 from fwdbwd.data.lags import Lag, Marker
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.support.checks import show
@@ -36,12 +37,20 @@ def _written(factor: Any) -> str:
     return f"`{factor.expr}`" if is_name else str(factor.expr)
 
 
-def _name(factor: Any) -> str:
-    return (
-        str(factor.expr)
-        if factor.eval_method.name == "LOOKUP"
-        else ast.unparse(expressions.parse(factor.expr))
-    )
+def _bar_in(text: str) -> tuple[int, int, int] | None:
+    """The places of the first | and of the brackets around it."""
+    plain = re.sub(_QUOTED, lambda found: "_" * len(found[0]), text)
+    if (bar := plain.find("|")) < 0:
+        return None
+    opened: list[int] = []
+    for place, character in enumerate(plain):
+        if character == "(":
+            opened.append(place)
+        elif character == ")" and opened and (start := opened.pop()) < bar < place:
+            if plain[start:place].count("|") == 1 and not plain[start - 1 : start].isalnum():
+                return start, bar, place
+            break
+    raise FwdbwdError("write a random effect as in (1 | id), and independent ones as (1 | id) + (0 + x | id)")
 
 
 class Formula:
@@ -57,6 +66,11 @@ class Formula:
             raise FwdbwdError(f"there are {len(text):,} characters, and the limit is {_MAX_CHARACTERS:,}")
         # R's power is Python's exclusive or, which binds less tightly.
         self._right = re.sub(rf"({_QUOTED})|\^", lambda found: found[1] or "**", text.lstrip()[1:])
+        self._effects: dict[str, RandomEffect] = {}  # by their stand-ins, as formulaic has its own use for |
+        while places := _bar_in(right := self._right):
+            (start, bar, stop), stand_in = places, f"({len(self._effects)} | group)"
+            self._effects[stand_in] = RandomEffect(right[start + 1 : bar], right[bar + 1 : stop])
+            self._right = f"{right[:start]}`{stand_in}`{right[stop + 1 :]}"
         try:
             tree = DefaultFormulaParser(include_intercept=False).get_ast(self._right)
             n_terms = 0 if tree is None else self._count(tree)
@@ -68,16 +82,23 @@ class Formula:
             ) from None
         if n_terms > _MAX_TERMS:
             raise FwdbwdError(f"there could be more than {_MAX_TERMS:,} terms; write fewer interactions")
-        own = [source for factor in self.factors.values() for source in factor.expression.sources]
+        own = [source for factor in self.factors.values() for source in factor.sources]
         markers = [Lag(Marker.ROW, source.steps) for source in own if isinstance(source, Lag)]
         self.sources = tuple(dict.fromkeys(own + markers))
+
+    def _name(self, factor: Any) -> str:
+        if factor.eval_method.name != "LOOKUP":
+            return ast.unparse(expressions.parse(factor.expr))
+        return self._effects[factor.expr].name if factor.expr in self._effects else str(factor.expr)
 
     def _count(self, node: Any) -> float:
         """The most terms that a part of the tree can make, without making them. It gathers the factors."""
         if not hasattr(node, "operator"):
             factor = node.to_factor()
             if factor.eval_method.name != "LITERAL":
-                self.factors[_name(factor)] = factor_of(expressions.parse(_written(factor)))
+                self.factors[self._name(factor)] = self._effects.get(factor.expr) or factor_of(
+                    expressions.parse(_written(factor)), KINDS | {"s": Smooth}
+                )
             elif factor.expr not in ("0", "1"):
                 raise FwdbwdError(f"{show(factor.expr)} is no term; arithmetic goes inside I(...)")
             return 1
@@ -108,7 +129,7 @@ class Formula:
         except (formulaic.errors.FormulaicError, TypeError) as error:
             raise FwdbwdError(f"the syntax is wrong: {str(error).splitlines()[0]}") from None
         terms = [
-            tuple(_name(each) for each in term.factors if each.eval_method.name != "LITERAL")
+            tuple(self._name(each) for each in term.factors if each.eval_method.name != "LITERAL")
             for term in found
         ]
         if max(map(len, terms), default=0) > _MAX_ORDER:

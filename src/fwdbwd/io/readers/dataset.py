@@ -86,6 +86,10 @@ class Dataset:
             for batch, places in self.batches():
                 for store, column in zip(stores, batch.values.columns.values(), strict=True):
                     store[places] = _plain(column)
+        if request.carry and self._gaps.n_steps:
+            filled, before = self._gaps.filled()
+            for store in stores[len(stores) - len(request.other_columns) :][: len(request.covariates)]:
+                store[filled] = store[before]
         kinds = zip(names or last.values.columns, stores, last.values.columns.values(), strict=True)
         columns = {
             name: Coded(store, kind.symbols, kind.ordered) if isinstance(kind, Coded) else store

@@ -70,3 +70,9 @@ class Gaps:
             return ranks
         rows = as_rows(ranks)
         return np.asarray(rows + self._before[self._ranks.searchsorted(rows, side="right")])
+
+    def filled(self) -> tuple[Rows, Rows]:
+        """The place of each missing step, and that of the row before its gap."""
+        before = self._ranks - 1
+        sizes = np.diff(self._before)
+        return self._ranks.repeat(sizes) + np.arange(self.n_steps), as_rows(self.places(before)).repeat(sizes)

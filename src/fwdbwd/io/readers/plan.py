@@ -70,6 +70,8 @@ class Plan:
         uses = [(place, "names the sequences") for place in self.by]
         uses += [(place, "is observed") for place in self.observed]
         for name, place in self.others.items():
+            if place in self.by and name in self._request.factors:
+                continue  # as the groups of a random effect
             uses.append((place, "holds the labels" if name == self._request.labels else "is a covariate"))
         seen: dict[int, str] = {}
         for column, use in uses:

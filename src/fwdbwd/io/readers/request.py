@@ -37,6 +37,7 @@ class Request:
     sort: str | None = None  # the column to put the rows in order by
     keep_order: bool = False  # whatever the dates say
     fill_gaps: bool = False
+    carry: bool = False  # whether a filled step keeps the covariates of the row before its hole
     blocks: bool | None = None  # whether an empty line ends a sequence
     comments: bool | None = None  # whether a line that starts with # is one, even if it has all its fields
     bins: bool = True  # whether a wide interval is several steps

@@ -132,10 +132,12 @@ class ByFeatures(InLanes):
         return points
 
 
-def evaluator_for(objective: Objective, corpus: Corpus, is_rough: bool = False) -> ByEngine:
+def evaluator_for(
+    objective: Objective, corpus: Corpus, is_rough: bool = False, most_cells: int = MOST_CELLS
+) -> ByEngine:
     """The quickest back end for this model on this data."""
     size = objective.layout.template.n_states
-    is_short = 0 < corpus.n_rows * size <= MOST_CELLS and corpus.is_on_the_host
+    is_short = 0 < corpus.n_rows * size <= most_cells and corpus.is_on_the_host
     if not (
         isinstance(corpus, LocalCorpus) and is_short and corpus.data.window is None and takes_model(objective)
     ):

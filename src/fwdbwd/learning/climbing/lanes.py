@@ -72,7 +72,7 @@ class InLanes(ByEngine, ABC):
         self.stacks = Stacks(self.layout, ("emission",))
         self.chains = Chains(self.objective, batches.LEAST_SHARE if is_rough else 0)
         self._size = self.layout.template.n_states
-        self._is_rough = is_rough
+        self._is_rough, self.leeway = is_rough, batches.Leeway(float(is_rough), 0.0)
         self._is_of_use = np.ones(len(corpora), bool)
         self._steps = batches.Steps(np.vstack(cells)[..., None].copy(), offsets_of([*map(len, cells)]), codes)
         self._settles: dict[int, Settle] = {}
@@ -104,7 +104,7 @@ class InLanes(ByEngine, ABC):
 
         def work(first: int, last: int) -> None:
             span = first * LANES, min(last * LANES, count)
-            batches.expect(self._steps, float(self._is_rough), batch, *span, self._work(len(table)))
+            batches.expect(self._steps, self.leeway, batch, *span, self._work(len(table)))
 
         if count > LANES:
             cost = len(self._steps.codes) * size * (size + self._steps.cells.shape[1])

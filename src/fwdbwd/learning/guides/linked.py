@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients
+from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients, penalised_terms
 from fwdbwd.data.values import Values
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.collapse import Dispersion
@@ -129,7 +129,8 @@ class _LinkedGuide(Guide, family=Linked):
 
     def dispersions(self, emission: Linked) -> list[Dispersion]:
         spreads = self._plain.dispersions(emission.at(self._centre))
-        return [each._replace(n_regressors=len(emission.inputs)) for each in spreads]
+        n_regressors = int(np.count_nonzero(~penalised_terms(emission.inputs)[1:]))
+        return [each._replace(n_regressors=n_regressors) for each in spreads]
 
     def sort_keys(self, emission: Linked) -> Floats:
         return self._plain.sort_keys(emission.at(self._centre))

@@ -22,7 +22,6 @@ from fwdbwd.learning.intervals.fitted import Fitted
 from fwdbwd.learning.progress import progress
 from fwdbwd.learning.search import stages
 from fwdbwd.learning.search.starts import loosened
-from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _ROWS_AT_ONCE, _MOST_AT_ONCE = 1 << 18, 512
@@ -70,14 +69,14 @@ def _in_batches(data: Iterable[Any], n_rows: int, most: int) -> Iterator[list[An
 
 def refits(fitted: Fitted, n: int, kind: str, rng: np.random.Generator) -> Floats:
     """A row of values for each replicate, with NaN if it failed."""
-    checks.one_of("kind", kind, "parametric", "sequences")
     model, data, found = fitted.model, fitted.corpus.data, []
     if kind == "sequences":
-        each = replicates.resampled(data, n, rng)
+        each = (replicates.resampled(model, data, rng) for _ in range(n))
     else:
+        data = replicates.repeated(model, data)
         each = (replicates.in_place_of(model, data, own) for own in replicates.simulated(model, data, n, rng))
     with progress("bootstrap", n) as show:
-        for batch in _in_batches(each, fitted.corpus.n_rows, _MOST_AT_ONCE):
+        for batch in _in_batches(each, len(data.values), _MOST_AT_ONCE):
             found.append(_peaks(fitted, batch)[0])
             show(f"{sum(map(len, found)):,} of {n:,} replicates", len(batch))
     return np.vstack(found)
@@ -101,6 +100,10 @@ def _searched(fitted: Fitted, data: Sequences, rng: np.random.Generator) -> floa
 
 def null_ratios(smaller: Fitted, larger: Fitted, n: int, rng: np.random.Generator) -> Floats:
     """Twice the larger model's gain on data from the smaller, with NaN where a fit failed."""
+    smaller, larger = (
+        each._replace(corpus=LocalCorpus(replicates.repeated(each.model, each.corpus.data)))
+        for each in (smaller, larger)
+    )
     drawn, ratios = replicates.simulated(smaller.model, smaller.corpus.data, n, rng), list[float]()
 
     def best(fitted: Fitted, batch: list[replicates.Simulated]) -> Floats:

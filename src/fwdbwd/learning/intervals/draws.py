@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from fwdbwd.learning import effects
 from fwdbwd.learning.climbing.stacks import Stacks
 from fwdbwd.learning.estimates import Estimates, values_of_rows
 from fwdbwd.learning.information import Summary
+from fwdbwd.learning.intervals.fitted import Drawn
 from fwdbwd.learning.intervals.forecasts import Pooled
 from fwdbwd.learning.intervals.posterior import library
-from fwdbwd.learning.objective import Objective
 from fwdbwd.model import HMM
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Link, wrapped
@@ -57,8 +57,7 @@ class Draws(text.Report):
 
     def __init__(
         self,
-        model: Core,
-        objective: Objective,
+        drawn: Drawn,
         sample: Callable[[], dict[Any, Any]] | None,
         values: Floats,
         kind: str,
@@ -66,11 +65,12 @@ class Draws(text.Report):
         is_divergent: Any = None,
     ) -> None:
         """is_divergent: (chains, draws), for the posterior."""
-        self.model: HMM[Any] = HMM.of(model)
+        self.model: HMM[Any] = HMM.of(drawn.fitted)
         self.kind, self.n_failed = kind, n_failed
         self.n_divergent = 0 if is_divergent is None else int(is_divergent.sum())
-        self.priors = dict(objective.priors.texts)
-        self._objective, self._values, self._is_divergent = objective, values, is_divergent
+        self.priors = drawn.objective.priors.texts | dict(drawn.priors)
+        self._drawn, self._objective = drawn, drawn.objective
+        self._values, self._is_divergent = values, is_divergent
         self._sample = sample
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Draws(text.Report):
         return self._values[np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(np.intp)]
 
     def _models(self, values: Floats) -> Iterator[Core]:
-        return (self._objective.layout.model(row, self.model.core) for row in values)
+        return map(self._drawn.model, values)
 
     @np.errstate(invalid="ignore")
     def _summary_of(self, fitted: Floats, drawn: Floats, are_angles: Any, level: float) -> Summary:
@@ -114,11 +114,11 @@ class Draws(text.Report):
 
     @cached_property
     def _quantities(self) -> Floats:
-        of_model = partial(values_of_rows, self.model.core.quantities())
-        return np.array(list(map(of_model, self._models(self._values))))
+        rows = self._drawn.quantities(None)
+        return np.array([values_of_rows(rows, self._drawn.quantities(row)) for row in self._values])
 
     def _entries(self, level: float) -> list[Entry]:
-        rows = self.model.core.quantities()
+        rows = self._drawn.quantities(None)
         places = [(row, state) for row in rows for state in range(len(row.values))]
         are_angles = np.array([row.link is Link.ANGLE for row, _ in places])
         found = self._summary_of(np.ravel([row.values for row in rows]), self._quantities, are_angles, level)
@@ -148,7 +148,7 @@ class Draws(text.Report):
 
         Args:
             what: As for `Fit.predict`, such as "transition", "dwell" or "mean".
-            at: A table of the covariates that it depends on. The default suits one that depends on none.
+            at: A table of the covariates that it depends on, with defaults as for `Fit.predict`.
             level: The share of the draws that an interval holds.
             **options: As for `Fit.predict`.
 
@@ -162,7 +162,15 @@ class Draws(text.Report):
         """
         level = checks.share("level", level)
         return effects.predict(
-            self.model.core, self._summarised, len(self), what, at, level, options, self.kind
+            self.model.core,
+            self._summarised,
+            len(self),
+            what,
+            at,
+            level,
+            options,
+            self.kind,
+            self.sample_of_data,
         )
 
     def smooth(self, x: Data) -> Smoothed:
@@ -214,7 +222,11 @@ class Draws(text.Report):
             for seed, model in enumerate(self._models(values))
         )
         stacks, rows = Stacks(self._objective.layout, ("emission",)), core.observations(data.values[:])
-        if not is_simulated and stacks.can_stack(values, rows):
+        if (
+            not is_simulated
+            and values.shape[1] == self._objective.layout.size
+            and stacks.can_stack(values, rows)
+        ):
             return first.mixed_with(others, stacks.of(len(values)).emission(values))
         return Pooled.of_each([first, *others])
 
@@ -250,7 +262,7 @@ class Draws(text.Report):
             raise FwdbwdError("the replicates of a bootstrap are independent, so they need no diagnostics")
         arviz, states, rows = library("arviz"), self.model.all_states, []
         size = len(states)
-        labels = {(row.label, row.link): at for at, row in enumerate(self.model.core.quantities())}
+        labels = {(row.label, row.link): at for at, row in enumerate(self._drawn.quantities(None))}
         for entry in summary.telling(self._entries(0.95)):
             if not entry.note:
                 own = self._by_chain(

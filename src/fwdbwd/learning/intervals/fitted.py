@@ -1,5 +1,6 @@
 """A fit as the bootstrap and the sampler see it."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,27 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.stages import Plan
+from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link, wrapped
 from fwdbwd.support.checks import Floats
 
 _FARTHEST = 50.0  # on a link's scale, for a value at its limit
+
+
+class Drawn:
+    """What a row of draws stands for. It begins with the values of the objective's layout."""
+
+    priors: Mapping[str, str] = {}  # beside the objective's
+
+    def __init__(self, model: Core, objective: Objective) -> None:
+        self.fitted, self.objective = model, objective
+
+    def model(self, row: Floats) -> Core:
+        return self.objective.layout.model(row[: self.objective.layout.size], self.fitted)
+
+    def quantities(self, row: Floats | None) -> list[Quantity]:
+        """With None, those of the fit."""
+        return (self.fitted if row is None else Drawn.model(self, row)).quantities()
 
 
 class Fitted(NamedTuple):

@@ -20,12 +20,13 @@ class Lockstep:
         self._asked: SimpleQueue[tuple[int, Floats, SimpleQueue[Any]] | None] = SimpleQueue()
 
     def ask(self, number: int, row: Floats) -> Any:
+        """The answer is None once the serving has stopped."""
         answer: SimpleQueue[Any] = SimpleQueue()
         self._asked.put((number, row, answer))
         while not self._is_closed:
             with suppress(Empty):
                 return answer.get(timeout=_PATIENCE)
-        raise InterruptedError
+        return None
 
     def leave(self) -> None:
         """For a thread that has taken its last step."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from threading import get_ident
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fwdbwd.learning.intervals.fitted import Fitted
 from fwdbwd.learning.intervals.lockstep import Lockstep
 from fwdbwd.learning.progress import progress
 from fwdbwd.parameters.declarations import Key
+from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 WARM_UP = 400  # draws; the whitening leaves little to adapt
@@ -96,14 +97,29 @@ class Chains(NamedTuple):
     is_divergent: Any  # (chains, draws)
 
 
-def sampled(fitted: Fitted, n: int, chains: int, rng: np.random.Generator) -> Chains:
+def whitened(fitted: Fitted) -> Density:
     """fitted: with a proper prior on everything."""
-    nutpie, density = library("nutpie"), Density(fitted)
+    density = Density(fitted)
     if not 0 < density.size <= _MOST_WHITENED:
         raise FwdbwdError(
             f"sampling takes from 1 to {_MOST_WHITENED:,} free parameters; this has {density.size:,}"
         )
     density.whiten()
+    return density
+
+
+class Target(Protocol):
+    """A density of numbers that are about standard normal."""
+
+    size: int
+
+    def of_each(self, points: Floats) -> list[tuple[float, Floats]]: ...
+    def row(self, point: Floats) -> Floats: ...
+
+
+def sampled(density: Target, n: int, chains: int, rng: np.random.Generator) -> Chains:
+    checks.fits_in_memory(f"{n:,} draws", 128.0 * n * chains * density.size, "ask for fewer")
+    nutpie = library("nutpie")
     total, together = chains * (n + WARM_UP), Lockstep(chains)
     seeds: dict[int, int] = {}  # by thread, of which each chain has its own
     drawn: Counter[int] = Counter()
@@ -120,7 +136,7 @@ def sampled(fitted: Fitted, n: int, chains: int, rng: np.random.Generator) -> Ch
 
     model = nutpie.compiled_pyfunc.from_pyfunc(
         density.size,
-        lambda: lambda point: together.ask(seeds[get_ident()], point),
+        lambda: lambda point: together.ask(seeds[get_ident()], point) or (-np.inf, 0 * point),
         lambda *_: kept,
         [np.dtype(np.float64)],
         [(density.size,)],

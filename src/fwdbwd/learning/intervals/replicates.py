@@ -5,25 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, rows_of
+from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences
 from fwdbwd.data.values import (
-    UNNAMED,
     Columns,
     Values,
     as_columns,
     as_values,
     blanked,
-    concatenate,
     missing_rows,
 )
-from fwdbwd.emissions.given import LogEvidence
-from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference import simulation
 from fwdbwd.inference.core import Core
-from fwdbwd.model import HMM
 from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support import checks
+from fwdbwd.support.checks import Floats
 
-_CELLS_AT_ONCE = 1 << 20
 Simulated = tuple[Indices, Values]
 """The states, and the observations."""
 
@@ -33,43 +30,14 @@ def _covariates(model: Core, data: Sequences) -> dict[Any, Any]:
     return {name: inputs[name] for name in model.wanted.covariates}
 
 
-def _paths(model: Core, data: Sequences, n: int, rng: np.random.Generator) -> Indices:
-    """Those of the posterior when nothing has been observed, for all the sequences in one pass."""
-    evidence, paths = np.zeros((len(data.values), model.n_states)), np.empty((n, len(data.values)), np.intp)
-    if model.start.reads_evidence:
-        evidence[data.first_rows] = model.emission.evidence(model.observations(data.values[data.first_rows]))
-    inputs = data.values.inputs if isinstance(data.values, Columns) else {}
-    chain = model.replace(emission=LogEvidence(model.n_states), columns=None)
-    chain.solve(Sequences.of(Columns({UNNAMED: evidence}, inputs), data.offsets), jobs.Sample(paths, rng))
-    return paths
-
-
-def _in_turn(model: Core, data: Sequences, rng: np.random.Generator) -> Simulated:
-    """For a model whose steps depend on earlier observations."""
-    covariates, drawn = _covariates(model, data), []
-    for number in np.flatnonzero(data.lengths).tolist():
-        rows = rows_of(data.offsets, number)
-        own = {name: cells[rows] for name, cells in covariates.items()} or None
-        drawn.append(HMM.of(model).simulate(rows.stop - rows.start, rng, covariates=own))
-    return np.concatenate([each.states for each in drawn]), concatenate(
-        [as_values(each.observations) for each in drawn]
-    )
-
-
 def simulated(model: Core, data: Sequences, n: int, rng: np.random.Generator) -> Iterator[Simulated]:
     """With the data's lengths and covariates."""
     if model.transition.scores_times or (model.feeds_back and model.transition.final is not None):
         raise FwdbwdError(
-            "this model says when its rows are, or how many, so it cannot be simulated at the data's; "
-            'use kind="sequences"'
+            "a model with exact= times, or with lags and stop probabilities, cannot be simulated at the "
+            'data\'s own rows; for intervals, use bootstrap(kind="sequences")'
         )
-    if model.feeds_back or model.emission.memory:
-        yield from (_in_turn(model, data, rng) for _ in range(n))
-        return
-    x, size = model.observations(data.values[:]), _CELLS_AT_ONCE // len(data.values) + 1
-    for done in range(0, n, size):
-        for states in _paths(model, data, min(size, n - done), rng):
-            yield states, as_values(model.emission.sample(states, rng, x))
+    return ((states, as_values(values)) for states, values in simulation.replicates(model, data, n, rng))
 
 
 def _as_missing(drawn: Values, like: Values) -> Values:
@@ -97,10 +65,40 @@ def in_place_of(model: Core, data: Sequences, drawn: Simulated) -> Sequences:
     return model.read(data.replace(values=values, known=known, origin=None, table=None))
 
 
-def resampled(data: Sequences, n: int, rng: np.random.Generator) -> Iterator[Sequences]:
-    """A sequence that is drawn so many times gets that weight, times its own."""
-    if len(data) < 2:
+def _counts(weights: Floats | None) -> Indices | None:
+    """Weights that are whole numbers count repeats. Any others are those of a survey."""
+    return None if weights is None or (weights % 1).any() else weights.astype(np.intp)
+
+
+def repeated(model: Core, data: Sequences) -> Sequences:
+    """With each repeat as a sequence of its own, since a simulation gives each its own observations."""
+    if (counts := _counts(data.weights)) is None:
+        return data
+    if model.start.groups(data) is not None:
+        raise FwdbwdError('groups with weights cannot be simulated; use kind="sequences"')
+    checks.fits_in_memory(
+        "simulating each repeat", 200.0 * float(counts @ data.lengths), 'use kind="sequences"'
+    )
+    return data.taken(np.arange(len(data)).repeat(counts)).replace(weights=None)
+
+
+def resampled_weights(weights: Floats | None, size: int, rng: np.random.Generator) -> Floats:
+    """Those of so many independent units, when as many are drawn from them with replacement."""
+    if size < 2:
         raise FwdbwdError('kind="sequences" needs several sequences; for one, use kind="parametric"')
-    for _ in range(n):
-        counts = np.bincount(rng.integers(len(data), size=len(data)), minlength=len(data))
-        yield data.replace(weights=counts * (1.0 if data.weights is None else data.weights))
+    if (counts := _counts(weights)) is not None:
+        return rng.multinomial(counts.sum(), counts / counts.sum()).astype(np.float64)
+    return np.bincount(rng.integers(size, size=size), minlength=size) * (
+        np.ones(size) if weights is None else weights
+    )
+
+
+def resampled(model: Core, data: Sequences, rng: np.random.Generator) -> Sequences:
+    """Sequences that go together are drawn together."""
+    if (groups := model.start.groups(data)) is None:
+        return data.replace(weights=resampled_weights(data.weights, len(data), rng))
+    kept, firsts = np.flatnonzero(data.lengths), np.unique(groups, return_index=True)[1]
+    own = None if data.weights is None else data.weights[kept[firsts]]
+    weights = np.zeros(len(data))
+    weights[kept] = resampled_weights(own, len(firsts), rng)[groups]
+    return data.replace(weights=weights)

@@ -10,6 +10,8 @@ from fwdbwd.data.values import Columns, as_array, is_missing, objects
 from fwdbwd.engine import jobs
 from fwdbwd.engine.scratch import matrix_product
 from fwdbwd.errors import FwdbwdError
+from fwdbwd.inference.core import Core
+from fwdbwd.inference.prediction import log_predicted
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.information import Information
 from fwdbwd.parameters.declarations import Indices
@@ -39,19 +41,31 @@ def _clusters(data: Sequences, by: Any) -> Indices | None:
     return numbers
 
 
+def row_log_likelihoods(model: Core, corpus: LocalCorpus) -> Floats:
+    """Each row's, given the rows before it."""
+    data, logs = corpus.data, np.empty(corpus.n_rows)
+    if model.transition.is_markov_chain:
+        model.joint.solve(data, jobs.ScoreRows(logs), emitted=corpus.emitted(model.joint))
+        return logs
+    ahead = log_predicted(model, data)  # the pass over visits is scaled in another way
+    return np.asarray(
+        np.logaddexp.reduce(ahead + model.evidence(data).rows(0, len(logs)), axis=1)
+        - np.logaddexp.reduce(ahead, axis=1)
+    )
+
+
 def _scores(peak: Information, corpus: LocalCorpus, clusters: Indices | None) -> Floats:
     """The slopes of each cluster's log-likelihood given the earlier rows, along the columns of the spread."""
     data = corpus.data
     weights = 1 if data.weights is None else data.weights.repeat(data.lengths)
     n_clusters = corpus.n_rows if clusters is None else int(clusters.max()) + 1
     checks.fits_in_memory("the scores", 16.0 * n_clusters * peak.spread.shape[1], "go by sequence")
-    scores, logs = np.empty((n_clusters, peak.spread.shape[1])), np.empty((2, corpus.n_rows))
+    scores = np.empty((n_clusters, peak.spread.shape[1]))
     for number, direction in enumerate(peak.spread.T):
         step = _STEP / abs(direction).max()
-        for sign, out in zip((1, -1), logs, strict=True):
-            model = peak.coordinates.model(peak.centre + sign * step * direction).joint
-            model.solve(data, jobs.ScoreRows(out), emitted=corpus.emitted(model))
-        slopes = weights * (logs[0] - logs[1]) / (2 * step)
+        models = (peak.coordinates.model(peak.centre + each * direction) for each in (step, -step))
+        up, down = (row_log_likelihoods(model, corpus) for model in models)
+        slopes = weights * (up - down) / (2 * step)
         scores[:, number] = slopes if clusters is None else np.bincount(clusters, slopes)
     return scores
 
@@ -59,11 +73,19 @@ def _scores(peak: Information, corpus: LocalCorpus, clusters: Indices | None) ->
 def sandwich(peak: Information, corpus: LocalCorpus, by: Any, lags: int) -> Information:
     """The same peak with the covariance H⁻¹ B H⁻¹, and no factor for small samples."""
     data, lags = corpus.data, checks.whole_number("lags", lags, 0)
+    if (together := getattr(peak.coordinates.model(peak.centre).start, "by", None)) is not None:
+        if by == "row" or lags:
+            raise FwdbwdError(f"the sequences of one {together} share a cluster, so errors cannot go by row")
+        by = together if by is None else by
     if by is None:
         by = "sequence" if np.count_nonzero(data.lengths) >= _MANY_SEQUENCES and not lags else "row"
     clusters = _clusters(data, by)
     if lags and clusters is not None:
         raise FwdbwdError('lags are for by="row"; within a cluster, any dependence is allowed for already')
+    if lags > corpus.n_rows / 2:
+        raise FwdbwdError(
+            f"lags is {lags:,}, and there are {corpus.n_rows:,} rows; about their cube root is usual"
+        )
     count = corpus.n_rows if clusters is None else len(np.unique(clusters))
     if count < 2:
         raise FwdbwdError(
@@ -82,5 +104,7 @@ def sandwich(peak: Information, corpus: LocalCorpus, by: Any, lags: int) -> Info
     detail = (
         f", Newey-West with {lags} lag(s)" if lags else "" if clusters is None else f" ({count:,} clusters)"
     )
+    if count < _MANY_SEQUENCES:
+        robust.warnings = (f"robust errors from only {count} clusters are likely to be far too small",)
     robust.kind = f"robust, by {by}{detail}"
     return robust

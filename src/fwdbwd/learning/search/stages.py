@@ -62,7 +62,7 @@ class Plan(NamedTuple):
     emission: Recipe[Any]
     n_states: int
     states: Any = None
-    initial: Any = None  # "stationary", a vector to hold, or None to learn it
+    initial: Any = None  # "stationary", "given", a Start or a vector; or None for a vector to learn
     transition: Transition | None = None  # None for a matrix
     allowed: NDArray[np.bool] | None = None
     fixed: Fixed = None
@@ -70,6 +70,7 @@ class Plan(NamedTuple):
     pseudocount: float = 0
     order_by: str | Core | None = None
     priors: Given = None
+    holds_start: bool = False
 
     @property
     def never_returns(self) -> bool:
@@ -120,10 +121,9 @@ def template_for(plan: Plan, survey: Survey) -> Core:
 
 
 def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
-    holds_start = plan.initial is not None and isinstance(template.start, Vector)
     template, fixed = with_zeros_ruled_out(template, plan.fixed)
     template = off_zero(template, plan.pseudocount, survey.n_counted)
-    constraints = Constraints(template, fixed, plan.tied, ["initial"] if holds_start else [])
+    constraints = Constraints(template, fixed, plan.tied, ["initial"] if plan.holds_start else [])
     if isinstance(plan.order_by, str):  # a wrong name is refused before the search
         constraints.by_state("order_by", plan.order_by, template)
     with survey.placing_errors():
@@ -215,7 +215,7 @@ def _is_clear(searcher: Search, runs: Runs) -> bool:
     return bool(searcher.support(runs)[0] >= _MANY and visits.min() >= _FEWEST_VISITS)
 
 
-def _best_of(race: Race, runs: Runs) -> list[Run]:
+def best_of(race: Race, runs: Runs) -> list[Run]:
     return [race.run(runs, place) for place in range(min(len(runs), _RESERVES))]
 
 
@@ -267,14 +267,14 @@ class _Stages:
             of_part = _simplified(self._plan, objective, False)
             searcher = self.searcher(Starts(part, of_part, self._rng), of_part, part, is_final=False)
             found = searcher.improved(searcher.first_runs())
-            runs, self.n_made = _best_of(searcher.race, found), int(searcher.n_starts[0])
+            runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
             if _is_clear(searcher, found):
                 close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
                 return close, part.suited_to(objective.layout.template)
         starts = Starts(sample, simple, self._rng)
         searcher = self.searcher(starts, simple, sample)
         found = searcher.improved(searcher.first_runs(runs))
-        runs = _best_of(
+        runs = best_of(
             searcher.race,
             searcher.with_other_openings(found) if objective.template.start.parameters() else found,
         )
@@ -310,11 +310,11 @@ class _Stages:
             or effort().is_late()
             or not (has_detours(best) if is_observed else are_faint(best, sample))
         ):
-            return _best_of(race, with_twins(found))
+            return best_of(race, with_twins(found))
         searcher = Search(race, [StructuredStarts(sample, simple, objective, self._rng)], self._n_starts)
         found = searcher.restarted(found) if is_observed else searcher.improved(found, _STRUCTURED_PATIENCE)
         self.n_made += int(searcher.n_starts[0])
-        return _best_of(race, found)
+        return best_of(race, found)
 
 
 def search(
@@ -342,5 +342,5 @@ def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core
     for corpus in _tamed(model, sample):
         race = Race(evaluator_for(objective, corpus), quietly)
         tamed = race.advance(race.entered(race.models(models)), _DIRECT_ITERATIONS, SAME_PEAK)
-        models = [each.model for each in _best_of(race, tamed)]
+        models = [each.model for each in best_of(race, tamed)]
     return models

@@ -1,0 +1,1 @@
+"""Random effects and smooths, which are integrated out by Laplace's method."""
