@@ -47,6 +47,7 @@ nav:
   - Guides:
       - Market regimes: guides/markets.md
       - guides/animals.md
+      - guides/herd.md
       - guides/patients.md
       - guides/rainfall.md
       - guides/genome.md
@@ -59,6 +60,7 @@ nav:
       - formulas.md
       - statistics.md
       - intervals.md
+      - subjects.md
       - analysis.md
       - continuous-time.md
       - durations.md

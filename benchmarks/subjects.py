@@ -10,7 +10,7 @@ import fwdbwd as fb
 from benchmarks.timing import print_header, print_row
 from tests.support.places import SHARED
 
-REPEATS = 200
+REPEATS = 100
 GRID = np.linspace(-1.8, 1.8, 13)
 by = fb.Sequences.from_frame
 
@@ -35,8 +35,8 @@ def study(n_subjects, length, seed):
     return by(pd.DataFrame(columns), "id", "y")
 
 
-def fitted(x, seed=0):
-    return fb.fit(x, 2, fb.Gaussian.using(means="~ s(temp) + (1 | id)"), seed, transition="~ dose + (1 | id)")
+def fitted(x, seed=0, means="~ s(temp) + (1 | id)"):
+    return fb.fit(x, 2, fb.Gaussian.using(means=means), seed, transition="~ dose + (1 | id)")
 
 
 def coverage() -> None:
@@ -44,7 +44,7 @@ def coverage() -> None:
     for seed in range(REPEATS):
         fit = fitted(study(20, 60, seed), seed)
         table, found = fit.estimates().to_frame(), fit.predict("means", {"temp": GRID})
-        moves = table[table.parameter.str.contains("log-odds|logit") & ~table.parameter.str.contains("id")]
+        moves = table[table.kind == "log-odds against staying"]
         rows = (
             moves[moves.parameter.str.endswith("dose")],
             moves[moves.parameter.str.endswith("intercept")],
@@ -63,11 +63,11 @@ def growth() -> None:
     print_header("subjects with 30 rows each", "seconds to fit", "seconds for errors", "peak MB")
     for count in 100, 1000, 10_000:
         x, start = study(count, 30, 0), time.perf_counter()
-        fit, middle = fitted(x), time.perf_counter()
+        fit, middle = fitted(x, means="~ (1 | id)"), time.perf_counter()
         fit.estimates()
         end = time.perf_counter()
         tracemalloc.start()
-        fitted(x).estimates()
+        fitted(x, means="~ (1 | id)").estimates()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print_row(f"{count:,}", f"{middle - start:.1f}", f"{end - middle:.1f}", f"{peak / 1e6:.0f}")

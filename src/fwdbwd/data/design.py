@@ -70,6 +70,9 @@ class Term(Derived):
     def column_in(self, x: Columns) -> Floats:
         return np.asarray(self.coding.columns(x, len(x), self.filled)[self.number])
 
+    def __hash__(self) -> int:
+        return self.number  # terms are looked up in every pass, and few share a number
+
     def __str__(self) -> str:
         return self.name
 
@@ -173,6 +176,13 @@ def design_matrix(x: Values | None, inputs: Inputs, n_rows: int, out: Floats | N
     table = x if isinstance(x, Columns) else Columns({})
     coded: dict[Any, Floats] = {}
     for number, name in enumerate(inputs):
+        if (
+            type(column := table.inputs.get(name)) is np.ndarray
+            and column.dtype == np.float64
+            and column.ndim == 1
+        ):
+            matrix[:, number] = column[:n_rows]
+            continue
         if isinstance(name, Term) and name not in table.inputs:
             key = name.coding, name.filled
             if key not in coded:

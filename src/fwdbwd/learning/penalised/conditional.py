@@ -8,6 +8,7 @@ import numpy as np
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.lags import Lag, column_behind
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Columns
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
@@ -21,6 +22,7 @@ from fwdbwd.parameters.constraints import group_sums
 from fwdbwd.support.checks import Floats
 
 _STEP = 1e-3  # of differences, in the units of the roots
+_ROWS_AT_ONCE = 1 << 15  # copies of short data share a pass, whose fixed cost would outweigh them
 
 
 class Slopes(NamedTuple):
@@ -56,23 +58,41 @@ class Subjects:
                     self._columns.append((name, places, np.nan_to_num(moved), blank))
         self._steps = _STEP * effects.maps(effects.are_diagonal * 1.0).own.T
         self._undo = np.linalg.inv(self._steps)
+        are_apart = effects.model.start.groups(data) is None  # or a copy would join its original's group
+        self._copies, self._most_copies = {1: data}, max(are_apart * _ROWS_AT_ONCE // corpus.n_rows, 1)
 
-    def corpus(self, own: Floats) -> LocalCorpus:
-        values, by_row = self._data.values, own.T.take(self._of_rows, axis=1)
-        assert isinstance(values, Columns)
+    def _copied(self, count: int) -> Sequences:
+        if count not in self._copies:
+            self._copies[count] = self._data.taken(np.tile(np.arange(len(self._data)), count))
+        return self._copies[count]
+
+    def with_effects(self, each: Floats) -> Sequences:
+        """A copy of the data for each of (copies, subjects, q) effects."""
+        data, by_row = self._copied(len(each)), each.mT.take(self._of_rows, axis=2)
+        assert isinstance(data.values, Columns)
         columns = {
-            name: blank + np.einsum("sn,sn->n", by_row[places], slopes)
+            name: (blank + np.einsum("csn,sn->cn", by_row[:, places], slopes)).ravel()
             for name, places, slopes, blank in self._columns
         }
-        return LocalCorpus(self._data.replace(values=Columns(values.columns, values.inputs | columns)))
+        return data.replace(values=Columns(data.values.columns, data.values.inputs | columns))
+
+    def _scores_of_each(self, model: Core, each: Floats) -> Floats:
+        parts = np.array_split(each, -(-len(each) // self._most_copies))
+        logs = np.concatenate(
+            [
+                model.solve(self.with_effects(own), jobs.Job(), impossible_ok=True).log_likelihoods
+                for own in parts
+            ]
+        )
+        return np.array([np.bincount(self.owners, own, self._count) for own in logs.reshape(len(each), -1)])
 
     def scores(self, model: Core, own: Floats) -> Floats:
-        solution = model.solve(self.corpus(own).data, jobs.Job(), impossible_ok=True)
-        return np.asarray(np.bincount(self.owners, solution.log_likelihoods, self._count), np.float64)
+        return np.asarray(self._scores_of_each(model, own[None])[0])
 
     def _on_both_sides(self, model: Core, own: Floats, steps: Floats) -> Floats:
         """(2, subjects, steps)."""
-        return np.array([[self.scores(model, own + sign * step) for step in steps] for sign in (1, -1)]).mT
+        moved = own + np.concatenate([steps, -steps])[:, None]
+        return self._scores_of_each(model, moved).reshape(2, len(steps), -1).mT
 
     def gradients(self, model: Core, own: Floats) -> Floats:
         up, down = self._on_both_sides(model, own, self._steps)
@@ -115,7 +135,9 @@ class Conditional:
     def _of_subjects(self, row: Floats, own: Floats) -> tuple[float, Floats, Floats]:
         assert self.subjects
         model = self.effects.layout.model(row, self.effects.model)
-        counts = self.subjects.corpus(own).expect(model, self.objective.learns_emission)
+        counts = LocalCorpus(self.subjects.with_effects(own[None])).expect(
+            model, self.objective.learns_emission
+        )
         score = counts.log_likelihood + float(self.objective.log_prior(row[None])[0])
         return score, self.objective.gradient(model, counts), self.subjects.gradients(model, own)
 
