@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 GENOME := examples/data/lambda_phage.fasta
 
-.PHONY: demo test test-slow lint docs pictures bench gpu-check
+.PHONY: demo test test-slow lint docs pictures signatures bench gpu-check
 
 demo: $(VENV)/.has-core
 	@mkdir -p build
@@ -31,6 +31,14 @@ docs: $(VENV)/.has-docs
 
 pictures: $(VENV)/.has-test $(VENV)/.has-torch
 	$(BIN)/python -m tests.support.pages
+
+# After a change to a kernel's arguments. The README's fit goes first, so that its signatures are the usual ones.
+signatures: export NUMBA_CACHE_DIR := $(CURDIR)/build/kernels
+signatures: $(VENV)/.has-test $(VENV)/.has-torch
+	rm -rf build/kernels
+	FWDBWD_NUM_THREADS=1 $(BIN)/fwdbwd fit examples/data/fedfunds.csv --states 3 -o /dev/null
+	-$(PYTEST) -m "not slow"
+	$(BIN)/python -m tests.support.signatures
 
 bench: $(VENV)/.has-bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)

@@ -368,7 +368,7 @@ class HMM(Inference, text.Report, Generic[E]):
             [1.5, 0.33, 2.11]
         """
         data, level = self._read(x), checks.share("level", level)
-        logs = prediction.log_predicted(self.core.joint, data)
+        logs = prediction.log_predicted(self.core.without_hindsight.joint, data)
         probs = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
         values = data.values[: len(probs)]
         return Prediction.of(self.core.joint, probs, level, self._layout(data), values)
@@ -405,8 +405,10 @@ class HMM(Inference, text.Report, Generic[E]):
                 'has no ordinary residuals; use kind="forecast"'
             )
         data = self._read(x)
-        weights_of = prediction.log_given_the_rest if kind == "ordinary" else prediction.log_predicted
-        logs = weights_of(self.core.joint, data)
+        if kind == "ordinary":
+            logs = prediction.log_given_the_rest(self.core.joint, data)
+        else:
+            logs = prediction.log_predicted(self.core.without_hindsight.joint, data)
         return prediction.pseudo_residuals(self.core.joint.emission, data.values[: len(logs)], logs, seed)
 
     def residuals(self, x: Data, kind: Literal["ordinary", "forecast"] = "forecast", seed: Seed = 0) -> Any:

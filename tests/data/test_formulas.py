@@ -213,7 +213,7 @@ def test_covariates_need_no_scaling():
         ("~ y", {}, "both observed and a covariate"),
         ("~ a +", {}, "syntax"),
         ("~ .", {}, "not allowed"),
-        ("~ a | b", {}, "not allowed"),
+        ("~ a | b", {}, "write a random effect as in"),
         ("~ log(bs(a, 4))", {}, "whole terms"),
         ("~ cosinor(hour)", {}, "cosinor takes a column, then period"),
         ("~ bs(a, df=10**9)", {}, "df is"),

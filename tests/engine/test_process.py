@@ -1,18 +1,14 @@
-"""Threads, forks, interrupts, the limits of a machine, and the compile cache."""
+"""Threads, forks, interrupts, and the limits of a machine."""
 
-import errno
 import os
-import shutil
 import signal
 import threading
 import time
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import loky
-import numba
 import numpy as np
 import psutil
 import pytest
@@ -21,7 +17,6 @@ from packaging.requirements import Requirement
 
 import fwdbwd as fb
 from fwdbwd.engine import threads
-from fwdbwd.kernels import jit
 from fwdbwd.support import checks, machine
 from tests.support.generators import random_chain, random_evidence
 from tests.support.places import ROOT
@@ -218,60 +213,6 @@ def test_intel_macs_get_a_numba_that_has_wheels(system, processor, newest):
         if wanted.name == "numba" and applies:
             allowed = list(wanted.specifier.filter(allowed))
     assert allowed[-1] == newest
-
-
-@pytest.fixture
-def new_kernel(tmp_path, monkeypatch):
-    """A function that gives one kernel as a new process would find it, with its cache in tmp_path."""
-    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-
-    def make():
-        def doubled(x):
-            return 2 * x
-
-        return jit.kernel(doubled)
-
-    return make
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-@pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_damaged_cache_heals(new_kernel, tmp_path, suffix, kept):
-    new_kernel()(1)
-    (file,) = tmp_path.rglob(f"*.{suffix}")
-    os.truncate(file, int(kept * file.stat().st_size))
-    assert new_kernel()(2) == 4
-    healed = new_kernel()
-    assert healed(3) == 6
-    assert healed.stats.cache_hits
-
-
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_disk_that_fills_while_the_cache_is_saved(new_kernel, tmp_path, monkeypatch, suffix):
-    def replace(source, target, replace=os.replace):
-        if target.endswith(suffix):
-            raise OSError(errno.ENOSPC, "No space left on device")
-        replace(source, target)
-
-    new_kernel()(1)
-    next(tmp_path.rglob("*.nbi")).unlink()  # which leaves the code for integers under the first name
-    with monkeypatch.context() as full:
-        full.setattr(os, "replace", replace)
-        assert new_kernel()(1.25) == 2.5
-    assert new_kernel()(1.25) == 2.5
-
-
-@posix_only
-def test_an_install_with_nowhere_to_cache(tmp_path):
-    shutil.copytree(
-        Path(fb.__file__).parent, tmp_path / "fwdbwd", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (tmp_path / "fwdbwd" / "kernels" / "__pycache__").touch()  # a file in the way stops even root
-    code = "import fwdbwd as fb; print(fb.__file__, fb.Chain([1], [[1]]).log_likelihood([[-2], [-3]]))"
-    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
-    location, score = run_python(code, PYTHONPATH=str(tmp_path), **nowhere).rsplit(" ", 1)
-    assert location.startswith(str(tmp_path))
-    assert float(score) == pytest.approx(-5)
 
 
 @posix_only

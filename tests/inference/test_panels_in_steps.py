@@ -98,6 +98,8 @@ def test_filled_steps_can_carry_the_covariates(tmp_path, capsys):
     frame["n"] = [1, 8, np.nan, np.nan, 9, 0, np.nan, 7, 2]
     holed, expected = frame.dropna(), WARM.log_likelihood(frame)
     assert WARM.log_likelihood(by(holed, fill_gaps="carry")) == expected
+    drawn = WARM.simulate(by(holed, fill_gaps="carry"), seed=0).to_frame()
+    pd.testing.assert_frame_equal(drawn[["day", "temp"]], holed[["day", "temp"]])
     with pytest.raises(fb.FwdbwdError, match="temp"):
         WARM.log_likelihood(by(holed, fill_gaps=True))
     WARM.save(model := tmp_path / "model.json")

@@ -64,8 +64,7 @@ def test_predictions_follow_from_the_coefficients_and_their_covariance(fit):
 @pytest.mark.parametrize(
     ("what", "at", "message"),
     [
-        ("dwell", None, "depends on .'z', 'g'.; give their values as at="),
-        ("dwell", {"z": 1}, "covariate 'g'"),
+        ("dwell", {"zz": 1}, "depends on .'z', 'g'.; give their values as at="),
         ("dwell", {"z": 1, "g": "c"}, "level 'c'"),
         ("dwell", {"z": np.nan, "g": "a"}, "'z' is missing"),
         ("rates", None, "must be one of 'means'"),

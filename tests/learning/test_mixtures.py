@@ -92,11 +92,50 @@ def test_it_is_saved_streamed_and_improved(fit, tmp_path):
 
 def test_errors_go_by_the_groups(fit):
     assert "by animal (24 clusters)" in fit.robust().summary()
-    with pytest.raises(fb.FwdbwdError, match="cannot go by row"):
-        fit.robust("row")
     usual = fit.predict("means").se[:2]
     for kind in "parametric", "sequences":
         assert_allclose(fit.bootstrap(80, kind)["means"].std(axis=0)[:2], usual, rtol=0.35)
+
+
+@pytest.mark.parametrize(
+    "emission",
+    [fb.Gaussian([0, 3], [1, 1]), fb.Poisson([1, 9]), fb.Categorical([[0.9, 0.1, 0], [0, 0.1, 0.9]])],
+)
+def test_a_plain_mixture_learns_its_weights(emission):
+    chains = [chain.replace(emission=emission) for chain in CHAINS]
+    x = fb.Sequences([chains[number % 3 == 2].simulate(150, number).observations for number in range(30)])
+    fit = fb.fit(x, 2, type(emission), clusters=2, states=["low", "high"])
+    assert (fit.converged, fit.model.states) == (True, ("low (0)", "high (0)", "low (1)", "high (1)"))
+    assert_allclose(fit.predict("membership").estimate, [2 / 3, 1 / 3], atol=0.01)
+    assert_allclose(fit.predict("stationary").estimate, [2 / 3, 1 / 3, 6 / 13, 7 / 13], atol=0.08)
+
+
+def test_a_mixture_of_seen_chains_counts_each_clusters_moves(tmp_path):
+    paths = [CHAINS[number % 3 == 2].simulate(80, number).states for number in range(30)]
+    x = fb.Sequences([np.array(["home", "away"])[own] for own in paths])
+    fit = fb.fit(x, 2, fb.Observed, clusters=2, states=["home", "away"])
+    counts = pd.crosstab(
+        *(np.concatenate([own[rows] for own in paths[2::3]]) for rows in (np.s_[:-1], np.s_[1:])),
+        normalize="index",
+    )
+    assert_allclose(fit.model.transition[2:, 2:], counts, atol=1e-4)
+    fit.model.save(tmp_path / "model.json")
+    assert fb.load(tmp_path / "model.json").viterbi(x[2][:40]).labels[0] == f"{x[2][0]} (1)"
+    assert fb.fit(x, 2, fb.Observed, clusters=2).model.states == (
+        "away (0)",
+        "home (0)",
+        "away (1)",
+        "home (1)",
+    )
+
+
+def test_filtering_uses_only_a_groups_earlier_sequences():
+    hmm, frame = mixture(by="animal"), herd(1, length=5)
+    whole, early = tracks(frame), tracks(frame[:7])
+    for call in hmm.filter, hmm.one_step_ahead:
+        assert_allclose(call(whole).probs[:7], call(early).probs, atol=1e-12)
+    assert_allclose(hmm.filter(early).probs[-1], hmm.smooth(early).probs[-1], atol=1e-12)
+    assert_allclose(hmm.one_step_ahead(early).probs[5, :2].sum(), hmm.membership(tracks(frame[:5])).p_0[0])
 
 
 def test_a_simulated_animal_keeps_its_cluster():
@@ -173,6 +212,10 @@ def test_the_command(fit, tmp_path, capsys):
     assert pd.read_csv(tmp_path / "out.csv").cluster.tolist() == np.tile([0, 0, 1], 8).repeat(3).tolist()
     assert main(["select", *read, *options, "--states", "2-2", "--clusters", "1-2"]) == 0
     assert capsys.readouterr().out.startswith("n_states,n_clusters")
+    assert main(["simulate", model, *read, "--seed", "0", "-o", str(tmp_path / "out.csv")]) == 0
+    drawn = pd.read_csv(tmp_path / "out.csv")
+    assert ((drawn.state // 2).groupby(drawn.animal).nunique() == 1).all()
+    assert (drawn.y - 3 * (drawn.state % 2)).std() < 1.1
     assert main(["plot", model, *read, "--kind", "sequences", "-o", str(tmp_path / "index.png")]) == 0
 
 
@@ -182,10 +225,11 @@ def test_the_command(fit, tmp_path, capsys):
         (2, 30, "30 clusters need as many sequences"),
         ([2, 3], fb.Clusters.using(2, shared="emission"), "same number of states"),
         ([2, 2, 2], 2, "lists 3 numbers for 2"),
+        (2, fb.Clusters.using(2, by="noise"), "changes within a sequence"),
         (2, fb.Clusters.using(2, formula="~ track", by="animal"), "same in all sequences of one animal"),
     ],
 )
 def test_refusals(n_states, clusters, message):
-    frame = herd(4).assign(part=lambda own: own.track)
+    frame = herd(4).assign(part=lambda own: own.track, noise=lambda own: own.y + 1)
     with pytest.raises(fb.FwdbwdError, match=message):
         fb.fit(by(frame, ["animal", "part"], "y"), n_states, clusters=clusters)

@@ -10,6 +10,7 @@ from scipy import stats
 
 import fwdbwd as fb
 from fwdbwd.cli.main import main
+from fwdbwd.learning.penalised import spread
 from fwdbwd.learning.penalised.climb import from_roots
 from tests.support.places import shared_file
 
@@ -99,12 +100,12 @@ def test_the_lungs_whose_patients_have_several_peaks():
     assert abs(np.log(column(fit, "estimate", "ptnum") / 17.710)).max() < 0.052
 
 
-def panel(n_subjects=12, length=40, spread=0.6, seed=0):
+def panel(n_subjects=12, length=40, sd=0.6, seed=0):
     rng = np.random.default_rng(seed)
     owners = np.arange(n_subjects).repeat(length)
     chain = fb.HMM([0.5, 0.5], [[0.85, 0.15], [0.2, 0.8]], fb.Gaussian([0, 5], [1, 1]))
     y, z = chain.simulate(len(owners), rng).observations, rng.uniform(-2, 2, len(owners))
-    y += rng.normal(0, spread, n_subjects)[owners] + np.sin(2 * z) / 2
+    y += rng.normal(0, sd, n_subjects)[owners] + np.sin(2 * z) / 2
     times = np.tile(np.arange(length) * 0.5, n_subjects)
     return pd.DataFrame(
         {"id": [f"s{each}" for each in owners], "t": times, "z": z, "y": y, "site": owners % 3}
@@ -168,6 +169,17 @@ def test_subjects_keep_their_effects_and_strangers_have_none(fit):
     assert_allclose(stream.update(own), fit.model.filter(own).probs)
     fit.estimates()
     assert pickle.loads(pickle.dumps(fit)).random_effects().equals(fit.random_effects())
+
+
+def test_the_errors_that_stand_in_at_a_fold_are_near_the_usual_ones(fit, monkeypatch):
+    monkeypatch.setattr(spread, "_is_at_a_fold", lambda _: True)
+    rough = spread.marginal_information(fit._uncertainty._top, fit.model.core)
+    usual, found = (
+        each.errors(lambda model: model.emission.coefficients["means"][:, 0]).se
+        for each in (fit._uncertainty.peak(), rough)
+    )
+    assert_allclose(found, usual, rtol=0.05)
+    assert not np.array_equal(found, usual)
 
 
 def test_a_variance_at_zero_is_a_boundary():

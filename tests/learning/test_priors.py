@@ -104,7 +104,7 @@ def test_a_pseudocount_is_a_dirichlet_for_logits_too():
         ({"variances": stats.norm(1, 1)}, r"priors\['variances'\] is on -inf to inf; .* above 0"),
         ({"means": stats.gamma(2)}, r"priors\['means'\] is on 0 to inf"),
         ({"means": stats.norm([0, 1, 2], 1)}, r"priors\['means'\] has shape \(3,\)"),
-        ({"means": stats.norm(0, -1)}, "that norm does not take"),
+        ({"means": stats.norm(0, -1)}, "an argument out of range"),
         ({"means": stats.norm}, "frozen continuous"),
         ({"means": stats.poisson(2)}, "frozen continuous"),
         ({"transition": stats.beta(2, 2)}, "Dirichlet concentrations"),

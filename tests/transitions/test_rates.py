@@ -335,7 +335,7 @@ def test_a_fit_is_refused(frame, options, message):
         (lambda: MODEL.replace(initial=[1, 0, 0], initial_time=0), "chain in steps"),
         (lambda: fb.Observed([1, 2], {9: [3]}), "must stand for some of"),
         (
-            lambda: MODEL.replace(transition=np.eye(3)).prevalence(["well"]),
+            lambda: MODEL.replace(transition=np.eye(3)).probs_at(["well"], [1]),
             "needs a model in continuous time",
         ),
     ],
@@ -425,3 +425,12 @@ def test_the_future_is_matched_by_subject(command):
             command(f"plot m.json data.csv --by id --kind {kind} -o p.png", FRAME.to_csv(index=False)).code
             == 0
         )
+
+
+def test_a_watched_subject_cannot_be_in_two_states_at_one_time():
+    rates = fb.Rates([[0, 0.2], [0.1, 0]], time="t", exact="all")
+    hmm, visits = fb.HMM([1, 0], rates, fb.Observed, columns=["s"]), {"t": [0, 1, 1, 2], "s": [0, 0, 1, 0]}
+    assert hmm.log_likelihood(visits) == -np.inf
+    assert hmm.log_likelihood(visits | {"s": [0, 1, 1, 1]}) == pytest.approx(np.log(0.2) - 0.2 - 0.1)
+    with pytest.raises(fb.FwdbwdError, match="step 2"):
+        fb.fit(visits, 2, fb.Observed, transition=fb.Rates.using(time="t", exact="all"))

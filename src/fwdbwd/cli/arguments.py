@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from fwdbwd import __version__
+from fwdbwd.support.processors import BASELINES
 
 _MOST_STATES = 1000  # that select will compare
 _MOST_SKIPPED = 10**8
@@ -253,7 +254,7 @@ def _add_verb(
     if model:
         verb.add_argument("model", metavar="MODEL", help="a model file (JSON)")
     if data:
-        _add_data(verb, optional=name == "plot")
+        _add_data(verb, optional=name in ("plot", "simulate"))
     makes_model = name in ("fit", "select")
     purpose = "save the model here" if makes_model else "the file to write"
     verb.add_argument("-o", "--output", metavar="FILE", required=name == "plot", help=purpose)
@@ -308,6 +309,14 @@ def _add_backtest(verbs: Any) -> None:
     _add_fitting(verb)
 
 
+def _add_compile(verbs: Any) -> None:
+    summary = "compile the kernels now, so that later runs start at once"
+    verb = verbs.add_parser("compile", help=summary, description=f"{summary.capitalize()}.")
+    verb.add_argument("model", metavar="MODEL", nargs="?", help="only those that apply this model")
+    verb.add_argument("--cpu", choices=list(BASELINES), help="for any processor of this level or above")
+    _add_data(verb, optional=True)
+
+
 def parser() -> argparse.ArgumentParser:
     command = argparse.ArgumentParser(prog="fwdbwd", description="Hidden Markov models, exact and fast.")
     command.add_argument("--version", action="version", version=f"fwdbwd {__version__}")
@@ -322,7 +331,7 @@ def parser() -> argparse.ArgumentParser:
     explain.add_argument(
         "--rows", metavar="N", type=_count, default=200, help="rows per table; 0 for all (200)"
     )
-    simulate = _add_verb(verbs, "simulate", "random states and observations", data=False)
+    simulate = _add_verb(verbs, "simulate", "random states and observations; with DATA, a panel like it")
     simulate.add_argument("-n", "--length", metavar="T", type=_count, default=100, help="steps to draw (100)")
     simulate.add_argument(
         "--covariates", metavar="FILE", help="a row for each step, if the model has covariates"
@@ -349,4 +358,5 @@ def parser() -> argparse.ArgumentParser:
     _add_fitting(select)
     _add_backtest(verbs)
     _add_analysis(verbs)
+    _add_compile(verbs)
     return command

@@ -39,6 +39,7 @@ def _stopping_cleanly() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
+    arguments.words = list(sys.argv[1:] if argv is None else argv)
     try:
         from fwdbwd.cli import verbs
 

@@ -10,12 +10,14 @@ import numpy as np
 from numba.core import event
 
 import fwdbwd
-from fwdbwd.cli import cluster, fitting, inputs, live, output, segments, tables
+from fwdbwd.cli import cluster, compiling, fitting, inputs, live, output, segments, tables
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference import panels
 from fwdbwd.inference.prediction import headed
 from fwdbwd.io.readers.dataset import Dataset
 from fwdbwd.io.readers.files import Input, opened
+from fwdbwd.io.readers.order import as_rows
+from fwdbwd.kernels.cache import NOTICE
 from fwdbwd.model import HMM, load
 from fwdbwd.support.disk import DiskArray
 from fwdbwd.support.text import printable
@@ -92,6 +94,19 @@ def _check(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     output.write_tables(arguments, rows)
 
 
+def _simulate(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
+    if hmm.final is not None or arguments.covariates:
+        raise FwdbwdError("simulating like DATA takes no --covariates, and no model with stop probabilities")
+    drawn = tables.simulation(hmm, hmm.simulate(dataset.x, arguments.seed), None)
+    rows = (
+        tables.beside(
+            batch.table, dict(zip(drawn.column_names, drawn.take(as_rows(places)).columns, strict=True))
+        )
+        for batch, places in dataset.batches()
+    )
+    output.write_tables(arguments, rows)
+
+
 def _explain(arguments: Namespace, hmm: HMM, dataset: Dataset) -> None:
     texts = [trellis.to_text(arguments.rows or None) for trellis in hmm.trellis(dataset.x)]
     if by := dataset.source.by:
@@ -136,6 +151,7 @@ _ON_DATA: dict[str, Callable[[Namespace, HMM, Dataset], None]] = {
     "decode": _decode,
     "forecast": _forecast,
     "check": _check,
+    "simulate": _simulate,
     "explain": _explain,
     "plot": _plot,
 }
@@ -145,7 +161,7 @@ def _with_model(arguments: Namespace) -> None:
     hmm = load(arguments.model)
     if arguments.verb == "show":
         output.write_text(arguments.output, str(hmm))
-    elif arguments.verb == "simulate":
+    elif arguments.verb == "simulate" and not arguments.data:
         known = inputs.covariates_in(arguments.covariates, hmm)
         drawn = hmm.simulate(len(known) if known else arguments.length, arguments.seed, covariates=known)
         output.write_tables(arguments, [tables.simulation(hmm, drawn, known)])
@@ -177,13 +193,16 @@ class _CompilingNote(event.Listener):  # type: ignore[misc]
     def on_start(self, _: object) -> None:
         if not self.said:
             self.said = True
-            output.note("compiling for this processor; it takes a few seconds, and is cached for next time")
+            output.note(NOTICE)
 
     def on_end(self, _: object) -> None:
         pass
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.verb == "compile":
+        compiling.run(arguments)
+        return
     inputs.refuse_overwriting(arguments)
     if (
         "format" in arguments

@@ -32,7 +32,7 @@ class Beta(Family, name="beta", gives_way=True):
 
     alphas = Parameter(Positive(most=MAX_SHAPE))
     betas = Parameter(Positive(most=MAX_SHAPE))
-    support = "a number above 0 and below 1; for zeros, use ZeroInflated"
+    support = "a number above 0 and below 1; ZeroInflated allows for zeros, but not for ones"
 
     def __init__(self, alphas: ArrayLike, betas: ArrayLike) -> None:
         super().__init__(alphas, betas)

@@ -1,5 +1,6 @@
 """Observations that are the states themselves."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -30,6 +31,13 @@ def checked_sets(censored: Censored) -> dict[Any, tuple[Any, ...]]:
     return {code: checks.names(f"censored[{code!r}]", own, None) for code, own in sets.items()}
 
 
+def names_in_clusters(names: tuple[Any, ...], n_clusters: int) -> tuple[Any, ...]:
+    """For clusters that each have states of these names."""
+    return (
+        tuple(f"{name} ({own})" for own in range(n_clusters) for name in names) if n_clusters > 1 else names
+    )
+
+
 class Observed(Emission, name="observed"):
     """Observations that are the states themselves, so that nothing is hidden but the gaps.
 
@@ -40,7 +48,7 @@ class Observed(Emission, name="observed"):
 
     Args:
         states: The K values by which the data calls the states. A model that has no names for its states
-            takes these.
+            takes these. In a mixture of chains, they are listed again for each cluster.
         censored: A dict from each value that says only that the state is one of several, to those states. By
             default, there are no such values.
 
@@ -56,7 +64,12 @@ class Observed(Emission, name="observed"):
     rows_repeat = False
 
     def __init__(self, states: Iterable[Hashable], censored: Censored = None) -> None:
-        self.states = checks.names("states", states, None)
+        self.states = (
+            tuple(states) if isinstance(states, list | tuple) else checks.names("states", states, None)
+        )
+        counts = Counter(checks.names("states", [each], None)[0] for each in self.states)
+        is_repeated = len(counts) > 1 and len(set(counts.values())) == 1  # once for each cluster
+        distinct = checks.names("states", list(counts) if is_repeated else self.states, None)
         self.n_states = len(self.states)
         self.censored = checked_sets(censored)
         for code, own in self.censored.items():
@@ -65,8 +78,9 @@ class Observed(Emission, name="observed"):
                     f"censored has {checks.show({code: list(own)})}; a code must not be a state, and must "
                     f"stand for some of {checks.show(list(self.states))}"
                 )
-        self.symbols = *self.states, *self.censored
-        self._recorded = Categorical(np.eye(self.n_states, len(self.symbols)), self.symbols)
+        self.symbols, self._distinct = (*distinct, *self.censored), distinct
+        probs = np.eye(len(distinct), len(self.symbols))[list(map(distinct.index, self.states))]
+        self._recorded = Categorical(probs, self.symbols)
         self.unknown = None
 
     def arguments(self) -> dict[str, Any]:
@@ -74,11 +88,11 @@ class Observed(Emission, name="observed"):
 
     @property
     def state_names(self) -> tuple[Any, ...]:
-        return self.states
+        return names_in_clusters(self._distinct, self.n_states // len(self._distinct))
 
     @cached_property
     def _table(self) -> Floats:
-        sets = [*((state,) for state in self.states), *self.censored.values(), self.states]
+        sets = [*((state,) for state in self._distinct), *self.censored.values(), self.states]
         return np.where([[state in own for state in self.states] for own in sets], 0, -np.inf)
 
     def evidence(self, x: Values) -> Floats:

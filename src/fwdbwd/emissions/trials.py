@@ -11,6 +11,7 @@ from fwdbwd.data.design import Inputs, design_matrix
 from fwdbwd.data.values import COUNT, Values, as_numbers, is_count, refuse_values
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.family import Family
+from fwdbwd.emissions.laws import Law
 from fwdbwd.emissions.moments import MomentGuide
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.support import checks
@@ -40,11 +41,20 @@ class TrialsFamily(Family):
 
     def scored(self, x: Values) -> tuple[Floats, Floats, Any]:
         counts, totals = as_numbers(x, 1), self.totals(design_matrix(x, self.inputs, len(x)))
-        is_wrong = ~np.isnan(counts) & ~(is_count(totals + 0 * counts) & (counts <= totals))
+        is_seen = ~np.isnan(counts)
+        refuse_values(
+            counts, is_seen & np.isnan(totals), f"has no number of trials: {self.trials!r} is missing"
+        )
+        is_wrong = is_seen & ~(is_count(totals + 0 * counts) & (counts <= totals))
         refuse_values(
             counts, is_wrong, f"needs a whole number of trials that is no less, and trials is {self.trials!r}"
         )
         return super().scored(x)
+
+    def laws(self, x: Values | None) -> list[Law | None]:
+        totals = design_matrix(x, self.inputs, 0 if x is None else len(x))
+        refuse_values(totals, ~(is_count(totals) | np.isnan(totals)), "is no whole number of trials")
+        return super().laws(x)
 
     def log_ways(self, x: Floats, covariates: Floats) -> Floats:
         totals = self.totals(covariates)

@@ -183,7 +183,7 @@ class Inference(checks.Immutable):
             return Filtered(*short, Layout(self.core.states))
         data = self._read(x, known)
         probs = output_array(out, data, (self.n_states,))
-        solution = self.core.infer(data, jobs.Filter(self.n_states, probs))
+        solution = self.core.without_hindsight.infer(data, jobs.Filter(self.n_states, probs))
         return Filtered(probs, data.per_sequence(solution.log_likelihoods), self._layout(data))
 
     def smooth(

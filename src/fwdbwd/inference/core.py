@@ -102,6 +102,12 @@ class Core(Part):
         """The model that the engine runs. If the emission remembers, its states are histories of these."""
         return self._joint if self.emission.memory else self
 
+    @property
+    def without_hindsight(self) -> "Core":
+        """For results that are given only the past."""
+        start = self.start.without_hindsight()
+        return self if start is self.start else self.replace(start=start)
+
     def reported(self, values: Floats) -> Floats:
         """Probabilities or counts of its states, along a last axis, as those of the user's states."""
         return values

@@ -264,7 +264,7 @@ def log_predicted(core: Core, data: Sequences) -> Floats:
     """log P(state, given the steps before it), up to a constant in each row."""
     logs = output_array(None, data, (core.n_states,))
     core.infer(data, jobs.LogPredict(core.n_states, logs))
-    logs[data.first_rows] = core.dynamics.log_starts_of(data)
+    logs[data.first_rows] = core.dynamics.log_starts_given(data, core.evidence(data))
     return np.asarray(logs)
 
 
@@ -285,7 +285,7 @@ def log_given_the_rest(core: Core, data: Sequences) -> Floats:
     evidence = np.where(evidence > -np.inf, evidence, evidence.max(axis=1, keepdims=True) - _AS_IF_IMPOSSIBLE)
     logs = with_proven_cuts(problem, np.unique(data.offsets), evidence, SUMS, VisitPass.log_others)
     if core.dynamics.starts_differ:  # they have been part of the evidence
-        logs[data.first_rows] += core.dynamics.log_starts_of(data)
+        logs[data.first_rows] += core.dynamics.log_starts_given(data, core.evidence(data))
     return np.asarray(logs)
 
 

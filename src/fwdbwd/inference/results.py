@@ -325,7 +325,7 @@ class Simulation(_PerStep):
     """Random states and observations, as `simulate` returns them.
 
     For several sequences the rows run end to end, and `result[i]` is sequence i. `to_frame()` gives a table
-    of the sequences' names, the covariates, the observations and the `state`.
+    of the observations and the `state`, beside the other columns of any table that it was drawn like.
 
     Attributes:
         states: (T,), the index of the state at each step.

@@ -1,6 +1,7 @@
 """Drawing states and observations: one sequence, or a panel with the lengths and covariates of some data."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,16 @@ Drawn = tuple[Indices, Any]
 """The states, and the observations."""
 
 
-def _result(core: Core, drawn: Drawn, table: Any, layout: Layout) -> Simulation:
-    given = table.columns | table.inputs if isinstance(table, Columns) else {}
-    keys = layout.origin.by if layout.origin else ()
-    covariates = {name: given[name] for name in core.wanted.covariates if name in given and name not in keys}
-    return Simulation(*drawn, layout, core.wanted.columns, covariates)
+def _result(core: Core, drawn: Drawn, table: Any, layout: Layout, observed: Any = None) -> Simulation:
+    """It keeps the table's other columns, or only the covariates if the observed ones are not known."""
+    given = table.inputs | table.columns if isinstance(table, Columns) else {}
+    names = core.wanted.columns or observed
+    kept = (
+        [name for name in given if isinstance(name, str) and name not in names]
+        if names
+        else (*(layout.origin.by if layout.origin else ()), *core.wanted.covariates)
+    )
+    return Simulation(*drawn, layout, names, {name: given[name] for name in kept if name in given})
 
 
 def _one(core: Core, length: int, covariates: OneSequence | None, rng: np.random.Generator) -> Drawn:
@@ -135,5 +141,14 @@ def panel(core: Core, like: Sequences, rng: np.random.Generator) -> Simulation:
         drawn, lengths[lengths > 0] = _joined(each), [len(states) for states, _ in each]
     offsets, known = offsets_of(lengths), like.origin or Origin()
     rows = np.arange(offsets[-1]) + np.repeat(like.offsets[:-1] - offsets[:-1], lengths)
-    layout = Layout(core.states, offsets, Origin(known.library, by=known.by, names=known.names))
-    return _result(core, drawn, like.values[rows] if isinstance(like.values, Columns) else None, layout)
+    table: Any = like.values[rows] if isinstance(like.values, Columns) else None
+    if known.rows is None or table is None:
+        layout = Layout(core.states, offsets, Origin(known.library))
+    else:
+        keys = {
+            name: as_array(as_values([known.keys_of(own)[name] for own in range(len(like))])).repeat(lengths)
+            for name in known.by
+        }
+        table = Columns(table.columns, keys | table.inputs)
+        layout = Layout(core.states, offsets, replace(known, frames=None).taken(rows))
+    return _result(core, drawn, table, layout, known.observed)

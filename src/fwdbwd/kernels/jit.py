@@ -1,15 +1,13 @@
 """The decorators that compile kernels, and the array types that kernels take."""
 
-import hashlib
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
+
+from fwdbwd.kernels.cache import Cache
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
@@ -22,41 +20,10 @@ as_bool = cast(Callable[[bool], bool], np.bool_)
 # Kernels allocate nothing, so reference counting (the NRT) is off and slicing an array is free.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-_DIGEST = hashlib.sha256(_SOURCES).hexdigest()[:10]
-
-
-class _ForgivingCache(FunctionCache):  # type: ignore[misc]
-    """A cache only saves time, so a fault in it costs a compilation and nothing more."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        try:
-            # Numba would first import all that it can compile, which takes a third of a second.
-            return self._load_overload(sig, target_context)
-        except Exception:  # unpickling a damaged file can raise anything
-            self._forget()
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception:
-            # The index is written first, and may now name an older file that holds other code.
-            self._forget()
-
-    def _forget(self) -> None:
-        """Without its index, the function is saved afresh. Removing a file works on a full disk too."""
-        with suppress(OSError):
-            Path(self.cache_path, f"{self._impl.filename_base}.nbi").unlink()
-
 
 def _cached(function: F, options: dict[str, Any]) -> F:
-    # Numba's cache misses edits to helpers in other files, but it does key on the function's name.
-    function.__qualname__ += f"_{_DIGEST}"
     compiled = numba.njit(**options)(function)
-    with suppress(RuntimeError, OSError):  # no cache folder is writable
-        # As cache=True does. Numba has no public way to choose the class.
-        compiled._cache = _ForgivingCache(function)  # noqa: SLF001
+    compiled._cache = Cache(function)  # noqa: SLF001 (as cache=True does; there is no public way to choose one)
     return cast(F, compiled)
 
 

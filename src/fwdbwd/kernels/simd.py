@@ -10,20 +10,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.core.typing.templates import infer_global, make_concrete_template, signature
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from fwdbwd.kernels.cache import FEATURES
 
-def _register_width() -> int:
-    features = config.CPU_FEATURES
-    if features is None:
-        features = codegen.get_host_cpu_features()
-    enabled = features.split(",")
-    return 8 if "+avx512f" in enabled else 4 if "+avx" in enabled else 2
-
-
-WIDTH = _register_width()
+WIDTH = 8 if "+avx512f" in FEATURES.split(",") else 4 if "+avx" in FEATURES.split(",") else 2
 LANES = 2 * WIDTH
 
 Lanes = Any  # LANES doubles, or LANES booleans; these exist only inside compiled code

@@ -15,6 +15,7 @@ from fwdbwd.data.values import Coded
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions import recipes
 from fwdbwd.emissions.base import Emission, HasLogDensity
+from fwdbwd.emissions.observed import Observed, names_in_clusters
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
@@ -148,7 +149,8 @@ def kinds_of(emission: Any, options: Mapping[str, Any]) -> Kinds:
     if clusters := clusters_in(options):
         if isinstance(start, Recipe) or str(initial) == "given":
             raise FwdbwdError('with clusters, initial must be "free", "stationary" or probabilities to hold')
-        start = Recipe(Clusters, clusters.options | {"initial": initial})
+        shared = {"shared": "emission"} if recipes.as_recipe(emission).family is Observed else {}
+        start = Recipe(Clusters, clusters.options | shared | {"initial": initial})
     return Kinds(recipes.as_recipe(emission), _transition_recipe(options), start)
 
 
@@ -268,8 +270,13 @@ def plan_for(given: Sizes, kinds: Kinds, options: SelectOptions) -> stages.Plan:
     order_by = checked_order(options.get("order_by"), n_states)
     states = options.get("states")
     states = order_by.states if states is None and isinstance(order_by, Core) else states
-    states = None if states is None else checks.names("states", states, n_states)
+    states = None if states is None else checks.names("states", states, None if len(sizes) > 1 else n_states)
     emission = _with_state_names(kinds.emission, states) if states else kinds.emission
+    if states and len(sizes) > 1:
+        is_for_each = set(sizes) == {len(states)}
+        states = checks.names(
+            "states", names_in_clusters(states, len(sizes)) if is_for_each else states, n_states
+        )
     return stages.Plan(
         emission,
         n_states,

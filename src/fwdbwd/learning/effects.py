@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fwdbwd.data.design import Inputs, coding_of, covariates_in, design_at, steady
+from fwdbwd.data.design import (
+    Inputs,
+    coding_of,
+    covariates_in,
+    design_at,
+    require_covariates,
+    steady,
+    warn_of_strangers,
+)
 from fwdbwd.data.frames import make_frame
 from fwdbwd.data.sequences import OneSequence, as_sequences
 from fwdbwd.data.times import as_dates
@@ -22,8 +30,9 @@ from fwdbwd.parameters.domains import Coefficients, Link
 from fwdbwd.parameters.part import Part, parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
+from fwdbwd.transitions.clusters import Clusters
 
-_OWN_COLUMNS = "state", "from", "to", "entry", "estimate", "se", "lower", "upper", "note", "errors"
+_OWN_COLUMNS = "state", "cluster", "from", "to", "entry", "estimate", "se", "lower", "upper", "note", "errors"
 
 
 class Predictable(NamedTuple):
@@ -117,6 +126,16 @@ def _of_emission(model: Core) -> dict[str, Predictable]:
     return found
 
 
+def _of_clusters(model: Core, table: Columns) -> Floats:
+    assert isinstance(model.start, Clusters)
+    return np.exp(model.start.log_weights_at(design_at(table, model.start.covariates)))
+
+
+def _within_clusters(model: Core, table: Columns) -> Floats:
+    assert isinstance(model.start, Clusters)
+    return np.exp(model.start.log_shares(model.transition, design_at(table, model.transition.inputs)))
+
+
 def predictable(model: Core, what: str) -> Predictable:
     transition = model.transition
     known = {}
@@ -125,19 +144,25 @@ def predictable(model: Core, what: str) -> Predictable:
     if not transition.is_by_move_number:
         for name, own in transition.predictions().items():
             known[name] = Predictable(partial(_of_transition, name), own.inputs, own.link)
+    if isinstance(model.start, Clusters):
+        known["membership"] = Predictable(_of_clusters, model.start.covariates, Link.LOGIT)
+        if transition.is_markov_chain and transition.is_in_steps:
+            known["stationary"] = Predictable(_within_clusters, transition.inputs, Link.LOGIT)
     known = _of_emission(model) | known
     checks.one_of("what", what, *known)
     return known[what]
 
 
-def typical(inputs: Inputs, name: Any, sample: dict[Any, Any]) -> Any:
+def typical(model: Core, inputs: Inputs, name: Any, sample: dict[Any, Any]) -> Any:
     """A covariate's reference level, or else its mean."""
     coding = coding_of(inputs)
     if coding and (levels := coding.levels_of(name)):
         return levels[0]
-    return float(
+    mean = float(
         np.nanmean(as_quantities(as_dates(sample[name], bool(coding and coding.has_dates_in(name)))))
     )
+    is_trials = any(getattr(part, "trials", None) == name for _, _, part in parts_of(model.emission))
+    return round(mean) if is_trials else mean
 
 
 def _defaults(
@@ -150,7 +175,7 @@ def _defaults(
     if model.wanted.time in needed or given - {*model.wanted.named, UNNAMED}:
         raise FwdbwdError(f"{what} depends on {checks.show(needed)}; give their values as at=")
     data = sample()
-    return {name: typical(inputs, name, data) for name in needed}
+    return {name: typical(model, inputs, name, data) for name in needed}
 
 
 def predict(
@@ -176,6 +201,11 @@ def predict(
     usual = _defaults(model, what, wanted.inputs, {*own, *start}, sample)
     others = {name: as_values([value] * n_rows) for name, value in (start | usual).items()}
     table = steady(Columns(own | others), wanted.inputs, model.wanted.columns)
+    if named := own.keys() & model.wanted.groups:
+        warn_of_strangers(
+            require_covariates(given.values, model.wanted.groups),
+            tuple(each for each in wanted.inputs if named & set(covariates_in((each,)))),
+        )
 
     def values_of(model: Core) -> Floats:
         values = wanted.values(model, table, **options)
@@ -192,7 +222,9 @@ def predict(
         f"at_{name}" if name in _OWN_COLUMNS else name: as_array(cells)[rows] for name, cells in shown.items()
     }
     names = objects(model.states)
-    if further and wanted.entries is None:
+    if what == "membership":
+        columns["cluster"] = states
+    elif further and wanted.entries is None:
         columns |= {"from": names[states], "to": names[further[0]]}
     else:
         columns["state"] = names[states]

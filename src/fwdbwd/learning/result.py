@@ -199,7 +199,8 @@ class Fit(text.Report, Generic[E]):
 
         Args:
             what: "transition", "stationary", "dwell", "initial", "mean" (of the observation), or the name of
-                a parameter. A model with `Rates` also has "spent", "total", "next" and "intensity".
+                a parameter. A model with `Rates` also has "spent", "total", "next" and "intensity", and a
+                mixture has "membership".
             at: A table of the covariates that it depends on, such as `{"hour": [6, 12]}`. A lag takes its
                 row's own value. One that is left out has its mean or its reference level, and a random effect
                 the population's values.

@@ -9,8 +9,10 @@ import numpy as np
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data
 from fwdbwd.data.values import Coded
+from fwdbwd.engine.threads import thread_count
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import as_indices, names_for, require_places
+from fwdbwd.kernels import ahead
 from fwdbwd.learning import arguments, sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
@@ -168,6 +170,7 @@ class Task:
 
     def fit(self, leaders: stages.Leaders | None = None) -> Fit:
         """leaders: those of a search that has been made already."""
+        ahead.begin_for_a_fit(thread_count())
         label, spent = f"fitting {self.plan.n_states} states", Effort(self._started + self._seconds)
         with watching(label, self._corpus.n_rows, self._checkpoint, spent) as watcher:
             best = self._resumed(watcher) or self._climbed(leaders or self._searched(watcher), watcher)

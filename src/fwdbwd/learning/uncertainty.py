@@ -160,7 +160,7 @@ class Uncertainty:
             f'the data cannot identify the {each.row.move.kind} "{each.label(model.states)}": '
             + _UNKNOWN[each.note]
             for each in estimates
-            if each.row.move and each.note in _UNKNOWN
+            if each.row.move and each.row.move.kind != "random effect" and each.note in _UNKNOWN
         ]
 
     def estimates(self, level: float) -> list[Entry]:

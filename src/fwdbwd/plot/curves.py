@@ -51,6 +51,7 @@ _TITLES = {
     "next": "chance of being the next state",
     "intensity": "rate of the move",
     "initial": "chance of starting",
+    "membership": "chance of the cluster",
 }
 
 
@@ -134,7 +135,7 @@ def effects(
     data = fit.sample_of_data() if set(names) - set(table) else {}
     for name in set(names) - set(table):
         if name != covariate:
-            table[name] = typical(inputs, name, data)
+            table[name] = typical(fit.model.core, inputs, name, data)
             continue
         data[name] = as_dates(data[name], coding is not None and coding.has_dates_in(name))
         if not levels[name] and np.isin(as_quantities(data[name]), (0, 1)).all():
@@ -142,7 +143,7 @@ def effects(
         table[name] = _grid(data[name], levels[name], coding.periods_of(name) if coding else [])
     found = nw.from_native(fit.predict(what, table, level, **options)).to_dict(as_series=False)
     along = np.atleast_1d(table[covariate])
-    keys = [key for key in ("state", "from", "to", "entry") if key in found]
+    keys = [key for key in ("state", "cluster", "from", "to", "entry") if key in found]
     curves = list(zip(*(found[key] for key in keys), strict=True))[: len(found["estimate"]) // len(along)]
     estimates, lower, upper = (
         np.array(found[key], float).reshape(len(along), -1).T for key in ("estimate", "lower", "upper")
@@ -163,7 +164,7 @@ def effects(
         name = (
             " " + (" → " if "to" in keys else ": ").join(map(label, curve))
             if len(curve) > 1
-            else state_label(*curve)
+            else (f"cluster {curve[0]}" if "cluster" in keys else state_label(*curve))
         )
         colour = style["color"]
         if levels[covariate]:

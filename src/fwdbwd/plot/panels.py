@@ -45,7 +45,10 @@ def _coloured(hmm: HMM) -> tuple[Floats, list[Any]]:
     """Each state's colour, and a legend. States that share an emission across clusters share a colour."""
     if (alike := hmm.core.alike_states) is None:
         return colours(hmm.n_states), canvas.state_patches(hmm.states)
-    return colours(alike.max() + 1)[alike], canvas.state_patches(hmm.states[: alike.max() + 1])
+    names = [
+        each.removesuffix(" (0)") if isinstance(each, str) else each for each in hmm.states[: alike.max() + 1]
+    ]
+    return colours(len(names))[alike], canvas.state_patches(names)
 
 
 def _axis(data: Sequences) -> tuple[str, Any, Any]:
@@ -175,7 +178,7 @@ def random_effects(fit: Fit, level: float = 0.95, ax: Any = None) -> Any:
         panel.plot(own.estimate, places, "o", color=colours(1)[0], markersize=4 if is_few else 1)
         if is_few:
             panel.set_yticks(places, list(map(label, own.group)), fontsize="small")
-        panel.set_title(f"{label(parameter)}, {label(state)}", fontsize="medium")
+        panel.set_title(f"{label(parameter)} [{label(state)}]", fontsize="medium")
         panel.set_xlabel(label(term))
     if len(each) > count:
         panels[0].figure.supxlabel(f"{len(each) - count} more are in fit.random_effects()", fontsize="small")

@@ -1,5 +1,6 @@
 """A mixture of chains, as the start of one chain whose clusters of states never reach each other."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,6 +72,7 @@ class Clusters(Start):
     """
 
     has_own_rows = True
+    _looks_ahead = True  # whether a group's later sequences count for a sequence's cluster
 
     def __init__(
         self,
@@ -211,11 +213,12 @@ class Clusters(Start):
         return inputs[:, inputs.shape[1] - len(self.inputs) :][:, : len(self.covariates)]
 
     @np.errstate(divide="ignore")
-    def log_weights(self, inputs: Floats) -> Floats:
+    def log_weights_at(self, terms: Floats) -> Floats:
         """Of the clusters, (n or 1, C)."""
-        return (
-            self._logit.log_weights(self._terms(inputs)) if self.covariates else np.log(self.membership)[None]
-        )
+        return self._logit.log_weights(terms) if self.covariates else np.log(self.membership)[None]
+
+    def log_weights(self, inputs: Floats) -> Floats:
+        return self.log_weights_at(self._terms(inputs))
 
     def _each_chain(
         self, transition: Transition, inputs: Floats
@@ -227,12 +230,13 @@ class Clusters(Start):
             ends = (each[links].astype(np.intp) - own.start for each in (graph.sources, graph.targets))
             yield own, links, Graph(self.sizes[number], *ends), values[:, links]
 
+    def log_shares(self, transition: Transition, inputs: Floats) -> Floats:
+        """Of each state in the long run, within its own cluster."""
+        return np.hstack([log_stationary(*own[2:]) for own in self._each_chain(transition, inputs)])
+
     @np.errstate(divide="ignore")
     def log_vectors(self, transition: Transition, inputs: Floats) -> Floats:
-        if self.follows_transition:
-            within = np.hstack([log_stationary(*own[2:]) for own in self._each_chain(transition, inputs)])
-        else:
-            within = np.log(self.initial)
+        within = self.log_shares(transition, inputs) if self.follows_transition else np.log(self.initial)
         return np.asarray(self.log_weights(inputs)[:, self.owners] + within)
 
     def implied_by(self, transition: Transition, inputs: Floats, counts: Floats) -> Any:
@@ -254,24 +258,32 @@ class Clusters(Start):
         return not self.covariates
 
     def update(self, statistics: Tree, settle: Settle) -> Tree:
-        return {
-            name: settle.shares(name, statistics[name], each.value)
-            for name, each in self.parameters().items()
-        }
+        rows = {"membership": None, "initial": self.owners}
+        own = self.parameters().items()
+        return {name: settle.shares(name, statistics[name], each.value, rows[name]) for name, each in own}
 
     def groups(self, data: Sequences) -> Indices | None:
         import pandas as pd
 
         if self.by is None:
             return None
-        cells = require_covariates(data.values, (Grouping(self.by),))[self.by][:][data.first_rows]
-        codes = pd.factorize(as_array(cells))[0]
+        column = require_covariates(data.values, (Grouping(self.by),))[self.by][:]
+        codes, at_ends = np.split(
+            pd.factorize(as_array(column[np.append(data.first_rows, data.last_rows)]))[0], 2
+        )
+        if (codes != at_ends).any():
+            raise FwdbwdError(f"the clusters go by {checks.show(self.by)}, but it changes within a sequence")
         groups = np.asarray(pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0])
         if data.weights is not None:
             weights = data.weights[data.lengths > 0]
             if (weights != weights[np.unique(groups, return_index=True)[1][groups]]).any():
                 raise FwdbwdError(f"all sequences of one {self.by} must have the same weight")
         return groups
+
+    def without_hindsight(self) -> "Clusters":
+        blind = copy.copy(self)
+        vars(blind)["_looks_ahead"] = False
+        return blind if self.by else self
 
     @np.errstate(invalid="ignore")
     def coupled(
@@ -292,7 +304,9 @@ class Clusters(Start):
         so_far[order] = np.concatenate(
             [each.cumsum(axis=0) for each in np.split(own[order], np.unique(starts)[1:])]
         )
-        whole = so_far[order[groups[order].searchsorted(groups, "right") - 1]]
+        whole = (
+            so_far[order[groups[order].searchsorted(groups, "right") - 1]] if self._looks_ahead else so_far
+        )
         total, after, before = (
             np.logaddexp.reduce(priors + each, axis=1) for each in (whole, so_far, so_far - own)
         )

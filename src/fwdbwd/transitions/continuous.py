@@ -266,7 +266,8 @@ class ContinuousTime(LogLinear):
         return Weights(logs, are_logs=True)
 
     def _watched(self, covariates: Floats) -> Intervals:
-        return self._intervals_of(covariates)._replace(is_exact=covariates[:, -1] == SEEN)
+        may_move = (covariates[:, -1] == SEEN) & (covariates[:, _INTERVAL] > 0)
+        return self._intervals_of(covariates)._replace(is_exact=may_move)
 
     def _weights_of(self, intervals: Intervals) -> Weights:
         links = self._as_links(intervals.matrices(self.plain))

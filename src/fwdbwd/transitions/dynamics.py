@@ -209,23 +209,31 @@ class Dynamics:
             return wide.log(self.common_start.wide)[None]
         return self.log_starts(self.first_inputs(data, data.first_rows))
 
+    def log_starts_given(self, data: Sequences, evidence: Evidence) -> Floats:
+        """As log_starts_of, but given the sequences that each one goes together with."""
+        logs, groups = self.log_starts_of(data), self.start.groups(data)
+        if groups is None or groups.max(initial=-1) + 1 == len(groups):
+            return logs
+
+        def scores(log_starts: Floats) -> Floats:
+            problem = self._under(data, evidence, data.first_rows, log_starts)
+            return solve(problem, Job()).log_likelihoods[data.lengths > 0]
+
+        return self.start.coupled(logs, self.first_inputs(data, data.first_rows), groups, scores)
+
+    def _under(self, data: Sequences, evidence: Evidence, first_rows: Offsets, log_starts: Floats) -> Problem:
+        each = np.broadcast_to(log_starts, (len(first_rows), log_starts.shape[1]))
+        return self._problem(data, _WithStarts(evidence, first_rows, each))
+
     def problem(self, data: Sequences, evidence: Evidence) -> Problem:
         if not self.starts_differ:
             return self._problem(data, evidence)
-        # A margin's first row does not open its sequence.
-        first_rows = data.first_rows[1 if data.window and data.window.low else 0 :]
-        inputs = self.first_inputs(data, first_rows)
-        logs = self.log_starts(inputs)
-
-        def under(log_starts: Floats) -> Problem:
-            each = np.broadcast_to(log_starts, (len(first_rows), log_starts.shape[1]))
-            return self._problem(data, _WithStarts(evidence, first_rows, each))
-
-        if (groups := self.start.groups(data)) is not None and groups.max(initial=-1) + 1 < len(groups):
-            logs = self.start.coupled(
-                logs, inputs, groups, lambda own: solve(under(own), Job()).log_likelihoods[data.lengths > 0]
+        if data.window and data.window.low:  # a margin's first row does not open its sequence
+            first_rows = data.first_rows[1:]
+            return self._under(
+                data, evidence, first_rows, self.log_starts(self.first_inputs(data, first_rows))
             )
-        return under(logs)
+        return self._under(data, evidence, data.first_rows, self.log_starts_given(data, evidence))
 
     def _problem(self, data: Sequences, evidence: Evidence) -> Problem:
         final, offsets = self.transition.final, np.array(data.offsets)

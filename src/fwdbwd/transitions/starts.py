@@ -53,6 +53,10 @@ class Start(Part, ABC):
         """If some sequences are not independent, a number from 0 for each that is not empty."""
         return None
 
+    def without_hindsight(self) -> "Start":
+        """The same, but with each sequence given only the earlier ones of its group."""
+        return self
+
     def coupled(
         self, logs: Floats, inputs: Floats, groups: Indices, score: Callable[[Floats], Floats]
     ) -> Floats:

@@ -43,7 +43,7 @@ def _clusters(data: Sequences, by: Any) -> Indices | None:
 
 def row_log_likelihoods(model: Core, corpus: LocalCorpus) -> Floats:
     """Each row's, given the rows before it."""
-    data, logs = corpus.data, np.empty(corpus.n_rows)
+    model, data, logs = model.without_hindsight, corpus.data, np.empty(corpus.n_rows)
     if model.transition.is_markov_chain:
         model.joint.solve(data, jobs.ScoreRows(logs), emitted=corpus.emitted(model.joint))
         return logs
@@ -73,10 +73,8 @@ def _scores(peak: Information, corpus: LocalCorpus, clusters: Indices | None) ->
 def sandwich(peak: Information, corpus: LocalCorpus, by: Any, lags: int) -> Information:
     """The same peak with the covariance H⁻¹ B H⁻¹, and no factor for small samples."""
     data, lags = corpus.data, checks.whole_number("lags", lags, 0)
-    if (together := getattr(peak.coordinates.model(peak.centre).start, "by", None)) is not None:
-        if by == "row" or lags:
-            raise FwdbwdError(f"the sequences of one {together} share a cluster, so errors cannot go by row")
-        by = together if by is None else by
+    if by is None and not lags:  # sequences that share a cluster of a mixture
+        by = getattr(peak.coordinates.model(peak.centre).start, "by", None)
     if by is None:
         by = "sequence" if np.count_nonzero(data.lengths) >= _MANY_SEQUENCES and not lags else "row"
     clusters = _clusters(data, by)

@@ -7,11 +7,14 @@ from fwdbwd.inference.core import Core
 from fwdbwd.learning.information import Information, centre_of, may_run_off
 from fwdbwd.learning.penalised.climb import LOST, Top, rough_information
 from fwdbwd.learning.penalised.effects import Effects, Pair
+from fwdbwd.learning.penalised.laplace import Curvature, Laplace, Mode
 from fwdbwd.parameters.coordinates import Coordinates
 from fwdbwd.parameters.domains import Mask
 from fwdbwd.support.checks import Floats
 
 _REACH = 0.02  # of the differences, in standard errors
+_SMALL = 1e-5
+_ROUGH = 0.1  # asymmetry or negative curvature, as a correlation
 _NO_FREEDOM = 1e-3  # the edf of a variance that is at 0
 
 
@@ -48,20 +51,43 @@ def are_at_zero(top: Top) -> Mask:
     return top.laplace.effects.roots(own) > 0
 
 
+def _is_at_a_fold(information: Floats) -> bool:
+    """Where a subject's peak is about to vanish, the determinant has no second derivative worth the name."""
+    sizes = np.sqrt(abs(information.diagonal()) + 1)
+    scaled = information / np.outer(sizes, sizes)
+    return bool(max(abs(scaled - scaled.T).max(), -np.linalg.eigvalsh(scaled + scaled.T)[0]) > _ROUGH)
+
+
+def _concave(laplace: Laplace, mode: Mode) -> Mode:
+    """As if no subject's data made its integrand flatter than its prior."""
+    own, dense, cross = mode.curvature.information
+    sizes, axes = np.linalg.eigh(own)
+    own = axes * sizes.clip(0)[:, None] @ axes.mT
+    return mode._replace(curvature=Curvature(own, dense, cross, laplace.maps(mode.point), laplace.weights))
+
+
 def marginal_information(top: Top, model: Core) -> Information:
     """From differences of the criterion's gradient. model: with the effects of the top."""
     laplace, effects, size = top.laplace, top.laplace.effects, len(top.laplace.free)
     free = laplace.free
     centre = top.mode.point + np.append(centre_of(free), np.zeros(effects.n_roots))
     mode = laplace.near(centre, top.mode)
-    rough = abs(rough_information(laplace, mode)[0].diagonal())
+    rough = rough_information(laplace, mode)[0]
     is_free = np.append(np.minimum(-free.lower, free.upper) > _REACH, ~are_at_zero(top))
     information, moves = np.zeros((len(centre),) * 2), np.zeros((mode.effects.flat().size, len(centre)))
     for number in np.flatnonzero(is_free):
-        step = _REACH / np.sqrt(max(rough[number], 1))
+        step = _REACH / np.sqrt(max(abs(rough[number, number]), 1))
         up, down = (laplace.near(centre + each * np.eye(len(centre))[number], mode) for each in (step, -step))
         information[number] = is_free * (laplace.gradient(down) - laplace.gradient(up)) / (2 * step)
         moves[:, number] = (up.effects.flat() - down.effects.flat()) / (2 * step)
+    if _is_at_a_fold(information):
+        mode = _concave(laplace, mode)
+        rough, rough_moves = rough_information(laplace, mode)
+        information = rough * np.outer(is_free, is_free)
+        for number in np.flatnonzero(is_free):
+            maps = laplace.maps(centre + _SMALL * np.eye(len(centre))[number])
+            moved = laplace.scaled(maps, mode.normals.plus(rough_moves[number], _SMALL))
+            moves[:, number] = (moved.flat() - mode.effects.flat()) / _SMALL
 
     def fall(step: Floats) -> float:
         try:

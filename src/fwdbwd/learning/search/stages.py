@@ -14,6 +14,7 @@ from fwdbwd.emissions import recipes
 from fwdbwd.emissions.custom import is_opaque
 from fwdbwd.emissions.guide import guide_for
 from fwdbwd.emissions.multinomial import Multinomial
+from fwdbwd.emissions.observed import Observed
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
@@ -108,7 +109,11 @@ def template_for(plan: Plan, survey: Survey) -> Core:
     _refuse_traces(survey, plan.emission)
     values = survey.sample.values
     with survey.placing_errors():
-        emission = recipes.template(plan.emission, values, plan.n_states)
+        alike = getattr(plan.initial, "alike_states", None)
+        if alike is not None and plan.emission.family is Observed:
+            emission = recipes.template(plan.emission, values, int(alike.max()) + 1).taken(alike)
+        else:
+            emission = recipes.template(plan.emission, values, plan.n_states)
         emission.evidence(values)
     columns = None
     if isinstance(values, Columns) and not emission.column_names and UNNAMED not in values.columns:
