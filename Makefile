@@ -26,8 +26,8 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.has-docs
-	$(BIN)/mkdocs build --strict
-	@echo "Open build/site/index.html. To search it too, run $(BIN)/mkdocs serve."
+	$(BIN)/zensical build --strict --clean
+	@echo "Open build/site/index.html. To search it too, run $(BIN)/zensical serve."
 
 pictures: $(VENV)/.has-test $(VENV)/.has-torch
 	$(BIN)/python -m tests.support.pages

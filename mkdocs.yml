@@ -66,6 +66,7 @@ nav:
       - durations.md
       - Structure: structure.md
       - scale.md
+      - Deployment: deployment.md
       - gradients.md
       - Extending: extending.md
       - command-line.md

@@ -86,7 +86,7 @@ if TYPE_CHECKING:
     from fwdbwd.transitions.starts import LogitStart as LogitStart
     from fwdbwd.transitions.stay_or_jump import StayOrJump as StayOrJump
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that the command's help does not wait for Numba.
 _NAMES = {
