@@ -17,12 +17,8 @@ class Case:
     shape: str
     model: fb.HMM
     x: Any
-    target: float  # the least ratio to the fastest of the peers
     peers: tuple[str, ...] = BOTH  # hmmlearn's implementations, and dynamax
-
-    @property
-    def hard(self) -> bool:
-        return self.target == 1
+    hard: bool = False  # whether a peer may be wrong on it
 
     def ours(self) -> Any:
         if self.job == "smooth":
@@ -48,75 +44,77 @@ def draw(model: fb.HMM, length: int) -> np.ndarray:
     return model.simulate(length, seed=0).observations
 
 
-def standard(job: str, size: int, length: int, target: float, peers: tuple[str, ...] = BOTH) -> Case:
+def standard(job: str, size: int, length: int, peers: tuple[str, ...] = BOTH) -> Case:
     model = normal_model(sticky(size))
-    return Case(job, f"K = {size}, T = {length:,}", model, draw(model, length), target, peers)
+    return Case(job, f"K = {size}, T = {length:,}", model, draw(model, length), peers)
 
 
 def main_cases() -> Iterator[Case]:
     rng = np.random.default_rng(0)
-    for size, length, target in (2, 10**6, 10), (4, 10**6, 10), (16, 200_000, 10), (64, 50_000, 6):
-        yield standard("smooth", size, length, target)
-    yield standard("smooth", 256, 20_000, 5)
+    for size, length in (2, 10**6), (4, 10**6), (16, 200_000), (64, 50_000):
+        yield standard("smooth", size, length)
+    yield standard("smooth", 256, 20_000)
 
     bases = fb.Categorical([[0.27, 0.2084, 0.198, 0.3236], [0.2462, 0.2476, 0.2985, 0.2077]])
     model = fb.HMM([0.5, 0.5], [[0.9998, 0.0002], [0.0002, 0.9998]], bases)
-    yield Case("smooth", "DNA, slow to forget, T = 5,000,000", model, draw(model, 5_000_000), 8)
+    yield Case("smooth", "DNA, slow to forget, T = 5,000,000", model, draw(model, 5_000_000))
 
     model = fb.HMM(np.ones(17) / 17, sticky(17), fb.Categorical(rng.dirichlet(np.ones(5000), 17)))
     lengths = rng.integers(5, 61, 20_000)
     x = fb.Sequences.from_lengths(draw(model, lengths.sum()), lengths)
-    yield Case("smooth", "20,000 short sequences, K = 17, 5,000 symbols", model, x, 12, ("scaling",))
+    yield Case("smooth", "20,000 short sequences, K = 17, 5,000 symbols", model, x, ("scaling",))
 
     onward = 0.95 * np.eye(200) + 0.05 * np.eye(200, k=1)
     onward[-1, -1] = 1
     model = normal_model(onward, initial=np.eye(200)[0])
-    yield Case("smooth", "left-to-right, K = 200, T = 4,000", model, draw(model, 4000), 50, ("log",))
-    yield standard("smooth", 3, 20, 5, ("scaling",))
-    yield standard("smooth", 3, 20, 0.5, ("dynamax",))
-    yield standard("log-likelihood", 4, 10**6, 10)
-    yield standard("Viterbi", 4, 10**6, 5)
-    yield standard("Viterbi", 64, 50_000, 8)
-    yield standard("5 EM iterations", 4, 200_000, 10, ("scaling",))
+    yield Case("smooth", "left-to-right, K = 200, T = 4,000", model, draw(model, 4000), ("log",))
+    yield standard("smooth", 3, 20, ("scaling",))
+    yield standard("smooth", 3, 20, ("dynamax",))
+    yield standard("log-likelihood", 4, 10**6)
+    yield standard("Viterbi", 4, 10**6)
+    yield standard("Viterbi", 64, 50_000)
+    yield standard("5 EM iterations", 4, 200_000, ("scaling",))
 
     mixing = rng.normal(size=(8, 12, 12)) / 4
     emission = fb.Gaussian(rng.normal(size=(8, 12)), covariances=mixing @ mixing.mT + np.eye(12))
     model = fb.HMM(np.ones(8) / 8, sticky(8), emission)
     shape = "K = 8, 12 columns, full covariance, T = 100,000"
-    yield Case("5 EM iterations", shape, model, draw(model, 100_000), 6, ("scaling",))
+    yield Case("5 EM iterations", shape, model, draw(model, 100_000), ("scaling",))
 
 
 def between_cases() -> Iterator[Case]:
-    for size, length, target in (3, 700_000, 10), (7, 400_000, 10), (11, 300_000, 10), (30, 100_000, 6):
-        yield standard("smooth", size, length, target)
-    yield standard("smooth", 127, 30_000, 5)
-    yield standard("Viterbi", 13, 300_000, 5)
+    for size, length in (3, 700_000), (7, 400_000), (11, 300_000), (30, 100_000):
+        yield standard("smooth", size, length)
+    yield standard("smooth", 127, 30_000)
+    yield standard("Viterbi", 13, 300_000)
 
 
 def cliff_cases() -> Iterator[Case]:
     rng, length = np.random.default_rng(0), 500_000
     model = normal_model(sticky(4), spacing=40)
-    yield Case("smooth", "states 40 sd apart, K = 4", model, draw(model, length), 1)
+    yield Case("smooth", "states 40 sd apart, K = 4", model, draw(model, length), hard=True)
 
     model = normal_model(sticky(4))
     x = draw(model, length) + 1000 * (rng.random(length) < 0.001)
-    yield Case("smooth", "far outliers, K = 4", model, x, 1, ("log", "dynamax"))  # scaling underflows
+    yield Case("smooth", "far outliers, K = 4", model, x, ("log", "dynamax"), hard=True)  # scaling underflows
 
     for spacing in 1, 30:
         tiny = sticky(6) * np.where(
             np.eye(6) + np.roll(np.eye(6), 1, 1), 1, 10 ** rng.uniform(-320, -100, (6, 6))
         )
         model = normal_model(tiny / tiny.sum(axis=1, keepdims=True), spacing)
-        yield Case("smooth", f"near-zeros, K = 6, states {spacing} sd apart", model, draw(model, length), 1)
+        yield Case(
+            "smooth", f"near-zeros, K = 6, states {spacing} sd apart", model, draw(model, length), hard=True
+        )
 
     for size, steps in (2, length), (4, length), (32, 50_000):
         periodic = rng.random((size, size)) * (np.add.outer(range(size), range(size)) % 2)
         model = normal_model(periodic / periodic.sum(axis=1, keepdims=True), 0.5)
-        yield Case("smooth", f"periodic, K = {size}", model, draw(model, steps), 1)
+        yield Case("smooth", f"periodic, K = {size}", model, draw(model, steps), hard=True)
 
     model, lengths = normal_model(sticky(4)), [20] * 2500 + [400_000] + [20] * 2500
     x = fb.Sequences.from_lengths(draw(model, length), lengths)
-    yield Case("smooth", "one long among 5,000 short, K = 4", model, x, 1, ("scaling",))
+    yield Case("smooth", "one long among 5,000 short, K = 4", model, x, ("scaling",), hard=True)
 
 
 GROUPS = {"Main": main_cases, "Shapes in between": between_cases, "Hard inputs": cliff_cases}

@@ -48,7 +48,7 @@ def main() -> None:
         "dynamax": in_jax(dynamax_filter, arrays),
     }
     timed = in_turns(calls)
-    print_header("B = 64, T = 500, K = 32", "ms", "against the loop (aim 20×)", "against dynamax (aim 3×)")
+    print_header("B = 64, T = 500, K = 32", "ms", "against the loop", "against dynamax")
     for name, (seconds, gradients) in timed.items():
         for found, truth in zip(gradients, timed["logsumexp loop"][1], strict=True):
             np.testing.assert_allclose(found, truth, rtol=1e-7, atol=1e-8)

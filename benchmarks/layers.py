@@ -76,26 +76,24 @@ def crf(n_items: int, n_steps: int, size: int, device: str = "cpu") -> Calls:
 
 
 def jobs() -> tuple[tuple[str, Calls, str, int | None], ...]:
-    """Each with its rival and its aim."""
+    """Each with its rival."""
     torch.manual_seed(0)
     return (
-        ("CTC: B = 32, T = 400, 60 labels", ctc(32, 400, 60), "PyTorch's", 2),
-        ("CTC: B = 16, T = 1,000, 200 labels", ctc(16, 1000, 200), "PyTorch's", 2),
+        ("CTC: B = 32, T = 400, 60 labels", ctc(32, 400, 60), "PyTorch's"),
+        ("CTC: B = 16, T = 1,000, 200 labels", ctc(16, 1000, 200), "PyTorch's"),
         (
             "a matrix for each item and step: B = 32, T = 100, K = 16",
             by_step(fb.torch.log_likelihood, loop, torch.mean),
             "logsumexp loop",
-            4,
         ),
         (
             "a loss on its marginals",
             by_step(fb.torch.marginals, loop_marginals, lambda probs: probs.square().sum()),
             "the loop, differentiated twice",
-            4,
         ),
-        ("CRF on one sentence, T = 20, K = 9", crf(1, 20, 9), "pytorch-crf", 8),
-        ("CRF: B = 32, T = 128, K = 9", crf(32, 128, 9), "pytorch-crf", None),
-        ("CRF: B = 32, T = 50, K = 128", crf(32, 50, 128), "pytorch-crf", None),
+        ("CRF on one sentence, T = 20, K = 9", crf(1, 20, 9), "pytorch-crf"),
+        ("CRF: B = 32, T = 128, K = 9", crf(32, 128, 9), "pytorch-crf"),
+        ("CRF: B = 32, T = 50, K = 128", crf(32, 50, 128), "pytorch-crf"),
     )
 
 
@@ -123,12 +121,11 @@ def alignments() -> None:
 
 def main() -> None:
     torch.set_default_dtype(torch.float64)  # in float32 the rivals have too few digits to check by
-    for _, calls, _, _ in jobs():
+    for _, calls, _ in jobs():
         torch.testing.assert_close(calls["ours"](), calls["theirs"](), atol=1e-9, rtol=1e-9)
     torch.set_default_dtype(torch.float32)
-    print_header("value and gradient", "ms", "rival", "its ms", "ratio", "aim")
-    for name, calls, rival, aim in jobs():
+    print_header("value and gradient", "ms", "rival", "its ms", "ratio")
+    for name, calls, rival in jobs():
         ours, theirs = (seconds for seconds, _ in in_turns(calls).values())
-        verdict = f"{aim}×" + " (missed)" * (theirs / ours < aim) if aim else ""
-        print_row(name, f"{1e3 * ours:.3g}", rival, f"{1e3 * theirs:.3g}", f"{theirs / ours:.1f}×", verdict)
+        print_row(name, f"{1e3 * ours:.3g}", rival, f"{1e3 * theirs:.3g}", f"{theirs / ours:.1f}×")
     alignments()

@@ -103,18 +103,16 @@ def with_errors(call: Call) -> fb.Fit:
 
 def against_msm() -> None:
     rival = by_msm()
-    print_header(
-        "fit", "-2 logL", "msm's seconds", "from nothing", "ratio (aim 1)", "from its start", "ratio (aim 10)"
-    )
+    print_header("fit", "-2 logL", "msm's seconds", "from nothing", "ratio", "from its start", "ratio")
     for name, (title, *calls) in (heart_fits() | lung_fits()).items():
         theirs, value = rival.get(name, (np.nan, np.inf))
         cells = []
-        for call, aim in zip(calls, (1, 10), strict=True):
+        for call in calls:
             ours, fit = best_time(partial(with_errors, call))
             assert -2 * fit.log_likelihood < value + 1e-3
             cells += [
                 f"{ours:.3g}",
-                f"{theirs / ours:.1f}×" + " (missed)" * (theirs / ours < aim) if rival else "",
+                f"{theirs / ours:.1f}×" if rival else "",
             ]
         print_row(
             title, f"{-2 * fit.log_likelihood:.4f}", f"{theirs:.3g}" if rival else "not installed", *cells

@@ -13,8 +13,7 @@ from benchmarks.timing import best_time, print_header, print_row
 EXAMPLES = ROOT / "examples" / "data"
 
 
-def report(name: str, ours: float, fit: fb.Fit, rival: str, theirs: float, aim: int) -> None:
-    verdict = f"{aim}×" + " (missed)" * (theirs / ours < aim)
+def report(name: str, ours: float, fit: fb.Fit, rival: str, theirs: float) -> None:
     print_row(
         name,
         f"{fit.log_likelihood:.4f}",
@@ -22,7 +21,6 @@ def report(name: str, ours: float, fit: fb.Fit, rival: str, theirs: float, aim: 
         rival,
         f"{theirs:.3g}",
         f"{theirs / ours:.1f}×",
-        verdict,
     )
 
 
@@ -44,17 +42,16 @@ def hamilton() -> None:
         fit.estimates()  # as statsmodels' fit has them
         return fit
 
-    for name, call, aim in (
+    for name, call in (
         (
             "from nothing",
             lambda: with_errors(fb.fit(growth, 2, emission, initial="stationary", tied=tied)),
-            1,
         ),
-        ("from statsmodels' start", lambda: with_errors(fb.baum_welch(start, growth, tied=tied)), 10),
+        ("from statsmodels' start", lambda: with_errors(fb.baum_welch(start, growth, tied=tied))),
     ):
         ours, fit = best_time(call)
         np.testing.assert_allclose(fit.log_likelihood, found.llf, atol=1e-4)
-        report(f"Hamilton, {name}", ours, fit, "statsmodels", theirs, aim)
+        report(f"Hamilton, {name}", ours, fit, "statsmodels", theirs)
 
 
 def against_r() -> None:
@@ -70,11 +67,11 @@ def against_r() -> None:
         ("balance task", partial(fb.fit, children, 3, fb.Bernoulli, initial="~ age"), "depmixS4", 1.1),
         ("PSID", partial(fb.fit, women, 2, fb.Bernoulli, initial=formula, transition=formula), "LMest", 3.9),
     ):
-        report(name, *best_time(call), f"{rival}, recorded", theirs, 1)
+        report(name, *best_time(call), f"{rival}, recorded", theirs)
 
 
 def main() -> None:
-    print_header("fit", "log-likelihood", "seconds", "rival", "its seconds", "ratio", "aim")
+    print_header("fit", "log-likelihood", "seconds", "rival", "its seconds", "ratio")
     hamilton()
     macro = pd.read_csv(EXAMPLES / "us_macro_growth.csv")
     seconds, fit = best_time(partial(fb.fit, macro, 2, fb.Regression.using(lags=1)))

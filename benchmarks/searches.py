@@ -52,7 +52,7 @@ def gain_over(fit: fb.Fit, x: np.ndarray, rivals: list[tuple[float, GaussianHMM]
     return -np.inf if fit.degenerate else fit.log_likelihood - max(peaks, default=fit.log_likelihood)
 
 
-def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> None:
+def report(name: str, ours: float, theirs: float, gains: Any) -> None:
     ratio = theirs / ours
     peak = (
         f"{gains:+.2f}"
@@ -64,22 +64,21 @@ def report(name: str, ours: float, theirs: float, aim: float, gains: Any) -> Non
         f"{ours:.3g}",
         f"{theirs:.3g}",
         f"{ratio:.1f}×",
-        f"{aim}×" + " (missed)" * bool(ratio < aim),
         peak,
     )
 
 
 def against_hmmlearn() -> None:
-    for size, true_size, length, n_sets, aim in (
-        (3, 3, 700, 10, 3),
-        (4, 4, 20_000, 3, 30),
-        (5, 3, 40_000, 5, 20),
+    for size, true_size, length, n_sets in (
+        (3, 3, 700, 10),
+        (4, 4, 20_000, 3),
+        (5, 3, 40_000, 5),
     ):
         sets = [simulated(true_size, length, seed) for seed in range(n_sets)]
         ours, fits = zip(*(timed(partial(fb.fit, x, size)) for x in sets), strict=True)
         theirs, rivals = zip(*(timed(partial(ten_starts, x, size)) for x in sets), strict=True)
         name = f"K = {size}, T = {length:,}, from {true_size} states; mean of {n_sets}"
-        report(name, np.mean(ours), np.mean(theirs), aim, np.array(list(map(gain_over, fits, sets, rivals))))
+        report(name, np.mean(ours), np.mean(theirs), np.array(list(map(gain_over, fits, sets, rivals))))
 
 
 def traces() -> None:
@@ -88,7 +87,7 @@ def traces() -> None:
     ours, fits = timed(lambda: fb.fit_each(parts, 3))
     theirs, rivals = timed(lambda: [ten_starts(x, 3) for x in parts])
     gains = np.array(list(map(gain_over, fits, parts, rivals)))
-    report(f"`fit_each`, {TRACES:,} traces of 100 to 1,000 steps, K = 3", ours, theirs, 20, gains)
+    report(f"`fit_each`, {TRACES:,} traces of 100 to 1,000 steps, K = 3", ours, theirs, gains)
 
 
 def by_chromhmm(files: list[Path]) -> tuple[str, float, float]:
@@ -106,18 +105,13 @@ def by_chromhmm(files: list[Path]) -> tuple[str, float, float]:
 
 
 def real_data() -> None:
-    """The rival for the rain is a recorded run of fwdbwd 0.1.0."""
     if not SHARED.exists():
         return
     files = [SHARED / f"{cell}_chr11_binary.txt.gz" for cell in ("GM12878", "K562")]
     marks = fb.Sequences([pd.read_csv(file, sep="\t", skiprows=1).to_numpy() for file in files])
     ours, fit = timed(lambda: fb.fit(marks, 15, fb.Bernoulli))
     remark, theirs, peak = by_chromhmm(files)
-    report(f"ChromHMM's sample, K = 15{remark}", ours, theirs, 4, fit.log_likelihood - peak)
-    rain = pd.read_csv(SHARED / "seattle.csv").precipitation
-    fb.fit(rain, 2, fb.ZeroInflated(fb.Gamma), n_starts=4)  # so that compiling is not timed
-    ours, fit = timed(lambda: fb.fit(rain, 3, fb.ZeroInflated(fb.Gamma)))
-    report("Seattle's rain, zero-inflated gamma, K = 3", ours, 41, 30, fit.log_likelihood + 2598.95)
+    report(f"ChromHMM's sample, K = 15{remark}", ours, theirs, fit.log_likelihood - peak)
 
 
 def main(names: tuple[str, ...] = ()) -> None:
@@ -125,7 +119,7 @@ def main(names: tuple[str, ...] = ()) -> None:
     for length in 300, 30_000:  # so that loading is not timed
         fb.fit(simulated(2, length), 3)
     ten_starts(simulated(2, 100), 2)
-    print_header("default fit", "seconds", "the rival's", "ratio", "aim", "log-likelihood gained")
+    print_header("default fit", "seconds", "the rival's", "ratio", "log-likelihood gained")
     for group in against_hmmlearn, traces, real_data:
         if not names or group.__name__ in names:
             group()

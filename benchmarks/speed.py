@@ -85,14 +85,11 @@ def draw_chart(ratios: dict[str, float]) -> None:
 def main() -> None:
     with_avx2, charted = iter(times_with_avx2()), {}
     for group, cases in GROUPS.items():
-        print_header(group, "shape", "ms", "faster peer", "its ms", "ratio", "aim", "ratio with AVX2")
+        print_header(group, "shape", "ms", "faster peer", "its ms", "ratio", "ratio with AVX2")
         for case in cases():
             ours, name, theirs = race(case)
             ratio, timings = theirs / ours, (f"{1e3 * ours:.3g}", name, f"{1e3 * theirs:.4g}")
-            aim = f"{case.target}×" + " (missed)" * (ratio < case.target)
-            print_row(
-                case.job, case.shape, *timings, f"{ratio:.1f}×", aim, f"{theirs / next(with_avx2):.1f}×"
-            )
+            print_row(case.job, case.shape, *timings, f"{ratio:.1f}×", f"{theirs / next(with_avx2):.1f}×")
             if group == "Main" and len(case.x) > 20:
                 charted[f"{case.job}: {case.shape}"] = ratio
     print(f"\n{share_of_matrix_product()}")

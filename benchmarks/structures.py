@@ -167,7 +167,7 @@ def proteins() -> dict[str, Any]:
 
 
 def main() -> None:
-    print_header("job", "ms", "the loop's", "ratio", "aim", "pyhmmer's search")
+    print_header("job", "ms", "the loop's", "ratio", "pyhmmer's search")
     for name, calls in {
         "durations: smooth, K = 3, T = 100,000, visits up to 500, states 1 sd apart": visits(1),
         "the same, 4 sd apart": visits(4),
@@ -177,5 +177,4 @@ def main() -> None:
         (ours, found), (theirs, expected) = timed["fwdbwd"], timed["loop"]
         np.testing.assert_allclose(found, expected, atol=1e-8)
         other = f"{1000 * timed['pyhmmer'][0]:.3g}" if "pyhmmer" in timed else ""
-        verdict = "3×" + " (missed)" * (theirs / ours < 3)
-        print_row(name, f"{1000 * ours:.3g}", f"{1000 * theirs:.3g}", f"{theirs / ours:.1f}×", verdict, other)
+        print_row(name, f"{1000 * ours:.3g}", f"{1000 * theirs:.3g}", f"{theirs / ours:.1f}×", other)

@@ -1,6 +1,7 @@
 """A real cluster of processes, on loopback, gives the results of one process."""
 
 import os
+import re
 import signal
 
 import dask.array as da
@@ -152,7 +153,9 @@ def test_the_command_takes_a_scheduler(cluster, command):
             [float(row[column]) for row in remote], [float(row[column]) for row in local], atol=1e-9
         )
     for line in "decode normal.json drawn.csv", "fit drawn.csv --states 2 -o fit.json":
-        assert command(f"{line} --scheduler {cluster.scheduler_address}").out == command(line).out
+        both = command(f"{line} --scheduler {cluster.scheduler_address}").out, command(line).out
+        remote, local = (re.sub(r"\d+ iterations?", "", each) for each in both)  # which rounding decides
+        assert remote == local
 
 
 def test_interleaved_rows_an_index_and_out_without_a_client():

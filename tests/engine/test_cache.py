@@ -92,7 +92,8 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the levels are those of x86")
 def test_another_processors_code_is_never_run(tmp_path):
     code = """
-        from numba.core import codegen
+        from numba.core import codegen, config
+        config.CPU_NAME = config.CPU_FEATURES = None
         from fwdbwd.support.processors import BASELINES
         codegen.get_host_cpu_features = lambda: BASELINES["{}"] + ",-avx512f"
         from fwdbwd.kernels import cache, simd

@@ -112,6 +112,8 @@ def _tidied(days: Any) -> Any:
 def _parsed(form: str, days: Any, last_year: int = _LAST_YEAR) -> Any:
     import pandas as pd
 
+    if "%y" not in form.lower() and "%G" not in form:  # Python 3.15 refuses a day without a year
+        form, days = f"%Y {form}", "1900 " + pd.Index(days, dtype="string")
     found = pd.to_datetime(days, format=form, errors="coerce")
     return found.where(found.year <= last_year, found - pd.DateOffset(years=100)) if "%y" in form else found
 

@@ -181,6 +181,7 @@ def is_missing(value: Any) -> bool:
         return False
 
 
+@np.errstate(invalid="ignore")  # Python may raise that flag as it compares NaN
 def missing_rows(x: Values) -> NDArray[np.bool]:
     """Which steps have nothing observed."""
     if isinstance(x, Columns):

@@ -45,7 +45,8 @@ class Exactly(Emission, name="exactly"):
         if self.takes_numbers and cells.dtype.kind in "biuf":
             same = cells == self.value
         else:
-            same = np.frompyfunc(lambda cell: not is_missing(cell) and cell == self.value, 1, 1)(cells)
+            with np.errstate(invalid="ignore"):
+                same = np.frompyfunc(lambda cell: not is_missing(cell) and cell == self.value, 1, 1)(cells)
         missing = missing_rows(cells.ravel()).reshape(cells.shape)
         return np.asarray((same.astype(bool) | missing).all(axis=1) & ~missing.all(axis=1))
 

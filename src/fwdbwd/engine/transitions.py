@@ -255,7 +255,8 @@ class Transitions:
             return True
         from scipy.sparse import csgraph, csr_array
 
-        sources, targets = graph.sources[possible], graph.targets[possible]
+        # Older versions of SciPy take only 32-bit indices here.
+        sources, targets = (each[possible].astype(np.int32) for each in (graph.sources, graph.targets))
         matrix = csr_array((np.ones(len(sources)), (sources, targets)), shape=(graph.n_states,) * 2)
         groups = csgraph.connected_components(matrix, connection="strong")[1]
         on_cycle = groups[sources] == groups[targets]
