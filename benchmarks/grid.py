@@ -137,7 +137,9 @@ def measured(cell: Cell) -> tuple[float, float]:
         start = time.perf_counter()
         fit = call()
         times.append(time.perf_counter() - start)
-    return min(times), float(fit.history[-1])
+    # In 0.2.0 a pseudocount does not act on logits, so there the two maximise different things.
+    is_comparable = (cell.transition, cell.constraint) != ("logit", "pseudocount")
+    return min(times), float(fit.history[-1]) if is_comparable else np.nan
 
 
 def _serve() -> None:

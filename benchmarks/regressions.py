@@ -75,6 +75,6 @@ def main() -> None:
     hamilton()
     macro = pd.read_csv(EXAMPLES / "us_macro_growth.csv")
     seconds, fit = best_time(partial(fb.fit, macro, 2, fb.Regression.using(lags=1)))
-    print_row("VAR(1) in three columns", f"{fit.log_likelihood:.4f}", f"{seconds:.3g}", "", "", "", "")
+    print_row("VAR(1) in three columns", f"{fit.log_likelihood:.4f}", f"{seconds:.3g}", "", "", "")
     if SHARED.exists():
         against_r()

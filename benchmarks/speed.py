@@ -44,7 +44,7 @@ def times_with_avx2() -> list[float]:
 
 
 def share_of_matrix_product() -> str:
-    case, square = standard("smooth", 256, 20_000, 0), np.random.default_rng(0).random((2000, 2000))
+    case, square = standard("smooth", 256, 20_000), np.random.default_rng(0).random((2000, 2000))
     ours = 4 * 256**2 * 20_000 / best_time(case.ours)[0] / 1e9
     numpy = 2 * 2000**3 / best_time(lambda: square @ square)[0] / 1e9
     return f"At K = 256: {ours:.0f} GFLOP/s, {ours / numpy:.0%} of NumPy's matrix product ({numpy:.0f})."

@@ -48,7 +48,7 @@ def chains_that_never_forget() -> Iterator[Race]:
             "left-to-right": normal_model(onward, initial=np.eye(size)[0]),
         }
         for name, model in models.items():
-            case = Case("smooth", "", model, draw(model, length), 3)
+            case = Case("smooth", "", model, draw(model, length))
             yield against_peers(case, f"{name}, K = {size}, T = {length:,}")
 
 
@@ -64,10 +64,8 @@ def haplotype_copying() -> Iterator[Race]:
 
 
 def small_jobs() -> Iterator[Race]:
-    yield against_peers(
-        standard("5 EM iterations", 3, 500, 2, ("scaling",)), "5 EM iterations, K = 3, T = 500"
-    )
-    yield against_peers(standard("smooth", 3, 20, 1, ("dynamax",)), "smooth, K = 3, T = 20")
+    yield against_peers(standard("5 EM iterations", 3, 500, ("scaling",)), "5 EM iterations, K = 3, T = 500")
+    yield against_peers(standard("smooth", 3, 20, ("dynamax",)), "smooth, K = 3, T = 20")
 
 
 GROUPS = (
