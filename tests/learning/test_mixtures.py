@@ -233,3 +233,10 @@ def test_refusals(n_states, clusters, message):
     frame = herd(4).assign(part=lambda own: own.track, noise=lambda own: own.y + 1)
     with pytest.raises(fb.FwdbwdError, match=message):
         fb.fit(by(frame, ["animal", "part"], "y"), n_states, clusters=clusters)
+
+
+def test_a_group_that_changes_and_changes_back_is_refused():
+    frame = herd(4).assign(part=lambda own: own.track, pen=lambda own: own.animal)
+    frame.loc[3, "pen"] = frame.pen.iloc[-1]
+    with pytest.raises(fb.FwdbwdError, match="changes within a sequence"):
+        fb.fit(by(frame, ["animal", "part"], "y"), 2, clusters=fb.Clusters.using(2, by="pen"))

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fwdbwd.data.design import Inputs, filled, neutral_coefficients, require_covariates
 from fwdbwd.data.lags import Derived, Grouping
 from fwdbwd.data.sequences import Sequences, offsets_of
-from fwdbwd.data.values import Columns, as_array
+from fwdbwd.data.values import Columns, as_array, once
 from fwdbwd.engine.transitions import Graph
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import (
@@ -267,11 +267,10 @@ class Clusters(Start):
 
         if self.by is None:
             return None
-        column = require_covariates(data.values, (Grouping(self.by),))[self.by][:]
-        codes, at_ends = np.split(
-            pd.factorize(as_array(column[np.append(data.first_rows, data.last_rows)]))[0], 2
-        )
-        if (codes != at_ends).any():
+        column = require_covariates(data.values, (Grouping(self.by),))[self.by]
+        by_row = once(data.values, Together(self.by), lambda: pd.factorize(as_array(column[:]))[0])
+        codes = by_row[data.first_rows]
+        if ((by_row != codes.repeat(data.lengths[data.lengths > 0])) & (by_row >= 0)).any():
             raise FwdbwdError(f"the clusters go by {checks.show(self.by)}, but it changes within a sequence")
         groups = np.asarray(pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0])
         if data.weights is not None:
