@@ -68,8 +68,7 @@ def main_cases() -> Iterator[Case]:
     onward[-1, -1] = 1
     model = normal_model(onward, initial=np.eye(200)[0])
     yield Case("smooth", "left-to-right, K = 200, T = 4,000", model, draw(model, 4000), ("log",))
-    yield standard("smooth", 3, 20, ("scaling",))
-    yield standard("smooth", 3, 20, ("dynamax",))
+    yield standard("smooth", 3, 20)
     yield standard("log-likelihood", 4, 10**6)
     yield standard("Viterbi", 4, 10**6)
     yield standard("Viterbi", 64, 50_000)

@@ -174,7 +174,7 @@ def main(seed: int = 7) -> None:
             _, ratios, gains = np.transpose(list(_compared(grid, release)))
             print_header("beside the plain fit", *headings)
             seconds = [ours for ours, _, _ in _compared(list(extras(seed)), release)]
-    print_header("rows", "geometric mean", "worst", "peaks higher", "lower")
+    print_header("rows", "our speed over 0.2.0's: geometric mean", "least", "peaks higher", "lower")
     for size in (*SIZES, None):
         own = np.array([size in (None, cell.n_rows) for cell in grid])
         mean, worst = np.exp(np.log(ratios[own]).mean()), ratios[own].min()

@@ -146,7 +146,7 @@ def main(seed: int = 100, count: int = 96) -> None:
     found: dict[str, list[Outcome]] = {}
     for problem in problems(seed, count):
         found.setdefault(problem.group, []).append(outcome(problem))
-    cost = f"median and most, in times {EM_ITERATIONS} iterations of EM"
+    cost = f"the same, over the time of {EM_ITERATIONS} iterations of EM"
     print_header("problems", "as high as from the truth", "most below", "median and most seconds", cost)
     for group, outcomes in found.items():
         gains, seconds, costs = np.array(outcomes).T

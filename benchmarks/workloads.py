@@ -38,18 +38,12 @@ def against_peers(case: Case, job: str) -> Race:
     return Race(job, case.ours, {name: peer_call(case, peer) for peer, name in names.items()})
 
 
-def chains_that_never_forget() -> Iterator[Race]:
-    rng = np.random.default_rng(0)
+def left_to_right() -> Iterator[Race]:
     for size, length in (2, 500_000), (4, 500_000), (8, 200_000), (32, 50_000):
-        periodic = rng.random((size, size)) * (np.add.outer(range(size), range(size)) % 2)
         onward = np.eye(size) + size / length * (np.eye(size, k=1) - np.diag(np.arange(size) < size - 1))
-        models = {
-            "periodic": normal_model(periodic / periodic.sum(axis=1, keepdims=True), 0.5),
-            "left-to-right": normal_model(onward, initial=np.eye(size)[0]),
-        }
-        for name, model in models.items():
-            case = Case("smooth", "", model, draw(model, length))
-            yield against_peers(case, f"{name}, K = {size}, T = {length:,}")
+        model = normal_model(onward, initial=np.eye(size)[0])
+        case = Case("smooth", "", model, draw(model, length))
+        yield against_peers(case, f"left-to-right, K = {size}, T = {length:,}")
 
 
 def haplotype_copying() -> Iterator[Race]:
@@ -65,12 +59,11 @@ def haplotype_copying() -> Iterator[Race]:
 
 def small_jobs() -> Iterator[Race]:
     yield against_peers(standard("5 EM iterations", 3, 500, ("scaling",)), "5 EM iterations, K = 3, T = 500")
-    yield against_peers(standard("smooth", 3, 20, ("dynamax",)), "smooth, K = 3, T = 20")
 
 
 GROUPS = (
     coalescent,
-    chains_that_never_forget,
+    left_to_right,
     haplotype_copying,
     small_jobs,
 )

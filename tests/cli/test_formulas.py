@@ -92,3 +92,11 @@ def test_the_mean_form_with_nothing_tied(command):
         f"fit {shlex.quote(str(EXAMPLE_DATA / 'hamilton_gnp.csv'))} --states 2 --lags 1 --form mean"
     )
     assert result.code == 0, result.err
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_warning_is_one_line(command):
+    fb.fit(FRAME[["site", "n"]], 1, fb.Poisson.using(rates="~ (1 | site)"), columns="n").model.save("m.json")
+    result = command("score m.json data.csv", "site,n\nnorth,1\nsouth,3\neast,2\n")
+    assert "fwdbwd: the site 'north' and 1 more were not in the fit" in result.err
+    assert "UserWarning" not in result.err

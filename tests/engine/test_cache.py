@@ -9,9 +9,12 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
+import pandas as pd
 import pytest
 
 import fwdbwd as fb
+from fwdbwd.cli.main import main
 from fwdbwd.kernels import ahead, cache, jit
 from fwdbwd.support.processors import can_run
 from tests.support.places import EXAMPLE_DATA, ROOT
@@ -31,6 +34,7 @@ MODEL = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.2, 0.8]], fb.Gaussian([0, 3], [1, 1])
 def new_kernel(tmp_path, monkeypatch):
     """A function that gives one kernel as a new process would find it, with its cache in tmp_path."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache.Cache, "has_failed_to_save", False)
 
     def make():
         def doubled(x):
@@ -54,13 +58,24 @@ def test_a_damaged_cache_heals(new_kernel, tmp_path, damage):
     assert healed.stats.cache_hits
 
 
-def test_a_disk_that_fills_while_the_cache_is_saved(new_kernel, tmp_path, monkeypatch):
+def test_a_disk_that_fills_while_the_cache_is_saved(new_kernel, tmp_path, monkeypatch, capsys):
     def fsync(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
+    MODEL.save(model := tmp_path / "model.json")
     monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr("fwdbwd.cli.compiling._use", lambda *_: None)
     assert new_kernel()(1.25) == 2.5
     assert not list(tmp_path.rglob("*doubled*"))
+    assert main(["compile", str(model)]) == 1
+    assert "is the disk full?" in capsys.readouterr().err
+
+
+def test_compiling_refuses_an_example_that_the_model_does(tmp_path, capsys):
+    MODEL.replace(emission=fb.Poisson([1, 5])).save(model := tmp_path / "model.json")
+    (data := tmp_path / "counts.csv").write_text("n\n1\n-3\n2\n")
+    assert main(["compile", str(model), str(data)]) == 1
+    assert "line 3" in capsys.readouterr().err
 
 
 def test_a_cache_that_cannot_be_written_is_read(new_kernel, monkeypatch):
@@ -158,6 +173,19 @@ def test_an_image_starts_without_compiling(tmp_path):
     hmm.stream().update(0.5)"""
     settings = {"NUMBA_CACHE_DIR": str(tmp_path / "image" / "cache"), "PYTHONPATH": str(tmp_path / "image")}
     assert run_python(COUNTING.format(calls), **settings) == "[]"
+
+
+@pytest.mark.slow
+def test_a_short_example_compiles_for_long_data(tmp_path):
+    rng, length = np.random.default_rng(0), 100_000
+    visits = pd.DataFrame({"years": rng.random(length).cumsum(), "y": rng.normal(1, 2, length)})
+    MODEL.replace(transition=fb.Rates([[0, 1], [2, 0]]), columns=["y"]).save(model := tmp_path / "model.json")
+    visits[:50].to_csv(example := tmp_path / "example.csv", index=False)
+    visits.to_csv(data := tmp_path / "data.csv", index=False)
+    compile_in(tmp_path / "cache", str(model), str(example))
+    calls = f"""hmm, x = fb.load({str(model)!r}), pd.read_csv({str(data)!r})
+    hmm.viterbi(x), hmm.smooth(x), hmm.filter(x), hmm.log_likelihood(x)"""
+    assert run_python(COUNTING.format(calls), NUMBA_CACHE_DIR=str(tmp_path / "cache")) == "[]"
 
 
 @pytest.mark.slow

@@ -158,6 +158,7 @@ def test_subjects_keep_their_effects_and_strangers_have_none(fit):
     assert_allclose(subject.estimate - population.estimate, effect)
     for stranger, words in (
         (own.assign(id="new"), "'new' was not in the fit"),
+        (own.assign(id=np.arange(len(own)) % 3), "and 2 more were not in the fit"),
         (own.drop(columns="id"), "id is missing"),
     ):
         with pytest.warns(UserWarning, match=words):

@@ -312,7 +312,12 @@ def _add_backtest(verbs: Any) -> None:
 def _add_compile(verbs: Any) -> None:
     summary = "compile the kernels now, so that later runs start at once"
     verb = verbs.add_parser("compile", help=summary, description=f"{summary.capitalize()}.")
-    verb.add_argument("model", metavar="MODEL", nargs="?", help="only those that apply this model")
+    verb.add_argument(
+        "model",
+        metavar="MODEL",
+        nargs="?",
+        help="only those that apply this model; covariates or a given start need DATA",
+    )
     verb.add_argument("--cpu", choices=list(BASELINES), help="for any processor of this level or above")
     _add_data(verb, optional=True)
 

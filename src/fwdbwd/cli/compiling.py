@@ -12,6 +12,7 @@ from numba.core import codegen
 
 from fwdbwd.cli import inputs, output
 from fwdbwd.data.sequences import as_sequences
+from fwdbwd.data.values import Values
 from fwdbwd.engine.threads import thread_count
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.io.readers.files import opened
@@ -40,17 +41,26 @@ def _use(hmm: HMM, x: Any) -> None:
             call(x)
 
 
+def _example(hmm: HMM, arguments: Namespace, length: int) -> Values:
+    """One sequence that the model takes. Long data has kernels of its own, so short data is drawn out."""
+    if not arguments.data:
+        if hmm.covariates or hmm.core.start.reads_evidence:
+            raise FwdbwdError("this model cannot make data of its own, so give a DATA file after it")
+        return as_sequences(hmm.simulate(length, seed=0).observations).values
+    with opened(arguments.data) as file:
+        dataset = inputs.dataset_for(hmm, arguments, file)
+        with dataset.naming_rows():
+            hmm.log_likelihood(dataset.x)
+        longest = dataset.x.one(int(dataset.x.lengths.argmax())).values[:length]
+    rows = np.arange(length)
+    # A time may wait, but it may not start again.
+    return longest[rows % len(longest) if hmm.core.wanted.time is None else rows * len(longest) // length]
+
+
 def _for_a_model(arguments: Namespace) -> None:
     hmm = load(arguments.model)
     lengths = [min(length, _MOST_CELLS // hmm.n_states) for length in _LENGTHS]
-    if arguments.data:
-        with opened(arguments.data) as file:
-            x = inputs.dataset_for(hmm, arguments, file).x
-            sample = x.taken(np.flatnonzero(x.lengths)[:1]).values[: lengths[-1]]
-    elif hmm.covariates or hmm.core.start.reads_evidence:
-        raise FwdbwdError("this model cannot make data of its own, so give a DATA file after it")
-    else:
-        sample = as_sequences(hmm.simulate(lengths[-1], seed=0).observations).values
+    sample = _example(hmm, arguments, lengths[-1])
     for length in lengths:
         one = as_sequences(sample[:length])
         for each in one.values, one.taken(np.zeros(min(lengths[-1] // len(one.values), 100), np.intp)):
@@ -76,17 +86,27 @@ def _settings_for(baseline: str) -> dict[str, str]:
 def run(arguments: Namespace) -> None:
     if arguments.cpu and [arguments.cpu] != cache.FOLDERS:  # Numba reads its target as it is imported
         command = [sys.executable, "-m", "fwdbwd", *arguments.words]
-        if subprocess.run(command, env=os.environ | _settings_for(arguments.cpu)).returncode:
-            raise FwdbwdError(f"compiling for {arguments.cpu} failed")
+        status = subprocess.run(command, env=os.environ | _settings_for(arguments.cpu)).returncode
+        if status < 0:
+            raise FwdbwdError(f"the process that was compiling was ended by signal {-status}")
+        if status:
+            raise SystemExit(status)  # it has said why
         return
     if not (folder := cache.writable_folder()):
-        raise FwdbwdError("no folder for the cache can be written; name one in NUMBA_CACHE_DIR")
+        places = " or ".join(str(root.parent) for root in cache.roots())
+        raise FwdbwdError(
+            f"the cache cannot be written in {places}; set NUMBA_CACHE_DIR to a folder that can"
+        )
     if arguments.model:
         _for_a_model(arguments)
+        is_whole = not cache.Cache.has_failed_to_save
     else:
         output.note("compiling every kernel, which takes about a minute on one core")
         if not ahead.Workers(min(thread_count(), _MOST_WORKERS), None).have_succeeded():
             raise FwdbwdError("a process that was compiling failed")
-        if not all(cache.stored(cache.Cache(each.py_func).name_of(types)) for each, types in ahead.listed()):
-            raise FwdbwdError(f"some kernels could not be written to {folder}; is the disk full?")
-    output.note(f"the kernels are in {folder.parent}")
+        is_whole = all(
+            cache.stored(cache.Cache(each.py_func).name_of(types)) for each, types in ahead.listed()
+        )
+    if not is_whole:
+        raise FwdbwdError(f"some kernels could not be written to {folder}; is the disk full?")
+    output.note(f"the kernels are in {folder}")

@@ -1,5 +1,6 @@
 """What each verb does."""
 
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -200,9 +201,12 @@ class _CompilingNote(event.Listener):  # type: ignore[misc]
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.verb == "compile":
-        compiling.run(arguments)
-        return
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: output.note(str(message))
+        (compiling.run if arguments.verb == "compile" else _with_files)(arguments)
+
+
+def _with_files(arguments: Namespace) -> None:
     inputs.refuse_overwriting(arguments)
     if (
         "format" in arguments

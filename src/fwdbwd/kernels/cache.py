@@ -99,6 +99,7 @@ class Cache(NullCache):  # type: ignore[misc]
     """A cache only saves time, so a fault in it costs a compilation and nothing more."""
 
     wait_for: ClassVar[Callable[[str], None] | None] = None  # another process that may be compiling a kernel
+    has_failed_to_save: ClassVar[bool] = False
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -117,6 +118,11 @@ class Cache(NullCache):  # type: ignore[misc]
         return parts and CompileResult._rebuild(target_context, *pickle.loads(parts))  # noqa: SLF001
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if (folder := writable_folder()) and not cres.library.has_dynamic_globals:
-            with suppress(FwdbwdError), replacing(folder / self.name_of(sig)) as draft:
-                draft.write_bytes(zlib.compress(serialize.dumps(cres._reduce()), 1))  # noqa: SLF001
+        if cres.library.has_dynamic_globals:
+            return
+        if folder := writable_folder():
+            with suppress(FwdbwdError):
+                with replacing(folder / self.name_of(sig)) as draft:
+                    draft.write_bytes(zlib.compress(serialize.dumps(cres._reduce()), 1))  # noqa: SLF001
+                return
+        Cache.has_failed_to_save = True

@@ -123,13 +123,17 @@ class Coding:
         """A warning for each column with groups that it has no effects for."""
         for factor, state in self.random_effects():
             cells = covariates[factor.column][:]
-            is_unknown = factor.numbers({factor.column: cells}.__getitem__, state["levels"]) == len(
-                state["levels"]
-            )
-            if state["levels"] and is_unknown.any():
-                label = as_array(cells)[is_unknown.argmax()]
-                which = "is missing" if is_missing(label) else f"{checks.show(label)} was not in the fit"
-                yield f"the {factor.column} {which}, so its rows have the population's values"
+            levels = state["levels"]
+            is_unknown = factor.numbers({factor.column: cells}.__getitem__, levels) == len(levels)
+            if not (levels and is_unknown.any()):
+                continue
+            labels = as_array(cells)[is_unknown].tolist()
+            new = [label for label in dict.fromkeys(labels) if not is_missing(label)]
+            if len(new) > 1:
+                which = f"{checks.show(new[0])} and {len(new) - 1:,} more were not in the fit, so their"
+            else:
+                which = f"{checks.show(new[0])} was not in the fit, so its" if new else "is missing, so its"
+            yield f"the {factor.column} {which} rows have the population's values"
 
     def has_dates_in(self, column: Any) -> bool:
         return any(column in state.get("zones", ()) for state in self._states.values())

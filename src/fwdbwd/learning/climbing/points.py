@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag
-from itertools import pairwise
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -51,11 +50,6 @@ class Models:
 
     def with_values(self, values: Floats) -> "Models":
         return Models(values, self.likes, self.owners)
-
-    def by_owner(self) -> list[tuple[int, slice]]:
-        """The stretches of models that have one owner."""
-        cuts = [0, *((self.owners[1:] != self.owners[:-1]).nonzero()[0] + 1).tolist(), len(self.owners)]
-        return [(int(self.owners[low]), slice(low, high)) for low, high in pairwise(cuts) if low < high]
 
 
 @dataclass
