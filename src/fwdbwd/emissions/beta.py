@@ -26,8 +26,8 @@ class Beta(Family, name="beta", gives_way=True):
         betas: (K,), the second shape, above 0.
 
     Examples:
-        >>> fb.Beta(alphas=[1, 2], betas=[1, 1]).log_density([0.25]).round(2).tolist()
-        [[0.0, -0.69]]
+        >>> fb.Beta(alphas=[1, 2], betas=[2, 1]).log_density([0.25]).round(2).tolist()
+        [[0.41, -0.69]]
     """
 
     alphas = Parameter(Positive(most=MAX_SHAPE))
