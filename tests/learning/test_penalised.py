@@ -205,8 +205,9 @@ def test_a_weight_repeats_a_subject():
 @pytest.mark.slow
 def test_draws_agree_with_the_errors():
     fit = fb.fit(by(table("sleepstudy"), "Subject"), 1, fb.Gaussian.using(means="~ Days + (1 | Subject)"))
+    posterior = fit.sample(1500, 2)  # an sd has a long tail, whose spread takes many draws
     for draws, slope in (
-        (fit.sample(300, 2), 0.80),
+        (posterior, 0.80),
         (fit.bootstrap(60), 0.80),
         (fit.bootstrap(60, "sequences"), 1.5),
     ):
@@ -214,7 +215,7 @@ def test_draws_agree_with_the_errors():
         assert_allclose(column(draws, "se", "Subject"), column(fit, "se", "Subject"), rtol=0.4)
         assert_allclose(draws.predict("means", {"Days": [4.5]}).se, 8.8, rtol=0.25)
     at = {"Days": [4.5], "Subject": 309}
-    assert_allclose(*(each.predict("means", at).se for each in (fit.sample(300, 2), fit)), rtol=0.2)
+    assert_allclose(*(each.predict("means", at).se for each in (posterior, fit)), rtol=0.2)
 
 
 def test_the_command(tmp_path):
