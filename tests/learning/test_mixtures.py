@@ -240,3 +240,6 @@ def test_a_group_that_changes_and_changes_back_is_refused():
     frame.loc[3, "pen"] = frame.pen.iloc[-1]
     with pytest.raises(fb.FwdbwdError, match="changes within a sequence"):
         fb.fit(by(frame, ["animal", "part"], "y"), 2, clusters=fb.Clusters.using(2, by="pen"))
+    for call in mixture(by="pen").smooth, mixture(by="pen").simulate:
+        with pytest.raises(fb.FwdbwdError, match="changes within a sequence"):
+            call(by(frame, ["animal", "part"], "y"))

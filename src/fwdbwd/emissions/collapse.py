@@ -90,7 +90,8 @@ def spikes_in(spread: Dispersion, occupancy: Floats) -> list[Spike]:
     total = np.maximum(steps.sum(axis=1, keepdims=True), UNVISITED)
     usual = np.exp((steps * np.log(widths)).sum(axis=1, keepdims=True) / total)
     few = steps < _FEW_STEPS + spread.n_regressors + widths.shape[2]
-    shares = np.where((steps >= 1.5) & (steps < spread.n_needed - 0.5), _STARVED_SHARE, THIN_SHARE)
+    is_lone, is_starved = steps < 1.5, steps < spread.n_needed - 0.5
+    shares = np.where(is_starved & ~is_lone, _STARVED_SHARE, THIN_SHARE)
     thin = visited & ((widths <= _NEAR_FLOOR * floors) | (few & (widths < shares * usual)))
     if not thin.any():
         return []
@@ -101,6 +102,6 @@ def spikes_in(spread: Dispersion, occupancy: Floats) -> list[Spike]:
     near = abs(centres[models] - centres[spike]) < reach
     covering = visited[models, :, 0] & near.all(axis=2) & (thin[spike] & ~thin[models]).any(axis=2)
     own = steps[models, places, 0]
-    is_an_outlier = (own < 1.5) & (not spread.n_regressors)
-    are_spurious = covering.any(axis=1) | ((own < spread.n_needed - 0.5) & ~is_an_outlier)
+    is_an_outlier = is_lone[models, places, 0] & (not spread.n_regressors)
+    are_spurious = covering.any(axis=1) | (is_starved[models, places, 0] & ~is_an_outlier)
     return list(map(Spike, models.tolist(), states[places].tolist(), own.tolist(), are_spurious.tolist()))

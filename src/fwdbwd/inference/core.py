@@ -135,7 +135,9 @@ class Core(Part):
         return feeds_back(self.wanted.inputs, self.wanted.columns)
 
     def read(self, x: Any) -> Sequences:
-        return self.transition.prepared(read(x, self.wanted), self.initial_time)
+        data = read(x, self.wanted)
+        self.start.require_suited_data(data)
+        return self.transition.prepared(data, self.initial_time)
 
     def observations(self, values: Values) -> Values:
         """The values in the plainest form that the emission takes."""
@@ -143,6 +145,7 @@ class Core(Part):
 
     def worked_out(self, data: Sequences) -> Sequences:
         """The data in a form that is quick to go over many times."""
+        self.start.require_suited_data(data)
         values = data.values
         plain = self.observations(values)
         compact = self.emission.compact(plain)

@@ -134,6 +134,7 @@ def panel(core: Core, like: Sequences, rng: np.random.Generator) -> Simulation:
     like, lengths = completed(like, core.wanted), like.lengths
     with like.placing_errors():
         data = core.read(like) if core.start.reads_evidence else unseen.like(core, like)
+    core.start.require_suited_data(data)
     if core.transition.final is None and not (core.transition.scores_times or core.feeds_back):
         drawn = next(replicates(core, data, 1, rng))
     else:

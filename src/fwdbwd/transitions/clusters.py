@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from fwdbwd.data.design import Inputs, filled, neutral_coefficients, require_covariates
 from fwdbwd.data.lags import Derived, Grouping
 from fwdbwd.data.sequences import Sequences, offsets_of
-from fwdbwd.data.values import Columns, as_array, once
+from fwdbwd.data.values import Columns, as_array
 from fwdbwd.engine.transitions import Graph
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.declarations import (
@@ -262,16 +262,26 @@ class Clusters(Start):
         own = self.parameters().items()
         return {name: settle.shares(name, statistics[name], each.value, rows[name]) for name, each in own}
 
+    def _codes(self, data: Sequences, rows: Indices) -> Indices:
+        """Of each sequence's value of `by`, with -1 if it is missing. These rows must not have another."""
+        import pandas as pd
+
+        column, firsts = require_covariates(data.values, (Grouping(self.by),))[self.by][:], data.first_rows
+        codes, others = np.split(pd.factorize(as_array(column[np.append(firsts, rows)]))[0], [len(firsts)])
+        if ((others != codes[firsts.searchsorted(rows, "right") - 1]) & (others >= 0)).any():
+            raise FwdbwdError(f"the clusters go by {checks.show(self.by)}, but it changes within a sequence")
+        return codes
+
+    def require_suited_data(self, data: Sequences) -> None:
+        if self.by is not None:
+            self._codes(data, np.arange(len(data.values)))
+
     def groups(self, data: Sequences) -> Indices | None:
         import pandas as pd
 
         if self.by is None:
             return None
-        column = require_covariates(data.values, (Grouping(self.by),))[self.by]
-        by_row = once(data.values, Together(self.by), lambda: pd.factorize(as_array(column[:]))[0])
-        codes = by_row[data.first_rows]
-        if ((by_row != codes.repeat(data.lengths[data.lengths > 0])) & (by_row >= 0)).any():
-            raise FwdbwdError(f"the clusters go by {checks.show(self.by)}, but it changes within a sequence")
+        codes = self._codes(data, data.last_rows)
         groups = np.asarray(pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0])
         if data.weights is not None:
             weights = data.weights[data.lengths > 0]

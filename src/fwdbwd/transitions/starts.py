@@ -49,6 +49,9 @@ class Start(Part, ABC):
         """Refuse a transition that it cannot go with."""
         return
 
+    def require_suited_data(self, data: Sequences) -> None:
+        """The checks of every row, which are too slow to make in each pass."""
+
     def groups(self, data: Sequences) -> Indices | None:
         """If some sequences are not independent, a number from 0 for each that is not empty."""
         return None

@@ -121,14 +121,16 @@ class Coding:
 
     def strangers(self, covariates: dict[Any, Any]) -> Iterator[str]:
         """A warning for each column with groups that it has no effects for."""
+        import pandas as pd
+
         for factor, state in self.random_effects():
             cells = covariates[factor.column][:]
             levels = state["levels"]
             is_unknown = factor.numbers({factor.column: cells}.__getitem__, levels) == len(levels)
             if not (levels and is_unknown.any()):
                 continue
-            labels = as_array(cells)[is_unknown].tolist()
-            new = [label for label in dict.fromkeys(labels) if not is_missing(label)]
+            labels = pd.unique(as_array(cells)[is_unknown]).tolist()
+            new = [label for label in labels if not is_missing(label)]
             if len(new) > 1:
                 which = f"{checks.show(new[0])} and {len(new) - 1:,} more were not in the fit, so their"
             else:
