@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from fwdbwd.data.sequences import Data, OneSequence
 from fwdbwd.emissions.base import Emission, HasLogDensity
-from fwdbwd.emissions.custom import Custom, as_emission
+from fwdbwd.emissions.custom import as_emission
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.emissions.observed import Observed
 from fwdbwd.emissions.per_state import PerState
@@ -279,11 +279,10 @@ class HMM(Inference, text.Report, Generic[E]):
             start = as_start(initial, moves)
             labels = tuple(everyone[state] for state in moves.emitting)
         family = as_emission(_built(emission, labels or range(moves.n_states)), moves.n_states)
-        count = None if isinstance(family, Custom) else family.n_columns
         names = (
             None
             if columns is None
-            else checks.names("columns", checks.column_names("columns", columns), count)
+            else checks.names("columns", checks.column_names("columns", columns), family.n_wanted)
         )
         super().__init__(Core(start, moves, family, int(initial_time), labels, names))
 

@@ -1,6 +1,8 @@
 """What every emission has: a log-density for each state, and the statistics to learn it from."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -16,8 +18,9 @@ from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import flat, matrix_product
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.tiles import interleave, look_up
-from fwdbwd.parameters.declarations import Indices
-from fwdbwd.parameters.part import Part
+from fwdbwd.parameters.declarations import Indices, Key, Predicted
+from fwdbwd.parameters.domains import Coefficients
+from fwdbwd.parameters.part import Part, parts_of
 from fwdbwd.parameters.settling import FREELY
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -85,6 +88,18 @@ class Emission(Part, ABC):
     def state_names(self) -> tuple[Any, ...] | None:
         """If the data has names for the states."""
         return None
+
+    @property
+    def n_wanted(self) -> int | None:
+        """How many columns the data must have, if it knows."""
+        return self.n_columns
+
+    @property
+    def without_formulas(self) -> "Emission":
+        return self
+
+    def children(self) -> Mapping[Any, "Emission"]:
+        return {}
 
     def _read(self, x: OneSequence) -> Values:
         if not self.inputs:
@@ -194,6 +209,18 @@ class Emission(Part, ABC):
         """x in a form that is quick to go over many times."""
         return as_numbers(x, self.n_columns) if isinstance(x, np.ndarray) and x.dtype.kind == "O" else x
 
+    def predictions(self) -> dict[str, Predicted]:
+        """Its own parameters, as (n or 1, K) or (n or 1, K, entries)."""
+        return {
+            name: Predicted(partial(self._in_each_state, name), (), each.domain.link)
+            for name, each in self.parameters().items()
+            if each.value.ndim <= 2 and not isinstance(each.domain, Coefficients)
+        }
+
+    def _in_each_state(self, name: str, inputs: Floats) -> Floats:
+        own = self.parameters()[name]
+        return np.broadcast_to(own.value, (1, self.n_states, *own.value.shape[own.state_axes :]))
+
     def over_histories(self, paths: Indices) -> "Emission":
         """With a state for each row of paths, a history. This emission learns from that one's statistics."""
         return _Forgetful(self, paths[:, 0])
@@ -234,6 +261,11 @@ class _Forgetful(Emission):
 
     def observed(self, x: Values) -> Floats:
         return self._emission.observed(x)
+
+
+def emissions_in(part: Part) -> Iterator[tuple[Key, str, Emission]]:
+    """As parts_of, for the emissions among them."""
+    return ((path, prefix, each) for path, prefix, each in parts_of(part) if isinstance(each, Emission))
 
 
 def block_of(weights: Floats, n_rows: int, n_states: int) -> Block:

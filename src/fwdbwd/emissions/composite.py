@@ -6,9 +6,8 @@ import numpy as np
 
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.collapse import Dispersion
-from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.guide import Guide, guide_for
-from fwdbwd.parameters.part import Tree
+from fwdbwd.parameters.part import tree_of
 from fwdbwd.support.checks import Floats
 
 
@@ -56,10 +55,3 @@ class CompositeGuide(Guide):
         return self._with_children(
             emission, {name: self._guides[name].tidied(child) for name, child in children}
         )
-
-
-def tree_of(emission: Any) -> Tree:
-    if isinstance(emission, Custom):
-        return {"emission": emission.given}
-    own = {name: parameter.value for name, parameter in emission.parameters().items()}
-    return own | {name: tree_of(child) for name, child in emission.children().items()}

@@ -70,6 +70,10 @@ class Custom(Emission):
         return [CustomLaw(self.emission, self.n_states) if hasattr(self.emission, "cdf") else None]
 
     @property
+    def n_wanted(self) -> int | None:
+        return getattr(self.emission, "n_columns", None)
+
+    @property
     def given(self) -> Any:
         return self.emission
 

@@ -2,15 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.design import Inputs, design_matrix, has_lags, learnt_terms, require_known
+from fwdbwd.data.design import Inputs, design_matrix, has_lags, learnt_terms, refuse_unusable, require_known
 from fwdbwd.data.lags import Lag
-from fwdbwd.data.values import UNNAMED, Values, as_numbers
+from fwdbwd.data.values import UNNAMED, Values, as_numbers, refuse_infinities
 from fwdbwd.emissions.base import Emission
+from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
 from fwdbwd.engine.blocks import Block
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.errors import FwdbwdError, argument
@@ -45,7 +47,7 @@ def regression_inputs(covariates: Any, lags: Any, places: Iterable[int] = (0,)) 
 
 
 class Triangle:
-    """For each state, a triangular R whose R'R is the weighted sum of v v', with v = (1, inputs, residual).
+    """For each state, a triangular R whose R'R is the weighted sum of v v', with v = (1, inputs, values).
 
     Unlike those sums, it keeps its digits for regressors that are far from 0 or nearly collinear.
     """
@@ -56,16 +58,6 @@ class Triangle:
     def __add__(self, other: "Triangle") -> "Triangle":
         factors: Any = np.linalg.qr(np.concatenate([self.factors, other.factors], axis=1), "r")
         return Triangle(factors)
-
-
-def triangles(table: Floats, coefficients: Floats, weights: Block) -> Triangle:
-    """table: its last column's residual is taken against the others, by (K, columns) coefficients."""
-    tile = weights.tile()
-    size = table.shape[1] + 1
-    factors = np.zeros((len(coefficients), size, size))
-    work = scratch("work", (size + 1, regression.STEPS, LANES))
-    regression.triangles(*with_tile(table, len(tile)), np.array(coefficients), tile, work, factors)
-    return Triangle(factors)
 
 
 class Squares(NamedTuple):
@@ -155,8 +147,33 @@ class LinearModel(Emission):
         """(K, D)."""
         return np.asarray(np.linalg.norm(self.noise_factors, axis=2))
 
-    @abstractmethod
-    def squares(self, statistics: Triangle) -> Squares: ...
+    @cached_property
+    def _conditionals(self) -> tuple[Floats, Floats, Floats]:
+        """As the kernel takes them: a regression for each column, given the columns before it."""
+        whiteners, own = self.whiteners, self.matrices
+        scales = whiteners.diagonal(0, 1, 2)
+        mixing = whiteners / scales[..., None]
+        coefficients = np.concatenate([mixing @ own, -mixing[..., :-1]], axis=2)
+        return coefficients, np.sqrt(0.5) * scales, (np.log(scales) - LOG_ROOT_TWO_PI).sum(axis=1)
+
+    def fill_tile(self, x: Values, tile: Floats) -> None:
+        table = self._table(x)
+        if not regression.densities(*with_tile(table, len(tile)), *self._conditionals, tile):
+            inputs, values = np.split(table, [len(self._inputs)], axis=1)
+            refuse_infinities(values)
+            refuse_unusable(inputs, self._inputs, ~np.isnan(values.sum(axis=1)))
+
+    def statistics_of(self, x: Values, weights: Block) -> Triangle:
+        table, tile = self._table(x), weights.tile()
+        size = table.shape[1] + 1
+        factors = np.zeros((self.n_states, size, size))
+        work = scratch("work", (size + 1, regression.STEPS, LANES))
+        regression.triangles(*with_tile(table, len(tile)), tile, work, factors)
+        return Triangle(factors)
+
+    def squares(self, statistics: Triangle) -> Squares:
+        factors, width = statistics.factors, self.n_columns
+        return Squares(factors[..., :-width], factors[..., -width:]).after(self.matrices)
 
     @abstractmethod
     def spread_gradient(self, scatter: Floats, steps: Floats) -> Tree: ...

@@ -22,12 +22,13 @@ from fwdbwd.parameters.declarations import (
     Indices,
     Key,
     Parameter,
+    Predicted,
     Quantity,
     coefficient_rows,
     linear_predictor,
 )
 from fwdbwd.parameters.domains import Coefficients, Definite, Domain, Link, Simplex
-from fwdbwd.parameters.part import Tree, as_tree, parameters_of
+from fwdbwd.parameters.part import Tree, as_tree, parameters_of, value_at
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -168,6 +169,13 @@ class Linked(Emission, name="linked"):
             found[name] = parameter
         return found
 
+    def value_of(self, name: str) -> Any:
+        return self.coefficients[name] if name in self.terms else value_at(self.base, self._keys[name])
+
+    @property
+    def without_formulas(self) -> Emission:
+        return self.base
+
     def _base_with(self, values: Tree, base: Emission | None = None) -> Emission:
         return (base or self.base).with_values(
             as_tree({self._keys[name]: value for name, value in values.items()})
@@ -220,6 +228,18 @@ class Linked(Emission, name="linked"):
     def values_at(self, design: Floats) -> dict[str, Floats]:
         """Of the parameters with a formula, at (n, inputs) values: (n, K, ...) each."""
         return {name: self._domains[name].from_linked(each) for name, each in self._linked(design).items()}
+
+    def predictions(self) -> dict[str, Predicted]:
+        return super().predictions() | {
+            name: Predicted(partial(self._value_at, name), terms, self._domains[name].link)
+            for name, terms in self.terms.items()
+            if self.coefficients[name].ndim <= 3
+        }
+
+    def _value_at(self, name: str, terms: Floats) -> Floats:
+        design = np.zeros((len(terms), len(self._inputs)))
+        design[:, [self._inputs.index(each) for each in self.terms[name]]] = terms
+        return self.values_at(design)[name]
 
     def at(self, inputs: Floats) -> Emission:
         """The plain family, at one row of inputs."""

@@ -18,7 +18,7 @@ from fwdbwd.emissions.linear import LinearModel, Triangle
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.parameters.coordinates import whitening
 from fwdbwd.parameters.declarations import Indices, Quantity
-from fwdbwd.parameters.part import Part, Tree
+from fwdbwd.parameters.part import Tree
 from fwdbwd.parameters.settling import Settle, ratio_or
 from fwdbwd.support.checks import Floats
 
@@ -79,7 +79,7 @@ class MeanForm(Emission, name="mean-form"):
     def inputs(self) -> Inputs:
         return self._inputs
 
-    def children(self) -> Mapping[Any, Part]:
+    def children(self) -> Mapping[Any, Emission]:
         return {"base": self.base}
 
     @property

@@ -1,7 +1,7 @@
 """A family for each state."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, Self
 
@@ -21,7 +21,7 @@ from fwdbwd.emissions.recipes import as_recipe, essential_rows, template, wanted
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link
-from fwdbwd.parameters.part import Part, Recipe, Tree
+from fwdbwd.parameters.part import Part, Recipe, Tree, parameters_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -35,7 +35,7 @@ def awaits_a_fit(emission: Any) -> bool:
 
 def _joined(first: Any, second: Any) -> Any:
     """One emission with the states of both, or None if they differ in more than their values."""
-    if type(first) is not type(second) or isinstance(first, Exactly):
+    if type(first) is not type(second) or not parameters_of(first):
         return None
     if getattr(first, "terms", None) and type(first.base) is not type(second.base):
         return None
@@ -119,14 +119,19 @@ class PerState(Emission, name="per-state"):
             else:
                 groups.append(family)
                 states.append(own)
-        widths = {group.n_columns for group in groups if not isinstance(group, Exactly)}
+        self._groups = dict(enumerate(groups))
+        widths = {group.n_columns for number, group in enumerate(groups) if number not in self._exact}
         if len(widths) > 1 or not groups:
             raise FwdbwdError("a list of emissions needs families that all take the same number of columns")
-        self._groups = dict(enumerate(groups))
         self.states_of = {number: np.array(own) for number, own in enumerate(states)}
         self.n_states = sum(map(len, states))
         self.n_columns = max(widths, default=1)
         self.takes_numbers = all(group.takes_numbers for group in groups)
+
+    @cached_property
+    def _exact(self) -> dict[int, Exactly]:
+        """The groups whose one value no other may give."""
+        return {number: group for number, group in self._groups.items() if isinstance(group, Exactly)}
 
     def __len__(self) -> int:
         return self.n_states
@@ -171,18 +176,17 @@ class PerState(Emission, name="per-state"):
     def _without_exact_values(self, x: Values) -> tuple[Values, NDArray[np.bool], NDArray[np.bool]]:
         """With the rows that had one, and the other rows that lack an input."""
         taken = np.zeros(len(x), bool)
-        for group in self._groups.values():
-            if isinstance(group, Exactly):
-                taken |= group.matches(x)
+        for group in self._exact.values():
+            taken |= group.matches(x)
         unscored = unscored_rows(x, self.inputs) & ~taken if self.inputs else np.zeros(len(x), bool)
         return blanked(x, taken), taken, unscored
 
     def seen_by(self, x: Values) -> Iterator[tuple[int, Emission, Values, NDArray[np.bool]]]:
         """Each family, x without the rows that it cannot produce, and which those are."""
-        exact = tuple(group.value for group in self._groups.values() if isinstance(group, Exactly))
+        exact = tuple(group.value for group in self._exact.values())
         rest, taken, unscored = once(x, ("rest", exact, self.inputs), partial(self._without_exact_values, x))
         for number, group in self._groups.items():
-            if isinstance(group, Exactly):
+            if number in self._exact:
                 yield number, group, x, np.zeros(len(x), bool)
             else:
                 # All the families must score the same steps, or those that score fewer would be favoured.
@@ -222,8 +226,8 @@ class PerState(Emission, name="per-state"):
         laws = {}
         for number, group in self._groups.items():
             law = group.symbol_laws(x)[0]
-            if isinstance(group, Exactly):
-                law = SymbolLaw((group.value,), np.ones((1, 1, 1)))
+            if number in self._exact:
+                law = SymbolLaw((self._exact[number].value,), np.ones((1, 1, 1)))
             if law is None:
                 return [None] * self.n_columns
             laws[number] = law

@@ -16,14 +16,11 @@ from fwdbwd.emissions.base import block_of
 from fwdbwd.emissions.collapse import Dispersion, deviation_floors
 from fwdbwd.emissions.family import Family
 from fwdbwd.emissions.guide import Guide, guide_for
-from fwdbwd.emissions.linear import LinearModel, Squares, Triangle, regression_inputs, triangles
+from fwdbwd.emissions.linear import LinearModel, Triangle, regression_inputs
 from fwdbwd.emissions.mean_form import MeanForm, lagged_covariates
 from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
 from fwdbwd.emissions.vector_regression import VectorRegression
-from fwdbwd.engine.blocks import Block
-from fwdbwd.engine.scratch import with_tile
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.kernels import regression
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Positive
 from fwdbwd.parameters.part import Tree
@@ -101,27 +98,14 @@ class Regression(LinearModel, Family, name="regression"):
         squares = (x - self.means(covariates)) ** 2 / self.variances
         return np.asarray(np.fmax(-(squares + np.log(self.variances)) / 2 - LOG_ROOT_TWO_PI, -np.inf))
 
-    def fill_tile(self, x: Values, tile: Floats) -> None:
-        deviations = self.noise_factors.ravel()
-        constants = -np.log(deviations) - LOG_ROOT_TWO_PI
-        rows = with_tile(self._table(x), len(tile))
-        if not regression.densities(
-            *rows, np.array(self.coefficients), np.sqrt(0.5) / deviations, constants, tile
-        ):
-            self.scored(x)  # which refuses the infinity
+    fill_tile, statistics_of = LinearModel.fill_tile, LinearModel.statistics_of  # they agree with log_pdf
 
     def distribution(self, covariates: Floats) -> Any:
         return scipy.stats.norm(self.means(covariates), np.sqrt(self.variances))
 
     def statistics(self, x: Values, weights: Floats) -> Triangle:
         self.scored(x)
-        return Regression.statistics_of(self, x, block_of(weights, len(x), self.n_states))
-
-    def statistics_of(self, x: Values, weights: Block) -> Triangle:
-        return triangles(self._table(x), self.coefficients, weights)
-
-    def squares(self, statistics: Triangle) -> Squares:
-        return Squares(statistics.factors[..., :-1], statistics.factors[..., -1:])
+        return LinearModel.statistics_of(self, x, block_of(weights, len(x), self.n_states))
 
     def spread_gradient(self, scatter: Floats, steps: Floats) -> Tree:
         slopes = (scatter.ravel() / self.variances - steps) / 2

@@ -8,17 +8,14 @@ import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
-from fwdbwd.data.design import design_matrix, refuse_unusable
-from fwdbwd.data.values import Values, refuse_infinities
+from fwdbwd.data.design import design_matrix
+from fwdbwd.data.values import Values
 from fwdbwd.emissions import mean_form  # noqa: F401 (it registers itself)
 from fwdbwd.emissions.base import block_of
 from fwdbwd.emissions.gaussian import Gaussian, fitted_covariances
 from fwdbwd.emissions.laws import Law, ScipyLaw
-from fwdbwd.emissions.linear import LinearModel, Squares, Triangle, triangles
-from fwdbwd.emissions.special import LOG_ROOT_TWO_PI
-from fwdbwd.engine.blocks import Block
-from fwdbwd.engine.scratch import from_tile, scratch, tile_length, with_tile
-from fwdbwd.kernels import regression
+from fwdbwd.emissions.linear import LinearModel, Triangle
+from fwdbwd.engine.scratch import from_tile, scratch, tile_length
 from fwdbwd.kernels.simd import LANES
 from fwdbwd.parameters.declarations import Parameter, Quantity
 from fwdbwd.parameters.domains import Definite
@@ -86,32 +83,11 @@ class VectorRegression(LinearModel, name="vector-regression"):
         """(n, K, D), for (n, inputs) regressors."""
         return np.asarray(self.intercepts + np.einsum("np,kdp->nkd", regressors, self.slopes))
 
-    def fill_tile(self, x: Values, tile: Floats) -> None:
-        """The density is a product of one regression for each column, given the columns before it."""
-        table = self._table(x)
-        whiteners = self.whiteners
-        scales = np.diagonal(whiteners, axis1=1, axis2=2)
-        n_inputs = len(self.inputs)
-        if np.isinf(table).any():
-            refuse_infinities(table[:, n_inputs:])
-            refuse_unusable(table[:, :n_inputs], self.inputs, ~np.isnan(table[:, n_inputs:].sum(axis=1)))
-        table[~np.isfinite(table).all(axis=1)] = np.nan
-        coefficients = np.concatenate([whiteners @ self.coefficients, -whiteners], axis=2) / scales[..., None]
-        own = scratch("conditional densities", tile.shape)
-        for column in range(self.n_columns):
-            width = n_inputs + column + 1
-            constants = np.log(scales[:, column]) - LOG_ROOT_TWO_PI
-            rows = with_tile(table[:, :width], len(tile))
-            given = np.array(coefficients[:, column, :width])
-            regression.densities(
-                *rows, given, np.sqrt(0.5) * scales[:, column], constants, own if column else tile
-            )
-            if column:
-                tile += own
+    fill_tile, statistics_of = LinearModel.fill_tile, LinearModel.statistics_of
 
     def evidence(self, x: Values) -> Floats:
         tile = scratch("densities", (tile_length(len(x)), self.n_states, LANES))
-        self.fill_tile(x, tile)
+        LinearModel.fill_tile(self, x, tile)
         return from_tile(tile, 0, np.empty((len(x), self.n_states)))
 
     def laws(self, x: Values | None) -> list[Law | None]:
@@ -121,15 +97,7 @@ class VectorRegression(LinearModel, name="vector-regression"):
         ]
 
     def statistics(self, x: Values, weights: Floats) -> Triangle:
-        return self.statistics_of(x, block_of(weights, len(x), self.n_states))
-
-    def statistics_of(self, x: Values, weights: Block) -> Triangle:
-        table = self._table(x)
-        return triangles(table, np.zeros((self.n_states, table.shape[1])), weights)
-
-    def squares(self, statistics: Triangle) -> Squares:
-        designs, values = np.split(statistics.factors, [-self.n_columns], axis=2)
-        return Squares(designs, values).after(self.coefficients)
+        return LinearModel.statistics_of(self, x, block_of(weights, len(x), self.n_states))
 
     def spread_gradient(self, scatter: Floats, steps: Floats) -> Tree:
         precisions = np.linalg.inv(self.covariances)

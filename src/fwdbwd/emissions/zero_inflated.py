@@ -12,7 +12,7 @@ from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.by_step import ByStep, weighted
 from fwdbwd.emissions.collapse import THIN_SHARE, Dispersion
-from fwdbwd.emissions.composite import CompositeGuide, tree_of
+from fwdbwd.emissions.composite import CompositeGuide
 from fwdbwd.emissions.laws import Law, WithZerosLaw
 from fwdbwd.emissions.poisson import Poisson
 from fwdbwd.emissions.recipes import as_recipe, template, wanted
@@ -22,7 +22,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels import combined
 from fwdbwd.parameters.declarations import Indices, Parameter, Quantity
 from fwdbwd.parameters.domains import Link, Probability
-from fwdbwd.parameters.part import Part, Recipe, Tree
+from fwdbwd.parameters.part import Recipe, Tree, tree_of
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -78,7 +78,7 @@ class ZeroInflated(Emission, name="zero-inflated"):
         self.n_states = base.n_states
         super().__init__(zeros)  # type: ignore[arg-type]
 
-    def children(self) -> Mapping[Any, Part]:
+    def children(self) -> Mapping[Any, Emission]:
         return {"base": self.base}
 
     @np.errstate(divide="ignore", invalid="ignore")

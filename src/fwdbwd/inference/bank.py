@@ -11,7 +11,6 @@ from fwdbwd.data.lags import lagged_in, pushed
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Offsets, OneSequence, Sequences
 from fwdbwd.data.values import UNNAMED, Columns, as_values, is_hashable
-from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
 from fwdbwd.engine.scratch import aligned_copy, from_tile, scratch, tile_length, to_tile
 from fwdbwd.errors import FwdbwdError, StepError
@@ -234,7 +233,7 @@ class Streams:
             step_many(links, weights, states, tile, predicted, gain_tile, plain)
             logs = wide.log(self._wide(from_tile(predicted, 0, np.empty((n_rows, states.shape[1])))))
             evidence = core.evidence(data).rows(0, n_rows)
-            if lost := precision.first_lost(logs, evidence, isinstance(core.emission, LogEvidence)):
+            if lost := precision.first_lost(logs, evidence, core.is_a_chain):
                 raise lost
         return probs
 

@@ -13,7 +13,6 @@ from fwdbwd.data.sequences import UNKNOWN_STATE, Sequences, as_sequences
 from fwdbwd.data.values import Columns, Values, as_array
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.base import Emission
-from fwdbwd.emissions.custom import Custom
 from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.emissions.histories import histories
 from fwdbwd.emissions.repeats import Repeats
@@ -37,7 +36,6 @@ from fwdbwd.transitions.base import NO_COVARIATES, Transition
 from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.histories import HistoryDynamics, HistoryTransition
 from fwdbwd.transitions.starts import Start, Vector
-from fwdbwd.transitions.structured import dynamics_of
 
 _SHORT_ROWS = 64
 
@@ -89,7 +87,7 @@ class Core(Part):
 
     @cached_property
     def dynamics(self) -> Dynamics:
-        return dynamics_of(
+        return Dynamics.class_for(self.transition)(
             self.start, self.transition, self.initial_time, partial(_evidence_of, self.emission)
         )
 
@@ -122,12 +120,10 @@ class Core(Part):
     @cached_property
     def wanted(self) -> Wanted:
         emission = self.emission
-        count = (
-            getattr(emission.given, "n_columns", None) if isinstance(emission, Custom) else emission.n_columns
-        )
         inputs = tuple(dict.fromkeys((*self.start.inputs, *self.transition.covariates, *emission.inputs)))
         groups = tuple(each for each in sources_of(inputs) if isinstance(each, Grouping))
-        return Wanted(self.columns or emission.column_names, count, emission.takes_numbers, inputs, groups)
+        columns = self.columns or emission.column_names
+        return Wanted(columns, emission.n_wanted, emission.takes_numbers, inputs, groups)
 
     @property
     def feeds_back(self) -> bool:
@@ -171,8 +167,13 @@ class Core(Part):
     def problem(self, data: Sequences, emitted: Emitted | None = None) -> Problem:
         return self.joint.dynamics.problem(data, self.joint.evidence(data, emitted))
 
+    @property
+    def is_a_chain(self) -> bool:
+        """Whether its data is log-evidence, in the place of observations."""
+        return isinstance(self.emission, LogEvidence)
+
     def speak_of(self, values: Values, row: int) -> str:
-        if isinstance(self.emission, LogEvidence):
+        if self.is_a_chain:
             return "the evidence"
         return f"the observation {checks.show(as_array(values[row : row + 1]).tolist()[0])}"
 
@@ -275,7 +276,7 @@ class Core(Part):
     def require_digits(self, data: Sequences, solution: Solution) -> None:
         if precision.is_in_doubt(solution.log_likelihoods):
             with data.placing_errors():
-                precision.require_digits(self.problem(data), isinstance(self.emission, LogEvidence))
+                precision.require_digits(self.problem(data), self.is_a_chain)
 
     @property
     def initial(self) -> Floats | None:

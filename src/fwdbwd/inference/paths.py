@@ -1,4 +1,4 @@
-"""What needs no forward pass: a given path's probability, a random path, and the steps ahead."""
+"""What needs no forward pass: a given path's probability, and the steps ahead."""
 
 from typing import Any
 
@@ -12,7 +12,6 @@ from fwdbwd.errors import FwdbwdError, counting_from
 from fwdbwd.inference.results import Path
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.dynamics import Dynamics
-from fwdbwd.transitions.structured import SilentDynamics, VisitDynamics
 
 
 def add_evidence(terms: Floats, evidence: Evidence, path: Path, n_states: int) -> None:
@@ -36,35 +35,6 @@ def log_probs(dynamics: Dynamics, data: Sequences, path: Path) -> Floats:
     if (final := dynamics.transition.wide_final) is not None:
         terms[data.last_rows] += wide.log(final)[path[data.last_rows]]
     return terms
-
-
-def random_path(dynamics: Dynamics, steps: Sequences, rng: np.random.Generator) -> Path:
-    """For one sequence of steps, which holds their inputs. With stop probabilities it may end sooner."""
-    graph, final = dynamics.graph, dynamics.transition.final
-    skipped = 1 - dynamics.initial_time
-    path = np.empty(len(steps.values) + skipped, np.intp)
-    if not len(steps.values):
-        return path[:0]
-    starts = np.exp(dynamics.log_origin_of(steps))
-    if isinstance(dynamics, SilentDynamics):  # it may stop before it has emitted anything
-        if rng.random() > starts.sum():
-            return path[:0]
-        starts /= starts.sum()
-    path[0] = rng.choice(graph.n_states, p=starts)
-    if isinstance(dynamics, VisitDynamics):
-        inputs, under_way = dynamics.inputs_of_visits(steps), dynamics.start.follows_transition
-        return dynamics.transition.random_path(path[0], inputs, len(path), under_way, rng)
-    uniforms = rng.random(len(path))
-    stops = np.zeros(graph.n_states) if final is None else final.copy()
-    transitions = dynamics.leaving(steps, from_origin=True)
-    block = transitions.block_rows(len(path))
-    for start in range(0, len(path) - 1, block):
-        part = path[start : start + block + 1]
-        with counting_from(start):
-            reached = transitions.walk(start, stops, uniforms[start:], part)
-        if reached < len(part):
-            return path[skipped : start + reached]
-    return path[skipped:]
 
 
 def ahead(dynamics: Dynamics, last: Floats, has_past: Any, future: Sequences) -> Floats:

@@ -13,14 +13,13 @@ from fwdbwd.data.sequences import OneSequence, Sequences, offsets_of, rows_of
 from fwdbwd.data.values import UNNAMED, Columns, Values, as_array, as_values, concatenate
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.inference import paths, unseen
+from fwdbwd.inference import unseen
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.panels import unobserved
 from fwdbwd.inference.results import Layout, Simulation
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.starts import Vector
 
 _CELLS_AT_ONCE = 1 << 20
@@ -46,7 +45,7 @@ def _one(core: Core, length: int, covariates: OneSequence | None, rng: np.random
     steps = unseen.from_the_start(core, covariates, length)
     if unseen.is_drawn_row_by_row(core):
         return unseen.simulated(core.joint, steps, rng)
-    states = paths.random_path(core.dynamics, core.transition.prepared(steps.data, core.initial_time), rng)
+    states = core.dynamics.random_path(core.transition.prepared(steps.data, core.initial_time), rng)
     return states, core.emission.sample(states, rng, steps.known(len(states)))
 
 
@@ -62,12 +61,9 @@ def _starts_of_groups(core: Core, data: Sequences, rng: np.random.Generator) -> 
     start, groups = core.start, core.start.groups(data)
     if groups is None:
         return None
-    assert isinstance(start, Clusters)
     probs = np.exp(core.dynamics.log_origins(core.dynamics.first_inputs(data, data.first_rows)))
     probs = np.broadcast_to(probs, (len(groups), core.n_states))
-    chosen = unseen.drawn_from(start.by_cluster(probs[np.unique(groups, return_index=True)[1]]), rng)
-    within = probs * (start.owners == chosen[groups, None])
-    return np.asarray(within / within.sum(axis=1, keepdims=True))
+    return start.drawn_together(probs, groups, lambda chances: unseen.drawn_from(chances, rng))
 
 
 def _paths(core: Core, data: Sequences, n: int, rng: np.random.Generator) -> Indices:

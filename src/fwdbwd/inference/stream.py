@@ -10,7 +10,6 @@ from fwdbwd.data.lags import lagged_in, last_values
 from fwdbwd.data.reading import read
 from fwdbwd.data.sequences import Data, Sequences, as_sequences
 from fwdbwd.data.values import UNNAMED, Columns
-from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
 from fwdbwd.engine.pieces import CACHE_CELLS, MAX_PRODUCTS
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span
@@ -157,7 +156,7 @@ class Stream:
             problem = f"{self._core.speak_of(steps.values, row)} is impossible after the steps before it"
             raise StepError(problem, before.n_steps + row)
         if precision.is_in_doubt(forward.log_scales[old:]):
-            exact = isinstance(self._core.emission, LogEvidence)
+            exact = self._core.is_a_chain
             if lost := precision.first_lost(
                 wide.log(forward.tables[1, :, old:]), state.log_evidence[old:], exact
             ):

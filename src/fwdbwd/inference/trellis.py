@@ -8,7 +8,6 @@ import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Values, as_array
-from fwdbwd.emissions.given import LogEvidence
 from fwdbwd.engine import wide
 from fwdbwd.engine.problem import GivenEvidence, Problem, Span, Start
 from fwdbwd.engine.serial_pass import SerialPass
@@ -212,5 +211,5 @@ def build_trellis(core: Core, one: Sequences) -> Trellis:
         log_likelihood=log_likelihood,
         backward_log_likelihood=float(np.logaddexp.reduce(log_origin + log_evidence[0] + log_beta[0])),
         states=core.states,
-        observations=None if isinstance(core.emission, LogEvidence) else as_array(one.values).copy(),
+        observations=None if core.is_a_chain else as_array(one.values).copy(),
     )

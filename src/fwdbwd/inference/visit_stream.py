@@ -57,7 +57,7 @@ class VisitStream(Stream):
         laws = self._durations.children()
         self._has_gaps = np.zeros(self._core.n_states, bool)
         for number, states in self._durations.states_of.items():
-            self._has_gaps[states] = hasattr(getattr(laws[number], "base", laws[number]), "symbols")
+            self._has_gaps[states] = hasattr(laws[number].without_formulas, "symbols")
         self._tables: dict[bytes, Floats] = {}
         width = 2 + len(self._durations.inputs) + self._core.n_states
         self._state = self._state._replace(entry=np.empty((0, width)))

@@ -21,7 +21,7 @@ from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.durations import Durations
 from fwdbwd.transitions.logit import LogitTransition
 from fwdbwd.transitions.rates import LinkedRates, Rates
-from fwdbwd.transitions.starts import LogitStart
+from fwdbwd.transitions.starts import LogitStart, Start
 from fwdbwd.transitions.stay_or_jump import StayOrJump
 
 FORMAT = 2
@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
     """The JSON form of a parameter."""
     if isinstance(value, LogitTransition) and _registered_name(value) == LogitTransition.kind:
         return _plain(value.arguments())
-    if isinstance(value, LogitStart | Clusters):
+    if isinstance(value, Start):
         return _plain(value.arguments())
     if isinstance(value, Transition):
         return _plain({"kind": _registered_name(value), **value.arguments()})

@@ -1,20 +1,25 @@
-"""Normal regressions on tiles. The scratch tile x has the regressors, then the observation."""
+"""Normal regressions on tiles. The scratch tile x has the regressors, then the observations."""
 
 import math
 
 from fwdbwd.kernels.jit import Floats, Ints, helper, kernel
-from fwdbwd.kernels.simd import Lanes, any_lane, fma, lane_sum, load, maximum, splat, store, where
+from fwdbwd.kernels.simd import (
+    Lanes,
+    Pointer,
+    any_lane,
+    fma,
+    lane_sum,
+    load,
+    maximum,
+    pointer,
+    splat,
+    store,
+    where,
+)
 from fwdbwd.kernels.tiles import interleave
 
 STEPS = 64  # of a tile, that are added to the triangles at a time
-
-
-@helper
-def _residual(step: Floats, coefficients: Floats) -> Lanes:
-    mean = splat(coefficients[0])
-    for p in range(len(step) - 1):
-        mean = fma(load(step, p), splat(coefficients[p + 1]), mean)
-    return load(step, len(step) - 1) - mean
+_CACHED_STEPS = 8
 
 
 @helper
@@ -25,23 +30,52 @@ def _is_complete(step: Floats) -> Lanes:
     return probe == 0.0
 
 
+@helper
+def _take_square(total: Pointer, value: Lanes, mean: Lanes, scale: float) -> None:
+    z = (value - mean) * scale
+    store(total, 0, load(total, 0) - z * z)
+
+
+@helper
+def _take_squares(x: Floats, column: int, coefficients: Floats, scale: float, out: Floats, k: int) -> None:
+    """From state k's evidence, for one column given those before it. Four sums are under way at once."""
+    for first in range(0, len(x), 4):
+        i, j, last = min(first + 1, len(x) - 1), min(first + 2, len(x) - 1), min(first + 3, len(x) - 1)
+        a = b = c = d = splat(coefficients[0])
+        for p in range(column):
+            slope = splat(coefficients[p + 1])
+            a = fma(load(pointer(x, first, p, 0), 0), slope, a)
+            b = fma(load(pointer(x, i, p, 0), 0), slope, b)
+            c = fma(load(pointer(x, j, p, 0), 0), slope, c)
+            d = fma(load(pointer(x, last, p, 0), 0), slope, d)
+        for t in range(first, last + 1):
+            mean = a if t == first else b if t == i else c if t == j else d
+            _take_square(pointer(out, t, k, 0), load(pointer(x, t, column, 0), 0), mean, scale)
+
+
 @kernel
 def densities(
     rows: Floats, x: Floats, coefficients: Floats, scales: Floats, constants: Floats, out: Floats
 ) -> bool:
-    """out[t, k] = constants[k] - (residual * scales[k])², or 0 if anything is missing.
+    """out[t, k] = constants[k] - sum over d of (residual * scales[k, d])², or 0 if anything is missing.
 
-    False for an infinity.
+    coefficients: (K, D, columns of x), an intercept and slopes on the columns before. False for an infinity.
     """
     interleave(rows, x)
-    largest = splat(0.0)
-    for t in range(len(x)):
-        for p in range(x.shape[1]):
-            largest = maximum(maximum(load(x[t], p), 0.0 - load(x[t], p)), largest)
-        complete = _is_complete(x[t])
-        for k in range(len(scales)):
-            z = _residual(x[t], coefficients[k]) * scales[k]
-            store(out[t], k, where(complete, maximum(constants[k] - z * z, splat(-math.inf)), splat(0.0)))
+    largest, (n_states, width) = splat(0.0), scales.shape
+    for start in range(0, len(x), _CACHED_STEPS):
+        own, logs = x[start : start + _CACHED_STEPS], out[start : start + _CACHED_STEPS]
+        for k in range(n_states):
+            for t in range(len(own)):
+                store(logs[t], k, splat(constants[k]))
+            for d in range(width):
+                _take_squares(own, x.shape[1] - width + d, coefficients[k, d], scales[k, d], logs, k)
+        for t in range(len(own)):
+            for p in range(x.shape[1]):
+                largest = maximum(maximum(load(own[t], p), 0.0 - load(own[t], p)), largest)
+            complete = _is_complete(own[t])
+            for k in range(n_states):
+                store(logs[t], k, where(complete, maximum(load(logs[t], k), splat(-math.inf)), splat(0.0)))
     return not any_lane(largest == math.inf)
 
 
@@ -72,12 +106,10 @@ def _absorb(columns: Floats, weights: Floats, steps: int, factor: Floats) -> Non
 
 
 @kernel
-def triangles(
-    rows: Floats, x: Floats, coefficients: Floats, weights: Floats, work: Floats, factors: Floats
-) -> None:
-    """Bring the weighted rows (1, regressors, residual) into each state's upper triangle of factors.
+def triangles(rows: Floats, x: Floats, weights: Floats, work: Floats, factors: Floats) -> None:
+    """Bring the weighted rows (1, regressors, observations) into each state's upper triangle of factors.
 
-    work: (P + 3, STEPS, LANES) scratch.
+    work: (columns of x + 2, STEPS, LANES) scratch.
     """
     interleave(rows, x)
     size = factors.shape[1]
@@ -90,9 +122,8 @@ def triangles(
                 counts = weight > 0.0
                 store(work[size], t, weight)
                 store(work[0], t, splat(1.0))
-                for p in range(size - 2):
+                for p in range(size - 1):
                     store(work[p + 1], t, where(counts, load(step, p), splat(0.0)))
-                store(work[size - 1], t, where(counts, _residual(step, coefficients[k]), splat(0.0)))
             _absorb(work, work[size], steps, factors[k])
 
 

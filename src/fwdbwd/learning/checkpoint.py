@@ -78,7 +78,7 @@ class Checkpoint:
         self.carried_on = False
         self._best: _Best | None = None
         self._start = _FROM_NOTHING
-        self._expected: Any = None
+        self._expected: float | None = None
 
     @staticmethod
     def of(checkpoint: "FilePath | Checkpoint | None") -> "Checkpoint | None":

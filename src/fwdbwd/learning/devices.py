@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
@@ -49,6 +48,6 @@ def placing(device: object, corpus: Corpus, model: Core) -> Callable[[Corpus, Co
         raise FwdbwdError(
             'device="cuda" needs PyTorch and Triton; in a clone of fwdbwd, run: pip install ".[cuda]"'
         )
-    cards: Any = import_module("fwdbwd.torch.gpu.corpus")  # a back end from the layer above
+    cards = import_module("fwdbwd.torch.gpu.corpus")  # a back end from the layer above
     card = cards.checked_device(device)
     return lambda data, like: cards.CardCorpus(data.suited_to(like), like, card)

@@ -1,7 +1,7 @@
 """What a fitted model says at given covariates, with intervals."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,17 +20,16 @@ from fwdbwd.data.frames import make_frame
 from fwdbwd.data.sequences import OneSequence, as_sequences
 from fwdbwd.data.times import as_dates
 from fwdbwd.data.values import UNNAMED, Columns, as_array, as_quantities, as_values, objects
+from fwdbwd.emissions.base import emissions_in
 from fwdbwd.emissions.independent import joint_inputs
-from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.information import Summary
 from fwdbwd.parameters.declarations import Key
-from fwdbwd.parameters.domains import Coefficients, Link
-from fwdbwd.parameters.part import Part, parts_of
+from fwdbwd.parameters.domains import Link
+from fwdbwd.parameters.part import parts_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.clusters import Clusters
 
 _OWN_COLUMNS = "state", "cluster", "from", "to", "entry", "estimate", "se", "lower", "upper", "note", "errors"
 
@@ -41,7 +40,7 @@ class Predictable(NamedTuple):
     values: Callable[..., Floats]
     inputs: Inputs
     link: Link
-    entries: Any = None  # names for a further axis, if that is not the states'
+    entries: Sequence[Any] | None = None  # names for a further axis, if that is not the states'
 
 
 def _of_transition(name: str, model: Core, table: Columns, **options: Any) -> Floats:
@@ -58,22 +57,12 @@ def _of_start(model: Core, table: Columns) -> Floats:
 
 def _of_parameter(path: Key, name: str, model: Core, table: Columns) -> Floats:
     """With NaN for the states whose family has no such parameter."""
-    part: Part = model
+    part = model.emission
     states = np.arange(model.n_states)
     for child in path:
         states = states[part.states_of.get(child, slice(None))]
         part = part.children()[child]
-    if isinstance(part, Linked) and name in part.terms:
-        design = np.zeros((len(table), len(part.inputs)))
-        design[:, [part.inputs.index(each) for each in part.terms[name]]] = design_at(table, part.terms[name])
-        own = part.values_at(design)[name]
-    else:
-        parameter = part.parameters()[name]
-        own = (
-            parameter.value[None]
-            if parameter.state_axes
-            else np.broadcast_to(parameter.value, (1, len(states), *parameter.value.shape))
-        )
+    own = part.predictions()[name].at(table)
     values = np.full((len(own), model.n_states, *own.shape[2:]), np.nan)
     values[:, states] = own
     return values
@@ -87,7 +76,7 @@ def _of_mean(column: int, model: Core, table: Columns) -> Floats:
     emission = model.emission
     names = emission.column_names
     if names:
-        emission = emission.children()[names[column]]  # type: ignore[assignment]
+        emission = emission.children()[names[column]]
         table = Columns({names[column]: table.columns[names[column]]}, table.inputs)
     design_at(table, emission.inputs)
     law = emission.laws(table if emission.inputs else None)[0 if names else column]
@@ -98,17 +87,11 @@ def _of_mean(column: int, model: Core, table: Columns) -> Floats:
 
 def _of_emission(model: Core) -> dict[str, Predictable]:
     by_name: dict[str, list[Predictable]] = {}
-    for path, prefix, part in parts_of(model.emission, ("emission",)):
-        for name, parameter in part.parameters().items():
-            has_formula = isinstance(part, Linked) and name in part.terms
-            domain = part.domain_of(name) if isinstance(part, Linked) and has_formula else parameter.domain
-            if isinstance(domain, Coefficients) or parameter.value.ndim - has_formula > 2:
-                continue
-            family = part.base if isinstance(part, Linked) else part
-            entries = getattr(family, "symbols", None) or model.columns or ()
-            inputs = part.inputs_of(name) if has_formula else ()
+    for path, prefix, part in emissions_in(model.emission):
+        entries = getattr(part.without_formulas, "symbols", None) or model.columns or ()
+        for name, value in part.predictions().items():
             by_name.setdefault(prefix + name, []).append(
-                Predictable(partial(_of_parameter, path, name), inputs, domain.link, entries)
+                Predictable(partial(_of_parameter, path, name), value.inputs, value.link, entries)
             )
     found = {
         name: each[0]._replace(
@@ -126,14 +109,8 @@ def _of_emission(model: Core) -> dict[str, Predictable]:
     return found
 
 
-def _of_clusters(model: Core, table: Columns) -> Floats:
-    assert isinstance(model.start, Clusters)
-    return np.exp(model.start.log_weights_at(design_at(table, model.start.covariates)))
-
-
-def _within_clusters(model: Core, table: Columns) -> Floats:
-    assert isinstance(model.start, Clusters)
-    return np.exp(model.start.log_shares(model.transition, design_at(table, model.transition.inputs)))
+def _with_start(name: str, model: Core, table: Columns) -> Floats:
+    return model.start.predictions(model.transition)[name].at(table)
 
 
 def predictable(model: Core, what: str) -> Predictable:
@@ -144,10 +121,8 @@ def predictable(model: Core, what: str) -> Predictable:
     if not transition.is_by_move_number:
         for name, own in transition.predictions().items():
             known[name] = Predictable(partial(_of_transition, name), own.inputs, own.link)
-    if isinstance(model.start, Clusters):
-        known["membership"] = Predictable(_of_clusters, model.start.covariates, Link.LOGIT)
-        if transition.is_markov_chain and transition.is_in_steps:
-            known["stationary"] = Predictable(_within_clusters, transition.inputs, Link.LOGIT)
+    for name, own in model.start.predictions(transition).items():
+        known[name] = Predictable(partial(_with_start, name), own.inputs, own.link)
     known = _of_emission(model) | known
     checks.one_of("what", what, *known)
     return known[what]
@@ -229,10 +204,8 @@ def predict(
     else:
         columns["state"] = names[states]
         if further:
-            size = estimates.shape[2]
-            columns["entry"] = objects(wanted.entries if len(wanted.entries) == size else range(size))[
-                further[0]
-            ]
+            size, entries = estimates.shape[2], wanted.entries or ()
+            columns["entry"] = objects(entries if len(entries) == size else range(size))[further[0]]
     columns |= {
         "estimate": values,
         "se": np.where(is_fixed, 0, se),

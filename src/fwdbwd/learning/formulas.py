@@ -233,8 +233,9 @@ def with_zeros_ruled_out(model: Core, fixed: Fixed) -> tuple[Core, Fixed]:
     if not isinstance(fixed, Mapping):
         return model, fixed
     for path, prefix, part in parts_of(model):
-        for name in part.terms if isinstance(part, Linked) else ():
-            assert isinstance(part, Linked)
+        if not isinstance(part, Linked):
+            continue
+        for name in part.terms:
             if prefix + name not in fixed or not isinstance(part.domain_of(name), Simplex):
                 continue
             with suppress(TypeError, ValueError):  # Constraints says what is wrong

@@ -193,7 +193,9 @@ class Information:
         values, errors = function(self._model), self.errors(function, link is Link.ANGLE)
         return Summary(values, errors.se, *interval(link, values, errors.se, level), errors.notes)
 
-    def errors(self, function: Callable[[Core], Floats], are_angles: Any = False) -> Errors:
+    def errors(
+        self, function: Callable[[Core], Floats], are_angles: bool | NDArray[np.bool] = False
+    ) -> Errors:
         """Of the flat array that the function makes of a model, by the delta method."""
         return self.errors_at(
             lambda free: function(self.coordinates.model(free)), function(self._model), are_angles
@@ -201,7 +203,10 @@ class Information:
 
     @np.errstate(invalid="ignore")
     def errors_at(
-        self, function: Callable[[Floats], Floats], values: Floats, are_angles: Any = False
+        self,
+        function: Callable[[Floats], Floats],
+        values: Floats,
+        are_angles: bool | NDArray[np.bool] = False,
     ) -> Errors:
         """The same for a function of the free numbers, which has these values at the fit."""
 

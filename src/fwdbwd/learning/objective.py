@@ -20,11 +20,11 @@ from fwdbwd.learning.sampling import Request, Survey
 from fwdbwd.learning.search.matching import improved_by_swaps
 from fwdbwd.parameters.coordinates import Coordinates, Scales, whitening, without_outliers
 from fwdbwd.parameters.declarations import Indices, Key, Parameter
-from fwdbwd.parameters.domains import Coefficients, Definite, Real
+from fwdbwd.parameters.domains import Coefficients, Definite, Opaque, Real
 from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.log_prior import LogPrior
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Tree, as_tree, parameters_of, parts_of
+from fwdbwd.parameters.part import Tree, as_tree, parameters_of, parts_of, value_at
 from fwdbwd.parameters.priors import Priors
 from fwdbwd.parameters.settling import Settle
 from fwdbwd.support import checks
@@ -237,11 +237,10 @@ class Objective:
         """The nearest model that keeps to what is fixed and tied."""
         if not (self.constraints.imposed or self._rates):
             return model
-        parameters = parameters_of(model)
-        values = {key: np.maximum(parameters[key].value, self.floors[key]) for key in self._rates}
+        values = {key: np.maximum(value_at(model, key), self.floors[key]) for key in self._rates}
         for key, constraint in self.constraints.imposed.items():
-            value = values.get(key, parameters[key].value)
-            if not constraint.holds_for(value):
+            value = values.get(key, value_at(model, key))
+            if not (isinstance(constraint.domain, Opaque) or constraint.holds_for(value)):
                 values[key] = constraint.nearest(value)
         return model.with_values(as_tree(values))
 
@@ -327,25 +326,27 @@ class Objective:
         return self.prior_at(values)[0]
 
     @np.errstate(under="ignore")
-    def update(self, model: Core, counts: Counts) -> Core:
+    def update(self, model: Core, counts: Counts) -> Tree:
         """The M-step, of the parts that have one."""
-        values = {
+        return {
             name: part.update(counts.statistics[name], self._settle.within(name))
             for name, part in model.children().items()
             if name in self.updated_parts
         }
-        return model.with_values(values)
 
     def coordinates(self, model: Core) -> Coordinates[Core]:
         return Coordinates(model, self.constraints, self.scales)
 
-    def gradient(self, model: Core, counts: Counts) -> Floats:
+    def likelihood_gradient(self, model: Core, counts: Counts) -> Floats:
         """It is the expected gradient of the complete data's log-likelihood, so it comes from EM's counts."""
         parts = model.children().items()
         slopes = {
             name: part.gradient(counts.statistics[name]) for name, part in parts if (name,) not in self._idle
         }
-        gradient = self.layout.filled(np.zeros(self.layout.size), slopes)
+        return self.layout.filled(np.zeros(self.layout.size), slopes)
+
+    def gradient(self, model: Core, counts: Counts) -> Floats:
+        gradient = self.likelihood_gradient(model, counts)
         return gradient + self.prior_at(self.layout.row(model)[None])[1][0] if self.has_prior else gradient
 
     def spikes(self, model: Core, occupancy: Floats) -> list[Spike]:

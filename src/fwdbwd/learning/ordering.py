@@ -61,15 +61,17 @@ def in_order(model: Core, objective: Objective, keys: Floats | None = None) -> C
     if not objective.can_reorder:
         return model
     order = np.lexsort((objective.guide.sort_keys(model.emission) if keys is None else keys).T[::-1])
-    if objective.permits(model, order):
+    is_sorted = (order == np.arange(len(order))).all()
+    if not is_sorted and objective.permits(model, order):
         model = model.taken(order)
-    else:
+    elif not is_sorted:
         ranks = order.argsort()
         for pair in combinations(range(model.n_states), 2):
             swap = np.arange(model.n_states)
             swap[list(pair)] = pair[::-1]
             if ranks[pair[0]] > ranks[pair[1]] and objective.permits(model, swap):
                 model, ranks = model.taken(swap), ranks[swap]
-    tidied = model.replace(emission=objective.guide.tidied(model.emission))
-    is_same = tidied.emission is model.emission
-    return tidied if is_same or objective.permits(tidied, np.arange(model.n_states)) else model
+    if (emission := objective.guide.tidied(model.emission)) is model.emission:
+        return model
+    tidied = model.replace(emission=emission)
+    return tidied if objective.permits(tidied, np.arange(model.n_states)) else model

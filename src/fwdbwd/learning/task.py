@@ -42,7 +42,6 @@ from fwdbwd.learning.search import mixtures, stages
 from fwdbwd.learning.search.finalists import finish
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from fwdbwd.support import checks
-from fwdbwd.transitions.clusters import Clusters
 
 Result = TypeVar("Result")
 
@@ -79,7 +78,7 @@ def _search(
 ) -> tuple[stages.Leaders, bool]:
     """And whether it was cut short. It may run in another process."""
     with spending(spent):
-        search = mixtures.search if isinstance(plan.initial, Clusters) else stages.search
+        search = mixtures.search if plan.clusters else stages.search
         return search(plan, survey, n_starts, rng, watcher), spent.was_cut
 
 
@@ -155,7 +154,7 @@ class Task:
 
         corpus = self._placed(self._corpus, leaders.runs[0].model)
         run = finish(leaders, corpus, climb)
-        if not isinstance(self.plan.initial, Clusters):
+        if not self.plan.clusters:
             run = with_overlooked_regimes(run, climb, watcher)
         return _Best(run, leaders.objective, leaders.n_counted, leaders.n_starts)
 

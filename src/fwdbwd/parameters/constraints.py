@@ -94,7 +94,9 @@ class Constraint:
 
     def pooled(self, best: Floats, weights: Any) -> Floats:
         """The values that keep to the constraint, and are nearest to the best ones by these weights."""
-        if isinstance(self.domain, Angle) and self.has_ties:
+        if not self.has_ties:
+            return np.where(self.moves, np.ravel(best), self.held).reshape(self.shape)
+        if isinstance(self.domain, Angle):
             turns = np.arctan2(self.means(np.sin(best), weights), self.means(np.cos(best), weights))
             return self.spread(turns, self.held)
         return self.spread(self.means(best, weights), self.held)
@@ -102,8 +104,12 @@ class Constraint:
     def nearest(self, value: Floats) -> Floats:
         return self.pooled(value, 1.0)
 
+    @np.errstate(invalid="ignore")
     def holds_for(self, value: Floats) -> bool:
-        return value.shape == self.shape and np.allclose(value, self.pooled(value, 1.0), rtol=1e-12, atol=0)
+        if value.shape != self.shape:
+            return False
+        kept = self.pooled(value, 1.0)
+        return bool(((value == kept) | (abs(value - kept) <= 1e-12 * abs(kept))).all())
 
     def least_squares(self, designs: Floats, targets: Floats) -> Floats:
         """The steps, (K, Q), that bring designs[k] @ steps[k] nearest to targets[k] over all the states."""

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import Inputs, learnt_terms, penalised_terms
+from fwdbwd.data.design import Inputs, design_at, learnt_terms, penalised_terms
+from fwdbwd.data.values import Columns
 from fwdbwd.parameters.domains import Domain, Link, Mask
 from fwdbwd.support.checks import Floats
 
@@ -161,6 +162,19 @@ class Quantity(NamedTuple):
     link: Link = Link.IDENTITY  # the scale on which its interval is symmetric
     effect: Effect | None = None  # if it is a coefficient
     move: Move | None = None
+
+
+class Predicted(NamedTuple):
+    """Something that fit.predict gives: a function of (n, P) inputs, and the scale of its intervals."""
+
+    function: Callable[..., Floats]
+    inputs: Inputs
+    link: Link
+    takes_table: bool = False  # in place of the inputs, as it works them out at other times too
+
+    def at(self, table: Columns, **options: Any) -> Floats:
+        """table: as `steady` gives it."""
+        return self.function(table if self.takes_table else design_at(table, self.inputs), **options)
 
 
 def coefficient_rows(

@@ -8,7 +8,7 @@ import numpy as np
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.domains import Opaque
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Part, Tree, as_tree, leaf, values_of
+from fwdbwd.parameters.part import Part, Tree, as_tree, leaf, value_at
 from fwdbwd.support.checks import Floats
 
 P = TypeVar("P", bound=Part)
@@ -34,8 +34,7 @@ class Layout(Generic[P]):
         )
 
     def row(self, model: P) -> Floats:
-        values = values_of(model)
-        return np.concatenate([[], *(values[key].ravel() for key in self.spans)])
+        return np.concatenate([[], *(value_at(model, key) for key in self.spans)], axis=None)
 
     def split(self, row: Floats) -> dict[Key, Floats]:
         return {key: row[span].reshape(self.parameters[key].value.shape) for key, span in self.spans.items()}

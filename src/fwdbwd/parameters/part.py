@@ -176,6 +176,10 @@ class Part(checks.Immutable):
                 found[name] = replace(each, exists=np.arange(self.n_states) > 0)
         return found
 
+    def value_of(self, name: str) -> Any:
+        """Of one of those, which is quicker than to declare them all."""
+        return getattr(self, name)
+
     def children(self) -> Mapping[Any, "Part"]:
         return {}
 
@@ -370,3 +374,14 @@ def leaf(tree: Tree, key: Key) -> Any:
 
 def values_of(part: Part) -> dict[Key, Floats]:
     return {key: parameter.value for key, parameter in parameters_of(part).items()}
+
+
+def value_at(part: Part, key: Key) -> Any:
+    for child in key[:-1]:
+        part = part.children()[child]
+    return part.value_of(key[-1])
+
+
+def tree_of(part: Part) -> Tree:
+    own = {name: part.value_of(name) for name in part.parameters()}
+    return own | {name: tree_of(child) for name, child in part.children().items()}

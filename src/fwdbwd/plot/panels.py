@@ -14,7 +14,6 @@ from fwdbwd.plot import canvas
 from fwdbwd.plot.canvas import INK, colours, label
 from fwdbwd.plot.columns import read
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.clusters import Clusters
 
 _MOST_LINES, _MOST_COLUMNS = 1500, 1500  # of an index plot, which is about what a screen can show
 _NAMED_ROWS = 40
@@ -28,13 +27,8 @@ def _in_steps(hmm: HMM, x: Data) -> Sequences:
     return data
 
 
-def _blocks(hmm: HMM) -> list[slice]:
-    start = hmm.core.start
-    return start.blocks if isinstance(start, Clusters) else [slice(None)]
-
-
 def _panels(hmm: HMM, ax: Any, size: tuple[float, float], **options: Any) -> Any:
-    count = len(_blocks(hmm))
+    count = len(hmm.core.start.blocks)
     panels = np.ravel(canvas.in_a_grid(count, size if count > 1 else (7, 4), **options) if ax is None else ax)
     if len(panels) != count:
         raise FwdbwdError(f"ax must have {count} axes, one for each cluster")
@@ -79,7 +73,7 @@ def shares(hmm: HMM, x: Data, ax: Any = None) -> Any:
     firsts = np.linspace(0, len(times), min(len(times), _MOST_COLUMNS), endpoint=False).astype(int)
     pooled, (palette, patches) = np.add.reduceat(counts, firsts), _coloured(hmm)
     panels = _panels(hmm, ax, (4, 3.4), sharey=True)
-    for number, (panel, own) in enumerate(zip(panels, _blocks(hmm), strict=True)):
+    for number, (panel, own) in enumerate(zip(panels, hmm.core.start.blocks, strict=True)):
         sums = pooled[:, own].sum(axis=1)
         panel.stackplot(times[firsts], pooled[:, own].T / np.where(sums > 0, sums, 1), colors=palette[own])
         title = f"cluster {number}: {counts[0, own].sum() / counts[0].sum():.0%}" if len(panels) > 1 else ""
@@ -121,7 +115,7 @@ def sequences(hmm: HMM, x: Data, ax: Any = None) -> Any:
     places = date2num(times) if times.dtype.kind == "M" else times
     half = np.ptp(places) / (len(places) - 1) / 2 if len(places) > 1 else 0.5
     panels, (palette, patches) = _panels(hmm, ax, (4, 4.4)), _coloured(hmm)
-    for number, (panel, own) in enumerate(zip(panels, _blocks(hmm), strict=True)):
+    for number, (panel, own) in enumerate(zip(panels, hmm.core.start.blocks, strict=True)):
         members = kept[np.isin(path[data.first_rows], np.arange(hmm.n_states)[own])]
         panel.set(
             xlabel=name, title=f"cluster {number}: {len(members):,} sequences" if len(panels) > 1 else ""

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.design import Inputs, design_at, filled, refusal_of_input, steady
+from fwdbwd.data.design import Inputs, filled, refusal_of_input, steady
 from fwdbwd.data.sequences import OneSequence, Sequences
-from fwdbwd.data.values import Columns, Values, as_values
+from fwdbwd.data.values import Values, as_values
 from fwdbwd.engine import wide
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import distinct_rows, flat
@@ -19,7 +19,7 @@ from fwdbwd.errors import FwdbwdError
 from fwdbwd.kernels.sweep import Links
 from fwdbwd.kernels.tiles import interleave
 from fwdbwd.kernels.weights import take_logs
-from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity
+from fwdbwd.parameters.declarations import Indices, Move, Parameter, Predicted, Quantity
 from fwdbwd.parameters.differences import gradient_by_differences
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Part, Tree
@@ -59,19 +59,6 @@ def require_numbers(covariates: Floats, names: tuple[Any, ...]) -> Floats:
         step, column = np.argwhere(~(abs(covariates) < _LARGEST_COVARIATE))[0]
         raise refusal_of_input(names[column], covariates[step, column], step, "a transition needs a number")
     return covariates
-
-
-class Predicted(NamedTuple):
-    """Something that fit.predict gives: a function of (n, P) inputs, and the scale of its intervals."""
-
-    function: Callable[..., Floats]
-    inputs: Inputs
-    link: Link
-    takes_table: bool = False  # in place of the inputs, as it works them out at other times too
-
-    def at(self, table: Columns, **options: Any) -> Floats:
-        """table: as `steady` gives it."""
-        return self.function(table if self.takes_table else design_at(table, self.inputs), **options)
 
 
 class Diagram(NamedTuple):
@@ -252,6 +239,10 @@ class Transition(Part):
         """Values that give about these (K, K) shares of the moves, if it knows a quick way to them."""
         return None
 
+    def loosened(self, template: "Transition", share: float) -> Self:
+        """With that share of a fit's even template mixed in, if it has chances that EM is slow to raise."""
+        return self
+
     def mean_matrix(self, covariates: Floats) -> Floats:
         """The Markov chain that is most like it, at (n, P) inputs."""
         return self.graph.scatter(self.weights(covariates).plain.mean(axis=0))
@@ -263,10 +254,6 @@ class Transition(Part):
     def obstacle(self, covariates: Floats) -> str:
         """What to add to the refusal of an impossible move, from the (1, P) inputs of its row."""
         return ""
-
-    def in_scale_with(self, covariates: Floats) -> Self:
-        """Neutral values that are not lost on these covariates, for a fit to start from."""
-        return self
 
     @property
     def is_by_move_number(self) -> bool:

@@ -19,6 +19,7 @@ from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
     Parameter,
+    Predicted,
     Quantity,
     coefficient_rows,
     linear_predictor,
@@ -320,6 +321,17 @@ class Clusters(Start):
             np.logaddexp.reduce(priors + each, axis=1) for each in (whole, so_far, so_far - own)
         )
         return np.asarray(logs + (whole - own + (after - before - total)[:, None])[:, self.owners])
+
+    def drawn_together(self, probs: Floats, groups: Indices, draw: Callable[[Floats], Indices]) -> Floats:
+        chosen = draw(self.by_cluster(probs[np.unique(groups, return_index=True)[1]]))
+        within = probs * (self.owners == chosen[groups, None])
+        return np.asarray(within / within.sum(axis=1, keepdims=True))
+
+    def predictions(self, transition: Transition) -> dict[str, Predicted]:
+        chances = Predicted(lambda terms: np.exp(self.log_weights_at(terms)), self.covariates, Link.LOGIT)
+        shares = Predicted(lambda at: np.exp(self.log_shares(transition, at)), transition.inputs, Link.LOGIT)
+        has_long_run = transition.is_markov_chain and transition.is_in_steps
+        return {"membership": chances} | ({"stationary": shares} if has_long_run else {})
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         rows = [Quantity("cluster", self.owners.astype(np.float64))]

@@ -18,13 +18,13 @@ from fwdbwd.engine.scratch import distinct_rows
 from fwdbwd.engine.transitions import Graph, Weights
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.kernels.tiles import add_tile, look_up
-from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.declarations import Indices, Predicted
 from fwdbwd.parameters.domains import Link
 from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import sojourns
-from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Predicted, allowed_moves
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, allowed_moves
 from fwdbwd.transitions.exponentials import Plain
 from fwdbwd.transitions.intervals import Intervals
 from fwdbwd.transitions.log_linear import Levels, LogLinear

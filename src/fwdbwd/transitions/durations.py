@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.sequences import Sequences
+from fwdbwd.emissions.base import Emission
 from fwdbwd.emissions.per_state import PerState
 from fwdbwd.engine.transitions import Graph
 from fwdbwd.engine.visits import NO_MATRIX, Visits
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.declarations import Indices, Move, Parameter, Quantity, View
+from fwdbwd.parameters.declarations import Indices, Move, Parameter, Predicted, Quantity, View
 from fwdbwd.parameters.domains import Link, Simplex
-from fwdbwd.parameters.part import Part, Tree
+from fwdbwd.parameters.part import Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import first_laws, lengths
-from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Diagram, Predicted, Transition, allowed_moves
+from fwdbwd.transitions.base import NO_COVARIATES, Allowed, Diagram, Transition, allowed_moves
+from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.length_curves import fill_tables
 from fwdbwd.transitions.length_slopes import law_gradient
 from fwdbwd.transitions.long_run import log_stationary, relative_values
@@ -154,7 +156,7 @@ class Durations(Transition, name="durations"):
         """They belong to its families."""
         return ()
 
-    def children(self) -> Mapping[Any, Part]:
+    def children(self) -> Mapping[Any, Emission]:
         return self._laws
 
     def prefix(self, child: Any) -> str:
@@ -352,3 +354,21 @@ class Durations(Transition, name="durations"):
                 blank = row._replace(label=f"dwell {row.label}", values=np.full(self.n_states, np.nan))
                 rows.setdefault((row.label, row.link), blank).values[self.states_of[number]] = row.values
         return list(rows.values())
+
+
+class VisitDynamics(Dynamics, kind=Durations):
+    """A visit follows the inputs of its first row. A stationary start joins one that is under way."""
+
+    transition: Durations
+
+    def inputs_of_visits(self, data: Sequences) -> Floats:
+        if not (self.transition.covariates and len(data.values)):
+            return NO_COVARIATES[:0].reshape(0, len(self.transition.covariates))
+        return self.inputs_into(data, 0, len(data.values), openings_count=True)
+
+    def leaving(self, data: Sequences, from_origin: bool = False) -> Visits:
+        return self.transition.visits(self.inputs_of_visits(data), self.start.follows_transition)
+
+    def path_from(self, first: int, steps: Sequences, rng: np.random.Generator) -> Indices:
+        inputs, under_way = self.inputs_of_visits(steps), self.start.follows_transition
+        return self.transition.random_path(first, inputs, len(steps.values), under_way, rng)

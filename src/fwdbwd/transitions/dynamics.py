@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fwdbwd.engine.joins import solve
 from fwdbwd.engine.problem import Evidence, Problem
 from fwdbwd.engine.transitions import Transitions
 from fwdbwd.errors import FwdbwdError, StepError, counting_from
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition, require_numbers
@@ -74,6 +75,17 @@ class _WithStarts(Evidence):
 
 class Dynamics:
     """The move into a row follows that row's inputs. With initial_time=0, a move leads into the first too."""
+
+    _kinds: ClassVar[dict[type, type["Dynamics"]]] = {}
+
+    def __init_subclass__(cls, kind: type[Transition] | None = None) -> None:
+        """kind: a transition that has more to it than a matrix for each row."""
+        if kind:
+            cls._kinds[kind] = cls
+
+    @classmethod
+    def class_for(cls, transition: Transition) -> type["Dynamics"]:
+        return next((own for kind, own in cls._kinds.items() if isinstance(transition, kind)), cls)
 
     def __init__(
         self, start: Start, transition: Transition, initial_time: int, evidence_of: Callable[[Values], Floats]
@@ -240,6 +252,31 @@ class Dynamics:
         problem = Problem(self.common_start, self.leaving(data), final, evidence, offsets, data.window)
         problem.exact_final = self.transition.wide_final
         return problem
+
+    def first_state(self, steps: Sequences, rng: np.random.Generator) -> int | None:
+        """A draw of the state at initial_time, unless the chain stops before it."""
+        return int(rng.choice(self.graph.n_states, p=np.exp(self.log_origin_of(steps))))
+
+    def random_path(self, steps: Sequences, rng: np.random.Generator) -> Indices:
+        """For one sequence of steps, which holds their inputs. With stop probabilities it may end sooner."""
+        if not len(steps.values) or (first := self.first_state(steps, rng)) is None:
+            return np.empty(0, np.intp)
+        return self.path_from(first, steps, rng)
+
+    def path_from(self, first: int, steps: Sequences, rng: np.random.Generator) -> Indices:
+        skipped, final = 1 - self.initial_time, self.transition.final
+        path = np.full(len(steps.values) + skipped, first, np.intp)
+        uniforms = rng.random(len(path))
+        stops = np.zeros(self.graph.n_states) if final is None else final.copy()
+        transitions = self.leaving(steps, from_origin=True)
+        block = transitions.block_rows(len(path))
+        for start in range(0, len(path) - 1, block):
+            part = path[start : start + block + 1]
+            with counting_from(start):
+                reached = transitions.walk(start, stops, uniforms[start:], part)
+            if reached < len(part):
+                return path[skipped : start + reached]
+        return path[skipped:]
 
     @property
     def log_empty(self) -> float:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from fwdbwd.data.values import UNNAMED, Columns, Values, blanked
-from fwdbwd.emissions.linked import Linked
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
@@ -192,7 +191,7 @@ def with_visits_under_way(family: Any, inputs: Floats, size: int) -> tuple[Float
 
 
 def _gives_lengths(family: Any) -> bool:
-    plain = family.base if isinstance(family, Linked) else family
+    plain = family.without_formulas
     if family.n_columns != 1 or plain.children() or getattr(plain, "unknown", None) is not None:
         return False
     if not all(isinstance(each, int) and 0 <= each < _MOST_CELLS for each in getattr(plain, "symbols", ())):

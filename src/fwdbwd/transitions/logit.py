@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fwdbwd.data.design import neutral_coefficients
+from fwdbwd.data.design import learnt_terms, neutral_coefficients
 from fwdbwd.engine.blocks import Moves
 from fwdbwd.engine.scratch import scratch, with_tile
 from fwdbwd.kernels import logit
@@ -34,6 +34,7 @@ from fwdbwd.transitions.base import Allowed
 from fwdbwd.transitions.log_linear import Levels, LogLinear
 
 _LARGEST_COEFFICIENT = 1e150
+_RAREST = 1e-4  # a starting chance; from a lower one the slope is too slight to climb
 _SATURATION = 10.0  # log-odds
 
 
@@ -149,6 +150,15 @@ class LogitTransition(LogLinear, name="logit"):
         against = np.where(moves.diagonal(), states, moves.argmax(axis=1))
         moves[states, against] = False
         return moves, against
+
+    def guessed(self, shares: Floats, covariates: Floats) -> Self | None:
+        if not learnt_terms(self.covariates)[0] or neutral_coefficients(self.covariates).any():
+            return None
+        moves, against = self._compared()
+        logs = np.log(np.maximum(shares, _RAREST * shares.sum(axis=1, keepdims=True)))
+        coefficients = np.zeros(self.coefficients.shape)
+        coefficients[..., 0] = moves * (logs - logs[np.arange(self.n_states), against, None])
+        return self.with_values({"coefficients": coefficients})
 
     def levels(self, covariates: Floats) -> Levels:
         moves, against = self._compared()

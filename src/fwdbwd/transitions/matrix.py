@@ -166,6 +166,16 @@ class Matrix(Transition):
         links = np.asarray(matrix[self._graph.sources, self._graph.targets]).ravel()
         return self._changed(transition=links if final is None else np.append(links, final))
 
+    def guessed(self, shares: Floats, covariates: Floats) -> Self:
+        assert self.final is None, "no fit from nothing has stops"
+        links = self._graph.gather(shares) * (self.transition > 0)
+        return self._changed(transition=links / self._graph.sum_by_source(links)[self._rows])
+
+    def loosened(self, template: Transition, share: float) -> Self:
+        if not isinstance(template, Matrix):
+            return self
+        return self._changed(transition=(1 - share) * self.transition + share * template.transition)
+
     def restricted(self, allowed: NDArray[np.bool]) -> Self:
         links = self._links * allowed[self._graph.sources, self._graph.targets]
         before, left = self._graph.sum_by_source(self._links), self._graph.sum_by_source(links)

@@ -11,12 +11,11 @@ from fwdbwd.data.lags import column_behind
 from fwdbwd.data.times import IsDated, Period, as_times, require_kind
 from fwdbwd.data.values import Columns
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.parameters.declarations import Indices
+from fwdbwd.parameters.declarations import Indices, Predicted
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions import sojourns
-from fwdbwd.transitions.base import Predicted
 from fwdbwd.transitions.course import Course
 
 _SETTLED = 1e-12  # the chance of a passing state that is left out of a total

@@ -8,7 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine import wide
+from fwdbwd.engine.problem import Start
 from fwdbwd.engine.routes import Ends, Routes
 from fwdbwd.engine.transitions import Graph, Transitions, Weights
 from fwdbwd.errors import FwdbwdError
@@ -17,6 +19,7 @@ from fwdbwd.parameters.part import Part, Tree
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import NO_COVARIATES, Transition
+from fwdbwd.transitions.dynamics import Dynamics
 from fwdbwd.transitions.matrix import Matrix
 
 
@@ -246,3 +249,39 @@ class Silent(Transition):
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return []
+
+
+class SilentDynamics(Dynamics, kind=Silent):
+    """Its start is a vector over all the states."""
+
+    transition: Silent
+
+    @cached_property
+    def _routes(self) -> Routes:
+        return self.transition.routes(self.start.given)
+
+    def leaving(self, data: Sequences, from_origin: bool = False) -> Routes:
+        return self._routes
+
+    def log_origins(self, inputs: Floats) -> Floats:
+        return self._routes.folded.initial[None]
+
+    @cached_property
+    def common_start(self) -> Start:
+        return Start(wide.exp(self._routes.folded.initial))
+
+    @cached_property
+    def log_empty(self) -> float:
+        total = float(np.logaddexp.reduce(self.transition.log_silent_ends(self.start.given)))
+        return total if total > -np.inf else 0.0
+
+    def of_empty_sequences(self, count: float) -> tuple[Any, Any]:
+        shares = np.exp(self.transition.log_silent_ends(self.start.given) - self.log_empty)
+        return self.transition.before_first_rows(self.start.given, count * shares)
+
+    def before_first_rows(self, inputs: Floats, counts: Floats) -> tuple[Floats, Any]:
+        return self.transition.before_first_rows(self.start.given, counts.sum(axis=0))
+
+    def first_state(self, steps: Sequences, rng: np.random.Generator) -> int | None:
+        starts = np.exp(self.log_origin_of(steps))
+        return None if rng.random() > starts.sum() else int(rng.choice(len(starts), p=starts / starts.sum()))

@@ -14,6 +14,7 @@ from fwdbwd.parameters.declarations import (
     Effect,
     Indices,
     Parameter,
+    Predicted,
     Quantity,
     coefficient_rows,
     linear_predictor,
@@ -65,6 +66,19 @@ class Start(Part, ABC):
     ) -> Floats:
         """Starts under which such sequences can be taken one by one. score: of each, under other starts."""
         raise NotImplementedError
+
+    def drawn_together(self, probs: Floats, groups: Indices, draw: Callable[[Floats], Indices]) -> Floats:
+        """Their (n, K) starts, after a draw of whatever each group shares. draw: of a column in each row."""
+        raise NotImplementedError
+
+    @property
+    def blocks(self) -> list[slice]:
+        """The states of each of the chains that it chooses between."""
+        return [slice(None)]
+
+    def predictions(self, transition: Transition) -> dict[str, Predicted]:
+        """Beside the first state's chances. They take the place of the transition's of the same name."""
+        return {}
 
     def quantities(self, names: tuple[Any, ...] | None = None) -> list[Quantity]:
         return []

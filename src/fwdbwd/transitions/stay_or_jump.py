@@ -23,7 +23,7 @@ from fwdbwd.transitions.base import NO_COVARIATES, Transition
 from fwdbwd.transitions.per_step import MOVE_NUMBER, with_move_numbers
 
 _MOST_AS_A_MATRIX = 8  # states; up to here, K² products with time in the lanes beat K with the states there
-_FIRST_JUMP = 0.1
+_FIRST_JUMP, _MOST_GUESSED = 0.1, 0.95
 
 
 class StayOrJump(Transition, name="stay-or-jump"):
@@ -87,9 +87,13 @@ class StayOrJump(Transition, name="stay-or-jump"):
     def stationary_varies(self) -> bool:
         return False
 
-    def in_scale_with(self, covariates: Floats) -> "StayOrJump":
-        apart = covariates[covariates > 0]
-        return self._changed(jump=np.array(_FIRST_JUMP / np.median(apart))) if len(apart) else self
+    def guessed(self, shares: Floats, covariates: Floats) -> "StayOrJump":
+        """Each state's chance of being jumped to is its share of the moves out of the others."""
+        steps = shares.sum(axis=1)
+        chances = (shares.sum(axis=0) - shares.diagonal() + 1e-6) / (steps.sum() - steps + 1e-4)
+        jump, apart = min(chances.sum(), _MOST_GUESSED), covariates[covariates > 0]
+        jump = -np.log1p(-jump) / np.median(apart) if len(apart) else jump
+        return self._changed(jump=np.array(jump), target=chances / chances.sum())
 
     def prepared(self, data: Sequences, initial_time: int, steps_before: int | None = None) -> Sequences:
         if self.jump.ndim:

@@ -36,12 +36,14 @@ class ByEngine:
             counts = self._latest = corpus.expect(model, objective.learns_emission)
         point = Points.unscored(one, model.n_states, len(counts.links))
         point.log_likelihoods[0], point.first[0], point.links[0], point.steps[0] = counts[:4]
-        point.scores[:] = counts.log_likelihood + objective.log_prior(one.values)
+        log_priors, slopes = objective.prior_at(one.values)
+        point.scores[:] = counts.log_likelihood + log_priors
         if Need.UPDATES in need and objective.updated_parts:
-            point.successors[0] = successor = objective.update(model, counts)
-            point.updated[0] = self.layout.row(successor)
+            self.layout.filled(point.updated[0], updates := objective.update(model, counts))
+            if self.layout.has_opaque:
+                point.successors[0] = model.with_values(updates)
         if Need.GRADIENTS in need:
-            point.gradient[0] = objective.gradient(model, counts)
+            point.gradient[:] = objective.likelihood_gradient(model, counts) + slopes
             self.layout.filled(point.units[0], units_in(model))
         return point
 

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.kernels import secants
 from fwdbwd.learning.climbing.axes import Axes
@@ -45,7 +44,7 @@ class Runs(Points):
     is_polished: NDArray[np.bool]  # whether a search has followed it far enough to know that
 
     @staticmethod
-    def at(points: Points, arrivals: Any = 1) -> "Runs":
+    def at(points: Points, arrivals: ArrayLike = 1) -> "Runs":
         stops, n_updates, plain_updates, arrived = np.zeros((4, len(points)), np.intp)
         plain_updates[:], arrived[:] = _PLAIN_UPDATES, arrivals
         recent = points.scores[:, None].repeat(_WINDOW + 1, axis=1)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -95,7 +94,7 @@ class Plateaus:
                 return cls(model, objective, key, levels, corpus.n_rows) if levels else None
         return None
 
-    def _steps_to(self, wanted: Floats, weights: Any = 1.0) -> Floats:
+    def _steps_to(self, wanted: Floats, weights: float | Floats = 1.0) -> Floats:
         """(K², P): of the steps that keep to what is fixed and tied, those nearest to these levels."""
         from scipy import sparse
         from scipy.sparse.linalg import spsolve

@@ -137,9 +137,7 @@ class Run:
             if self.score - before > _FAR * n_steps:
                 axes = objective.axes_around(self.model, self.corpus)
             if self.score - before <= least and len(self.history) < limit and not effort().is_late():
-                if self._take_first_of(plateaus.back_from_limits(self.model, self.state, objective), least):
-                    on_step(self)
-                elif tol is None:  # the iterations that remain would each find the same peak
+                if tol is None:  # the iterations that remain would each find the same peak
                     self.history += [self.score] * (limit - len(self.history))
                 else:
                     self.stop = Stop.CONVERGED
@@ -162,6 +160,8 @@ class Run:
         objective = self.objective
         if objective.can_reorder:
             yield from plateaus.with_rising_raised(self.state, objective.layout)
+        if not objective.exact_axes.is_monotone:
+            yield from plateaus.back_from_limits(self.model, self.state, objective)
         if not (levels := plateaus.Plateaus.around(self.model, objective, self.corpus)):
             return
         with suppress(FwdbwdError):  # what is fixed may leave no valid model there

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fwdbwd.data.design import Inputs
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.family import ColumnGuide, Family
 from fwdbwd.errors import FwdbwdError
@@ -20,7 +21,7 @@ class _FamilyGuide(ColumnGuide, family=Family):
     """It starts any family from its declarations alone."""
 
     @classmethod
-    def template(cls, family: Any, x: Values, n_states: int, *, covariates: Any = ()) -> Any:
+    def template(cls, family: Any, x: Values, n_states: int, *, covariates: Inputs = ()) -> Any:
         options = {"covariates": covariates} if checks.column_names("covariates", covariates) else {}
         one = family.neutral(1, **options)
         for name, parameter in one.parameters().items():

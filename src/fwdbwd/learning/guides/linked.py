@@ -1,11 +1,12 @@
 """The guide for a family with formulas, which builds on that of the plain family."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fwdbwd.data.design import design_matrix, learnt_terms, neutral_coefficients, penalised_terms
+from fwdbwd.data.design import Inputs, design_matrix, learnt_terms, neutral_coefficients, penalised_terms
 from fwdbwd.data.values import Values
 from fwdbwd.data.wanted import Wanted
 from fwdbwd.emissions.collapse import Dispersion
@@ -74,7 +75,13 @@ class _LinkedGuide(Guide, family=Linked):
 
     @classmethod
     def template(
-        cls, family: Any, x: Values, n_states: int, *, base: Any = None, formulas: Any = None
+        cls,
+        family: Any,
+        x: Values,
+        n_states: int,
+        *,
+        base: object = None,
+        formulas: Mapping[str, Inputs] = {},
     ) -> Any:
         plain = template(as_recipe(base), x, n_states)
         coefficients = {

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.sequences import Data, OneSequence
 from fwdbwd.errors import FwdbwdError
@@ -62,7 +63,7 @@ class Draws(text.Report):
         values: Floats,
         kind: str,
         n_failed: int = 0,
-        is_divergent: Any = None,
+        is_divergent: NDArray[np.bool] | None = None,
     ) -> None:
         """is_divergent: (chains, draws), for the posterior."""
         self.model: HMM[Any] = HMM.of(drawn.fitted)
@@ -335,7 +336,7 @@ class Draws(text.Report):
             f"{100 * level:g}% interval",
         ]
         counts: list[list[object]] = [["Replicates", len(self)], ["Failed", self.n_failed]]
-        if is_posterior:
+        if self._is_divergent is not None:
             heads += ["R-hat", "ESS bulk", "ESS tail"]
             for row, own in zip(rows, self.diagnostics.itertuples(), strict=True):
                 row += [f"{own.r_hat:.3f}", f"{own.ess_bulk:.0f}", f"{own.ess_tail:.0f}"]

@@ -79,9 +79,12 @@ def _leading(points: Floats, count: int) -> Floats:
 
 
 def moving_average(points: Floats, window: int) -> Floats:
-    sums, rows = np.vstack([0 * points[:1], points.cumsum(axis=0)]), np.arange(len(points))
-    low, high = np.maximum(rows - window // 2, 0), np.minimum(rows + (window + 1) // 2, len(points))
-    return np.asarray((sums[high] - sums[low]) / (high - low)[:, None])
+    n_rows, before, after = len(points), window // 2, (window + 1) // 2
+    rows, sums = np.arange(n_rows), np.zeros((n_rows + window + 1, points.shape[1]), points.dtype)
+    points.cumsum(axis=0, out=sums[before + 1 : before + 1 + n_rows])
+    sums[before + 1 + n_rows :] = sums[before + n_rows]
+    counts = np.minimum(rows + after, n_rows) - np.maximum(rows - before, 0)
+    return np.asarray((sums[window:-1] - sums[:n_rows]) / counts[:, None])
 
 
 def _k_means(points: Floats, count: int, rng: np.random.Generator) -> Indices:
@@ -104,7 +107,9 @@ def _in_turns(points: Floats, period: int, count: int, rng: np.random.Generator)
     window = period * round(np.exp(rng.uniform(*np.log(_PHASE_CYCLES))))
     times = np.arange(len(points))
     along = np.einsum("nd,d->n", points - points.mean(axis=0), rng.normal(size=points.shape[1]))
-    rhythm = moving_average((along * np.exp(-2j * np.pi * times / period))[:, None], window)[:, 0]
+    rhythm = moving_average(
+        (along * np.exp(-2j * np.pi * np.arange(period) / period)[times % period])[:, None], window
+    )[:, 0]
     turns = (times + np.rint(np.angle(rhythm) * period / (2 * np.pi)).astype(np.intp)) % period
     if count == period:
         return np.asarray(turns)
@@ -213,7 +218,7 @@ class Guesser:
     def transition(self, weights: Floats, window: int) -> Floats:
         """The moves that the guess makes, with every other move left possible."""
         size = weights.shape[1]
-        counts = np.einsum("ni,nj->ij", weights[:-1], weights[1:]) + 1 / size
+        counts = matrix_product(weights[:-1], weights[1:], True) + 1 / size
         seen = counts / counts.sum(axis=1, keepdims=True)
         if window == IN_TURNS:
             return np.asarray(0.9 * seen + 0.1 / size)

@@ -19,7 +19,6 @@ from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.matrix import Matrix
 
 _SHUFFLES = 6
 _REORDERINGS = 3
@@ -29,7 +28,7 @@ _NO_GAIN = 1e-6  # of a score that is about the number of states
 def _like_matrix(objective: Objective, shares: Floats, covariates: Floats) -> Transition:
     """The template's kind of transition, as near as it can come to these (K, K) shares of the moves."""
     template = objective.template
-    transition: Transition = template.transition.in_scale_with(covariates)
+    transition = template.transition
     if guessed := transition.guessed(shares, covariates):
         return guessed
     moves = np.tile(transition.graph.gather(shares), (len(covariates), 1))
@@ -79,9 +78,6 @@ def mean_matrix(transition: Transition, sample: Sequences) -> Floats:
 def transition_like(objective: Objective, counts: Floats, sample: Sequences) -> Transition:
     """The template's kind of transition, for about these (K, K) counts of moves."""
     template = objective.template
-    if isinstance(template.transition, Matrix):
-        counts = counts * (template.transition.given > 0)
-        return template.transition.with_matrix(counts / counts.sum(axis=1, keepdims=True))
     shares = counts / counts.sum(axis=1, keepdims=True)
     return _like_matrix(objective, shares, typical_inputs(template.transition, sample))
 
@@ -128,12 +124,9 @@ def as_held(run: Run, objective: Objective, sample: LocalCorpus) -> Iterator[Cor
     shares = (run.occupancy + 1)[:, None] / (run.occupancy + 1).mean() * run.model.transition.given
 
     def in_this(order: Indices) -> Core:
-        moved = run.model.taken(order)
-        if not isinstance(template.transition, Matrix):
-            moved = moved.replace(
-                transition=_like_matrix(objective, shares[np.ix_(order, order)], covariates)
-            )
-        return objective.constrained(moved.replace(start=template.start))
+        transition = _like_matrix(objective, shares[np.ix_(order, order)], covariates)
+        moved = run.model.taken(order).replace(start=template.start, transition=transition)
+        return objective.constrained(moved)
 
     def score(order: Indices) -> float:
         try:

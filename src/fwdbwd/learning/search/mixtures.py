@@ -16,7 +16,7 @@ from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.lanes import InLanes
 from fwdbwd.learning.climbing.loop import Runs
-from fwdbwd.learning.climbing.runs import OnStep, quietly
+from fwdbwd.learning.climbing.runs import OnStep, Run, quietly
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.ordering import in_order
@@ -79,8 +79,8 @@ class _Starts:
         self, plan: stages.Plan, objective: Objective, sample: LocalCorpus, rng: np.random.Generator
     ) -> None:
         self._plan, self._objective, self._sample, self._rng = plan, objective, sample, rng
-        data, start = sample.data, plan.initial
-        assert isinstance(start, Clusters)
+        data, start = sample.data, plan.clusters
+        assert start
         self.clusters, groups = start, start.groups(data)
         self._units = np.arange(len(data.first_rows)) if groups is None else groups
         self._of_rows = self._units.repeat(data.lengths[data.lengths > 0])
@@ -139,7 +139,7 @@ class _Starts:
                 probs[rows] = self._chain(cluster, own, _OWN_STARTS)[1]
         return probs
 
-    def _pairs(self, probs: Floats, weights: Any = 1.0) -> tuple[Floats, Floats]:
+    def _pairs(self, probs: Floats, weights: float | Floats = 1.0) -> tuple[Floats, Floats]:
         """Each row's probabilities, after those of the row before; none come before a first row."""
         before = np.roll(probs, 1, axis=0) * weights
         before[self._sample.data.first_rows] = 0
@@ -208,10 +208,9 @@ class _Starts:
             yield self.model(np.where(is_shaken, rng.integers(size, size=len(labels)), labels), False)
 
 
-def _largest_first(model: Core, objective: Objective, sizes: Floats) -> Core:
-    clusters = model.start
-    assert isinstance(clusters, Clusters)
-    order = np.argsort(-sizes[clusters.owners], kind="stable")
+def _largest_first(run: Run, clusters: Clusters) -> Core:
+    model, objective = run.model, run.objective
+    order = np.argsort(-clusters.by_cluster(run.state.first[0])[clusters.owners], kind="stable")
     is_alike = np.array_equal(
         np.take(clusters.sizes, clusters.owners[order]), np.take(clusters.sizes, clusters.owners)
     )
@@ -222,9 +221,9 @@ def _largest_first(model: Core, objective: Objective, sizes: Floats) -> Core:
     )
 
 
-def _with_matrices(plan: stages.Plan, wanted: Objective, simple: Objective) -> Objective:
+def _with_matrices(plan: stages.Plan, clusters: Clusters, wanted: Objective, simple: Objective) -> Objective:
     """That of the search. Unless sequences go together, a plain vector can stand for the clusters."""
-    model, clusters = wanted.template.replace(transition=simple.template.transition), plan.initial
+    model = wanted.template.replace(transition=simple.template.transition)
     if clusters.by:
         return wanted.carried_to(model, {"start", "emission"}, plan.pseudocount)
     initial = np.ones(model.n_states) if clusters.follows_transition else clusters.initial
@@ -270,8 +269,9 @@ def search(
     plan: stages.Plan, survey: Survey, n_starts: int | None, rng: np.random.Generator, on_step: OnStep
 ) -> stages.Leaders:
     wanted, simple, whole = stages.setting_for(plan, survey)
-    objective, n_made = _with_matrices(plan, wanted, simple), n_starts or _STARTS
-    sample = whole if plan.initial.by else _distinct(whole, wanted.template).suited_to(objective.template)
+    assert plan.clusters
+    objective, n_made = _with_matrices(plan, plan.clusters, wanted, simple), n_starts or _STARTS
+    sample = whole if plan.clusters.by else _distinct(whole, wanted.template).suited_to(objective.template)
     race = Race(_rough_evaluator(objective, sample), on_step)
     with survey.placing_errors():
         starts = _Starts(plan, objective, sample, rng)
@@ -295,8 +295,5 @@ def search(
         runs = race.heats(
             race.entered(race.models(list(map(wanted.constrained, found))), arrivals), _HEATS, SAME_PEAK
         )
-    best = [
-        run.relabelled(_largest_first(run.model, wanted, starts.clusters.by_cluster(run.state.first[0])))
-        for run in stages.best_of(race, runs)
-    ]
+    best = [run.relabelled(_largest_first(run, starts.clusters)) for run in stages.best_of(race, runs)]
     return stages.Leaders(wanted, best, survey.whole, survey.n_counted, len(models))

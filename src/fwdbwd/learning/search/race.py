@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
@@ -16,6 +16,7 @@ from fwdbwd.learning.climbing.runs import OnStep, Run
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
+Bars = float | Floats  # the score that a run must hope to reach: for all the sets, or for each
 SAME_PEAK = 1e-2
 WITHIN_REACH = 5.0  # in log-likelihood; a run that is this close may yet leave a plateau and win
 PATIENCE = 200  # steps; with more, a search is slower and passes over fewer late winners
@@ -72,7 +73,7 @@ class Race:
     def models(self, models: Sequence[Core], owner: int = 0) -> Models:
         return Models.of(self.evaluate.layout, list(map(self.evaluate.objective.as_believed, models)), owner)
 
-    def entered(self, models: Models, arrivals: Any = 1) -> Runs:
+    def entered(self, models: Models, arrivals: ArrayLike = 1) -> Runs:
         """Data that one of them cannot give is refused."""
         return Runs.at(self.evaluate.scored(models, self._need), arrivals)
 
@@ -95,10 +96,9 @@ class Race:
         return bars
 
     def advance(
-        self, runs: Runs, iterations: int, tol: Any, patience: float = np.inf, bars: Any = -np.inf
+        self, runs: Runs, iterations: int, tol: float, patience: float = np.inf, bars: Bars = -np.inf
     ) -> Runs:
-        """tol: for all the sets, or for each. bars: the scores that their runs must hope to reach."""
-        bars = np.maximum(self.bars_of(runs), bars)
+        least = np.maximum(self.bars_of(runs), bars)
 
         def judged(live: Runs) -> None:
             if time.monotonic() > self._due:
@@ -108,7 +108,7 @@ class Race:
                 self._due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             if patience < np.inf:
                 hopes = live.scores + patience * live.gains_over(2) / 2 + WITHIN_REACH
-                is_behind = (hopes < bars[live.owners]) & (live.n_updates > 1) & (live.stops == 0)
+                is_behind = (hopes < least[live.owners]) & (live.n_updates > 1) & (live.stops == 0)
                 live.stops[is_behind] = Stop.OUTRUN
 
         runs = climb(self.evaluate, self._axes, runs, iterations, tol, judged, is_race=True)
@@ -130,7 +130,7 @@ class Race:
         return distinct
 
     def heats(
-        self, runs: Runs, heats: Sequence[Heat], tol: float, bars: Any = -np.inf, fewest: int = 1
+        self, runs: Runs, heats: Sequence[Heat], tol: float, bars: Bars = -np.inf, fewest: int = 1
     ) -> Runs:
         """All the runs, ranked. fewest: that each set keeps from heat to heat."""
         n_entered = np.bincount(runs.owners, minlength=self.n_sets)
@@ -147,16 +147,16 @@ class Race:
             bars = np.maximum(bars, best)
         return self.ranked(runs, *dropped)
 
-    def polished(self, runs: Runs, tol: float, together: int, bars: Any = -np.inf) -> Runs:
+    def polished(self, runs: Runs, tol: float, together: int, bars: Bars = -np.inf) -> Runs:
         """Climb the leaders of ranked runs, until it is clear that they will not collapse.
 
         together: how many of each set's go at once, so that the next are ready if its leader does.
         """
-        bars = np.broadcast_to(bars, self.n_sets)
+        least = np.broadcast_to(bars, self.n_sets)
         while True:
             firsts = runs.owners.searchsorted(runs.owners)
             is_open = ~(runs.is_polished | runs.is_degenerate)
-            has_hope = is_open & ((runs.stops == Stop.MAX_ITER) | (runs.scores >= bars[runs.owners]))
+            has_hope = is_open & ((runs.stops == Stop.MAX_ITER) | (runs.scores >= least[runs.owners]))
             is_near = (ranks_of(runs) < together) & (runs.scores > runs.scores[firsts] - _NEXT_IN_LINE)
             if not (is_due := has_hope[firsts] & is_open & is_near).any():
                 return runs

@@ -20,6 +20,7 @@ from fwdbwd.learning.search.race import (
     PATIENCE,
     SAME_PEAK,
     WITHIN_REACH,
+    Bars,
     Heat,
     Race,
     leaders_of,
@@ -102,7 +103,7 @@ class Search:
         self._together = min(max(self._number // 2, 1), LANES) if self._is_in_lanes else 1
         self.n_starts = np.zeros(race.n_sets, np.intp)  # that have been made
 
-    def _fresh(self, numbers: Any) -> list[Runs]:
+    def _fresh(self, numbers: int | Indices) -> list[Runs]:
         """numbers: of starts for all the sets, or for each."""
         models = [
             self.race.models(starts.models(starts.fresh() for _ in range(number)), owner)
@@ -121,7 +122,7 @@ class Search:
         passes = sum(heat.iterations * heat.kept for heat in self._heats)
         effort().foresee(n_races * self._number * passes * self._n_rows.sum())
 
-    def _raced(self, batches: list[Runs], bars: Any = -np.inf) -> Runs:
+    def _raced(self, batches: list[Runs], bars: Bars = -np.inf) -> Runs:
         runs = Runs.joined([each for each in batches if len(each)] or batches[:1])
         runs = self.race.heats(runs[runs.owners.argsort(kind="stable")], self._heats, self._tol, bars)
         return self.race.polished(runs, self._last_tol, self._together, bars)

@@ -1,11 +1,12 @@
 """The stages of a fit from nothing: a template, and a search on a sample."""
 
+from collections.abc import Hashable
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
@@ -40,10 +41,11 @@ from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe, parameters_of
 from fwdbwd.parameters.priors import Given, Priors
 from fwdbwd.transitions.base import Transition
+from fwdbwd.transitions.clusters import Clusters
 from fwdbwd.transitions.dynamics import as_start
 from fwdbwd.transitions.matrix import Matrix, given_matrix
 from fwdbwd.transitions.sojourns import reachable
-from fwdbwd.transitions.starts import Vector
+from fwdbwd.transitions.starts import Start, Vector
 
 FINALISTS = 2
 _RESERVES = 8
@@ -62,8 +64,8 @@ class Plan(NamedTuple):
 
     emission: Recipe[Any]
     n_states: int
-    states: Any = None
-    initial: Any = None  # "stationary", "given", a Start or a vector; or None for a vector to learn
+    states: tuple[Hashable, ...] | None = None
+    initial: Start | str | ArrayLike | None = None  # None for a vector to learn
     transition: Transition | None = None  # None for a matrix
     allowed: NDArray[np.bool] | None = None
     fixed: Fixed = None
@@ -77,6 +79,10 @@ class Plan(NamedTuple):
     def never_returns(self) -> bool:
         """Whether some state cannot be reached from another."""
         return self.allowed is not None and not reachable(self.allowed).all()
+
+    @property
+    def clusters(self) -> Clusters | None:
+        return self.initial if isinstance(self.initial, Clusters) else None
 
     def request(self, n_rows: int) -> sampling.Request:
         """For a sample that a search can work on."""
@@ -109,7 +115,7 @@ def template_for(plan: Plan, survey: Survey) -> Core:
     _refuse_traces(survey, plan.emission)
     values = survey.sample.values
     with survey.placing_errors():
-        alike = getattr(plan.initial, "alike_states", None)
+        alike = plan.clusters.alike_states if plan.clusters else None
         if alike is not None and plan.emission.family is Observed:
             emission = recipes.template(plan.emission, values, int(alike.max()) + 1).taken(alike)
         else:
@@ -180,7 +186,7 @@ def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     """The objective of the search, whose model has a matrix and a start vector."""
     template = objective.template
     simple, kept = template, {"emission", "start", "transition"}
-    if not isinstance(template.transition, Matrix):
+    if plan.transition:
         simple = simple.replace(transition=_even_matrix(plan))
         kept.remove("transition")
     if not (whole and isinstance(template.start, Vector)):  # a stretch of a sample may open in any state
@@ -311,7 +317,7 @@ class _Stages:
         best = race.run(found, 0)
         is_observed = best.model.emission.state_names is not None and not parameters_of(best.model.emission)
         if (
-            isinstance(best.model.transition, Matrix)
+            not self._plan.transition
             or effort().is_late()
             or not (has_detours(best) if is_observed else are_faint(best, sample))
         ):
@@ -341,7 +347,7 @@ def search(
 def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
     """Starts for the objective that was asked for, from a run of the search."""
     model = loosened(run.model, run.objective, 1e-3)
-    if not isinstance(objective.template.transition, Matrix):
+    if type(model.transition) is not type(objective.template.transition):
         model = with_wanted_transition(model, run, objective, sample.data)
     models = [loosened(each, objective, 0) for each in (model, *as_held(run, objective, sample))]
     for corpus in _tamed(model, sample):

@@ -19,7 +19,7 @@ from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support.checks import Floats
-from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.base import NO_COVARIATES
 from fwdbwd.transitions.sojourns import reachable
 
 _MANY_SEQUENCES = 30
@@ -33,10 +33,7 @@ _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 def loosened(model: Core, objective: Objective, share: float = 1e-4) -> Core:
     """The model with a fresh start, and no allowed move near 0, which EM would be slow to leave."""
     template = objective.template
-    transition = model.transition
-    if isinstance(transition, Matrix) and isinstance(template.transition, Matrix):
-        mixed = (1 - share) * transition.transition + share * template.transition.transition
-        transition = transition.with_values({"transition": mixed})
+    transition = model.transition.loosened(template.transition, share)
     return objective.constrained(model.replace(start=template.start, transition=transition))
 
 
@@ -127,10 +124,7 @@ class Starts:
         return self._objective.guide.starts(self.values[rows], weights, self.rng)
 
     def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
-        matrix = self._guesser.transition(weights, window) * (self._moves > 0)
-        transition = self.template.transition
-        assert isinstance(transition, Matrix)
-        moves = transition.with_matrix(matrix / matrix.sum(axis=1, keepdims=True))
+        moves = self.template.transition.guessed(self._guesser.transition(weights, window), NO_COVARIATES)
         return self._objective.constrained(self.template.replace(emission=emission, transition=moves))
 
     def models(self, guesses: Iterable[Guess]) -> list[Core]:
@@ -223,13 +217,13 @@ class Starts:
             return self._from_labels(number // _FROM_LABELS)
         if not self.states_differ:
             labels, window = self._guesser.labels(number, len(one_hot))
-            return Guess(one_hot[labels], window)
+            return Guess(one_hot.take(labels, axis=0), window)
         kind, turn = divmod(number, 3)
         if turn == 0 and self._never_returns:
             return self.by_time(kind)
         if turn == 1 and self._classes is not None:
             labels, window = self._by_class(kind)
-            return Guess(one_hot[labels], window)
+            return Guess(one_hot.take(labels, axis=0), window)
         labels, window = self._guesser.labels(number, len(self._open_states))
         weights = one_hot[self.rng.permutation(self._open_states)[labels]]
         return Guess(self.matched(weights) if number % 5 < 4 else weights, window)

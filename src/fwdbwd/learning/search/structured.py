@@ -17,22 +17,15 @@ from fwdbwd.learning.search.starts import Guess, Starts
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import given_matrix
 
-_FAINT = (
-    0.2  # the share of a state's evidence that another claims; 2.2 deviations apart, two Gaussians have it
-)
-_MEASURED_ROWS = 2000
+_FAINT = 0.15  # a lower share brings a second search to fits that it cannot better
 _FACTORS = 2.0, 0.5, 4.0, 0.25, 1.4, 0.7  # of a state's mean stay
 _SPREAD = 1.5  # of the logarithm of a move's count, among starts for states that are seen
 
 
 def are_faint(run: Run, sample: LocalCorpus) -> bool:
-    """Whether some two states give much the same observations."""
-    rows = slice(None, None, sample.n_rows // _MEASURED_ROWS + 1)
-    probs = sample.smoothed(run.model)[rows]
-    logs = sample.emitted(run.model).rows(0, sample.n_rows)[rows].clip(-1e300)
-    claimed = [probs[:, k] @ np.exp(-np.logaddexp(0, logs[:, [k]] - logs)) for k in range(probs.shape[1])]
-    shares = claimed / np.maximum(probs.sum(axis=0), 1e-300)[:, None]
-    return bool(((shares + shares.T) * (1 - np.eye(len(shares)))).max() > 2 * _FAINT)
+    """Whether the other states claim much of some state's steps, given all the data."""
+    probs = sample.smoothed(run.model)
+    return bool((np.einsum("nk,nk->k", probs, probs) < (1 - _FAINT) * np.einsum("nk->k", probs)).any())
 
 
 def has_detours(run: Run) -> bool:
