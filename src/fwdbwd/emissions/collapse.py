@@ -16,6 +16,7 @@ _FINEST_CORRELATION = LEAST_CORRELATION_EIGENVALUE**0.5 / 10  # of a deviation
 _FEW_STEPS = 8
 THIN_SHARE = 0.1  # of the usual deviation
 _STARVED_SHARE = 0.5  # the same for a state with fewer steps than it needs, which only luck keeps off 0
+_SCANT = 1.5  # times those steps; below it a state can still choose the few that it fits best
 _ISOLATED, _ISOLATED_CROWD = 6, 3.5  # deviations from every other state, for a few steps and for many
 
 
@@ -89,9 +90,10 @@ def spikes_in(spread: Dispersion, occupancy: Floats) -> list[Spike]:
     visited = steps > UNVISITED
     total = np.maximum(steps.sum(axis=1, keepdims=True), UNVISITED)
     usual = np.exp((steps * np.log(widths)).sum(axis=1, keepdims=True) / total)
-    few = steps < _FEW_STEPS + spread.n_regressors + widths.shape[2]
+    is_scant = steps < _SCANT * (spread.n_needed - 1)
+    few = is_scant | (steps < _FEW_STEPS + spread.n_regressors + widths.shape[2])
     is_lone, is_starved = steps < 1.5, steps < spread.n_needed - 0.5
-    shares = np.where(is_starved & ~is_lone, _STARVED_SHARE, THIN_SHARE)
+    shares = np.where((is_starved | is_scant) & ~is_lone, _STARVED_SHARE, THIN_SHARE)
     thin = visited & ((widths <= _NEAR_FLOOR * floors) | (few & (widths < shares * usual)))
     if not thin.any():
         return []

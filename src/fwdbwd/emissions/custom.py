@@ -137,7 +137,7 @@ def is_opaque(emission: Part) -> bool:
 
 
 class _CustomGuide(Guide, family=Custom):
-    blur = 0.001
+    blur, n_updates = 0.001, 2
 
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int, *, emission: Any = None) -> Any:

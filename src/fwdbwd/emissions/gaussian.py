@@ -216,7 +216,7 @@ def _within_range(x: Floats) -> Floats:
 
 
 class GaussianGuide(Guide, family=Gaussian):
-    blur = 0.0
+    blur, n_updates = 0.0, 2
 
     def __init__(self, emission: Gaussian, sample: Values) -> None:
         super().__init__(emission, sample)

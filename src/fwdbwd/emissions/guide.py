@@ -26,6 +26,7 @@ class Guide:
     """For an emission and a sample of its data. It keeps what it has measured, and none of the sample."""
 
     blur: ClassVar[float] = 0.05  # keeps a starting value off zero, which EM could never leave
+    n_updates: ClassVar[int] = 1  # for a start; statistics that are precise only near their own fit need 2
 
     def __init_subclass__(cls, family: type | None = None) -> None:
         if family is not None:
@@ -97,7 +98,7 @@ class Guide:
             if isinstance(each.domain, Simplex | Probability)
         }
         settle = Settle(floors=self.floors, pseudocounts=smoothing)
-        for _ in range(2):  # statistics are precise near their own fit, so they are taken again
+        for _ in range(self.n_updates):
             emission = emission.with_values(emission.update(emission.statistics(x, weights), settle))
         return emission
 

@@ -16,6 +16,7 @@ _MANY_COLUMNS = 12  # with more, guesses are made from as many components as the
 _MEASURED_ROWS = 2000
 _TIME_BINS = 200
 IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
+AS_IT_IS = -1  # the same for one whose moves need no loosening
 _LONGEST_CYCLE = 3
 _PHASE_CYCLES = 6, 60  # the fewest and the most over which a phase is taken
 
@@ -220,6 +221,8 @@ class Guesser:
         size = weights.shape[1]
         counts = matrix_product(weights[:-1], weights[1:], True) + 1 / size
         seen = counts / counts.sum(axis=1, keepdims=True)
+        if window == AS_IT_IS:
+            return np.asarray(seen)
         if window == IN_TURNS:
             return np.asarray(0.9 * seen + 0.1 / size)
         sticky = 0.8 * self._rng.integers(2) if window == 1 else 1 - 1 / window

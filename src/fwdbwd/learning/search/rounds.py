@@ -46,6 +46,8 @@ _WORTHWHILE = 0.2  # a gain that earns another round, on small data
 _MOST_ROUNDS, _ROUNDS_AT_ONCE = 30, 4
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
+_PATIENCE_WITH_NOISE = 3  # if the states fit that of their steps, so that each round is a matter of luck
+_LUCK = 0.2  # times the root of the number of parameters: what such a round may gain by the noise alone
 _NEARLY = 3.0  # in log-likelihood
 _COSTLY_STARTS = 10  # if a start has no update of its own, or has joint states
 _DEAR, _FEWEST_COSTLY = 1 << 20, 8  # rows times parameters, from which there are only so many
@@ -143,6 +145,7 @@ class Search:
         has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
         disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
         least = 1 + self._size // _SEVERAL_STATES  # a round tries only a few of the states
+        least = max(least, _PATIENCE_WITH_NOISE * self._starts[0].can_overfit)
         rounds = affordable_rounds(self._n_rows, self._size).clip(min(least, 4) if self._is_final else 1)
         patience = np.where(disagree, rounds, 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
@@ -226,6 +229,8 @@ class Search:
     def improved(self, runs: Runs, least_patience: int = 0) -> Runs:
         """After rounds of rivals, for as long as those gain or the starts disagree."""
         worthwhile = _WORTHWHILE * np.maximum(self._cells / _PATIENT_CELLS, 1)
+        if self._starts[0].can_overfit and self._is_dear:
+            worthwhile = np.maximum(worthwhile, _LUCK * self._objective.n_parameters**0.5)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
         goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
         for number in range(_MOST_ROUNDS):

@@ -15,7 +15,9 @@ from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
 from fwdbwd.learning.search.exchanges import Exchanges
-from fwdbwd.learning.search.guesses import IN_TURNS, N_KINDS, Guesser
+from fwdbwd.learning.search.folds import cross_validated
+from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, N_KINDS, Guesser
+from fwdbwd.learning.search.kinds import mean_matrix
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support.checks import Floats
@@ -25,6 +27,9 @@ from fwdbwd.transitions.sojourns import reachable
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
 _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
+_RICH = 0.1  # parameters for each row, from which a state fits the noise of its steps
+_FOLDED = 2  # proposals in a round that then undo that
+_POOLED = 0.5  # steps for each of a state's parameters
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
@@ -76,6 +81,7 @@ class Starts:
         self.has_two_stages = (
             self._never_returns and len(self._open_states) == 2 and len(data) >= _MANY_SEQUENCES
         )
+        self.can_overfit = objective.n_parameters_of("emission") > _RICH * corpus.n_rows
         self._classes = self._tied_classes()
         self.states_differ = self._states_differ()
 
@@ -279,6 +285,16 @@ class Starts:
             weights = exchanges.weights(place, self.rng)
             yield Guess(self.matched(weights) if self.states_differ else weights, IN_TURNS)
 
+    def _cross_validated(self, origin: Run, probs: Floats) -> Guess:
+        def evidence_of(weights: Floats, rows: Indices, others: Indices) -> Floats:
+            return self._emissions([self._feasible(weights, rows)], rows)[0].evidence(self.values[others])
+
+        matrix = mean_matrix(origin.model.transition, self._data)
+        pooling = _POOLED * self._objective.n_parameters_of("emission") / len(matrix)
+        return Guess(
+            cross_validated(probs, matrix, self._data.offsets, evidence_of, pooling, self.rng), AS_IT_IS
+        )
+
     def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
         """Merges and splits of a peak's states."""
         probs = self._corpus.smoothed(origin.model)
@@ -286,7 +302,11 @@ class Starts:
             n_informed, n_random = 0, n_informed + n_random
         likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
         at_random = (self._neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(n_random))
-        return self.models(chain(self._exchanges(origin, probs, n_informed) if n_informed else (), at_random))
+        n_folded = _FOLDED * self.can_overfit
+        n_informed = max(n_informed - n_folded, min(n_informed, 1))
+        informed = self._exchanges(origin, probs, n_informed) if n_informed else ()
+        freed = (self._cross_validated(origin, probs) for _ in range(n_folded))
+        return self.models(chain(freed, informed, at_random))
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]
