@@ -3,24 +3,23 @@
 It is the split-and-merge EM of Ueda and others. Each move is tried as a two-state HMM on its own steps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.scratch import matrix_product
-from fwdbwd.learning.search.guesses import Guesser, moving_average
+from fwdbwd.learning.search.guesses import Guesser, halves_of, moving_average
 from fwdbwd.model import Chain
+from fwdbwd.parameters.constraints import group_sums
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
-_CUTS = (
-    (1, False),
-    (6, False),
-    (24, False),
-    (12, True),
-)  # the length of stretch, and whether it is by size or by level
+_WINDOWS = 1, 6, 24  # over which levels are averaged for a cut
+_WINDOW_OF_SIZES = 12
+_FLICKER = 3  # steps in other states, which do not end a visit
+_AT_ONCE = 3  # proposals that make several moves, before one move after another is tried alone
 _ITERATIONS = 3  # of EM on the halves
 _STAYS = 0.5, 0.9, 0.985  # within a half: the first suits halves that have no memory
 _MISFIT_STEPS, _MISFIT_SHARES = (5, 16), (0.1, 0.3)  # ranges; a share is of an average state
@@ -62,12 +61,27 @@ class Exchanges:
         own = logs[np.arange(len(logs)), self._owners].clip(-1e300)
         self._fits = own - (np.bincount(self._owners, own, size) / self._lengths.clip(1))[self._owners]
         self._losses = self._of_merging(logs, rows_of)
-        for cut in _CUTS:
-            halves = [guesser.halves(rows, *cut) if len(rows) >= fewest else 0 * rows for rows in rows_of]
-            self._try(np.concatenate(halves) * 1.0, _STAYS)
+        opens = np.diff(self._order, prepend=0) > 1 + _FLICKER
+        opens[(self._lengths.cumsum() - self._lengths)[self._lengths > 0]] = True
+        self._visits = np.append(np.flatnonzero(opens), len(opens))  # where each begins, in that order
+        for points in self._views(guesser):
+            parts = np.split(points, self._lengths.cumsum()[:-1])
+            halves = [halves_of(own) if len(own) >= fewest else np.zeros(len(own)) for own in parts]
+            self._try(np.concatenate(halves))
         for _ in range(_ITERATIONS):
-            self._try(self._halves, _STAYS)
+            self._try(self._halves)
         self._gains[self._lengths < fewest] = -np.inf
+
+    def _views(self, guesser: Guesser) -> Iterator[Floats]:
+        """The steps in order of their states, as points in which two states that pass for one lie apart."""
+        points, lengths = guesser.points[self._order], np.diff(self._visits)
+        yield (np.add.reduceat(points, self._visits[:-1]) / lengths[:, None]).repeat(lengths, axis=0)
+        for own, window in (
+            *((points, each) for each in _WINDOWS),
+            (guesser.sizes[self._order], _WINDOW_OF_SIZES),
+        ):
+            parts = np.split(own, self._lengths.cumsum()[:-1])
+            yield np.vstack([moving_average(part, window) for part in parts if len(part)])
 
     def _of_merging(self, logs: Floats, rows_of: list[Indices]) -> Floats:
         """What each state and its heir gain by being two."""
@@ -79,17 +93,19 @@ class Exchanges:
         evidence = _as_evidence(np.concatenate(pairs), [*map(len, pairs)])
         return np.asarray(np.max([_halves(stay).log_likelihood(evidence) for stay in _STAYS], axis=0))
 
-    def _try(self, halves: Floats, stays: Sequence[float]) -> None:
+    def _try(self, halves: Floats) -> None:
         """Keep a step of EM from these shares of the second half, for each state that gains by it."""
         cells = self._order, self._owners[self._order]
         weights = np.full((2, *self._probs.shape), 1e-9)
         weights[0][cells], weights[1][cells] = 1 - halves, halves
         logs = np.column_stack([each[cells] - self._logs for each in self._evidence_of([*weights])])
-        evidence = _as_evidence(logs, self._lengths)
-        for stay in stays:
+        evidence = _as_evidence(logs, np.diff(self._visits))
+        owners = self._owners[self._order[self._visits[:-1]]]
+        for stay in _STAYS:
             found = _halves(stay).smooth(evidence)
-            is_better = found.log_likelihood > self._gains
-            self._gains = np.where(is_better, found.log_likelihood, self._gains)
+            gains = group_sums(owners, found.log_likelihood, len(self._gains))
+            is_better = gains > self._gains
+            self._gains = np.where(is_better, gains, self._gains)
             self._halves = np.where(is_better.repeat(self._lengths), found.probs[:, 1], self._halves)
 
     def _for_misfits(self, rng: np.random.Generator) -> Floats:
@@ -103,14 +119,17 @@ class Exchanges:
         return weights
 
     def weights(self, number: int, rng: np.random.Generator) -> Floats:
-        """Those of the nth proposal. The first make the best few moves, and later ones others."""
+        """Those of the nth proposal. The first make the best few moves, and later ones each the next best."""
         if number % 4 == 3:
             return self._for_misfits(rng)
         weights, size = self._probs.copy(), len(self._gains)
-        noise = rng.exponential(number / 3, (2, size))
-        splits = np.argsort(np.argsort(-self._gains, kind="stable").argsort() + noise[0] * 2)
-        spares = np.argsort(self._losses.argsort(kind="stable").argsort() + noise[1] * 2)
-        n_moves = 1 + (number % 3 if number < 3 else rng.integers(2)) * (size // 8 + 1) * (size > 5)
+        turn = number - number // 4
+        passed = max(turn + 1 - _AT_ONCE, 0) % size
+        splits = np.roll(np.argsort(-self._gains, kind="stable"), -passed)
+        spares = np.argsort(
+            self._losses.argsort(kind="stable").argsort() + rng.exponential(min(turn, 1), size)
+        )
+        n_moves = 1 + turn * (size // 8 + 1) * (size > 5 and turn < _AT_ONCE)
         moved = self._halves[self._order.argsort()]
         used: set[int] = set()
         for split in splits[:n_moves].tolist():

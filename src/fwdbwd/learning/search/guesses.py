@@ -96,6 +96,17 @@ def _k_means(points: Floats, count: int, rng: np.random.Generator) -> Indices:
     return labels
 
 
+def halves_of(points: Floats) -> Floats:
+    """A label of 0 or 1 for each, by k-means from the two sides of their main axis."""
+    along = _leading(points, 1)[:, 0]
+    labels = along > along.mean()
+    for _ in range(_LLOYD_STEPS if points.shape[1] > 1 else 0):
+        if labels.any() and not labels.all():
+            ones, zeros = points[labels].mean(axis=0), points[~labels].mean(axis=0)
+            labels = np.einsum("nd,d->n", points - (ones + zeros) / 2, ones - zeros) > 0
+    return np.asarray(labels, np.float64)
+
+
 def _quantiles(values: Floats, count: int, rng: np.random.Generator) -> Indices:
     cuts = rng.dirichlet(np.full(count, 3)).cumsum()[:-1] * len(values)
     labels = np.empty(len(values), np.intp)
@@ -145,21 +156,9 @@ class Guesser:
     def __init__(self, features: Floats, n_states: int, rng: np.random.Generator) -> None:
         self._rng = rng
         self.points = points = _standardised(features)
-        self._sizes = abs(points)
+        self.sizes = abs(points)
         if points.shape[1] > max(n_states, _MANY_COLUMNS):
-            self.points, self._sizes = _leading(points, n_states), _leading(self._sizes, n_states)
-
-    def halves(self, rows: Indices, window: int, by_size: bool) -> Indices:
-        """A label of 0 or 1 for each of the rows, by k-means from the two sides of their main axis."""
-        points = self._sizes[rows] if by_size else self.points[rows]
-        points = moving_average(points, window) if window > 1 else points
-        along = _leading(points, 1)[:, 0]
-        labels = along > along.mean()
-        for _ in range(_LLOYD_STEPS if points.shape[1] > 1 else 0):
-            if labels.any() and not labels.all():
-                ones, zeros = points[labels].mean(axis=0), points[~labels].mean(axis=0)
-                labels = np.einsum("nd,d->n", points - (ones + zeros) / 2, ones - zeros) > 0
-        return np.asarray(labels, np.intp)
+            self.points, self.sizes = _leading(points, n_states), _leading(self.sizes, n_states)
 
     def labels(
         self, number: int, count: int, rows: Indices | slice = slice(None), longest: float = np.inf
@@ -176,7 +175,7 @@ class Guesser:
             period = min(_LONGEST_CYCLE - number // N_KINDS % 2, count)
             return _in_turns(points[rows], period, count, rng), IN_TURNS
         if kind.of is _Of.SIZES:
-            points = self._sizes
+            points = self.sizes
         elif kind.of is _Of.CHANGES:
             points = np.hstack([points, abs(np.diff(points, axis=0, prepend=points[:1]))])
         points = (moving_average(points, window) if window > 1 else points)[rows]

@@ -231,6 +231,8 @@ class Search:
         worthwhile = _WORTHWHILE * np.maximum(self._cells / _PATIENT_CELLS, 1)
         if self._starts[0].can_overfit and self._is_dear:
             worthwhile = np.maximum(worthwhile, _LUCK * self._objective.n_parameters**0.5)
+        if least_patience:  # or a rival would take the leader's peak, and not count who else came there
+            runs = self.race.polished(runs, self._last_tol, 1)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
         goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
         for number in range(_MOST_ROUNDS):
@@ -247,7 +249,7 @@ class Search:
             n_fresh = np.where(
                 self._often_collapses(runs),
                 max(self._number // 2, 1),
-                (idle + least_patience > 0) * max(self._number // 4, 1),
+                ((idle > 0) * 1 + (least_patience > 0)) * max(self._number // 4, 1),
             )
             before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):

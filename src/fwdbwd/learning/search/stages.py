@@ -35,7 +35,7 @@ from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
 from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, with_twins
 from fwdbwd.learning.search.rounds import Search
 from fwdbwd.learning.search.starts import Starts, loosened
-from fwdbwd.learning.search.structured import StructuredStarts, are_faint, has_detours
+from fwdbwd.learning.search.structured import StructuredStarts, has_detours, rounds_for
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
 from fwdbwd.parameters.part import Recipe, parameters_of
@@ -51,7 +51,6 @@ FINALISTS = 2
 _RESERVES = 8
 _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
 _DIRECT_HEATS = Heat(5, 1), Heat(15, 1, 30), Heat(80, 1, 30)  # these runs begin near their peaks
-_STRUCTURED_PATIENCE = 2  # rounds
 CLOSE_RACE = 5.0  # in log-likelihood
 _FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
 _ROWS_PER_PARAMETER, _ROWS_PER_STATE = 15, 300  # that a part of the data needs
@@ -316,14 +315,12 @@ class _Stages:
         found = race.ranked(*batches)
         best = race.run(found, 0)
         is_observed = best.model.emission.state_names is not None and not parameters_of(best.model.emission)
-        if (
-            not self._plan.transition
-            or effort().is_late()
-            or not (has_detours(best) if is_observed else are_faint(best, sample))
-        ):
+        if not self._plan.transition or effort().is_late():
+            return best_of(race, with_twins(found))
+        if not (n_rounds := has_detours(best) if is_observed else rounds_for(best, sample)):
             return best_of(race, with_twins(found))
         searcher = Search(race, [StructuredStarts(sample, simple, objective, self._rng)], self._n_starts)
-        found = searcher.restarted(found) if is_observed else searcher.improved(found, _STRUCTURED_PATIENCE)
+        found = searcher.restarted(found) if is_observed else searcher.improved(found, n_rounds)
         self.n_made += int(searcher.n_starts[0])
         return best_of(race, found)
 

@@ -30,6 +30,7 @@ _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
 _RICH = 0.1  # parameters for each row, from which a state fits the noise of its steps
 _FOLDED = 2  # proposals in a round that then undo that
 _POOLED = 0.5  # steps for each of a state's parameters
+ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they were
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
@@ -61,6 +62,7 @@ class Starts:
         self._objective = objective
         self.rng = rng
         self._numbers = count()
+        self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
         self.values = template.observations(data.values)
         self._guesser = Guesser(objective.guide.features(self.values), template.n_states, rng)
         self._possible = objective.guide.possible(self.values)
@@ -281,8 +283,10 @@ class Starts:
         exchanges = Exchanges(
             probs, origin.model.emission.evidence(self.values), self._guesser, evidence_of, fewest
         )
-        for place in range(number):
-            weights = exchanges.weights(place, self.rng)
+        if origin.score > self._exchanged_at + ANOTHER_PEAK:
+            self._exchanged_at, self._exchanges_made = origin.score, count()
+        for _ in range(number):
+            weights = exchanges.weights(next(self._exchanges_made), self.rng)
             yield Guess(self.matched(weights) if self.states_differ else weights, IN_TURNS)
 
     def _cross_validated(self, origin: Run, probs: Floats) -> Guess:

@@ -13,19 +13,22 @@ from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.guesses import IN_TURNS
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
-from fwdbwd.learning.search.starts import Guess, Starts
+from fwdbwd.learning.search.starts import ANOTHER_PEAK, Guess, Starts
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import given_matrix
 
-_FAINT = 0.15  # a lower share brings a second search to fits that it cannot better
+_DOUBT_FOR_A_ROUND = 0.075  # a lower share brings more rounds to fits that they cannot better
+_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 6
 _FACTORS = 2.0, 0.5, 4.0, 0.25, 1.4, 0.7  # of a state's mean stay
 _SPREAD = 1.5  # of the logarithm of a move's count, among starts for states that are seen
 
 
-def are_faint(run: Run, sample: LocalCorpus) -> bool:
-    """Whether the other states claim much of some state's steps, given all the data."""
+def rounds_for(run: Run, sample: LocalCorpus) -> int:
+    """Without a gain. They grow with the largest share of a state's steps that the others claim."""
     probs = sample.smoothed(run.model)
-    return bool((np.einsum("nk,nk->k", probs, probs) < (1 - _FAINT) * np.einsum("nk->k", probs)).any())
+    kept = np.einsum("nk,nk->k", probs, probs) / np.einsum("nk->k", probs).clip(1e-300)
+    rounds = int((1 - kept.min()) / _DOUBT_FOR_A_ROUND)
+    return min(rounds, _MOST_ROUNDS) if rounds >= _FEWEST_ROUNDS else 0
 
 
 def has_detours(run: Run) -> bool:
@@ -52,6 +55,7 @@ class StructuredStarts(Starts):
     ) -> None:
         super().__init__(corpus, simple, rng)
         self._wanted = wanted
+        self._stretched_at = -np.inf  # the best score whose stays have been changed
 
     def _as_wanted(self, emission: Emission, counts: Floats) -> Core:
         if self.are_observed:
@@ -73,7 +77,13 @@ class StructuredStarts(Starts):
         return Guess(np.eye(len(matrix))[probs.argmax(axis=1)] * 0.999 + 0.001 * probs, IN_TURNS)
 
     def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
-        """With one state's stays longer or shorter, with the evidence smoothed otherwise, and as usual."""
+        """With one state's stays longer or shorter, with the evidence smoothed otherwise, and as usual.
+
+        The first two kinds lead to much the same each time, so a peak has them only once.
+        """
+        if origin.score < self._stretched_at + ANOTHER_PEAK:
+            return super().neighbours(origin, n_informed, n_random, False)
+        self._stretched_at = origin.score
         size, count = self.template.n_states, 2 * (n_informed + n_random)
         matrix = mean_matrix(origin.model.transition, self._data)
         each = [
