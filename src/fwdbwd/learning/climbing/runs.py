@@ -171,6 +171,7 @@ class Run:
                 other.advance(iterations, tol, lambda _: on_step(self))  # this run is still the best
                 if other.score > self.score + _ANOTHER_PEAK:
                     yield other.model
+                yield from plateaus.back_from_limits(other.model, other.state, objective)
 
     def to_the_peak(self, iterations: int, tol: float | None, on_step: OnStep, last: bool = False) -> "Run":
         """As advance, for a final climb. A climb can stall on a plateau, so it then looks for ways up.
