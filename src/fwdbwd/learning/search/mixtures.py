@@ -249,7 +249,8 @@ def _improved(race: Race, runs: Runs, starts: _Starts, counts: Floats, rng: np.r
     grafts, idle, visited = starts.grafts(), 0, [np.inf]
     patience = _PATIENCE * (1 + 2 * bool(grafts and isinstance(race.evaluate, InLanes)))
     for _ in range(_ROUNDS):
-        if idle == patience or effort().is_late():
+        # If no start came to the leader by itself, the peaks are many, and a higher one may be further off.
+        if idle >= patience * (1 + (not runs.arrivals[0])) or effort().is_late():
             break
         place = int((abs(runs.scores[:, None] - visited).min(axis=1) > _ANOTHER_PEAK).argmax())
         origin, before = race.run(runs, place), runs.scores[0]
