@@ -12,7 +12,8 @@ from fwdbwd.model import Chain
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
-_ITERATIONS = 5
+_REFITS = 10  # in all the iterations
+_MOST_FOLDS, _FOLDS_PER_STEP = 8, 5  # the second is for each of the thinnest state's steps per parameter
 _LOOSENING = 1e-3
 _WORST = 50.0  # that one step can count against a state
 
@@ -22,21 +23,25 @@ def cross_validated(
     matrix: Floats,
     offsets: Offsets,
     evidence_of: Callable[[Floats, Indices, Indices], Floats],
-    pooling: float,
+    n_parameters: float,
     rng: np.random.Generator,
 ) -> Floats:
-    """Other (n, K) probabilities, in which each half of the steps is judged by what the other half says.
+    """Other (n, K) probabilities, in which each fold of the steps is judged by what the other folds say.
 
     evidence_of(weights, rows, others): of the others, under the states that fit those rows.
-    pooling: how many steps' worth of all the data each state gets, so that a small one survives the halving.
+    n_parameters: of one state.
     """
     n_rows, size = probs.shape
     chain = Chain(np.full(size, 1 / size), (1 - _LOOSENING) * matrix + _LOOSENING / size)
     logs = np.empty(probs.shape)
-    for _ in range(_ITERATIONS):
-        halves = [np.sort(own) for own in np.array_split(rng.permutation(n_rows), 2)]
-        for rows, others in halves, halves[::-1]:
-            logs[others] = evidence_of(probs[rows] + pooling / n_rows, rows, others)
+    # Few folds shake a thin state out of its noise. More judge a well-filled one more finely.
+    n_folds = int(np.clip(_FOLDS_PER_STEP * probs.sum(axis=0).min() / n_parameters, 2, _MOST_FOLDS))
+    pooled = n_parameters / n_folds / n_rows  # of each step in every state, so that a small one survives
+    for _ in range(-(-_REFITS // n_folds)):
+        folds = rng.permutation(n_rows) % n_folds
+        for fold in range(n_folds):
+            rows, others = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            logs[others] = evidence_of(probs[rows] + pooled, rows, others)
         with np.errstate(invalid="ignore"):
             beside_the_best = np.fmax(logs - logs.max(axis=1, keepdims=True), -_WORST)
         probs = chain.smooth(Sequences.of(beside_the_best, offsets)).probs

@@ -29,7 +29,6 @@ _FROM_LABELS = 8  # one start in so many, if some states are known
 _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
 _RICH = 0.1  # parameters for each row, from which a state fits the noise of its steps
 _FOLDED = 2  # proposals in a round that then undo that
-_POOLED = 0.5  # steps for each of a state's parameters
 ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they were
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
@@ -294,10 +293,9 @@ class Starts:
             return self._emissions([self._feasible(weights, rows)], rows)[0].evidence(self.values[others])
 
         matrix = mean_matrix(origin.model.transition, self._data)
-        pooling = _POOLED * self._objective.n_parameters_of("emission") / len(matrix)
-        return Guess(
-            cross_validated(probs, matrix, self._data.offsets, evidence_of, pooling, self.rng), AS_IT_IS
-        )
+        n_parameters = self._objective.n_parameters_of("emission") / len(matrix)
+        probs = cross_validated(probs, matrix, self._data.offsets, evidence_of, n_parameters, self.rng)
+        return Guess(probs, AS_IT_IS)
 
     def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
         """Merges and splits of a peak's states."""
