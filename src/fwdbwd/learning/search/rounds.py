@@ -237,7 +237,8 @@ class Search:
             runs = self.race.polished(runs, self._last_tol, 1)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
         goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
-        for number in range(_MOST_ROUNDS):
+        # On a part of the data, further rounds would gain by its noise, which the rest does not share.
+        for number in range(1 if self._starts[0].can_overfit and not self._is_final else _MOST_ROUNDS):
             patience = np.maximum(self._patience(runs), least_patience)
             goes_on &= idle < patience
             if not goes_on.any() or effort().is_late():
