@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import fwdbwd as fb
+from benchmarks import hard
 from fwdbwd.learning.climbing import effort
 
 pytestmark = pytest.mark.slow
@@ -118,3 +119,20 @@ def test_a_short_stage_in_long_data_on_dask(seed):
     fit = fb.dask.fit(da.from_array(x, chunks=70_000), 3, allowed=allowed)
     assert fit.model.emission.means == pytest.approx([0, 3, 1], abs=0.2)
     assert fit.log_likelihood == pytest.approx(fb.fit(x, 3, allowed=allowed).log_likelihood, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("group", "seed", "number"),
+    [
+        ("many states", 100, 2),  # two states pass for one, and only whole visits tell them apart
+        ("many states", 112, 50),
+        ("faint", 110, 92),
+        ("wide", 104, 63),  # each state fits the noise of its own steps
+        ("wide", 129, 27),
+    ],
+)
+def test_generated_problems_with_many_peaks(group, seed, number):
+    problem = [*hard.problems(seed, number + 1)][-1]
+    truth, x, fit = problem.made()
+    assert problem.group == group
+    assert fit().log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
