@@ -16,6 +16,7 @@ UNVISITED = 1e-12  # with fewer expected steps than this, a state keeps its para
 
 _RIDGE = 1e-12
 _NEWTON_STEPS = 200
+_RANK = 1e-12  # of the largest singular value, below which one counts as 0
 _SUMS_TO_ONE = 4e-15
 
 
@@ -116,19 +117,39 @@ class Constraint:
         moves = self.moves.reshape(len(designs), -1)
         if not self.has_ties:
             return solve_least_squares(designs * moves[:, None], targets)
+        from scipy import linalg, sparse
+        from scipy.sparse.csgraph import connected_components
+
         states, terms = np.nonzero(moves)
-        stacked = np.zeros((self.n_groups, *targets.shape))
-        np.add.at(stacked, (self.groups, states), designs[states, :, terms])
-        return self.spread(
-            solve_least_squares(stacked.reshape(self.n_groups, -1).T, targets.ravel())
-        ).reshape(moves.shape)
+        members = sparse.csr_array((np.ones(len(states)), (states, self.groups)), (len(moves), self.n_groups))
+        # States that no tie joins, as those of two models in a batch, are solved apart.
+        _, clumps = connected_components(members @ members.T)
+        steps = np.zeros(self.n_groups)
+        for clump in np.unique(clumps[states]):
+            is_own = clumps[states] == clump
+            own, places = np.unique(states[is_own], return_inverse=True)
+            groups, columns = np.unique(self.groups[is_own], return_inverse=True)
+            stacked = np.zeros((len(groups), len(own), targets.shape[1]))
+            np.add.at(stacked, (columns, places), designs[states[is_own], :, terms[is_own]])
+            design = stacked.reshape(len(groups), -1).T
+            norms, is_used = _column_norms(design)[0], design.any(axis=1)
+            scaled, wanted = design[is_used] / norms, targets[own].ravel()[is_used]
+            if is_used.any():
+                steps[groups] = (
+                    linalg.lstsq(scaled, wanted, _RANK, check_finite=False, lapack_driver="gelsy")[0] / norms
+                )
+        return self.spread(steps).reshape(moves.shape)
+
+
+def _column_norms(designs: Floats) -> Floats:
+    norms = np.linalg.norm(designs, axis=-2, keepdims=True)
+    return np.where(norms == 0, np.inf, norms)
 
 
 def solve_least_squares(designs: Floats, targets: Floats) -> Floats:
     """The shortest solutions, with the columns scaled alike so that their units do not matter."""
-    norms = np.linalg.norm(designs, axis=-2, keepdims=True)
-    norms[norms == 0] = np.inf
-    return np.asarray((np.linalg.pinv(designs / norms, 1e-12) @ targets[..., None] / norms.mT)[..., 0])
+    norms = _column_norms(designs)
+    return np.asarray((np.linalg.pinv(designs / norms, _RANK) @ targets[..., None] / norms.mT)[..., 0])
 
 
 class Shares(Constraint):
