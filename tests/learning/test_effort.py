@@ -8,10 +8,12 @@ import time
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.linalg
 
 import fwdbwd as fb
 from fwdbwd.learning import progress
 from fwdbwd.learning.climbing import effort
+from fwdbwd.learning.search import stages
 
 TRUTH = fb.HMM([1, 0, 0], 0.85 * np.eye(3) + 0.05, fb.Gaussian([0, 1.5, 3], [1, 1, 1]))
 X = TRUTH.simulate(3000, seed=0).observations
@@ -92,3 +94,33 @@ def test_huge_counts_leave_the_moves_their_errors():
     stay = fit.model.transition[0, 0]
     found = min(fit.estimates(), key=lambda each: abs(each.value - stay))
     assert found.se == pytest.approx(np.sqrt(stay * (1 - stay) / (states[:-1] == 0).sum()), rel=1e-3)
+
+
+def test_a_search_that_was_cut_short_has_not_converged(monkeypatch):
+    """Its last climb may well have."""
+    search = stages.search
+
+    def cut_at_its_end(*arguments):
+        leaders, effort.effort().was_cut = search(*arguments), True
+        return leaders
+
+    monkeypatch.setattr(stages, "search", cut_at_its_end)
+    fit = fb.fit(X, 3, max_seconds=1000)
+    assert (fit.converged, fit.stop_reason) == (False, "reached max_seconds")
+
+
+def test_most_starts_of_an_easy_mixture_are_at_the_best():
+    rng = np.random.default_rng(0)
+    x = [rng.poisson(1 + 9 * (np.arange(60) // (2, 15)[number % 2] % 2)) for number in range(30)]
+    fit = fb.fit(fb.Sequences(x), 2, fb.Poisson, clusters=2)
+    assert fit.n_at_best >= max(3, fit.n_starts / 2)
+
+
+def test_ties_between_regressions_are_solved_for_each_model_of_a_batch_alone(monkeypatch):
+    widths, lstsq = [], scipy.linalg.lstsq
+    monkeypatch.setattr(
+        scipy.linalg, "lstsq", lambda a, *rest, **named: widths.append(a.shape[1]) or lstsq(a, *rest, **named)
+    )
+    x = np.random.default_rng(0).normal(size=(300, 2)) * (1 + 3 * (np.arange(300) // 30 % 2))[:, None]
+    fb.fit(x, 2, fb.Regression.using(lags=1), tied={"intercepts": True})
+    assert set(widths) == {2 + 2 * 4}  # the intercepts, and each state's slopes

@@ -7,19 +7,19 @@ from fwdbwd.learning.search.folds import cross_validated
 
 
 def test_it_takes_back_the_steps_that_a_state_holds_by_their_noise():
-    """Each state has a mean in 1,000 columns, and the second starts with 20 steps of the first."""
+    """Each state has a mean in 1,000 columns, and a spare one starts with 20 steps of the first."""
     rng = np.random.default_rng(0)
-    states = np.repeat([0, 1], [200, 40])
-    x = rng.normal(0.15 * states[:, None], size=(240, 1000))
+    states = np.repeat([0, 1], [120, 120])
+    x = rng.normal(0.5 * states[:, None], size=(240, 1000))
 
     def evidence_of(weights, rows, others):
         means = weights.T @ x[rows] / weights.sum(axis=0)[:, None]
         return -0.5 * ((x[others, None] - means) ** 2).sum(axis=2)
 
-    given = plain = np.eye(2)[np.repeat([0, 1], [180, 60])]
-    matrix, rows = np.array([[0.95, 0.05], [0.05, 0.95]]), np.arange(len(x))
+    given = plain = np.eye(3)[np.repeat([0, 2, 1], [100, 20, 120])]
+    matrix, rows = 0.94 * np.eye(3) + 0.02, np.arange(len(x))
     for _ in range(10):
-        plain = fb.Chain([0.5, 0.5], matrix).smooth(evidence_of(plain, rows, rows)).probs
+        plain = fb.Chain(np.full(3, 1 / 3), matrix).smooth(evidence_of(plain, rows, rows)).probs
     probs = cross_validated(given, matrix, fb.Sequences([x]).offsets, evidence_of, 2, rng)
-    assert (plain.argmax(axis=1) != states).sum() > 20 / 2
-    assert (probs.argmax(axis=1) != states).sum() <= 3
+    assert (plain.argmax(axis=1) != states).sum() == 20
+    assert np.array_equal(probs.argmax(axis=1), states)

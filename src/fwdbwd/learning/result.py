@@ -454,7 +454,7 @@ def report(
         model=HMM.of(run.model),
         log_likelihood=run.log_likelihood,
         history=np.array(run.history),
-        stop_reason="reached max_seconds" if was_cut and run.stop is Stop.MAX_ITER else _REASONS[run.stop],
+        stop_reason="reached max_seconds" if was_cut else _REASONS[run.stop],
         n_observations=int(n_observations) if n_observations % 1 == 0 else float(n_observations),
         shares=run.occupancy / max(run.occupancy.sum(), 1e-300),
         _warnings=(*run.corpus.warnings, *_warnings(run, was_cut)),

@@ -48,8 +48,13 @@ _MOST_CELLS = 1 << 18  # for the lanes, which the many rivals and short sequence
 _SHAKEN = 0.15  # the share of the sequences that a move sorts anew
 
 
-def _sortings(counts: Floats, n_clusters: int, rng: np.random.Generator, n_tries: int) -> Indices:
-    """The distinct peaks of a mixture of visible chains on (units, from, to) counts of moves, best first."""
+def _sortings(
+    counts: Floats, n_clusters: int, rng: np.random.Generator, n_tries: int
+) -> tuple[Indices, Indices]:
+    """The distinct peaks of a mixture of visible chains on (units, from, to) counts of moves.
+
+    They come best first, with how many tries came to each.
+    """
     flat, shares = (
         counts.reshape(len(counts), -1),
         rng.dirichlet(np.full(n_clusters, 0.3), (n_tries, len(counts))),
@@ -59,9 +64,8 @@ def _sortings(counts: Floats, n_clusters: int, rng: np.random.Generator, n_tries
         logs = np.log(totals / totals.sum(axis=3, keepdims=True)).reshape(n_tries, n_clusters, -1)
         joint = flat @ logs.mT + np.log(shares.sum(axis=1, keepdims=True) + 0.1)
         shares = np.exp(joint - (scores := np.logaddexp.reduce(joint, axis=2, keepdims=True)))
-    return np.asarray(
-        shares[np.unique(-scores.sum(axis=(1, 2)).round(1), return_index=True)[1]].argmax(axis=2)
-    )
+    _, firsts, arrivals = np.unique(-scores.sum(axis=(1, 2)).round(1), return_index=True, return_counts=True)
+    return shares[firsts].argmax(axis=2), arrivals
 
 
 def _rough_evaluator(objective: Objective, sample: LocalCorpus) -> ByEngine:
@@ -202,7 +206,7 @@ class _Starts:
             freed, kept = rng.choice(size, 2, replace=False)
             moved = np.where(labels == freed, kept, labels)
             members = np.flatnonzero(moved == rng.choice(moved))
-            moved[members[_sortings(counts[members], 2, rng, 1 + 3 * number)[0] == 1]] = freed
+            moved[members[_sortings(counts[members], 2, rng, 1 + 3 * number)[0][0] == 1]] = freed
             yield self.model(moved, not number)
             is_shaken = rng.random(len(labels)) < _SHAKEN
             yield self.model(np.where(is_shaken, rng.integers(size, size=len(labels)), labels), False)
@@ -277,14 +281,15 @@ def search(
     with survey.placing_errors():
         starts = _Starts(plan, objective, sample, rng)
         counts, models = starts.counts(), list[Core]()
-        for labels in _sortings(counts, starts.n_clusters, rng, n_made + _TRIED_UNITS // starts.n_units)[
-            :n_made
-        ]:
+        n_tries = n_made + _TRIED_UNITS // starts.n_units
+        sortings, tries = _sortings(counts, starts.n_clusters, rng, n_tries)
+        for labels in sortings[:n_made]:
             if not (models and effort().is_late()):
                 models.append(starts.model(labels, len(models) % 2 == 0))
-        runs = _improved(
-            race, race.heats(race.entered(race.models(models)), _HEATS, SAME_PEAK), starts, counts, rng
-        )
+        # If there are fewer sortings than starts, each stands for its share of the rest.
+        repeats = 1 + max(n_made - len(sortings), 0) * tries[: len(models)] // n_tries
+        runs = race.heats(race.entered(race.models(models), repeats), _HEATS, SAME_PEAK)
+        runs = _improved(race, runs, starts, counts, rng)
         found = [
             wanted.template.replace(
                 emission=own.emission, transition=transition_like(wanted, moves, whole.data)
@@ -297,4 +302,4 @@ def search(
             race.entered(race.models(list(map(wanted.constrained, found))), arrivals), _HEATS, SAME_PEAK
         )
     best = [run.relabelled(_largest_first(run, starts.clusters)) for run in stages.best_of(race, runs)]
-    return stages.Leaders(wanted, best, survey.whole, survey.n_counted, len(models))
+    return stages.Leaders(wanted, best, survey.whole, survey.n_counted, int(repeats.sum()))
