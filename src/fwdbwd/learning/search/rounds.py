@@ -46,7 +46,8 @@ _WORTHWHILE = 0.2  # a gain that earns another round, on small data
 _MOST_ROUNDS, _ROUNDS_AT_ONCE = 30, 4
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
-_PATIENCE_WITH_NOISE = 3  # if the states fit that of their steps; twice as much if one has few of them
+_PATIENCE_WITH_NOISE = 3, 8  # if the states fit that of their steps; twice as much if one has few of them
+_NOISY_WORK = 1 << 27  # rows times parameters times rounds, which sets it within that range
 _LUCK = 0.2  # times the root of the number of parameters: what such a round may gain by the noise alone
 _NEARLY = 3.0  # in log-likelihood
 _COSTLY_STARTS = 10  # if a start has no update of its own, or has joint states
@@ -148,7 +149,8 @@ class Search:
         rounds = affordable_rounds(self._n_rows, self._size).clip(min(least, 4) if self._is_final else 1)
         if self._starts[0].can_overfit and self._is_final:
             is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
-            rounds = np.maximum(rounds * (not self._is_dear), _PATIENCE_WITH_NOISE * (1 + is_thin))
+            lucky = (_NOISY_WORK // (self._n_rows * self._objective.n_parameters)).clip(*_PATIENCE_WITH_NOISE)
+            rounds = np.maximum(rounds * (not self._is_dear), lucky * (1 + is_thin))
         patience = np.where(disagree, rounds, 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
         patience = np.maximum(
