@@ -30,6 +30,12 @@ def _halves(stay: float) -> Chain:
     return Chain([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]])
 
 
+@np.errstate(invalid="ignore")
+def beside_the_best(logs: Floats) -> Floats:
+    """(n, K) log-evidence less each step's highest, with a limit on what one step can count."""
+    return np.asarray(np.fmax(logs - logs.max(axis=1, keepdims=True), -_WORST))
+
+
 def _as_evidence(logs: Floats, lengths: Any) -> Sequences:
     return Sequences.from_lengths(np.nan_to_num(logs).clip(-_WORST, _WORST), lengths)
 
@@ -51,7 +57,7 @@ class Exchanges:
     ) -> None:
         self._probs, self._evidence_of = probs, evidence_of
         size, self._owners = probs.shape[1], probs.argmax(axis=1)
-        claims = matrix_product(probs, np.fmax(logs - logs.max(axis=1, keepdims=True), -_WORST), True)
+        claims = matrix_product(probs, beside_the_best(logs), True)
         self._heirs = (claims - np.diag(np.full(size, np.inf))).argmax(axis=1)
         self._order = self._owners.argsort(kind="stable")  # which puts each state's steps together
         self._lengths = np.bincount(self._owners, minlength=size)

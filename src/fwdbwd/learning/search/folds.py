@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fwdbwd.data.sequences import Offsets, Sequences
+from fwdbwd.learning.search.exchanges import beside_the_best
 from fwdbwd.model import Chain
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
@@ -15,7 +16,6 @@ from fwdbwd.support.checks import Floats
 _REFITS = 10  # in all the iterations
 _MOST_FOLDS, _FOLDS_PER_STEP = 8, 5  # the second is for each of the thinnest state's steps per parameter
 _LOOSENING = 1e-3
-_WORST = 50.0  # that one step can count against a state
 
 
 def cross_validated(
@@ -42,7 +42,5 @@ def cross_validated(
         for fold in range(n_folds):
             rows, others = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             logs[others] = evidence_of(probs[rows] + pooled, rows, others)
-        with np.errstate(invalid="ignore"):
-            beside_the_best = np.fmax(logs - logs.max(axis=1, keepdims=True), -_WORST)
-        probs = chain.smooth(Sequences.of(beside_the_best, offsets)).probs
+        probs = chain.smooth(Sequences.of(beside_the_best(logs), offsets)).probs
     return probs
