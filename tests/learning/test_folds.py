@@ -3,7 +3,7 @@
 import numpy as np
 
 import fwdbwd as fb
-from fwdbwd.learning.search.folds import cross_validated
+from fwdbwd.learning.search.folds import BRIEF, cross_validated
 
 
 def test_it_takes_back_the_steps_that_a_state_holds_by_their_noise():
@@ -20,6 +20,6 @@ def test_it_takes_back_the_steps_that_a_state_holds_by_their_noise():
     matrix, rows = 0.94 * np.eye(3) + 0.02, np.arange(len(x))
     for _ in range(10):
         plain = fb.Chain(np.full(3, 1 / 3), matrix).smooth(evidence_of(plain, rows, rows)).probs
-    probs = cross_validated(given, matrix, fb.Sequences([x]).offsets, evidence_of, 2, rng)
+    probs = cross_validated(given, fb.Sequences([x]).offsets, evidence_of, 2, BRIEF, rng)
     assert (plain.argmax(axis=1) != states).sum() == 20
     assert np.array_equal(probs.argmax(axis=1), states)

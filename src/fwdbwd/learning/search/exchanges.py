@@ -1,152 +1,189 @@
 """Merges and splits that the evidence speaks for: the states least missed go to those that hide two.
 
-It is the split-and-merge EM of Ueda and others. Each move is tried as a two-state HMM on its own steps.
+It is the split-and-merge EM of Ueda and others. Each split is tried as a two-state HMM on its own steps.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.scratch import matrix_product
 from fwdbwd.learning.search.guesses import Guesser, halves_of, moving_average
+from fwdbwd.learning.search.itineraries import Itineraries
 from fwdbwd.model import Chain
 from fwdbwd.parameters.constraints import group_sums
-from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _WINDOWS = 1, 6, 24  # over which levels are averaged for a cut
 _WINDOW_OF_SIZES = 12
 _FLICKER = 3  # steps in other states, which do not end a visit
-_AT_ONCE = 3  # proposals that make several moves, before one move after another is tried alone
 _ITERATIONS = 3  # of EM on the halves
-_STAYS = 0.5, 0.9, 0.985  # within a half: the first suits halves that have no memory
+_STAYS = 0.5, 0.9, 0.985, 1  # within a half: the first suits halves with no memory, the last whole visits
 _MISFIT_STEPS, _MISFIT_SHARES = (5, 16), (0.1, 0.3)  # ranges; a share is of an average state
 _WORST = 50.0  # that one step can count against a state
+PSEUDOCOUNT = 0.1  # of each move, so that a state's steps can go to others that were never entered so
+_SHUFFLE = 1.5  # places by which a later proposal may pass over the states that are least missed
 
 
-def _halves(stay: float) -> Chain:
-    return Chain([0.5, 0.5], [[stay, 1 - stay], [1 - stay, stay]])
+class Peak(NamedTuple):
+    """A fitted model, as far as its merges and splits need it."""
+
+    probs: Floats  # (n, K)
+    logs: Floats  # (n, K): its evidence
+    counts: Floats  # (K, K), of the moves
+    evidence_of: Callable[[list[Floats]], list[Floats]]  # under the states that fit each of some weights
+
+
+def chain_of(counts: Floats) -> Chain:
+    return Chain(np.full(len(counts), 1 / len(counts)), counts / counts.sum(axis=1, keepdims=True))
 
 
 @np.errstate(invalid="ignore")
-def beside_the_best(logs: Floats) -> Floats:
+def beside_the_best(logs: Floats, rivals: Floats | None = None) -> Floats:
     """(n, K) log-evidence less each step's highest, with a limit on what one step can count."""
-    return np.asarray(np.fmax(logs - logs.max(axis=1, keepdims=True), -_WORST))
+    return np.asarray(np.fmax(logs - (logs if rivals is None else rivals).max(axis=1)[:, None], -_WORST))
 
 
-def _as_evidence(logs: Floats, lengths: Any) -> Sequences:
-    return Sequences.from_lengths(np.nan_to_num(logs).clip(-_WORST, _WORST), lengths)
+class _Merges:
+    """What the likelihood loses without each state: merged into its heir, or left out if that is less."""
+
+    def __init__(self, peak: Peak) -> None:
+        size, logs = len(peak.counts), beside_the_best(peak.logs)
+        claims = matrix_product(peak.probs, logs, True)
+        self.heirs = (claims - np.diag(np.full(size, np.inf))).argmax(axis=1)
+        (pooled,) = peak.evidence_of([peak.probs + peak.probs[:, self.heirs] + 1e-9])
+        pooled = beside_the_best(pooled, peak.logs).clip(None, _WORST)
+        counts = peak.counts + PSEUDOCOUNT
+        merged, left_out = np.empty((2, size))
+        for state, heir in enumerate(self.heirs):
+            others = np.arange(size) != state
+            own, exits = logs[:, others], counts[state, others]
+            through = np.outer(counts[others, state], exits / exits.sum())
+            left_out[state] = chain_of(counts[others][:, others] + through).log_likelihood(own)
+            into = np.eye(size)[np.where(others, np.arange(size), heir)][:, others]
+            own[:, heir - (heir > state)] = pooled[:, state]
+            merged[state] = chain_of(into.T @ counts @ into).log_likelihood(own)
+        self.losses = chain_of(counts).log_likelihood(logs) - np.maximum(merged, left_out)
+        self._is_merged = merged > left_out
+
+    def free(self, state: int, weights: Floats) -> None:
+        """Give its share of these (n, K) weights to the other states."""
+        if self._is_merged[state]:
+            weights[:, self.heirs[state]] += weights[:, state]
+        weights[:, state] = 0
+        weights /= weights.sum(axis=1, keepdims=True).clip(1e-300)
 
 
-class Exchanges:
-    """Of a model whose states have these (n, K) probabilities and this log-evidence.
+class _Splits:
+    """What the likelihood gains by the best halves that are found for each state.
 
-    evidence_of: the log-evidence under the states that best fit each of some (n, K) weights.
     fewest: the steps that a state needs to be split.
     """
 
-    def __init__(
-        self,
-        probs: Floats,
-        logs: Floats,
-        guesser: Guesser,
-        evidence_of: Callable[[list[Floats]], list[Floats]],
-        fewest: float,
-    ) -> None:
-        self._probs, self._evidence_of = probs, evidence_of
-        size, self._owners = probs.shape[1], probs.argmax(axis=1)
-        claims = matrix_product(probs, beside_the_best(logs), True)
-        self._heirs = (claims - np.diag(np.full(size, np.inf))).argmax(axis=1)
-        self._order = self._owners.argsort(kind="stable")  # which puts each state's steps together
-        self._lengths = np.bincount(self._owners, minlength=size)
-        self._logs = logs[self._order, self._owners[self._order]]
-        self._gains, self._halves = np.full(size, -np.inf), np.zeros(len(probs))
-        rows_of = np.split(self._order, self._lengths.cumsum()[:-1])
-        own = logs[np.arange(len(logs)), self._owners].clip(-1e300)
-        self._fits = own - (np.bincount(self._owners, own, size) / self._lengths.clip(1))[self._owners]
-        self._losses = self._of_merging(logs, rows_of)
-        opens = np.diff(self._order, prepend=0) > 1 + _FLICKER
-        opens[(self._lengths.cumsum() - self._lengths)[self._lengths > 0]] = True
-        self._visits = np.append(np.flatnonzero(opens), len(opens))  # where each begins, in that order
-        for points in self._views(guesser):
-            parts = np.split(points, self._lengths.cumsum()[:-1])
-            halves = [halves_of(own) if len(own) >= fewest else np.zeros(len(own)) for own in parts]
-            self._try(np.concatenate(halves))
+    def __init__(self, peak: Peak, guesser: Guesser, fewest: float, rng: np.random.Generator) -> None:
+        self._peak, self._fewest = peak, fewest
+        size, owners = len(peak.counts), peak.probs.argmax(axis=1)
+        self._order = order = owners.argsort(kind="stable")  # which puts each state's steps together
+        self._states, self._sizes = owners[order], np.bincount(owners, minlength=size)
+        opens = (np.diff(order, prepend=0) > 1 + _FLICKER) | (np.diff(self._states, prepend=-1) > 0)
+        self._visits = np.flatnonzero(opens)  # where each begins, in that order
+        self._lengths = np.diff(self._visits, append=len(order))
+        before, after = order[self._visits] - 1, order[self._visits + self._lengths - 1] + 1
+        self._itineraries = Itineraries(
+            self._states[self._visits], owners[before], owners[after % len(order)], self._lengths
+        )
+        self.gains, self._halves = np.full(size, -np.inf), np.zeros(len(order))
+        for halves in self._guesses(guesser, rng):
+            self._try(halves)
         for _ in range(_ITERATIONS):
             self._try(self._halves)
-        self._gains[self._lengths < fewest] = -np.inf
 
-    def _views(self, guesser: Guesser) -> Iterator[Floats]:
-        """The steps in order of their states, as points in which two states that pass for one lie apart."""
-        points, lengths = guesser.points[self._order], np.diff(self._visits)
-        yield (np.add.reduceat(points, self._visits[:-1]) / lengths[:, None]).repeat(lengths, axis=0)
-        for own, window in (
+    def _by_state(self, points: Floats) -> list[Floats]:
+        return [own for own in np.split(points, self._sizes.cumsum()[:-1]) if len(own)]
+
+    def _of_visits(self, points: Floats) -> Floats:
+        return np.asarray((np.add.reduceat(points, self._visits).T / self._lengths).T)
+
+    def _guesses(self, guesser: Guesser, rng: np.random.Generator) -> Iterator[Floats]:
+        """Shares of the second half, by the ways in which two states that pass for one may differ."""
+        points = guesser.points[self._order]
+        scaled = np.vstack([own / (own.std(axis=0) + 1e-6) for own in self._by_state(points)])
+        yield self._itineraries.classes(self._of_visits(scaled), rng).repeat(self._lengths)
+        for view, window in (
+            (self._of_visits(points).repeat(self._lengths, axis=0), 1),
             *((points, each) for each in _WINDOWS),
             (guesser.sizes[self._order], _WINDOW_OF_SIZES),
         ):
-            parts = np.split(own, self._lengths.cumsum()[:-1])
-            yield np.vstack([moving_average(part, window) for part in parts if len(part)])
-
-    def _of_merging(self, logs: Floats, rows_of: list[Indices]) -> Floats:
-        """What each state and its heir gain by being two."""
-        (merged,) = self._evidence_of([self._probs + self._probs[:, self._heirs] + 1e-9])
-        pairs = []
-        for state, heir in enumerate(self._heirs):
-            rows = np.union1d(rows_of[state], rows_of[heir])
-            pairs.append(logs[rows[:, None], [state, heir]] - merged[rows, state, None])
-        evidence = _as_evidence(np.concatenate(pairs), [*map(len, pairs)])
-        return np.asarray(np.max([_halves(stay).log_likelihood(evidence) for stay in _STAYS], axis=0))
+            yield np.concatenate([halves_of(moving_average(own, window)) for own in self._by_state(view)])
 
     def _try(self, halves: Floats) -> None:
         """Keep a step of EM from these shares of the second half, for each state that gains by it."""
-        cells = self._order, self._owners[self._order]
-        weights = np.full((2, *self._probs.shape), 1e-9)
+        cells, size = (self._order, self._states), len(self.gains)
+        weights = np.full((2, *self._peak.probs.shape), 1e-9)
         weights[0][cells], weights[1][cells] = 1 - halves, halves
-        logs = np.column_stack([each[cells] - self._logs for each in self._evidence_of([*weights])])
-        evidence = _as_evidence(logs, np.diff(self._visits))
-        owners = self._owners[self._order[self._visits[:-1]]]
+        logs = np.column_stack([each[cells] for each in self._peak.evidence_of([*weights])])
+        logs = np.nan_to_num(logs - self._peak.logs[cells][:, None]).clip(-_WORST, _WORST)
         for stay in _STAYS:
-            found = _halves(stay).smooth(evidence)
-            gains = group_sums(owners, found.log_likelihood, len(self._gains))
-            is_better = gains > self._gains
-            self._gains = np.where(is_better, gains, self._gains)
-            self._halves = np.where(is_better.repeat(self._lengths), found.probs[:, 1], self._halves)
+            if stay == 1:  # the itineraries then have the chance of entering a half, in place of the 1/2
+                logs[self._visits] += self._itineraries.log_ratios(self._of_visits(halves)).T + np.log(2)
+            chain = chain_of(np.array([[stay, 1 - stay], [1 - stay, stay]]))
+            found = chain.smooth(Sequences.from_lengths(logs, self._lengths))
+            gains = group_sums(self._states[self._visits], found.log_likelihood, size)
+            moved = group_sums(self._states, found.probs[:, 1], size)
+            is_better = (gains > self.gains) & (np.minimum(moved, self._sizes - moved) > self._fewest / 2)
+            self.gains = np.where(is_better, gains, self.gains)
+            self._halves = np.where(is_better[self._states], found.probs[:, 1], self._halves)
 
-    def _for_misfits(self, rng: np.random.Generator) -> Floats:
+    def half_of(self, state: int) -> Floats:
+        """(n,): the share of its weight that goes to the second half."""
+        shares = np.empty(len(self._order))
+        shares[self._order] = self._halves * (self._states == state)
+        return shares
+
+
+class Exchanges:
+    """Proposals around a peak. fewest: the steps that a state needs to be split."""
+
+    def __init__(self, peak: Peak, guesser: Guesser, fewest: float, rng: np.random.Generator) -> None:
+        self._peak, self._rng = peak, rng
+        self._merges, self._splits = _Merges(peak), _Splits(peak, guesser, fewest, rng)
+
+    def _for_misfits(self) -> Floats:
         """The state that is least missed takes the stretches that their states explain worst."""
-        weights, spare = self._probs.copy(), int(self._losses.argmin())
-        weights[:, self._heirs[spare]] += weights[:, spare]
-        fits = moving_average(self._fits[:, None], int(rng.integers(*_MISFIT_STEPS)))[:, 0]
-        is_misfit = fits <= np.quantile(fits, rng.uniform(*_MISFIT_SHARES) / len(self._gains))
+        weights, spare = self._peak.probs.copy(), int(self._merges.losses.argmin())
+        owners, size = weights.argmax(axis=1), weights.shape[1]
+        fits = self._peak.logs[np.arange(len(owners)), owners].clip(-1e300)
+        fits -= (np.bincount(owners, fits) / np.bincount(owners).clip(1))[owners]
+        fits = moving_average(fits[:, None], int(self._rng.integers(*_MISFIT_STEPS)))[:, 0]
+        is_misfit = fits <= np.quantile(fits, self._rng.uniform(*_MISFIT_SHARES) / size)
+        self._merges.free(spare, weights)
         weights[is_misfit] = 0
         weights[:, spare] = is_misfit
         return weights
 
-    def weights(self, number: int, rng: np.random.Generator) -> Floats:
-        """Those of the nth proposal. The first make the best few moves, and later ones each the next best."""
+    def weights(self, number: int) -> Floats:
+        """Those of the nth proposal, which passes over the splits that earlier ones began with.
+
+        It makes one move, and as many more as gain more than they lose.
+        """
         if number % 4 == 3:
-            return self._for_misfits(rng)
-        weights, size = self._probs.copy(), len(self._gains)
+            return self._for_misfits()
+        weights, gains, losses = self._peak.probs.copy(), self._splits.gains, self._merges.losses
         turn = number - number // 4
-        passed = max(turn + 1 - _AT_ONCE, 0) % size
-        splits = np.roll(np.argsort(-self._gains, kind="stable"), -passed)
-        spares = np.argsort(
-            self._losses.argsort(kind="stable").argsort() + rng.exponential(min(turn, 1), size)
-        )
-        n_moves = 1 + turn * (size // 8 + 1) * (size > 5 and turn < _AT_ONCE)
-        moved = self._halves[self._order.argsort()]
+        splits = np.roll(np.argsort(-gains, kind="stable"), -(turn % len(gains)))
+        noise = self._rng.exponential(_SHUFFLE * (turn > 0), len(gains))
+        spares = np.argsort(losses.argsort(kind="stable").argsort() + noise).tolist()
         used: set[int] = set()
-        for split in splits[:n_moves].tolist():
+        for split in splits.tolist():
             if split in used:
                 continue
-            used.add(split)
-            if (spare := next((each for each in spares.tolist() if each not in used), None)) is None:
+            spare = next((each for each in spares if each != split and each not in used), None)
+            if spare is None or (used and gains[split] < losses[spare]):
                 break
-            heir = int(self._heirs[spare])
-            used |= {spare, heir}
-            weights[:, heir] += weights[:, spare]
-            weights[:, spare] = weights[:, split] * moved * (self._owners == split)
+            used |= {split, spare, int(self._merges.heirs[spare])}
+            self._merges.free(spare, weights)
+            weights[:, spare] = weights[:, split] * self._splits.half_of(split)
             weights[:, split] -= weights[:, spare]
         return weights

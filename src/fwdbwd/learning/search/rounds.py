@@ -146,7 +146,9 @@ class Search:
         has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
         disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
         least = 1 + self._size // _SEVERAL_STATES  # a round tries only a few of the states
-        rounds = affordable_rounds(self._n_rows, self._size).clip(min(least, 4) if self._is_final else 1)
+        rounds = affordable_rounds(self._n_rows, self._size).clip(
+            min(least, 2 * _INFORMED) if self._is_final else 1
+        )
         if self._starts[0].can_overfit and self._is_final:
             is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
             lucky = (_NOISY_WORK // (self._n_rows * self._objective.n_parameters)).clip(*_PATIENCE_WITH_NOISE)

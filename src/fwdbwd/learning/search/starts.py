@@ -1,6 +1,6 @@
 """From a guess at each step's state to a model that keeps to the constraints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, count, islice
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
-from fwdbwd.learning.search.exchanges import Exchanges
-from fwdbwd.learning.search.folds import cross_validated
+from fwdbwd.learning.search.exchanges import Exchanges, Peak
+from fwdbwd.learning.search.folds import BRIEF, LONG, cross_validated
 from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, N_KINDS, Guesser
 from fwdbwd.learning.search.kinds import mean_matrix
 from fwdbwd.parameters.declarations import Indices
@@ -28,7 +28,6 @@ _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
 _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
 _RICH = 0.1  # parameters for each row, from which a state fits the noise of its steps
-_FOLDED = 2  # proposals in a round that then undo that
 ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they were
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
@@ -82,6 +81,7 @@ class Starts:
         self.has_two_stages = (
             self._never_returns and len(self._open_states) == 2 and len(data) >= _MANY_SEQUENCES
         )
+        self._parameters_of_a_state = objective.n_parameters_of("emission") / template.n_states
         self.can_overfit = objective.n_parameters_of("emission") > _RICH * corpus.n_rows
         self._classes = self._tied_classes()
         self.states_differ = self._states_differ()
@@ -271,44 +271,48 @@ class Starts:
             self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
         )
 
-    def _exchanges(self, origin: Run, probs: Floats, number: int) -> Iterator[Guess]:
+    def _exchanges(self, origin: Run, probs: Floats, counts: Floats, number: int) -> list[Guess]:
         def evidence_of(weights: list[Floats]) -> list[Floats]:
             return [each.evidence(self.values) for each in self._emissions(weights)]
 
-        emission = self.template.emission
-        fewest = _STEPS_PER_PARAMETER * (
-            1 + self._objective.n_parameters_of("emission") / emission.n_states / emission.n_columns
-        )
-        exchanges = Exchanges(
-            probs, origin.model.emission.evidence(self.values), self._guesser, evidence_of, fewest
-        )
-        if origin.score > self._exchanged_at + ANOTHER_PEAK:
-            self._exchanged_at, self._exchanges_made = origin.score, count()
-        for _ in range(number):
-            weights = exchanges.weights(next(self._exchanges_made), self.rng)
-            yield Guess(self.matched(weights) if self.states_differ else weights, IN_TURNS)
+        fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
+        peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of)
+        exchanges = Exchanges(peak, self._guesser, fewest, self.rng)
+        found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
+        return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
 
-    def _cross_validated(self, origin: Run, probs: Floats) -> Guess:
+    def _cross_validated(self, probs: Floats, n_refits: int) -> Guess:
         def evidence_of(weights: Floats, rows: Indices, others: Indices) -> Floats:
             return self._emissions([self._feasible(weights, rows)], rows)[0].evidence(self.values[others])
 
-        matrix = mean_matrix(origin.model.transition, self._data)
-        n_parameters = self._objective.n_parameters_of("emission") / len(matrix)
-        probs = cross_validated(probs, matrix, self._data.offsets, evidence_of, n_parameters, self.rng)
-        return Guess(probs, AS_IT_IS)
+        size, offsets = self._parameters_of_a_state, self._data.offsets
+        return Guess(cross_validated(probs, offsets, evidence_of, size, n_refits, self.rng), AS_IT_IS)
 
-    def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
-        """Merges and splits of a peak's states."""
+    def _informed(self, origin: Run, probs: Floats, number: int, is_patient: bool) -> list[Guess]:
+        """Exchanges; and if states fit their noise, cross-validated EM in the place of two of them."""
+        if is_new := origin.score > self._exchanged_at + ANOTHER_PEAK:
+            self._exchanged_at, self._exchanges_made = origin.score, count()
+        counts = probs.sum(axis=0)[:, None] * mean_matrix(origin.model.transition, self._data)
+        number = max(number - 2 * self.can_overfit, min(number, 1))
+        guesses = self._exchanges(origin, probs, counts, number) if number else []
+        if not self.can_overfit:
+            return guesses
+        # From one peak a long run always ends alike, so later ones follow an exchange.
+        followed = probs if is_new or not guesses else guesses.pop().weights
+        return [
+            self._cross_validated(probs, BRIEF),
+            self._cross_validated(followed, LONG if is_patient else BRIEF),
+            *guesses,
+        ]
+
+    def neighbours(self, origin: Run, n_informed: int, n_random: int, is_patient: bool) -> list[Core]:
+        """Merges and splits of a peak's states. is_patient: whether the search can afford long shots."""
         probs = self._corpus.smoothed(origin.model)
         if self._never_returns or self.template.emission.memory or probs.shape[1] < 3:
             n_informed, n_random = 0, n_informed + n_random
         likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
-        at_random = (self._neighbour(probs, likeness, some_narrow and n % 3 == 0) for n in range(n_random))
-        n_folded = _FOLDED * self.can_overfit
-        n_informed = max(n_informed - n_folded, min(n_informed, 1))
-        informed = self._exchanges(origin, probs, n_informed) if n_informed else ()
-        freed = (self._cross_validated(origin, probs) for _ in range(n_folded))
-        return self.models(chain(freed, informed, at_random))
+        at_random = (self._neighbour(probs, likeness, is_patient and n % 3 == 0) for n in range(n_random))
+        return self.models(chain(self._informed(origin, probs, n_informed, is_patient), at_random))
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]

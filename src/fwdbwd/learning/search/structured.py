@@ -76,7 +76,7 @@ class StructuredStarts(Starts):
         probs = self._corpus.smoothed(self.template.replace(emission=origin.model.emission, transition=moves))
         return Guess(np.eye(len(matrix))[probs.argmax(axis=1)] * 0.999 + 0.001 * probs, IN_TURNS)
 
-    def neighbours(self, origin: Run, n_informed: int, n_random: int, some_narrow: bool) -> list[Core]:
+    def neighbours(self, origin: Run, n_informed: int, n_random: int, is_patient: bool) -> list[Core]:
         """With one state's stays longer or shorter, with the evidence smoothed otherwise, and as usual.
 
         The first two kinds lead to much the same each time, so a peak has them only once.
