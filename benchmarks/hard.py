@@ -1,12 +1,14 @@
-"""Default fits to a seeded generator of hard problems, each beside a climb from the true model."""
+"""Default fits to generated hard problems, beside a climb from the truth; and to real tables, by seed."""
 
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import fwdbwd as fb
+from benchmarks.fitting import SHARED
 from benchmarks.timing import print_header, print_row
 
 SAME_PEAK = 0.1
@@ -142,6 +144,36 @@ def outcome(problem: Problem) -> Outcome:
     return Outcome(found - peak, seconds, seconds / (time.perf_counter() - start))
 
 
+def real_tables() -> Iterator[tuple[str, pd.DataFrame, Any]]:
+    def read(name: str, columns: str) -> pd.DataFrame:
+        return pd.read_csv(SHARED / f"{name}.csv")[columns.split()]
+
+    full = fb.Gaussian.using(covariance="full")
+    yield "energy prices", read("energy", "Price Oil EurDol"), fb.Gaussian
+    yield "Seattle's weather", read("seattle", "temp_max temp_min wind"), fb.Gaussian
+    yield "the same, full covariances", read("seattle", "temp_max temp_min wind"), full
+    yield "pilot whales", np.log(read("pilot_whales", "dive_dur dive_depth GR_speed2") + 0.01), fb.Gaussian
+    yield "basketball", read("bball_drive_event_1", "u v"), fb.Gaussian
+    yield "road deaths", read("traffic", "NDead Temp"), fb.Gaussian
+    yield "US growth", read("us_macro_growth", "realgdp realcons realinv"), fb.Gaussian
+
+
+def agreement(first_seed: int = 0, sizes: tuple[int, ...] = (6, 7, 8, 9)) -> None:
+    """Each cell: how many of five seeds come to the best of their peaks, and the most that one is below."""
+    print_header("table", "rows", *(f"K = {size}" for size in sizes), "median seconds")
+    for name, table, family in real_tables():
+        cells, seconds = [], []
+        for size in sizes:
+            peaks = []
+            for seed in range(first_seed, first_seed + 5):
+                start = time.perf_counter()
+                peaks.append(fb.fit(table, size, family, seed).log_likelihood)
+                seconds.append(time.perf_counter() - start)
+            gaps = max(peaks) - np.array(peaks)
+            cells.append(f"{np.count_nonzero(gaps < SAME_PEAK)}, {gaps.max():.1f}")
+        print_row(name, f"{len(table):,}", *cells, f"{np.median(seconds):.2g}")
+
+
 def main(seed: int = 100, count: int = 96) -> None:
     found: dict[str, list[Outcome]] = {}
     for problem in problems(seed, count):
@@ -157,3 +189,5 @@ def main(seed: int = 100, count: int = 96) -> None:
             f"{np.median(seconds):.2g}, {seconds.max():.2g}",
             f"{np.median(costs):.1f}, {costs.max():.1f}" if group == "wide" else "",
         )
+    if SHARED.exists():
+        agreement()

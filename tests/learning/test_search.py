@@ -11,7 +11,7 @@ import fwdbwd as fb
 from fwdbwd.dask.spread import Spread
 from fwdbwd.learning.climbing.runs import start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.search.guesses import _k_means
+from fwdbwd.learning.search.guesses import k_means
 from fwdbwd.learning.search.overlooked import with_overlooked_regimes
 from tests.support.places import shared_file
 from tests.support.reference import by_recursion
@@ -185,9 +185,9 @@ def test_k_means_finds_clusters_that_lie_apart():
     rng = np.random.default_rng(0)
     truth = rng.integers(4, size=300)
     points = 100 * np.array([[0, 0], [1, 0], [0, 1], [1, 1]])[truth] + rng.normal(size=(300, 2))
-    assert len(set(zip(truth, _k_means(points, 4, rng), strict=True))) == 4
-    assert len(set(_k_means(points, 4, rng))) == 4
-    assert not _k_means(np.ones((5, 1)), 3, rng).any()
+    assert len(set(zip(truth, k_means(points, 4, rng), strict=True))) == 4
+    assert len(set(k_means(points, 4, rng))) == 4
+    assert not k_means(np.ones((5, 1)), 3, rng).any()
 
 
 def test_a_direct_climb_comes_back_from_a_plateau():

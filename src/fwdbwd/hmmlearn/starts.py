@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from fwdbwd.emissions.base import Emission
+from fwdbwd.learning.search.guesses import k_means
 from fwdbwd.support.checks import Floats
 
 Fitter = Callable[[Floats, Floats], Emission]  # from (n, D) rows and their (n, K) weights
 
 _SAMPLE_ROWS = 2048
-_LLOYD_STEPS = 6
+_SEED_TRIES, _LLOYD_STEPS = 3, 6
 _MIXTURE_STEPS = 3
 _EVEN_MOVES = 50.0  # the Dirichlet concentration of the moves
 _EVEN_SHELLS = 5.0  # and of the shells' sizes
@@ -43,31 +44,6 @@ def standardised(features: Floats, tame_outliers: bool) -> Floats:
     return np.stack(columns, axis=1) if columns else np.zeros((len(features), 1))
 
 
-def k_means(points: Floats, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A label for each point, by greedy k-means++ and a few rounds of Lloyd's algorithm."""
-    norms = np.square(points).sum(axis=1)
-
-    def distances_to(centres: Floats) -> Floats:
-        products = np.einsum("kd,nd->kn", centres, points)
-        return np.asarray(np.maximum(np.square(centres).sum(axis=1)[:, None] - 2 * products + norms, 0))
-
-    centres = points[rng.integers(len(points), size=count)]
-    nearest = distances_to(centres[:1])[0]
-    for index in range(1, count):
-        chances = (nearest + 1e-12).cumsum()
-        tried = points[chances.searchsorted(rng.random(3) * chances[-1])]
-        outcomes = np.minimum(distances_to(tried), nearest)
-        best = outcomes.sum(axis=1).argmin()
-        centres[index] = tried[best]
-        nearest = outcomes[best]
-    for _ in range(_LLOYD_STEPS):
-        labels = distances_to(centres).argmin(axis=0)
-        sizes = np.bincount(labels, minlength=count)[:, None]
-        sums = np.stack([np.bincount(labels, column, count) for column in points.T], axis=1)
-        centres = np.where(sizes > 0, sums / np.maximum(sizes, 1), centres)
-    return np.asarray(labels)
-
-
 def _shells(points: Floats, count: int, rng: np.random.Generator) -> np.ndarray:
     """Labels by distance from the centre, for states that differ in volatility."""
     ranks = np.square(points).sum(axis=1).argsort(kind="stable").argsort()
@@ -94,7 +70,8 @@ def best_mixture(
     """The likeliest of a few mixtures, begun from clusters by level and by volatility."""
     plain = standardised(features, tame_outliers=False)
     tamed = standardised(features, tame_outliers=True)
-    guesses = k_means(plain, count, rng), k_means(tamed, count, rng), _shells(tamed, count, rng)
+    guesses = [k_means(each, count, rng, _SEED_TRIES, _LLOYD_STEPS) for each in (plain, tamed)]
+    guesses.append(_shells(tamed, count, rng))
     mixtures = [_mixture(rows, np.eye(count)[labels], fit) for labels in guesses]
     return max(mixtures, key=lambda mixture: mixture[0])[1]
 

@@ -40,6 +40,21 @@ def _claim(points: Floats, centres: Floats, index: int, distances: Floats, label
         distances[row] = min(distance, nearest)
 
 
+@helper
+def _best_seed(points: Floats, distances: Floats, uniforms: Floats) -> int:
+    """Of some that are drawn by their distances, the one that leaves the least."""
+    if len(uniforms) == 1:
+        return int(_drawn(distances, uniforms[0]))
+    best, least = 0, math.inf
+    for uniform in uniforms:
+        seed, left = _drawn(distances, uniform), 0.0
+        for row in range(len(points)):
+            left += min(_distance(points, row, points, seed), distances[row])
+        if left < least:
+            best, least = seed, left
+    return best
+
+
 @kernel
 def k_means(
     points: Floats,
@@ -52,12 +67,12 @@ def k_means(
 ) -> None:
     """Fill labels, from seeds that lie far apart and then some rounds of Lloyd's algorithm.
 
-    uniforms: one for each centre. centres: (count, D), sizes: (count,) and distances: (n,) are zeroed
-    scratch.
+    uniforms: (count, tries), for greedy k-means++. centres: (count, D), sizes: (count,) and distances: (n,)
+    are zeroed scratch.
     """
     n_rows, columns = points.shape
     for index in range(len(centres)):
-        seed = _drawn(distances, uniforms[index])
+        seed = _best_seed(points, distances, uniforms[index])
         for d in range(columns):
             centres[index, d] = points[seed, d]
         _claim(points, centres, index, distances, labels)

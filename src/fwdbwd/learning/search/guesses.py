@@ -7,7 +7,7 @@ import numpy as np
 
 from fwdbwd.data.sequences import Sequences
 from fwdbwd.engine.scratch import matrix_product
-from fwdbwd.kernels.clusters import k_means
+from fwdbwd.kernels import clusters
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
@@ -88,11 +88,15 @@ def moving_average(points: Floats, window: int) -> Floats:
     return np.asarray((sums[window:-1] - sums[:n_rows]) / counts[:, None])
 
 
-def _k_means(points: Floats, count: int, rng: np.random.Generator) -> Indices:
+def k_means(
+    points: Floats, count: int, rng: np.random.Generator, n_tries: int = 1, n_rounds: int | None = None
+) -> Indices:
+    """A label for each. By default it is rough, so that starts differ. n_tries: for each seed."""
     n_rows, columns = points.shape
-    labels = np.zeros(n_rows, np.intp)
+    labels, uniforms = np.zeros(n_rows, np.intp), rng.random((count, n_tries))
+    n_rounds = int(rng.integers(_LLOYD_STEPS)) if n_rounds is None else n_rounds
     work = np.zeros((count, columns)), np.zeros(count), np.zeros(n_rows)
-    k_means(np.array(points, order="C"), rng.random(count), int(rng.integers(_LLOYD_STEPS)), *work, labels)
+    clusters.k_means(np.array(points, order="C"), uniforms, n_rounds, *work, labels)
     return labels
 
 
@@ -126,7 +130,7 @@ def _in_turns(points: Floats, period: int, count: int, rng: np.random.Generator)
     if count == period:
         return np.asarray(turns)
     strength = moving_average(abs(rhythm)[:, None], 2 * window)[:, 0]
-    others = period + _k_means(moving_average(points, 2 * window), count - period, rng)
+    others = period + k_means(moving_average(points, 2 * window), count - period, rng)
     return np.where(strength >= np.quantile(strength, rng.uniform(0.2, 0.6)), turns, others)
 
 
@@ -182,7 +186,7 @@ class Guesser:
         if kind.by_quantiles:
             along = np.einsum("nd,d->n", points, rng.normal(size=points.shape[1]))
             return _quantiles(along, count, rng), window
-        return _k_means(points * rng.lognormal(0, kind.jitter, points.shape[1]), count, rng), window
+        return k_means(points * rng.lognormal(0, kind.jitter, points.shape[1]), count, rng), window
 
     def cluster(self) -> Floats:
         """A weight for each row, which is 0 but for some that lie close around one of them."""

@@ -140,6 +140,11 @@ class Search:
     def _often_collapses(self, runs: Runs) -> NDArray[np.bool]:
         return np.asarray(np.bincount(runs.owners, runs.is_degenerate) > _OFTEN * np.bincount(runs.owners))
 
+    def _can_overfit(self, best: Runs) -> NDArray[np.bool]:
+        return np.array(
+            [starts.can_overfit(own) for starts, own in zip(self._starts, best.steps, strict=True)]
+        )
+
     def _patience(self, runs: Runs) -> Indices:
         """How many rounds without a gain each set gets. Effort follows doubt, and what a round costs."""
         best = leaders_of(runs)
@@ -149,10 +154,11 @@ class Search:
         rounds = affordable_rounds(self._n_rows, self._size).clip(
             min(least, 2 * _INFORMED) if self._is_final else 1
         )
-        if self._starts[0].can_overfit and self._is_final:
+        if self._is_final:
             is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
             lucky = (_NOISY_WORK // (self._n_rows * self._objective.n_parameters)).clip(*_PATIENCE_WITH_NOISE)
-            rounds = np.maximum(rounds * (not self._is_dear), lucky * (1 + is_thin))
+            if_noisy = np.maximum(rounds * (not self._is_dear), lucky * (1 + is_thin))
+            rounds = np.where(self._can_overfit(best), if_noisy, rounds)
         patience = np.where(disagree, rounds, 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
         patience = np.maximum(
@@ -235,14 +241,14 @@ class Search:
     def improved(self, runs: Runs, least_patience: int = 0) -> Runs:
         """After rounds of rivals, for as long as those gain or the starts disagree."""
         worthwhile = _WORTHWHILE * np.maximum(self._cells / _PATIENT_CELLS, 1)
-        if self._starts[0].can_overfit and self._is_dear:
+        if self._starts[0].can_overfit() and self._is_dear:
             worthwhile = np.maximum(worthwhile, _LUCK * self._objective.n_parameters**0.5)
         if least_patience:  # or a rival would take the leader's peak, and not count who else came there
             runs = self.race.polished(runs, self._last_tol, 1)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
         goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
         # On a part of the data, further rounds would gain by its noise, which the rest does not share.
-        for number in range(1 if self._starts[0].can_overfit and not self._is_final else _MOST_ROUNDS):
+        for number in range(1 if self._starts[0].can_overfit() and not self._is_final else _MOST_ROUNDS):
             patience = np.maximum(self._patience(runs), least_patience)
             goes_on &= idle < patience
             if not goes_on.any() or effort().is_late():

@@ -275,13 +275,15 @@ class _Stages:
         runs: list[Run] = []
         if part := _part_of(self._plan, simple, sample):
             of_part = _simplified(self._plan, objective, False)
-            searcher = self.searcher(Starts(part, of_part, self._rng), of_part, part, is_final=False)
+            searcher = self.searcher(
+                Starts(part, of_part, self._rng, objective), of_part, part, is_final=False
+            )
             found = searcher.improved(searcher.first_runs())
             runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
             if _is_clear(searcher, found):
                 close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
                 return close, part.suited_to(objective.layout.template)
-        starts = Starts(sample, simple, self._rng)
+        starts = Starts(sample, simple, self._rng, objective)
         searcher = self.searcher(starts, simple, sample)
         found = searcher.improved(searcher.first_runs(runs))
         runs = best_of(
@@ -319,7 +321,7 @@ class _Stages:
             return best_of(race, with_twins(found))
         if not (n_rounds := has_detours(best) if is_observed else rounds_for(best, sample)):
             return best_of(race, with_twins(found))
-        searcher = Search(race, [StructuredStarts(sample, simple, objective, self._rng)], self._n_starts)
+        searcher = Search(race, [StructuredStarts(sample, simple, self._rng, objective)], self._n_starts)
         found = searcher.restarted(found) if is_observed else searcher.improved(found, n_rounds)
         self.n_made += int(searcher.n_starts[0])
         return best_of(race, found)

@@ -27,7 +27,8 @@ from fwdbwd.transitions.sojourns import reachable
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
 _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
-_RICH = 0.1  # parameters for each row, from which a state fits the noise of its steps
+_RICH = 0.1  # parameters for each step, from which a state fits their noise
+_MANY_PARAMETERS = 30  # of a state; with fewer, that of one thin state gains too little to search for
 ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they were
 _MATCHED_ROWS = 1000
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
@@ -50,14 +51,16 @@ class Guess(NamedTuple):
 
 
 class Starts:
-    """The objective's model has a Matrix and a start Vector."""
+    """The objective's model has a Matrix and a start Vector. wanted: one that it stands in for."""
 
-    def __init__(self, corpus: Corpus, objective: Objective, rng: np.random.Generator) -> None:
+    def __init__(
+        self, corpus: Corpus, objective: Objective, rng: np.random.Generator, wanted: Objective | None = None
+    ) -> None:
         assert isinstance(corpus, LocalCorpus)
         self._corpus = corpus
         self._data = data = corpus.data
         self.template = template = objective.layout.template
-        self._objective = objective
+        self._objective, self._wanted = objective, wanted or objective
         self.rng = rng
         self._numbers = count()
         self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
@@ -82,9 +85,14 @@ class Starts:
             self._never_returns and len(self._open_states) == 2 and len(data) >= _MANY_SEQUENCES
         )
         self._parameters_of_a_state = objective.n_parameters_of("emission") / template.n_states
-        self.can_overfit = objective.n_parameters_of("emission") > _RICH * corpus.n_rows
         self._classes = self._tied_classes()
         self.states_differ = self._states_differ()
+
+    def can_overfit(self, steps: Floats | None = None) -> bool:
+        """Whether a state can fit the noise of its own steps. steps: of each, at a peak."""
+        size = self._parameters_of_a_state
+        is_rich = size > _RICH * len(self.values) / self.template.n_states
+        return bool(is_rich or (steps is not None and size > max(_RICH * steps.min(), _MANY_PARAMETERS)))
 
     def _tied_classes(self) -> Indices | None:
         """A label for each state, if the emission's first parameter is tied between some and not all."""
@@ -276,7 +284,8 @@ class Starts:
             return [each.evidence(self.values) for each in self._emissions(weights)]
 
         fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
-        peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of)
+        has_free_moves = 2 * self._wanted.n_parameters_of("transition") >= counts.size
+        peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of, has_free_moves)
         exchanges = Exchanges(peak, self._guesser, fewest, self.rng)
         found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
         return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
@@ -293,9 +302,10 @@ class Starts:
         if is_new := origin.score > self._exchanged_at + ANOTHER_PEAK:
             self._exchanged_at, self._exchanges_made = origin.score, count()
         counts = probs.sum(axis=0)[:, None] * mean_matrix(origin.model.transition, self._data)
-        number = max(number - 2 * self.can_overfit, min(number, 1))
+        can_overfit = self.can_overfit(origin.occupancy)
+        number = max(number - 2 * can_overfit, min(number, 1))
         guesses = self._exchanges(origin, probs, counts, number) if number else []
-        if not self.can_overfit:
+        if not can_overfit:
             return guesses
         # From one peak a long run always ends alike, so later ones follow an exchange.
         followed = probs if is_new or not guesses else guesses.pop().weights

@@ -10,7 +10,6 @@ from fwdbwd.engine.scratch import matrix_product
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.guesses import IN_TURNS
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
 from fwdbwd.learning.search.starts import ANOTHER_PEAK, Guess, Starts
@@ -48,14 +47,9 @@ def _with_stays(matrix: Floats, factors: Floats) -> Floats:
 
 
 class StructuredStarts(Starts):
-    """simple: the objective with a plain matrix, in which the guesses are made."""
+    """The guesses are made with a plain matrix, and the models are those of the wanted objective."""
 
-    def __init__(
-        self, corpus: LocalCorpus, simple: Objective, wanted: Objective, rng: np.random.Generator
-    ) -> None:
-        super().__init__(corpus, simple, rng)
-        self._wanted = wanted
-        self._stretched_at = -np.inf  # the best score whose stays have been changed
+    _stretched_at = -np.inf  # the best score whose stays have been changed
 
     def _as_wanted(self, emission: Emission, counts: Floats) -> Core:
         if self.are_observed:
