@@ -92,8 +92,9 @@ class _Splits:
         self._visits = np.flatnonzero(opens)  # where each begins, in that order
         self._lengths = np.diff(self._visits, append=len(order))
         before, after = order[self._visits] - 1, order[self._visits + self._lengths - 1] + 1
+        others = owners * peak.has_free_moves
         self._itineraries = Itineraries(
-            self._states[self._visits], owners[before], owners[after % len(order)], self._lengths
+            self._states[self._visits], others[before], others[after % len(order)], self._lengths
         )
         self.gains, self._halves = np.full(size, -np.inf), np.zeros(len(order))
         for halves in self._guesses(guesser, rng):
@@ -110,9 +111,10 @@ class _Splits:
     def _guesses(self, guesser: Guesser, rng: np.random.Generator) -> Iterator[Floats]:
         """Shares of the second half, by the ways in which two states that pass for one may differ."""
         points = guesser.points[self._order]
-        if self._peak.has_free_moves:
-            scaled = np.vstack([own / (own.std(axis=0) + 1e-6) for own in self._by_state(points)])
-            yield self._itineraries.classes(self._of_visits(scaled), rng).repeat(self._lengths)
+        scaled = np.vstack(
+            [(own - own.mean(axis=0)) / (own.std(axis=0) + 1e-6) for own in self._by_state(points)]
+        )
+        yield self._itineraries.classes(self._of_visits(scaled), rng).repeat(self._lengths)
         for view, window in (
             (self._of_visits(points).repeat(self._lengths, axis=0), 1),
             *((points, each) for each in _WINDOWS),
@@ -128,7 +130,7 @@ class _Splits:
         logs = np.column_stack([each[cells] for each in self._peak.evidence_of([*weights])])
         logs = np.nan_to_num(logs - self._peak.logs[cells][:, None]).clip(-_WORST, _WORST)
         for stay in _STAYS:
-            if stay == 1 and self._peak.has_free_moves:  # its chance of entering a half replaces the 1/2
+            if stay == 1:  # the itineraries have the chance of entering a half, in place of the 1/2
                 logs[self._visits] += self._itineraries.log_ratios(self._of_visits(halves)).T + np.log(2)
             chain = chain_of(np.array([[stay, 1 - stay], [1 - stay, stay]]))
             found = chain.smooth(Sequences.from_lengths(logs, self._lengths))

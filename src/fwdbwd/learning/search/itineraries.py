@@ -10,6 +10,7 @@ from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _STARTS, _ITERATIONS = 6, 12
+_ODDEST = 500.0  # a logarithm
 _PSEUDOCOUNT = 0.02  # which lets a visit leave a class that no other like it has left
 
 
@@ -44,8 +45,10 @@ class Itineraries:
         )
 
     def classes(self, means: Floats, rng: np.random.Generator) -> Floats:
-        """Each state's best shares from several starts. means: (visits, any), of points with variance 1."""
+        """Each state's best shares from several starts. means: (visits, any), of standardised points."""
         shares = rng.uniform(0.05, 0.95, (_STARTS, len(means)))
+        oddities = np.exp(np.minimum(self._lengths * np.square(means).sum(axis=1) / 2, _ODDEST))
+        shares[0] = oddities / self._totals(self._states, oddities)  # for a state that occurs only once
         for _ in range(_ITERATIONS):
             steps = np.stack([1 - shares, shares]) * self._lengths + 1e-9
             centres = self._totals(self._states, steps[..., None, :] * means.T)
