@@ -126,9 +126,13 @@ def test_a_short_stage_in_long_data_on_dask(seed):
     [
         ("many states", 100, 2),  # two states pass for one, and only whole visits tell them apart
         ("many states", 112, 50),
+        ("many states", 204, 26),  # or only where their visits come from and go to
+        ("many states", 205, 14),  # one state occurs once
         ("faint", 110, 92),
         ("wide", 104, 63),  # each state fits the noise of its own steps
         ("wide", 129, 27),
+        ("wide", 205, 63),  # only the thinnest does
+        ("wide", 207, 75),
     ],
 )
 def test_generated_problems_with_many_peaks(group, seed, number):

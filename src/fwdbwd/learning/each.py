@@ -28,9 +28,9 @@ from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
+from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import Race, leaders_of
 from fwdbwd.learning.search.rounds import SHORT_ROWS, Search, affordable_rounds, is_dear
-from fwdbwd.learning.search.starts import Starts
 from fwdbwd.learning.task import Task
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.part import parts_of
@@ -110,7 +110,9 @@ def _leaders_of(
     evaluate = ByFeatures(objectives, samples, features)
     # Floors differ between the sets, so they are left to the updates.
     axes = Axes(evaluate.layout, Scales(), evaluate.layout.spans)
-    searcher = Search(Race(evaluate, quietly, axes), list(map(Starts, samples, objectives, rngs)), n_starts)
+    searcher = Search(
+        Race(evaluate, quietly, axes), list(map(Neighbourhood, samples, objectives, rngs)), n_starts
+    )
     runs = leaders_of(searcher.with_other_openings(searcher.improved(searcher.first_runs())))
     return [
         stages.Leaders(

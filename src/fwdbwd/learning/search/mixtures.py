@@ -24,9 +24,10 @@ from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
 from fwdbwd.learning.search.grafts import Grafts
 from fwdbwd.learning.search.kinds import transition_like
+from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race
 from fwdbwd.learning.search.rounds import Search
-from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.learning.search.starts import loosened
 from fwdbwd.parameters.constraints import group_sums
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.naming import Constraints
@@ -123,7 +124,9 @@ class _Starts:
         guide = guide_for(model.emission, model.observations(data.values))
         objective = Objective(constraints, guide, self._objective.scales.bases)
         race = Race(_rough_evaluator(objective, sample), quietly)
-        searcher = Search(race, [Starts(sample, objective, self._rng)], n_starts, is_final=not n_starts)
+        searcher = Search(
+            race, [Neighbourhood(sample, objective, self._rng)], n_starts, is_final=not n_starts
+        )
         runs = searcher.first_runs() if n_starts else searcher.improved(searcher.first_runs())
         best = in_order(loosened(race.run(runs, 0).model, objective), objective)
         return best, sample.smoothed(best)

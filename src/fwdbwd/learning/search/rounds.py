@@ -16,6 +16,7 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds
+from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import (
     PATIENCE,
     SAME_PEAK,
@@ -27,7 +28,7 @@ from fwdbwd.learning.search.race import (
     ranks_of,
     with_twins,
 )
-from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.learning.search.starts import loosened
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
@@ -46,6 +47,7 @@ _WORTHWHILE = 0.2  # a gain that earns another round, on small data
 _MOST_ROUNDS, _ROUNDS_AT_ONCE = 30, 4
 _OFTEN = 0.25
 _PATIENCE_WITH_SPIKES = 3
+_PATIENCE_WITH_STATES = 8  # the most that their number earns, as a round tries only a few of them
 _PATIENCE_WITH_NOISE = 3, 8  # if the states fit that of their steps; twice as much if one has few of them
 _NOISY_WORK = 1 << 27  # rows times parameters times rounds, which sets it within that range
 _LUCK = 0.2  # times the root of the number of parameters: what such a round may gain by the noise alone
@@ -55,6 +57,7 @@ _DEAR, _FEWEST_COSTLY = 1 << 20, 8  # rows times parameters, from which there ar
 _INFORMED = 4  # merges and splits in a round
 _SEVERAL_STATES = 5  # with fewer, chance finds those as soon
 _HIGH_PEAKS = 6
+_REDRAWS = 8  # of the best peak's paths, after a search that was in doubt
 _MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
 _MANY_STATES = 8  # with these, a round tries only a few of the merges and splits
 _PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
@@ -79,7 +82,7 @@ class Search:
     """
 
     def __init__(
-        self, race: Race, starts: Sequence[Starts], n_starts: int | None, is_final: bool = True
+        self, race: Race, starts: Sequence[Neighbourhood], n_starts: int | None, is_final: bool = True
     ) -> None:
         evaluate = race.evaluate
         self.race = race
@@ -140,26 +143,24 @@ class Search:
     def _often_collapses(self, runs: Runs) -> NDArray[np.bool]:
         return np.asarray(np.bincount(runs.owners, runs.is_degenerate) > _OFTEN * np.bincount(runs.owners))
 
-    def _can_overfit(self, best: Runs) -> NDArray[np.bool]:
-        return np.array(
-            [starts.can_overfit(own) for starts, own in zip(self._starts, best.steps, strict=True)]
-        )
+    def _rounds_in_doubt(self, best: Runs) -> Indices:
+        """Those that each set can afford. More states and the noise of their steps both make more peaks."""
+        rounds = affordable_rounds(self._n_rows, self._size)
+        if not self._is_final:
+            return np.asarray(rounds.clip(1))
+        rounds = rounds.clip(min(1 + self._size // _SEVERAL_STATES, _PATIENCE_WITH_STATES))
+        can_overfit = [own.can_overfit(steps) for own, steps in zip(self._starts, best.steps, strict=True)]
+        is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
+        work = self._n_rows * max(self._objective.n_parameters, 1)
+        lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
+        return np.where(can_overfit, np.maximum(rounds * (not self._is_dear), lucky), rounds)
 
     def _patience(self, runs: Runs) -> Indices:
         """How many rounds without a gain each set gets. Effort follows doubt, and what a round costs."""
         best = leaders_of(runs)
         has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
         disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
-        least = 1 + self._size // _SEVERAL_STATES  # a round tries only a few of the states
-        rounds = affordable_rounds(self._n_rows, self._size).clip(
-            min(least, 2 * _INFORMED) if self._is_final else 1
-        )
-        if self._is_final:
-            is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
-            lucky = (_NOISY_WORK // (self._n_rows * self._objective.n_parameters)).clip(*_PATIENCE_WITH_NOISE)
-            if_noisy = np.maximum(rounds * (not self._is_dear), lucky * (1 + is_thin))
-            rounds = np.where(self._can_overfit(best), if_noisy, rounds)
-        patience = np.where(disagree, rounds, 1)
+        patience = np.where(disagree, self._rounds_in_doubt(best), 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
         patience = np.maximum(
             patience, self._often_collapses(runs) * _PATIENCE_WITH_SPIKES * (1 + is_in_need)
@@ -272,7 +273,21 @@ class Search:
                 before.is_degenerate > best.is_degenerate
             )
             idle = np.where(has_gained, 0, idle + counts)
-        return with_twins(runs)
+        return with_twins(self._with_redrawn(runs, idle > 1))
+
+    def _with_redrawn(self, runs: Runs, is_in_doubt: NDArray[np.bool]) -> Runs:
+        """These race alone, as they begin so near the top that slower rivals would be dropped for them."""
+        if not (self._is_final and self._size >= _SEVERAL_STATES and is_in_doubt.any()) or effort().is_late():
+            return runs
+        best = leaders_of(runs)
+        models = [
+            self.race.models(drawn, owner)
+            for owner in np.flatnonzero(is_in_doubt).tolist()
+            if (drawn := self._starts[owner].redrawn(self.race.run(best, owner), _REDRAWS))
+        ]
+        if not (models and len(rivals := self.race.rivals(Models.joined(models)))):
+            return runs
+        return self.race.ranked(runs, self._raced([rivals], self.race.bars_of(runs) - 1))
 
     def with_other_openings(self, runs: Runs) -> Runs:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""

@@ -32,9 +32,10 @@ from fwdbwd.learning.objective import Objective, PseudoMoves, bases_for, off_zer
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
+from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, with_twins
 from fwdbwd.learning.search.rounds import Search
-from fwdbwd.learning.search.starts import Starts, loosened
+from fwdbwd.learning.search.starts import loosened
 from fwdbwd.learning.search.structured import StructuredStarts, has_detours, rounds_for
 from fwdbwd.parameters.coordinates import without_outliers
 from fwdbwd.parameters.naming import Constraints, Fixed, Tied
@@ -263,7 +264,7 @@ class _Stages:
         self.n_made = 0
 
     def searcher(
-        self, starts: Starts, objective: Objective, sample: LocalCorpus, is_final: bool = True
+        self, starts: Neighbourhood, objective: Objective, sample: LocalCorpus, is_final: bool = True
     ) -> Search:
         race = Race(evaluator_for(objective, sample, is_rough=True), self._on_step)
         return Search(race, [starts], self._n_starts, is_final)
@@ -276,14 +277,14 @@ class _Stages:
         if part := _part_of(self._plan, simple, sample):
             of_part = _simplified(self._plan, objective, False)
             searcher = self.searcher(
-                Starts(part, of_part, self._rng, objective), of_part, part, is_final=False
+                Neighbourhood(part, of_part, self._rng, objective), of_part, part, is_final=False
             )
             found = searcher.improved(searcher.first_runs())
             runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
             if _is_clear(searcher, found):
                 close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
                 return close, part.suited_to(objective.layout.template)
-        starts = Starts(sample, simple, self._rng, objective)
+        starts = Neighbourhood(sample, simple, self._rng, objective)
         searcher = self.searcher(starts, simple, sample)
         found = searcher.improved(searcher.first_runs(runs))
         runs = best_of(
@@ -344,7 +345,7 @@ def search(
 
 
 def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
-    """Starts for the objective that was asked for, from a run of the search."""
+    """Neighbourhood for the objective that was asked for, from a run of the search."""
     model = loosened(run.model, run.objective, 1e-3)
     if type(model.transition) is not type(objective.template.transition):
         model = with_wanted_transition(model, run, objective, sample.data)

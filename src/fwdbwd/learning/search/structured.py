@@ -12,7 +12,8 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.search.guesses import IN_TURNS
 from fwdbwd.learning.search.kinds import mean_matrix, transition_like
-from fwdbwd.learning.search.starts import ANOTHER_PEAK, Guess, Starts
+from fwdbwd.learning.search.neighbourhood import ANOTHER_PEAK, Neighbourhood
+from fwdbwd.learning.search.starts import Guess
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.matrix import given_matrix
 
@@ -46,7 +47,7 @@ def _with_stays(matrix: Floats, factors: Floats) -> Floats:
     return np.asarray(moves + np.diag(1 - moves.sum(axis=1)).clip(0) * (matrix > 0))
 
 
-class StructuredStarts(Starts):
+class StructuredStarts(Neighbourhood):
     """The guesses are made with a plain matrix, and the models are those of the wanted objective."""
 
     _stretched_at = -np.inf  # the best score whose stays have been changed

@@ -1,0 +1,145 @@
+"""Starts around a peak that has been found: its states merged, split, refitted or drawn again."""
+
+from itertools import chain, count
+
+import numpy as np
+
+from fwdbwd.data.sequences import Sequences
+from fwdbwd.inference.core import Core
+from fwdbwd.learning.climbing.runs import Run
+from fwdbwd.learning.corpus import Corpus
+from fwdbwd.learning.objective import Objective
+from fwdbwd.learning.search import matching
+from fwdbwd.learning.search.exchanges import Exchanges, Peak, beside_the_best, chain_of
+from fwdbwd.learning.search.folds import BRIEF, LONG, cross_validated
+from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, N_KINDS
+from fwdbwd.learning.search.kinds import mean_matrix
+from fwdbwd.learning.search.starts import Guess, Starts
+from fwdbwd.parameters.declarations import Indices
+from fwdbwd.support.checks import Floats
+
+ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they were
+_STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
+_RICH = 0.1  # parameters for each step, from which a state fits their noise
+_MANY_PARAMETERS = 30  # of a state; with fewer, the noise of one thin state is not worth a search
+_REOPENING = 0.3  # moves that each link gains for a draw; with more, the paths stray from the peak
+
+
+class Neighbourhood(Starts):
+    """wanted: the objective that this one stands in for, if there is one."""
+
+    def __init__(
+        self, corpus: Corpus, objective: Objective, rng: np.random.Generator, wanted: Objective | None = None
+    ) -> None:
+        super().__init__(corpus, objective, rng)
+        self._wanted = wanted or objective
+        self._parameters_of_a_state = objective.n_parameters_of("emission") / self.template.n_states
+        self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
+
+    def can_overfit(self, steps: Floats | None = None) -> bool:
+        """Whether a state can fit the noise of its own steps. steps: of each, at a peak."""
+        size = self._parameters_of_a_state
+        is_rich = size > _RICH * len(self.values) / self.template.n_states
+        return bool(is_rich or (steps is not None and size > max(_RICH * steps.min(), _MANY_PARAMETERS)))
+
+    def _neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Guess:
+        """Merge a state into one that is like it, and use it to split another; or let two trade places.
+
+        narrow: use it for a small cluster of values instead.
+        """
+        rng, weights = self.rng, probs.copy()
+        freed, kept = divmod(
+            int(rng.choice(likeness.size, p=likeness.ravel() / likeness.sum())), len(likeness)
+        )
+        if self.states_differ and rng.random() < 0.25:
+            pair = rng.choice(len(likeness), 2, replace=False)
+            weights[:, pair] = weights[:, pair[::-1]]
+            return Guess(weights, 1)
+        weights[:, kept] += weights[:, freed]
+        weights[:, freed] = 0
+        if narrow and not self.states_differ:
+            shares = self._guesser.cluster()
+            weights *= 1 - shares[:, None]
+            weights[:, freed] = shares
+            return Guess(weights, 1)
+        owners = weights.argmax(axis=1)
+        split = rng.choice(np.unique(owners))
+        rows = np.flatnonzero(owners == split)
+        kind = int(rng.integers(N_KINDS))
+        if self._never_returns:
+            labels, window = self._guesser.stages(kind, 2, self._data, rows), 1
+        else:
+            labels, window = self._guesser.labels(kind, 2, rows)
+        moved = rows[labels == 1]
+        weights[moved, freed], weights[moved, split] = weights[moved, split], 0
+        if self._never_returns:
+            return Guess(self._in_order_of_time(weights), 1)
+        return Guess(
+            self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
+        )
+
+    def _exchanges(self, origin: Run, probs: Floats, number: int) -> list[Guess]:
+        def evidence_of(weights: list[Floats]) -> list[Floats]:
+            return [each.evidence(self.values) for each in self._emissions(weights)]
+
+        fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
+        counts = self._counts(origin)
+        has_free_moves = 2 * self._wanted.n_parameters_of("transition") >= counts.size
+        peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of, has_free_moves)
+        exchanges = Exchanges(peak, self._guesser, fewest, self.rng)
+        found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
+        return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
+
+    def _cross_validated(self, probs: Floats, n_refits: int) -> Guess:
+        def evidence_of(weights: Floats, rows: Indices, others: Indices) -> Floats:
+            return self._emissions([self._feasible(weights, rows)], rows)[0].evidence(self.values[others])
+
+        size, offsets = self._parameters_of_a_state, self._data.offsets
+        return Guess(cross_validated(probs, offsets, evidence_of, size, n_refits, self.rng), AS_IT_IS)
+
+    def _informed(self, origin: Run, probs: Floats, number: int, is_patient: bool) -> list[Guess]:
+        """Exchanges; and if states fit their noise, cross-validated EM in the place of two of them."""
+        if is_new := origin.score > self._exchanged_at + ANOTHER_PEAK:
+            self._exchanged_at, self._exchanges_made = origin.score, count()
+        can_overfit = self.can_overfit(origin.occupancy)
+        number = max(number - 2 * can_overfit, min(number, 1))
+        guesses = self._exchanges(origin, probs, number) if number else []
+        if not can_overfit:
+            return guesses
+        # From one peak a long run always ends alike, so later ones follow an exchange.
+        followed = probs if is_new or not guesses else guesses.pop().weights
+        return [
+            self._cross_validated(probs, BRIEF),
+            self._cross_validated(followed, LONG if is_patient else BRIEF),
+            *guesses,
+        ]
+
+    def neighbours(self, origin: Run, n_informed: int, n_random: int, is_patient: bool) -> list[Core]:
+        """Merges and splits of a peak's states. is_patient: whether the search can afford long shots."""
+        probs = self._corpus.smoothed(origin.model)
+        if self._never_returns or self.template.emission.memory or probs.shape[1] < 3:
+            n_informed, n_random = 0, n_informed + n_random
+        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
+        at_random = (self._neighbour(probs, likeness, is_patient and n % 3 == 0) for n in range(n_random))
+        return self.models(chain(self._informed(origin, probs, n_informed, is_patient), at_random))
+
+    def redrawn(self, origin: Run, number: int) -> list[Core]:
+        """From random paths, as in stochastic EM.
+
+        A rare move is held at 0 or not by how a visit or two are read, so a peak has many others close by.
+        """
+        if self.template.emission.memory:  # which has no evidence for a state alone
+            return []
+        counts = self._counts(origin)
+        logs = Sequences.of(beside_the_best(origin.model.emission.evidence(self.values)), self._data.offsets)
+        paths = chain_of(counts + _REOPENING * (self._moves > 0) + 1e-12).sample_paths(logs, number, self.rng)
+        return self.models(Guess(np.eye(len(counts))[path], AS_IT_IS) for path in paths)
+
+    def _counts(self, origin: Run) -> Floats:
+        return origin.occupancy[:, None] * mean_matrix(origin.model.transition, self._data)
+
+    def _in_order_of_time(self, weights: Floats) -> Floats:
+        own = weights[:, self._in_time]
+        times = self._guesser.progress(self._data) @ own / np.maximum(own.sum(axis=0), 1e-300)
+        weights[:, self._in_time] = own[:, np.argsort(times, kind="stable")]
+        return weights
