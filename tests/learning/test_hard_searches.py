@@ -121,12 +121,24 @@ def test_a_short_stage_in_long_data_on_dask(seed):
     assert fit.log_likelihood == pytest.approx(fb.fit(x, 3, allowed=allowed).log_likelihood, abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_states_that_differ_only_in_their_routes(seed):
+    """Of 16 states, three pairs have one mean each."""
+    rng, size = np.random.default_rng(seed), 16
+    jumps = np.roll(np.eye(size), 1, axis=1) / 2
+    for state in range(size):
+        jumps[state, rng.choice(np.delete(np.arange(size), state), 3, replace=False)] += 1 / 6
+    means = 4.0 * rng.permutation(np.r_[: size - 3, :3])
+    truth = fb.HMM(np.full(size, 1 / size), 0.9 * np.eye(size) + 0.1 * jumps, fb.Gaussian(means, [1] * size))
+    x = truth.simulate(400 * size, seed).observations
+    assert fb.fit(x, size).log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
+
+
 @pytest.mark.parametrize(
     ("group", "seed", "number"),
     [
         ("many states", 100, 2),  # two states pass for one, and only whole visits tell them apart
         ("many states", 112, 50),
-        ("many states", 204, 26),  # or only where their visits come from and go to
         ("many states", 205, 14),  # one state occurs once
         ("faint", 110, 92),
         ("wide", 104, 63),  # each state fits the noise of its own steps

@@ -153,7 +153,7 @@ class Search:
         is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
         work = self._n_rows * max(self._objective.n_parameters, 1)
         lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
-        return np.where(can_overfit, np.maximum(rounds * (not self._is_dear), lucky), rounds)
+        return np.asarray(np.where(can_overfit, np.maximum(rounds * (not self._is_dear), lucky), rounds))
 
     def _patience(self, runs: Runs) -> Indices:
         """How many rounds without a gain each set gets. Effort follows doubt, and what a round costs."""
