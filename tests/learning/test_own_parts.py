@@ -69,3 +69,22 @@ def test_probabilities_of_unknown_number():
     with pytest.raises(fb.FwdbwdError, match=r"how many probabilities Die\.faces holds"):
         fb.fit(x, 1, Die)
     assert_allclose(fb.fit(x, 1, ThreeSided).model.emission.faces, [[2 / 8, 5 / 8, 1 / 8]], atol=1e-4)
+
+
+class Extreme(fb.Family):
+    """With a shape above 0, it rules out what lies above a bound that depends on all three."""
+
+    locations = fb.Parameter(fb.Real())
+    scales = fb.Parameter(fb.Positive())
+    shapes = fb.Parameter(fb.Real())
+
+    def log_pdf(self, x, covariates):
+        return stats.genextreme.logpdf(x, self.shapes, self.locations, self.scales)
+
+
+@pytest.mark.slow
+def test_a_bound_that_is_learnt_on_some_rows_holds_for_all():
+    x = stats.genextreme.rvs(0.3, np.arange(40_000) // 50 % 2 * 4, random_state=np.random.default_rng(1))
+    emission = fb.fit(x, 2, Extreme).model.emission
+    assert emission.locations == pytest.approx([0, 4], abs=0.03)
+    assert emission.shapes == pytest.approx([0.3, 0.3], abs=0.02)

@@ -14,10 +14,11 @@ from fwdbwd.learning.climbing.loop import Runs, climb
 from fwdbwd.learning.climbing.points import Models, Need, Points, units_in
 from fwdbwd.learning.climbing.stacks import Stacks, log_evidence
 from fwdbwd.parameters.coordinates import Scales
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.differences import weighted_totals
 from fwdbwd.parameters.layout import Layout
 from fwdbwd.parameters.naming import Constraints
-from fwdbwd.parameters.part import Part
+from fwdbwd.parameters.part import Part, is_built_in
 from fwdbwd.support.checks import Floats
 from fwdbwd.transitions.base import Transition
 
@@ -104,9 +105,20 @@ def emissions_for(
     emissions: list[Emission], x: Values, weights: list[Floats], scales: Scales, iterations: int = ITERATIONS
 ) -> list[Emission]:
     """From each emission, roughly the values that fit x best under its (n, K) weights."""
-    rows = slice(None, None, len(x) // _MOST_ROWS + 1)
-    evaluate = _Emissions(emissions[0], x[:][rows], np.stack([own[rows] for own in weights], axis=2))
-    return evaluate.climbed(emissions, scales, iterations)
+    rows = np.arange(0, len(x), len(x) // _MOST_ROWS + 1)
+    while True:
+        evaluate = _Emissions(emissions[0], x[:][rows], np.stack([own[rows] for own in weights], axis=2))
+        found = evaluate.climbed(emissions, scales, iterations)
+        if len(rows) == len(x) or not len(lost := np.setdiff1d(_ruled_out(found, x), rows)):
+            return found
+        rows = np.union1d(rows, lost[:: len(lost) // _MOST_ROWS + 1])
+
+
+@np.errstate(all="ignore")
+def _ruled_out(emissions: list[Emission], x: Values) -> Indices:
+    """Rows that one of them cannot give. In a family of a user's, a parameter may bound the values."""
+    own = [log_evidence(each, x).max(axis=1) for each in emissions if not is_built_in(each)]
+    return np.flatnonzero(np.isneginf(own).any(axis=0))
 
 
 def transition_for(transition: Transition, covariates: Floats, moves: Floats, scales: Scales) -> Transition:

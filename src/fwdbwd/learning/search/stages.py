@@ -207,7 +207,7 @@ class Leaders(NamedTuple):
     n_starts: int
 
 
-def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> LocalCorpus | None:
+def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> Survey | None:
     """As few rows as can speak for the sample, if that has many more."""
     of_a_column = objective.n_parameters_of("emission") / objective.template.emission.n_columns
     n_needed = _ROWS_PER_PARAMETER * (of_a_column + plan.n_states**2 / 2)
@@ -215,8 +215,7 @@ def _part_of(plan: Plan, objective: Objective, sample: LocalCorpus) -> LocalCorp
     needs_whole_sequences = plan.never_returns or START in objective.constraints.imposed
     if needs_whole_sequences or n_rows > sample.n_rows / 2:
         return None
-    part = sample.inspect(plan.request(n_rows), lambda survey: survey.sample)
-    return LocalCorpus(part).suited_to(objective.template)
+    return sample.inspect(plan.request(n_rows), lambda survey: survey)
 
 
 def _is_clear(searcher: Search, runs: Runs) -> bool:
@@ -274,12 +273,14 @@ class _Stages:
     ) -> tuple[list[Run], LocalCorpus]:
         """The best runs, and what they are on. Of a long sample a part is searched first, and may do."""
         runs: list[Run] = []
-        if part := _part_of(self._plan, simple, sample):
-            of_part = _simplified(self._plan, objective, False)
-            searcher = self.searcher(
-                Neighbourhood(part, of_part, self._rng, objective), of_part, part, is_final=False
-            )
-            found = searcher.improved(searcher.first_runs())
+        if survey := _part_of(self._plan, simple, sample):
+            part, of_part = LocalCorpus(survey.sample), _simplified(self._plan, objective, False)
+            with survey.placing_errors():
+                part = part.suited_to(simple.template)
+                searcher = self.searcher(
+                    Neighbourhood(part, of_part, self._rng, objective), of_part, part, False
+                )
+                found = searcher.improved(searcher.first_runs())
             runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
             if _is_clear(searcher, found):
                 close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
