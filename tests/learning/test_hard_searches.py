@@ -61,6 +61,25 @@ def test_no_state_of_an_autoregression_rests_on_too_few_steps(seed, size):
     assert np.linalg.eigvalsh(fit.model.emission.covariances).min() > 1e-6
 
 
+@pytest.mark.parametrize("weights", [[3] * 6, [100] * 6, [0.3, 3, 1, 2, 0, 3]])
+def test_weights_do_not_stand_in_for_rows(weights):
+    parts = np.random.default_rng(0).normal(size=(6, 50, 6))
+    fit = fb.fit(fb.Sequences([*parts], weights=weights), 3, fb.Regression.using(lags=1))
+    assert not fit.degenerate
+    rows = fit.model.smooth(fb.Sequences([*parts[np.array(weights) > 0]])).probs.sum(axis=0)
+    assert rows.min() > 1 + 6 + 6  # for an intercept, the slopes and a covariance
+
+
+@pytest.mark.parametrize("weights", [[1e-3] * 2, [1, 300]])
+def test_a_narrow_state_in_a_light_sequence_is_sound(weights):
+    rng = np.random.default_rng(0)
+    parts = [rng.normal(0, np.repeat([1, 0.02, 1], 100)), rng.normal(size=300)]
+    truth = fb.HMM([0.5, 0.5], [[0.99, 0.01], [0.01, 0.99]], fb.Gaussian([0, 0], [0.02**2, 1]))
+    fit = fb.baum_welch(truth, fb.Sequences(parts, weights=weights), fixed=["initial", "transition"])
+    assert fit.model.emission.variances.min() < 0.05**2
+    assert not fit.degenerate
+
+
 def neurons(rng):
     truth = fb.HMM(np.full(10, 0.1), 0.95 * np.eye(10) + 0.005, fb.Poisson(rng.gamma(4, 0.15, (10, 150))))
     return truth, truth.simulate(60_000, seed=rng).observations

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -71,6 +71,17 @@ class Corpus(ABC):
     @property
     def n_rows(self) -> int:
         return int(self.layout.offsets[-1])
+
+    @cached_property
+    def heaviest(self) -> float:
+        """The largest weight of a sequence."""
+        weights = self.layout.weights
+        return 1.0 if weights is None else float(weights.max(initial=0)) or 1.0
+
+    def rows_in(self, model: Core, steps: Floats) -> Floats:
+        """Each state's expected rows, whatever they weigh, from its steps. Here it is by the mean weight."""
+        weights, lengths = self.layout.weights, self.layout.lengths
+        return steps if weights is None else steps * (lengths @ (weights > 0)) / (lengths @ weights)
 
     @abstractmethod
     def take(self, stretches: list[tuple[int, int]]) -> list[Values]:
@@ -218,6 +229,13 @@ class LocalCorpus(Corpus):
             self.data, jobs.Job(), emitted=self.emitted(model), transitions=self._table_for(model)
         )
         return self._total(solution.log_likelihoods)
+
+    def rows_in(self, model: Core, steps: Floats) -> Floats:
+        weights = self.data.weights
+        if weights is None or np.isin(weights, [0, self.heaviest]).all():
+            return super().rows_in(model, steps)
+        even = LocalCorpus(self.data.replace(weights=np.sign(weights)), self.repeats, self._inputs)
+        return even.expect(model, False).steps
 
     def smoothed(self, model: Core) -> Floats:
         probs = np.empty((len(self.data.values), model.n_states))

@@ -349,9 +349,15 @@ class Objective:
         gradient = self.likelihood_gradient(model, counts)
         return gradient + self.prior_at(self.layout.row(model)[None])[1][0] if self.has_prior else gradient
 
-    def spikes(self, model: Core, occupancy: Floats) -> list[Spike]:
+    def spikes(self, model: Core, steps: Floats, corpus: Corpus) -> list[Spike]:
+        """A state can fit a few rows exactly whatever they weigh, so the rows count and not the steps."""
         spreads = self.guide.dispersions(model.emission) if self.learns_emission else []
-        return [spike for spread in spreads for spike in spikes_in(spread, occupancy[None])]
+
+        def among(rows: Floats) -> list[Spike]:
+            return [spike for spread in spreads for spike in spikes_in(spread, rows[None])]
+
+        # The fewest rows that the states could have clear most models without a pass over the data.
+        return among(steps / corpus.heaviest) and among(corpus.rows_in(model, steps))
 
 
 def require_learnable(model: Core, constraints: Constraints) -> None:

@@ -85,7 +85,7 @@ class ByEngine:
     def are_degenerate(self, points: Points) -> NDArray[np.bool]:
         """Whether each has a state that has collapsed onto values which others explain."""
         spikes = (
-            self.objectives[owner].spikes(self.layout.model(values, like), steps)
+            self.objectives[owner].spikes(self.layout.model(values, like), steps, self.corpora[owner])
             for values, like, owner, steps in zip(
                 points.values, points.likes, points.owners, points.steps, strict=True
             )

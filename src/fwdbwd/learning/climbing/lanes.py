@@ -166,10 +166,14 @@ class InLanes(ByEngine, ABC):
 
     @np.errstate(all="ignore")
     def are_degenerate(self, points: Points) -> NDArray[np.bool]:
-        found = np.zeros(len(points), bool)
+        found, is_in_doubt = np.zeros((2, len(points)), bool)
         if self.objective.learns_emission and self._floors:
-            emission = self.stacks.of(len(points)).emission(points.values)
+            emission, corpora = self.stacks.of(len(points)).emission(points.values), self.corpora
+            fewest = points.steps / np.array([corpora[owner].heaviest for owner in points.owners])[:, None]
             for each, floors in zip(self.objective.guide.dispersions(emission), self._floors, strict=True):
-                for spike in spikes_in(each._replace(floors=floors[points.owners, None]), points.steps):
+                for spike in spikes_in(each._replace(floors=floors[points.owners, None]), fewest):
                     found[spike.model] |= spike.spurious
+                    is_in_doubt[spike.model] = corpora[points.owners[spike.model]].layout.weights is not None
+        if is_in_doubt.any():
+            found[is_in_doubt] = super().are_degenerate(points[is_in_doubt])
         return found

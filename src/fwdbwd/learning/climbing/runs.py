@@ -74,7 +74,7 @@ class Run:
 
     @cached_property
     def spikes(self) -> list[Spike]:
-        return self.objective.spikes(self.model, self.occupancy)
+        return self.objective.spikes(self.model, self.occupancy, self.corpus)
 
     @property
     def degenerate(self) -> bool:
@@ -87,7 +87,7 @@ class Run:
 
     def __getstate__(self) -> dict[str, object]:
         """It travels without its data."""
-        return vars(self) | {"evaluate": None}
+        return vars(self) | {"evaluate": None, "spikes": self.spikes}
 
     def _point_of(self, model: Core) -> Points:
         return self.evaluate(Models.of(self.objective.layout, [model], self.owner))
