@@ -24,6 +24,7 @@ _STAYS = 0.5, 0.9, 0.985, 1  # within a half: the first suits halves with no mem
 _MISFIT_STEPS, _MISFIT_SHARES = (5, 16), (0.1, 0.3)  # ranges; a share is of an average state
 _WORST = 50.0  # that one step can count against a state
 PSEUDOCOUNT = 0.1  # of each move, so that a state's steps can go to others that were never entered so
+_FUTILE = 3.0  # times the best split's gain; a state that only fits noise is worth up to twice that
 _SHUFFLE = 1.5  # places by which a later proposal may pass over the states that are least missed
 
 
@@ -153,6 +154,11 @@ class Exchanges:
     def __init__(self, peak: Peak, guesser: Guesser, fewest: float, rng: np.random.Generator) -> None:
         self._peak, self._rng = peak, rng
         self._merges, self._splits = _Merges(peak), _Splits(peak, guesser, fewest, rng)
+
+    @property
+    def are_futile(self) -> bool:
+        """Whether every state is worth far more than the best split, so that none stands for noise."""
+        return bool(self._merges.losses.min() > _FUTILE * self._splits.gains.max() > 0)
 
     def _for_misfits(self) -> Floats:
         """The state that is least missed takes the stretches that their states explain worst."""

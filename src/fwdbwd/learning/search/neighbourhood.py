@@ -35,6 +35,7 @@ class Neighbourhood(Starts):
         self._wanted = wanted or objective
         self._parameters_of_a_state = objective.n_parameters_of("emission") / self.template.n_states
         self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
+        self.firm_score = -np.inf  # of the highest peak that no exchange comes near to bettering
 
     def can_overfit(self, steps: Floats | None = None) -> bool:
         """Whether a state can fit the noise of its own steps. steps: of each, at a peak."""
@@ -87,6 +88,8 @@ class Neighbourhood(Starts):
         has_free_moves = 2 * self._wanted.n_parameters_of("transition") >= counts.size
         peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of, has_free_moves)
         exchanges = Exchanges(peak, self._guesser, fewest, self.rng)
+        if exchanges.are_futile:
+            self.firm_score = max(self.firm_score, origin.score)
         found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
         return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
 

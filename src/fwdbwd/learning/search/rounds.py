@@ -155,12 +155,19 @@ class Search:
         lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
         return np.asarray(np.where(can_overfit, np.maximum(rounds * (not self._is_dear), lucky), rounds))
 
+    def _is_firm(self, runs: Runs, best: Runs) -> NDArray[np.bool]:
+        """Whether each set's best peak is dear to look around, needs all its states, and stands alone."""
+        gaps = best.scores[runs.owners] - runs.scores
+        n_close = np.bincount(runs.owners, (gaps > _WORTHWHILE) & (gaps < WITHIN_REACH))
+        is_needed = np.array([own.firm_score for own in self._starts]) > best.scores - _WORTHWHILE
+        return np.asarray(self._is_dear & is_needed & (n_close == 0))
+
     def _patience(self, runs: Runs) -> Indices:
         """How many rounds without a gain each set gets. Effort follows doubt, and what a round costs."""
         best = leaders_of(runs)
         has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
         disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
-        patience = np.where(disagree, self._rounds_in_doubt(best), 1)
+        patience = np.where(disagree & ~self._is_firm(runs, best), self._rounds_in_doubt(best), 1)
         is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
         patience = np.maximum(
             patience, self._often_collapses(runs) * _PATIENCE_WITH_SPIKES * (1 + is_in_need)
