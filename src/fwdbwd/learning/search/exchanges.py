@@ -24,6 +24,7 @@ _STAYS = 0.5, 0.9, 0.985, 1  # within a half: the first suits halves with no mem
 _MISFIT_STEPS, _MISFIT_SHARES = (5, 16), (0.1, 0.3)  # ranges; a share is of an average state
 _WORST = 50.0  # that one step can count against a state
 PSEUDOCOUNT = 0.1  # of each move, so that a state's steps can go to others that were never entered so
+_MOST_MERGES = 32  # that are scored, as each takes two forward passes
 _FUTILE = 3.0  # times the best split's gain; a state that only fits noise is worth up to twice that
 _SHUFFLE = 1.5  # places by which a later proposal may pass over the states that are least missed
 
@@ -58,9 +59,10 @@ class _Merges:
         (pooled,) = peak.evidence_of([peak.probs + peak.probs[:, self.heirs] + 1e-9])
         pooled = beside_the_best(pooled, peak.logs).clip(None, _WORST)
         counts = peak.counts + PSEUDOCOUNT
-        merged, left_out = np.empty((2, size))
-        for state, heir in enumerate(self.heirs):
-            others = np.arange(size) != state
+        merged, left_out = np.full((2, size), -np.inf)
+        margins = claims.diagonal() - claims[np.arange(size), self.heirs]
+        for state in margins.argsort()[:_MOST_MERGES]:
+            heir, others = self.heirs[state], np.arange(size) != state
             own, exits = logs[:, others], counts[state, others]
             through = np.outer(counts[others, state], exits / exits.sum())
             left_out[state] = chain_of(counts[others][:, others] + through).log_likelihood(own)

@@ -277,9 +277,8 @@ class _Stages:
             part, of_part = LocalCorpus(survey.sample), _simplified(self._plan, objective, False)
             with survey.placing_errors():
                 part = part.suited_to(simple.template)
-                searcher = self.searcher(
-                    Neighbourhood(part, of_part, self._rng, objective), of_part, part, False
-                )
+                starts = Neighbourhood(part, of_part, self._rng, objective)
+                searcher = self.searcher(starts, of_part, part, is_final=False)
                 found = searcher.improved(searcher.first_runs())
             runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
             if _is_clear(searcher, found):
@@ -346,7 +345,7 @@ def search(
 
 
 def _as_wanted(run: Run, objective: Objective, sample: LocalCorpus) -> list[Core]:
-    """Neighbourhood for the objective that was asked for, from a run of the search."""
+    """Starts for the objective that was asked for, from a run of the search."""
     model = loosened(run.model, run.objective, 1e-3)
     if type(model.transition) is not type(objective.template.transition):
         model = with_wanted_transition(model, run, objective, sample.data)
