@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fwdbwd as fb
 from fwdbwd.learning import arguments, progress
+from fwdbwd.learning.corpus import LocalCorpus
 from tests.support.fitting import NOISE, T, X, assert_sound, described
 from tests.support.places import shared_columns, shared_numbers
 
@@ -222,7 +223,7 @@ def test_data_that_is_mostly_missing_keeps_its_units():
     x = np.full(150_000, np.nan)
     x[2500:2700] = X * 1e-3
     fit = fb.baum_welch(fb.fit(X * 1e-3, 2).model, x, 3, None)
-    assert not fit._objective.spikes(fit.model.core, np.array([100.0, 100.0]))
+    assert not fit._objective.spikes(fit.model.core, np.array([100.0, 100.0]), LocalCorpus(fb.Sequences([x])))
 
 
 def test_a_column_may_have_the_name_of_a_part_of_the_chain():
