@@ -207,6 +207,16 @@ def test_an_outlier_in_one_of_several_columns_is_not_called_degenerate():
         assert not fit.degenerate
 
 
+@pytest.mark.parametrize("width, distance, is_kept", [(1, 8, True), (4, 8, False), (4, 15, True)])
+def test_a_lone_row_must_lie_further_out_in_more_columns(width, distance, is_kept):
+    x = np.random.default_rng(0).normal(size=(200, width))
+    x[100, 0] = distance
+    spiked = fb.Gaussian([np.zeros(width), x[100]], [np.ones(width), np.full(width, 1e-3)])
+    fit = fb.baum_welch(fb.HMM([1, 0], [[0.99, 0.01], [1, 0]], spiked), x)
+    assert "almost no spread on 1 step(s)" in fit.warnings[0]
+    assert fit.degenerate != is_kept
+
+
 def test_a_redundant_column_changes_neither_the_fit_nor_the_choice_of_states():
     table = fb.select(np.c_[X, 1.8 * X + 32], range(1, 4), FULL)
     assert table.best is table[2]

@@ -100,9 +100,11 @@ def spikes_in(spread: Dispersion, occupancy: Floats) -> list[Spike]:
 
     models, places = np.nonzero(thin.any(axis=2))
     spike, centres = (models, places, None), spread.centres[rows]
-    reach = np.where(few[spike], _ISOLATED, _ISOLATED_CROWD) * deviations[models]
-    near = abs(centres[models] - centres[spike]) < reach
-    covering = visited[models, :, 0] & near.all(axis=2) & (thin[spike] & ~thin[models]).any(axis=2)
+    distances = abs(centres[models] - centres[spike]) / deviations[models].clip(1e-150)
+    is_near = (distances < np.where(few[spike], _ISOLATED, _ISOLATED_CROWD)).all(axis=2)
+    # A few steps gain by every column in which they are thin, so each such column asks for more distance.
+    is_near |= few[spike][..., 0] & (np.hypot.reduce(distances, 2) < _ISOLATED * thin[spike].sum(2) ** 0.5)
+    covering = visited[models, :, 0] & is_near & (thin[spike] & ~thin[models]).any(axis=2)
     own = steps[models, places, 0]
     is_an_outlier = is_lone[models, places, 0] & (not spread.n_regressors)
     are_spurious = covering.any(axis=1) | (is_starved[models, places, 0] & ~is_an_outlier)
