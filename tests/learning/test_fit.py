@@ -207,7 +207,7 @@ def test_an_outlier_in_one_of_several_columns_is_not_called_degenerate():
         assert not fit.degenerate
 
 
-@pytest.mark.parametrize("width, distance, is_kept", [(1, 8, True), (4, 8, False), (4, 15, True)])
+@pytest.mark.parametrize(("width", "distance", "is_kept"), [(1, 8, True), (4, 8, False), (4, 15, True)])
 def test_a_lone_row_must_lie_further_out_in_more_columns(width, distance, is_kept):
     x = np.random.default_rng(0).normal(size=(200, width))
     x[100, 0] = distance

@@ -63,9 +63,9 @@ def _missing_patterns(x: Floats) -> list[tuple[np.ndarray, Indices]]:
     """(which columns are observed, the rows like that), for the rows of x with a missing value."""
     missing = np.isnan(x)
     rows = np.flatnonzero(missing.any(axis=1))
-    patterns, which, counts = np.unique(missing[rows], axis=0, return_inverse=True, return_counts=True)
-    groups = np.split(rows[np.argsort(which.ravel(), kind="stable")], counts.cumsum())
-    return list(zip(~patterns, groups, strict=False))
+    rows = rows[np.lexsort(np.packbits(missing[rows], axis=1).T)]
+    changes = np.flatnonzero(np.diff(missing[rows], axis=0).any(axis=1)) + 1
+    return [(~missing[own[0]], own) for own in np.split(rows, changes) if len(own)]
 
 
 class Full:
@@ -154,12 +154,15 @@ def safe_covariances(fitted: Floats, previous: Floats, floors: Floats) -> Floats
     healthy = np.linalg.eigvalsh(fitted / (scales[..., :, None] * scales[..., None, :]))[..., 0] > lowest
     if healthy.all():
         return fitted
-    safe = _raise_eigenvalues(fitted, np.maximum(floors, scales * LEAST_CORRELATION_EIGENVALUE**0.5), 1)
+    poor, before = fitted[~healthy], previous[~healthy]
+    safe = _raise_eigenvalues(
+        poor, np.maximum(floors, scales[~healthy] * LEAST_CORRELATION_EIGENVALUE**0.5), 1
+    )
 
     def misfit(covariances: Floats) -> Floats:
         return np.asarray(
-            np.linalg.slogdet(covariances)[1] + np.linalg.solve(covariances, fitted).trace(0, -2, -1)
+            np.linalg.slogdet(covariances)[1] + np.linalg.solve(covariances, poor).trace(0, -2, -1)
         )
 
-    better = healthy | (misfit(safe) <= misfit(previous))
-    return np.where(better[..., None, None], (safe + safe.mT) / 2, previous)
+    fitted[~healthy] = np.where((misfit(safe) <= misfit(before))[:, None, None], (safe + safe.mT) / 2, before)
+    return fitted

@@ -184,20 +184,22 @@ class Axes:
         """The values after these steps. A row is NaN if they lead to no model."""
         moved = np.empty_like(values)
         kernels.move(self._entries, values, steps, np.empty((3, values.shape[1])), moved)
-        for model in range(len(moved)) if self._tied_shares or self._matrices else ():
-            try:
-                self._restore(moved[model], values[model])
-            except (FwdbwdError, np.linalg.LinAlgError):
-                moved[model] = np.nan
-        return moved
+        return self._restored(moved, values) if self._tied_shares or self._matrices else moved
 
-    def _restore(self, moved: Floats, before: Floats) -> None:
-        """Bring a row back to the constraints that bind several entries at once."""
-        for span, shares in self._tied_shares:
-            odds = np.maximum(shares.means(moved[span].reshape(shares.shape)), 1e-300)
-            moved[span] = shares.spread(shares.normalised(odds), shares.held).ravel()
-        for key in self._matrices:
-            new, old = self._as_matrices(key, np.array([moved, before]))
-            floors = np.broadcast_to(np.sqrt(self._scales.floors.get(key, 1e-300)), new.shape[-1])
-            safe = self.layout.constraints.of(key).nearest(safe_covariances(new, old, floors))
-            moved[self.layout.spans[key]] = safe.ravel()
+    def _restored(self, moved: Floats, before: Floats) -> Floats:
+        """The rows, brought back to the constraints that bind several entries at once."""
+        try:
+            for span, shares in self._tied_shares:
+                for row in moved[:, span]:
+                    odds = np.maximum(shares.means(row.reshape(shares.shape)), 1e-300)
+                    row[:] = shares.spread(shares.normalised(odds), shares.held).ravel()
+            for key in self._matrices:
+                new, old = self._as_matrices(key, moved), self._as_matrices(key, before)
+                floors = np.broadcast_to(np.sqrt(self._scales.floors.get(key, 1e-300)), new.shape[-1])
+                safe = map(self.layout.constraints.of(key).nearest, safe_covariances(new, old, floors))
+                moved[:, self.layout.spans[key]] = np.reshape([*safe], (len(moved), -1))
+        except (FwdbwdError, np.linalg.LinAlgError):
+            if len(moved) == 1:
+                return np.full(moved.shape, np.nan)
+            return np.vstack([*map(self._restored, moved[:, None], before[:, None])])
+        return moved

@@ -32,6 +32,7 @@ _SHUFFLE = 1.5  # places by which a later proposal may pass over the states that
 class Peak(NamedTuple):
     """A fitted model, as far as its merges and splits need it."""
 
+    score: float
     probs: Floats  # (n, K)
     logs: Floats  # (n, K): its evidence
     counts: Floats  # (K, K), of the moves
@@ -49,10 +50,11 @@ def beside_the_best(logs: Floats, rivals: Floats | None = None) -> Floats:
     return np.asarray(np.fmax(logs - (logs if rivals is None else rivals).max(axis=1)[:, None], -_WORST))
 
 
-class _Merges:
+class Merges:
     """What the likelihood loses without each state: merged into its heir, or left out if that is less."""
 
     def __init__(self, peak: Peak) -> None:
+        self.score = peak.score
         size, logs = len(peak.counts), beside_the_best(peak.logs)
         claims = matrix_product(peak.probs, logs, True)
         self.heirs = (claims - np.diag(np.full(size, np.inf))).argmax(axis=1)
@@ -132,11 +134,11 @@ class _Splits:
         weights[0][cells], weights[1][cells] = 1 - halves, halves
         logs = np.column_stack([each[cells] for each in self._peak.evidence_of([*weights])])
         logs = np.nan_to_num(logs - self._peak.logs[cells][:, None]).clip(-_WORST, _WORST)
+        entered = logs.copy()  # the itineraries have the chance of entering a half, in place of the 1/2
+        entered[self._visits] += self._itineraries.log_ratios(self._of_visits(halves)).T + np.log(2)
         for stay in _STAYS:
-            if stay == 1:  # the itineraries have the chance of entering a half, in place of the 1/2
-                logs[self._visits] += self._itineraries.log_ratios(self._of_visits(halves)).T + np.log(2)
             chain = chain_of(np.array([[stay, 1 - stay], [1 - stay, stay]]))
-            found = chain.smooth(Sequences.from_lengths(logs, self._lengths))
+            found = chain.smooth(Sequences.from_lengths(entered if stay == 1 else logs, self._lengths))
             gains = group_sums(self._states[self._visits], found.log_likelihood, size)
             moved = group_sums(self._states, found.probs[:, 1], size)
             is_better = (gains > self.gains) & (np.minimum(moved, self._sizes - moved) > self._fewest / 2)
@@ -153,9 +155,11 @@ class _Splits:
 class Exchanges:
     """Proposals around a peak. fewest: the steps that a state needs to be split."""
 
-    def __init__(self, peak: Peak, guesser: Guesser, fewest: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, peak: Peak, merges: Merges, guesser: Guesser, fewest: float, rng: np.random.Generator
+    ) -> None:
         self._peak, self._rng = peak, rng
-        self._merges, self._splits = _Merges(peak), _Splits(peak, guesser, fewest, rng)
+        self._merges, self._splits = merges, _Splits(peak, guesser, fewest, rng)
 
     @property
     def are_futile(self) -> bool:

@@ -10,11 +10,12 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
-from fwdbwd.learning.search.exchanges import Exchanges, Peak, beside_the_best, chain_of
+from fwdbwd.learning.search.exchanges import Exchanges, Merges, Peak, beside_the_best, chain_of
 from fwdbwd.learning.search.folds import BRIEF, LONG, cross_validated
 from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, N_KINDS
 from fwdbwd.learning.search.kinds import mean_matrix
 from fwdbwd.learning.search.starts import Guess, Starts
+from fwdbwd.model import Chain
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
@@ -35,6 +36,7 @@ class Neighbourhood(Starts):
         self._wanted = wanted or objective
         self._parameters_of_a_state = objective.n_parameters_of("emission") / self.template.n_states
         self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
+        self._merges: Merges | None = None  # the latest, as the next round is often at the same peak
         self.firm_score = -np.inf  # of the highest peak that no exchange comes near to bettering
 
     def can_overfit(self, steps: Floats | None = None) -> bool:
@@ -43,12 +45,13 @@ class Neighbourhood(Starts):
         is_rich = size > _RICH * len(self.values) / self.template.n_states
         return bool(is_rich or (steps is not None and size > max(_RICH * steps.min(), _MANY_PARAMETERS)))
 
-    def _neighbour(self, probs: Floats, likeness: Floats, narrow: bool) -> Guess:
+    def at_random(self, probs: Floats, narrow: bool) -> Guess:
         """Merge a state into one that is like it, and use it to split another; or let two trade places.
 
         narrow: use it for a small cluster of values instead.
         """
         rng, weights = self.rng, probs.copy()
+        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
         freed, kept = divmod(
             int(rng.choice(likeness.size, p=likeness.ravel() / likeness.sum())), len(likeness)
         )
@@ -79,17 +82,30 @@ class Neighbourhood(Starts):
             self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
         )
 
-    def _exchanges(self, origin: Run, probs: Floats, number: int) -> list[Guess]:
-        def evidence_of(weights: list[Floats]) -> list[Floats]:
-            return [each.evidence(self.values) for each in self._emissions(weights)]
+    def _evidence_of(self, weights: list[Floats]) -> list[Floats]:
+        return [each.evidence(self.values) for each in self._emissions(weights)]
 
-        fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
-        counts = self._counts(origin)
+    def peak_of(self, run: Run) -> Peak:
+        model = run.model
+        counts = run.occupancy[:, None] * mean_matrix(model.transition, self._data)
         has_free_moves = 2 * self._wanted.n_parameters_of("transition") >= counts.size
-        peak = Peak(probs, origin.model.emission.evidence(self.values), counts, evidence_of, has_free_moves)
-        exchanges = Exchanges(peak, self._guesser, fewest, self.rng)
+        probs, logs = self._corpus.smoothed(model), model.emission.evidence(self.values)
+        return Peak(run.score, probs, logs, counts, self._evidence_of, has_free_moves)
+
+    def _reopened(self, peak: Peak) -> Chain:
+        return chain_of(peak.counts + _REOPENING * (self._moves > 0) + 1e-12)
+
+    def resmoothed(self, peak: Peak, logs: Floats) -> Floats:
+        """The (n, K) probabilities under about the peak's moves, and this other evidence."""
+        return self._reopened(peak).smooth(Sequences.of(logs, self._data.offsets)).probs
+
+    def _exchanges(self, peak: Peak, number: int) -> list[Guess]:
+        fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
+        if not (self._merges and self._merges.score == peak.score):
+            self._merges = Merges(peak)
+        exchanges = Exchanges(peak, self._merges, self._guesser, fewest, self.rng)
         if exchanges.are_futile:
-            self.firm_score = max(self.firm_score, origin.score)
+            self.firm_score = max(self.firm_score, peak.score)
         found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
         return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
 
@@ -100,31 +116,33 @@ class Neighbourhood(Starts):
         size, offsets = self._parameters_of_a_state, self._data.offsets
         return Guess(cross_validated(probs, offsets, evidence_of, size, n_refits, self.rng), AS_IT_IS)
 
-    def _informed(self, origin: Run, probs: Floats, number: int, is_patient: bool) -> list[Guess]:
+    def _informed(self, peak: Peak, number: int, is_patient: bool) -> list[Guess]:
         """Exchanges; and if states fit their noise, cross-validated EM in the place of two of them."""
-        if is_new := origin.score > self._exchanged_at + ANOTHER_PEAK:
-            self._exchanged_at, self._exchanges_made = origin.score, count()
-        can_overfit = self.can_overfit(origin.occupancy)
+        if is_new := peak.score > self._exchanged_at + ANOTHER_PEAK:
+            self._exchanged_at, self._exchanges_made = peak.score, count()
+        can_overfit = self.can_overfit(peak.counts.sum(axis=1))
         number = max(number - 2 * can_overfit, min(number, 1))
-        guesses = self._exchanges(origin, probs, number) if number else []
+        guesses = self._exchanges(peak, number) if number else []
         if not can_overfit:
             return guesses
         # From one peak a long run always ends alike, so later ones follow an exchange.
-        followed = probs if is_new or not guesses else guesses.pop().weights
+        followed = peak.probs if is_new or not guesses else guesses.pop().weights
         return [
-            self._cross_validated(probs, BRIEF),
+            self._cross_validated(peak.probs, BRIEF),
             self._cross_validated(followed, LONG if is_patient else BRIEF),
             *guesses,
         ]
 
     def neighbours(self, origin: Run, n_informed: int, n_random: int, is_patient: bool) -> list[Core]:
         """Merges and splits of a peak's states. is_patient: whether the search can afford long shots."""
-        probs = self._corpus.smoothed(origin.model)
-        if self._never_returns or self.template.emission.memory or probs.shape[1] < 3:
-            n_informed, n_random = 0, n_informed + n_random
-        likeness = matching.likeness_of(probs) + 0.01 * (1 - np.eye(probs.shape[1]))
-        at_random = (self._neighbour(probs, likeness, is_patient and n % 3 == 0) for n in range(n_random))
-        return self.models(chain(self._informed(origin, probs, n_informed, is_patient), at_random))
+        informed = []
+        if self._never_returns or self.template.emission.memory or self.template.n_states < 3:
+            probs, n_random = self._corpus.smoothed(origin.model), n_informed + n_random
+        else:
+            peak = self.peak_of(origin)
+            probs, informed = peak.probs, self._informed(peak, n_informed, is_patient)
+        at_random = (self.at_random(probs, is_patient and n % 3 == 0) for n in range(n_random))
+        return self.models(chain(informed, at_random))
 
     def redrawn(self, origin: Run, number: int) -> list[Core]:
         """From random paths, as in stochastic EM.
@@ -133,13 +151,10 @@ class Neighbourhood(Starts):
         """
         if self.template.emission.memory:  # which has no evidence for a state alone
             return []
-        counts = self._counts(origin)
-        logs = Sequences.of(beside_the_best(origin.model.emission.evidence(self.values)), self._data.offsets)
-        paths = chain_of(counts + _REOPENING * (self._moves > 0) + 1e-12).sample_paths(logs, number, self.rng)
-        return self.models(Guess(np.eye(len(counts))[path], AS_IT_IS) for path in paths)
-
-    def _counts(self, origin: Run) -> Floats:
-        return origin.occupancy[:, None] * mean_matrix(origin.model.transition, self._data)
+        peak = self.peak_of(origin)
+        logs = Sequences.of(beside_the_best(peak.logs), self._data.offsets)
+        paths = self._reopened(peak).sample_paths(logs, number, self.rng)
+        return self.models(Guess(np.eye(len(peak.counts))[path], AS_IT_IS) for path in paths)
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]

@@ -44,6 +44,12 @@ def leaders_of(runs: Runs) -> Runs:
     return runs[ranks_of(runs) == 0]
 
 
+def have_gained(before: Runs, after: Runs, worthwhile: Floats) -> NDArray[np.bool]:
+    """Of each set's leader, then and now."""
+    is_higher = after.scores >= before.scores + worthwhile
+    return np.asarray(is_higher | (before.is_degenerate > after.is_degenerate))
+
+
 def are_twins(steps: Floats, others: Floats) -> NDArray[np.bool]:
     """Runs on their way to one peak differ in score until they converge, but share out the steps alike."""
     steps, others = np.sort(steps), np.sort(others)

@@ -17,6 +17,7 @@ from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
+from fwdbwd.learning.search.population import Population, affordable_offspring
 from fwdbwd.learning.search.race import (
     PATIENCE,
     SAME_PEAK,
@@ -24,6 +25,7 @@ from fwdbwd.learning.search.race import (
     Bars,
     Heat,
     Race,
+    have_gained,
     leaders_of,
     ranks_of,
     with_twins,
@@ -107,6 +109,8 @@ class Search:
         self._last_tol = max(self._last_tol, self._tol * self._is_dear)
         self._crowds = None if self._is_dear else Crowds.of(race, starts)
         self._together = min(max(self._number // 2, 1), LANES) if self._is_in_lanes else 1
+        is_noisy = self._is_dear and starts[0].can_overfit()  # a population would chase the noise for long
+        self._offspring = affordable_offspring(objective, self._n_rows) * (is_final and not is_noisy)
         self.n_starts = np.zeros(race.n_sets, np.intp)  # that have been made
 
     def _fresh(self, numbers: int | Indices) -> list[Runs]:
@@ -148,12 +152,19 @@ class Search:
         rounds = affordable_rounds(self._n_rows, self._size)
         if not self._is_final:
             return np.asarray(rounds.clip(1))
-        rounds = rounds.clip(min(1 + self._size // _SEVERAL_STATES, _PATIENCE_WITH_STATES))
+        is_bred = self._offspring > 0  # a population then has the effort, and makes better use of it
+        rounds = (rounds * ~is_bred).clip(min(1 + self._size // _SEVERAL_STATES, _PATIENCE_WITH_STATES))
         can_overfit = [own.can_overfit(steps) for own, steps in zip(self._starts, best.steps, strict=True)]
         is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
         work = self._n_rows * max(self._objective.n_parameters, 1)
         lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
-        return np.asarray(np.where(can_overfit, np.maximum(rounds * (not self._is_dear), lucky), rounds))
+        return np.asarray(
+            np.where(
+                (self._is_dear | ~is_bred) & can_overfit,
+                np.maximum(rounds * (not self._is_dear), lucky),
+                rounds,
+            )
+        )
 
     def _is_firm(self, runs: Runs, best: Runs) -> NDArray[np.bool]:
         """Whether each set's best peak is dear to look around, needs all its states, and stands alone."""
@@ -275,11 +286,10 @@ class Search:
             before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):
                 runs = self.race.ranked(runs, self._raced(rivals, bars))
-            best = leaders_of(runs)
-            has_gained = (best.scores >= before.scores + worthwhile) | (
-                before.is_degenerate > best.is_degenerate
-            )
-            idle = np.where(has_gained, 0, idle + counts)
+            idle = np.where(have_gained(before, leaders_of(runs), worthwhile), 0, idle + counts)
+        for owner in np.flatnonzero((idle > 1) & (self._offspring > 0)).tolist():
+            population = Population(self.race, owner, self._starts[owner], int(self._offspring[owner]))
+            runs = population.bred(runs, worthwhile, self._tol, self._last_tol)
         return with_twins(self._with_redrawn(runs, idle > 1))
 
     def _with_redrawn(self, runs: Runs, is_in_doubt: NDArray[np.bool]) -> Runs:
