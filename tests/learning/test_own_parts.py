@@ -88,3 +88,42 @@ def test_a_bound_that_is_learnt_on_some_rows_holds_for_all():
     emission = fb.fit(x, 2, Extreme).model.emission
     assert emission.locations == pytest.approx([0, 4], abs=0.03)
     assert emission.shapes == pytest.approx([0.3, 0.3], abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_bound_with_a_formula_holds_for_rows_that_the_search_never_saw():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=120_000)
+    y = stats.genextreme.rvs(0.4, np.arange(len(z)) // 50 % 2 * 4 + z, random_state=rng)
+    found = fb.fit({"y": y, "z": z}, 2, Extreme.using(locations="~ z")).model.emission
+    assert_allclose(found.coefficients["locations"], [[0, 1], [4, 1]], atol=0.02)
+
+
+class Shifted(fb.Family):
+    shifts = fb.Parameter(fb.Real())
+    scales = fb.Parameter(fb.Positive())
+    shape = 1
+
+    def log_pdf(self, x, covariates):
+        return stats.gamma.logpdf(x, self.shape, self.shifts, self.scales)
+
+
+class SoftlyShifted(Shifted):
+    shape = 2
+
+
+def test_a_bound_is_learnt_only_if_the_density_falls_to_zero_there():
+    rng, shifts = np.random.default_rng(0), 1 + np.arange(1000) // 50 % 2 * 30
+    x = shifts + rng.exponential(size=1000)
+    start = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], Shifted([0.5, 30.5], [2, 2]))
+    for learn in (
+        lambda: fb.fit(x, 2, Shifted, n_starts=2),
+        lambda: fb.fit({"y": x, "z": rng.normal(size=1000)}, 2, Shifted.using(scales="~ z"), n_starts=2),
+        lambda: fb.baum_welch(start, x),
+    ):
+        with pytest.raises(fb.FwdbwdError, match="shifts moves a bound at which the density jumps to 0"):
+            learn()
+    held = fb.fit(x, 2, Shifted, fixed={"shifts": [1, 31]}).model.emission
+    assert_allclose(held.scales, [(x - shifts)[shifts == each].mean() for each in (1, 31)], atol=1e-4)
+    soft = fb.fit(x + rng.exponential(size=1000), 2, SoftlyShifted, n_starts=2).model.emission
+    assert_allclose(np.sort(soft.shifts), [1, 31], atol=0.1)

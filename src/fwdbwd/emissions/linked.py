@@ -28,7 +28,7 @@ from fwdbwd.parameters.declarations import (
     linear_predictor,
 )
 from fwdbwd.parameters.domains import Coefficients, Definite, Domain, Link, Simplex
-from fwdbwd.parameters.part import Tree, as_tree, parameters_of, value_at
+from fwdbwd.parameters.part import Tree, as_tree, is_built_in, parameters_of, value_at
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
@@ -332,6 +332,10 @@ class Linked(Emission, name="linked"):
     @property
     def has_update(self) -> bool:
         return False
+
+    @property
+    def is_ours(self) -> bool:
+        return is_built_in(self.base)
 
     def outside(self, x: Values) -> NDArray[np.bool]:
         return self.base.outside(x)

@@ -19,11 +19,12 @@ from fwdbwd.emissions.observed import Observed, names_in_clusters
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
+from fwdbwd.learning import plans
 from fwdbwd.learning.checkpoint import Checkpoint
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.formulas import Kinds
 from fwdbwd.learning.result import Fit
-from fwdbwd.learning.search import rounds, stages
+from fwdbwd.learning.search import rounds
 from fwdbwd.model import HMM, Names
 from fwdbwd.parameters.naming import Fixed, Tied
 from fwdbwd.parameters.part import Recipe
@@ -244,7 +245,7 @@ def padded_start(n_states: int, initial: Any) -> Any:
     return np.append(probs, np.zeros(max(n_states - len(probs), 0)))
 
 
-def plan_for(given: Sizes, kinds: Kinds, options: SelectOptions) -> stages.Plan:
+def plan_for(given: Sizes, kinds: Kinds, options: SelectOptions) -> plans.Plan:
     """kinds: with their formulas as terms."""
     n_states = sum(sizes := _sizes(given, options))
     n_bytes = 200 * (options.get("n_starts") or rounds.STARTS) * n_states**2
@@ -277,7 +278,7 @@ def plan_for(given: Sizes, kinds: Kinds, options: SelectOptions) -> stages.Plan:
         states = checks.names(
             "states", names_in_clusters(states, len(sizes)) if is_for_each else states, n_states
         )
-    return stages.Plan(
+    return plans.Plan(
         emission,
         n_states,
         states,

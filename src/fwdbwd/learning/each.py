@@ -17,6 +17,7 @@ from fwdbwd.engine.threads import alone, in_order, taking_turns, thread_count
 from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.labels import labels_in, names_for, set_apart
 from fwdbwd.kernels.simd import LANES
+from fwdbwd.learning import plans
 from fwdbwd.learning.arguments import Families, SelectOptions, wanted_by
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.back_ends import ByFeatures, Features, features_of
@@ -92,7 +93,7 @@ class _Ready(NamedTuple):
         return repr(settings), *held, layout.template.wanted
 
 
-def _made_ready(plan: stages.Plan, survey: Survey) -> _Ready | None:
+def _made_ready(plan: plans.Plan, survey: Survey) -> _Ready | None:
     objective, simple, sample = stages.setting_for(plan, survey)
     is_small = sample.n_rows * objective.template.emission.n_columns <= _MOST_VALUES and not is_dear(
         objective, sample

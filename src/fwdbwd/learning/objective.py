@@ -357,7 +357,8 @@ class Objective:
             return [spike for spread in spreads for spike in spikes_in(spread, rows[None])]
 
         # The fewest rows that the states could have clear most models without a pass over the data.
-        return among(steps / corpus.heaviest) and among(corpus.rows_in(model, steps))
+        found = among(steps / corpus.heaviest)
+        return among(corpus.rows_in(model, steps)) if found and corpus.layout.weights is not None else found
 
 
 def require_learnable(model: Core, constraints: Constraints) -> None:

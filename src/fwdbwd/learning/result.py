@@ -14,6 +14,7 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
+from fwdbwd.learning.climbing.bounds import require_slopes
 from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
@@ -25,7 +26,7 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_a_peak
 from fwdbwd.learning.penalised.blocks import blocks_in
 from fwdbwd.learning.penalised.marginal import integrated
-from fwdbwd.learning.search.stages import Plan
+from fwdbwd.learning.plans import Plan
 from fwdbwd.learning.uncertainty import Uncertainty
 from fwdbwd.model import HMM, E
 from fwdbwd.parameters.constraints import UNVISITED
@@ -444,6 +445,7 @@ def report(
 ) -> Fit:
     """limits: max_iter and tol, for a model whose smooths and random effects are still to be fitted."""
     require_a_peak(run.model, run.corpus)
+    require_slopes(run.model, objective, run.corpus)
     if limits and (blocks := blocks_in(run.model, objective.constraints)):
         run, marginal = integrated(run, blocks, *limits)
         fit = report(run, objective, n_observations, n_starts, was_cut or effort().was_cut)

@@ -16,6 +16,7 @@ from fwdbwd.emissions.independent import Independent
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import States, labels_in, set_apart
+from fwdbwd.learning import plans
 from fwdbwd.learning.arguments import (
     MAX_ITER,
     SAMPLE_ROWS,
@@ -30,7 +31,6 @@ from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.objective import Objective, bases_for, off_zero
 from fwdbwd.learning.progress import watching
 from fwdbwd.learning.result import Fit, report
-from fwdbwd.learning.search import stages
 from fwdbwd.parameters.declarations import Key
 from fwdbwd.parameters.naming import Constraints
 from fwdbwd.parameters.part import Recipe, Tree, leaf, parts_of
@@ -126,9 +126,9 @@ def fit_supervised(
         f"a model with a state for each of the {size} labels", 16 * 8 * size**2, "check states"
     )
     recipe = kinds_of(recipe, {}).with_terms(LocalCorpus(data)).emission
-    plan = stages.Plan(recipe, size, labels.symbols)
+    plan = plans.Plan(recipe, size, labels.symbols)
     survey = LocalCorpus(data).inspect(plan.request(SAMPLE_ROWS), lambda found: found)
-    model = off_zero(stages.template_for(plan, survey), pseudocount, survey.n_counted)
+    model = off_zero(plans.template_for(plan, survey), pseudocount, survey.n_counted)
     unlabelled = LocalCorpus(data).suited_to(model)
     values = unlabelled.data.values
     values = as_array(values) if isinstance(values, str) else values[: len(labels)]

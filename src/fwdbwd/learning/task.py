@@ -13,7 +13,7 @@ from fwdbwd.engine.threads import thread_count
 from fwdbwd.inference.core import Core
 from fwdbwd.inference.labels import as_indices, names_for, require_places
 from fwdbwd.kernels import ahead
-from fwdbwd.learning import arguments, sampling
+from fwdbwd.learning import arguments, plans, sampling
 from fwdbwd.learning.arguments import (
     MAX_ITER,
     TOL,
@@ -55,17 +55,17 @@ class _Best(NamedTuple):
     n_starts: int  # that were made
 
 
-def _objective_of(plan: stages.Plan, survey: Survey) -> tuple[Objective, float]:
-    return stages.objective_for(plan, stages.template_for(plan, survey), survey), survey.n_counted
+def _objective_of(plan: plans.Plan, survey: Survey) -> tuple[Objective, float]:
+    return plans.objective_for(plan, plans.template_for(plan, survey), survey), survey.n_counted
 
 
-def _channels(plan: stages.Plan, survey: Survey) -> dict[str, int]:
+def _channels(plan: plans.Plan, survey: Survey) -> dict[str, int]:
     objective = _objective_of(plan, survey)[0]
     return channels_needed(blocks_in(objective.template, objective.constraints))
 
 
-def _state_names(plan: stages.Plan, survey: Survey) -> tuple[Any, ...] | None:
-    return stages.template_for(plan, survey).emission.state_names
+def _state_names(plan: plans.Plan, survey: Survey) -> tuple[Any, ...] | None:
+    return plans.template_for(plan, survey).emission.state_names
 
 
 def _search(
@@ -73,7 +73,7 @@ def _search(
     rng: np.random.Generator,
     watcher: Watcher,
     spent: Effort,
-    plan: stages.Plan,
+    plan: plans.Plan,
     survey: Survey,
 ) -> tuple[stages.Leaders, bool]:
     """And whether it was cut short. It may run in another process."""
@@ -110,7 +110,7 @@ class Task:
             self._checkpoint.present = self._in_order
         self._placed: Callable[[Corpus, Core], Corpus] = lambda data, like: data.suited_to(like)
         if is_a_card(device := options.get("device")):
-            self._placed = placing(device, self._corpus, self.surveyed(stages.template_for))
+            self._placed = placing(device, self._corpus, self.surveyed(plans.template_for))
 
     def _take(self, labels: Coded) -> None:
         """States that have no names yet, not even from their emission, take them from the labels."""
@@ -123,7 +123,7 @@ class Task:
             require_places(labels, known, self.plan.allowed, self._corpus.layout)
         self._corpus = self._corpus.with_known(known)
 
-    def surveyed(self, use: Callable[[stages.Plan, Survey], Result]) -> Result:
+    def surveyed(self, use: Callable[[plans.Plan, Survey], Result]) -> Result:
         """What a function makes of a sample of the data, wherever that lies."""
         return self._corpus.inspect(self.plan.request(arguments.SAMPLE_ROWS), partial(use, self.plan))
 

@@ -24,7 +24,7 @@ from fwdbwd.learning.intervals.posterior import Chains, sampled, whitened
 from fwdbwd.learning.intervals.sandwich import sandwich
 from fwdbwd.learning.intervals.weak_priors import completed
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.search.stages import Plan
+from fwdbwd.learning.plans import Plan
 from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link
 from fwdbwd.support.checks import Floats

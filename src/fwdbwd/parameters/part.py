@@ -184,6 +184,11 @@ class Part(checks.Immutable):
         return {}
 
     @property
+    def is_ours(self) -> bool:
+        """Whether the formulas of this part, apart from its children's, are built in."""
+        return _is_ours(type(self))
+
+    @property
     def alike_states(self) -> Indices | None:
         """If some states always have the emission of another, that state for each."""
         return None
@@ -342,7 +347,7 @@ def parts_of(part: Part, path: Key = (), prefix: str = "") -> Iterator[tuple[Key
 
 def is_built_in(part: Part) -> bool:
     """Whether it holds no class of a user's."""
-    return all(_is_ours(type(inner)) for _, _, inner in parts_of(part))
+    return all(inner.is_ours for _, _, inner in parts_of(part))
 
 
 def parameters_of(part: Part) -> dict[Key, Parameter]:

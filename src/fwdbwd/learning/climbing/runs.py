@@ -26,7 +26,7 @@ OnStep = Callable[["Run"], None]
 _FINER, _COARSEST = 1e-7, 0.03
 _FIRST_STEPS = 40  # before a climb begins afresh, and then twice as many each time
 _FAR = 0.5  # in log-likelihood for each step; after such a gain, the parameters' units are measured again
-_ANOTHER_PEAK = 1e-3  # a smaller gain may be only a few more steps along the same plateau
+_OFF_THE_PLATEAU = 1e-3  # a smaller gain may be only a few more steps along the same plateau
 
 
 def quietly(run: "Run") -> None:
@@ -169,7 +169,7 @@ class Run:
             if slowed := levels.with_sure_moves_slowed():
                 other = run_from(self.evaluate, slowed)
                 other.advance(iterations, tol, lambda _: on_step(self))  # this run is still the best
-                if other.score > self.score + _ANOTHER_PEAK:
+                if other.score > self.score + _OFF_THE_PLATEAU:
                     yield other.model
                 yield from plateaus.back_from_limits(other.model, other.state, objective)
 

@@ -8,7 +8,7 @@ import numpy as np
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.corpus import LocalCorpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.learning.search.stages import Plan
+from fwdbwd.learning.plans import Plan
 from fwdbwd.parameters.declarations import Quantity
 from fwdbwd.parameters.domains import Link, wrapped
 from fwdbwd.support.checks import Floats

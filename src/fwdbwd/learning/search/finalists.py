@@ -9,6 +9,7 @@ from fwdbwd.data.sequences import Sequences
 from fwdbwd.data.values import Values, concatenate
 from fwdbwd.errors import StepError
 from fwdbwd.learning.climbing.back_ends import evaluator_for
+from fwdbwd.learning.climbing.bounds import widened
 from fwdbwd.learning.climbing.runs import Run, quietly, run_from
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
@@ -94,7 +95,9 @@ def finish(leaders: Leaders, corpus: Corpus, climb: Callable[[Run], Run]) -> Run
         if leaders.whole and _overtakes(own := run_from(evaluate, run.model, run.arrivals), finished):
             finished.append(climb(own))
         if not leaders.whole or (number == 0 and objective.closed_form and _has_lost_a_move(run)):
-            fresh = run_from(evaluate, loosened(run.model, objective), run.arrivals)
+            fresh = run_from(
+                evaluate, widened(loosened(run.model, objective), objective, corpus), run.arrivals
+            )
             if (_overtakes if leaders.whole else _keeps_up)(fresh, finished):
                 finished.append(climb(fresh))
                 loosened_runs.append(finished[-1])

@@ -11,6 +11,7 @@ from fwdbwd.emissions.guide import guide_for
 from fwdbwd.emissions.repeats import repeats_in
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
+from fwdbwd.learning import plans
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.engine import ByEngine
@@ -41,7 +42,7 @@ _STARTS, _OWN_STARTS = 12, 8  # of the mixture, and of one cluster's chain
 _TRIED_UNITS, _STEPS = 1 << 13, 20  # of EM on the counts of moves: tries times units, and iterations
 _HEATS = Heat(8, 0.5), Heat(25, 0.25, 100), Heat(150, 0, 100)
 _GRAFT_HEATS = Heat(3, 1 / 3), Heat(5, 1 / 8), Heat(12, 1 / 24), Heat(150, 0, 50)
-_ANOTHER_PEAK = 0.5
+_DISTINCT = 0.5  # in log-likelihood, between two peaks
 _PATIENCE, _ROUNDS = 3, 30  # rounds without a gain, and in all
 _SPILT = 0.02  # of a sequence into the other clusters, so that no chain rules it out
 _FINALISTS = 4
@@ -81,7 +82,7 @@ class _Starts:
     """A unit is a sequence, or a group of those that go together. Labels give each unit a cluster."""
 
     def __init__(
-        self, plan: stages.Plan, objective: Objective, sample: LocalCorpus, rng: np.random.Generator
+        self, plan: plans.Plan, objective: Objective, sample: LocalCorpus, rng: np.random.Generator
     ) -> None:
         self._plan, self._objective, self._sample, self._rng = plan, objective, sample, rng
         data, start = sample.data, plan.clusters
@@ -228,7 +229,7 @@ def _largest_first(run: Run, clusters: Clusters) -> Core:
     )
 
 
-def _with_matrices(plan: stages.Plan, clusters: Clusters, wanted: Objective, simple: Objective) -> Objective:
+def _with_matrices(plan: plans.Plan, clusters: Clusters, wanted: Objective, simple: Objective) -> Objective:
     """That of the search. Unless sequences go together, a plain vector can stand for the clusters."""
     model = wanted.template.replace(transition=simple.template.transition)
     if clusters.by:
@@ -259,7 +260,7 @@ def _improved(race: Race, runs: Runs, starts: _Starts, counts: Floats, rng: np.r
         # If no start came to the leader by itself, the peaks are many, and a higher one may be further off.
         if idle >= patience * (1 + (not runs.arrivals[0])) or effort().is_late():
             break
-        place = int((abs(runs.scores[:, None] - visited).min(axis=1) > _ANOTHER_PEAK).argmax())
+        place = int((abs(runs.scores[:, None] - visited).min(axis=1) > _DISTINCT).argmax())
         origin, before = race.run(runs, place), runs.scores[0]
         visited.append(origin.score)
         resorted = starts.resorted(starts.labels_of(origin.model), counts) if idle < _PATIENCE else ()
@@ -269,12 +270,12 @@ def _improved(race: Race, runs: Runs, starts: _Starts, counts: Floats, rng: np.r
         ):
             if others and len(rivals := race.rivals(race.models(others))):
                 runs = race.ranked(runs, race.heats(rivals, heats, SAME_PEAK, fewest=3))
-        idle = 0 if runs.scores[0] > before + _ANOTHER_PEAK else idle + 1
+        idle = 0 if runs.scores[0] > before + _DISTINCT else idle + 1
     return runs
 
 
 def search(
-    plan: stages.Plan, survey: Survey, n_starts: int | None, rng: np.random.Generator, on_step: OnStep
+    plan: plans.Plan, survey: Survey, n_starts: int | None, rng: np.random.Generator, on_step: OnStep
 ) -> stages.Leaders:
     wanted, simple, whole = stages.setting_for(plan, survey)
     assert plan.clusters

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
+from fwdbwd.learning.climbing.bounds import widened
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.loop import Runs, Stop, climb
 from fwdbwd.learning.climbing.points import Models, Need
@@ -81,7 +82,15 @@ class Race:
 
     def entered(self, models: Models, arrivals: ArrayLike = 1) -> Runs:
         """Data that one of them cannot give is refused."""
-        return Runs.at(self.evaluate.scored(models, self._need), arrivals)
+        evaluate, points = self.evaluate, self.evaluate(models, self._need)
+        if (is_lost := np.isnan(points.scores)).any():
+            models = models[np.arange(len(models))]  # a copy
+            for place, owner in zip(np.flatnonzero(is_lost), models.owners[is_lost], strict=True):
+                model = evaluate.layout.model(models.values[place], models.likes[place])
+                wider = widened(model, evaluate.objectives[owner], evaluate.corpora[owner])
+                models.values[place] = evaluate.layout.row(wider)
+            points = evaluate.scored(models, self._need)
+        return Runs.at(points, arrivals)
 
     def rivals(self, models: Models) -> Runs:
         """Runs that are not independent of the leader. Those that cannot give the data are left out."""

@@ -1,25 +1,17 @@
-"""The stages of a fit from nothing: a template, and a search on a sample."""
+"""The stages of a fit from nothing: a search with a plain matrix, and then as it was asked for."""
 
-from collections.abc import Hashable
-from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.data.design import design_matrix
 from fwdbwd.data.sequences import Sequences
-from fwdbwd.data.values import UNNAMED, Columns, advice_on_several
-from fwdbwd.emissions import recipes
+from fwdbwd.data.values import Columns
 from fwdbwd.emissions.custom import is_opaque
-from fwdbwd.emissions.guide import guide_for
-from fwdbwd.emissions.multinomial import Multinomial
-from fwdbwd.emissions.observed import Observed
 from fwdbwd.engine import jobs
 from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference.core import Core
-from fwdbwd.learning import sampling
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.chains import START
 from fwdbwd.learning.climbing.effort import effort
@@ -27,9 +19,10 @@ from fwdbwd.learning.climbing.lanes import MOST_CELLS
 from fwdbwd.learning.climbing.loop import Runs
 from fwdbwd.learning.climbing.runs import OnStep, Run, quietly, start_run
 from fwdbwd.learning.corpus import LocalCorpus
-from fwdbwd.learning.formulas import require_distinct_terms, with_zeros_ruled_out
-from fwdbwd.learning.objective import Objective, PseudoMoves, bases_for, off_zero
+from fwdbwd.learning.formulas import require_distinct_terms
+from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_exact_rows_to_show
+from fwdbwd.learning.plans import Plan, even_matrix, objective_for, template_for
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
@@ -38,117 +31,18 @@ from fwdbwd.learning.search.rounds import Search
 from fwdbwd.learning.search.starts import loosened
 from fwdbwd.learning.search.structured import StructuredStarts, has_detours, rounds_for
 from fwdbwd.parameters.coordinates import without_outliers
-from fwdbwd.parameters.naming import Constraints, Fixed, Tied
-from fwdbwd.parameters.part import Recipe, parameters_of
-from fwdbwd.parameters.priors import Given, Priors
-from fwdbwd.transitions.base import Transition
-from fwdbwd.transitions.clusters import Clusters
-from fwdbwd.transitions.dynamics import as_start
-from fwdbwd.transitions.matrix import Matrix, given_matrix
-from fwdbwd.transitions.sojourns import reachable
-from fwdbwd.transitions.starts import Start, Vector
+from fwdbwd.parameters.part import parameters_of
+from fwdbwd.transitions.matrix import Matrix
+from fwdbwd.transitions.starts import Vector
 
 FINALISTS = 2
 _RESERVES = 8
 _DIRECT_FINALISTS, _DIRECT_ITERATIONS = 5, 100
 _DIRECT_HEATS = Heat(5, 1), Heat(15, 1, 30), Heat(80, 1, 30)  # these runs begin near their peaks
 CLOSE_RACE = 5.0  # in log-likelihood
-_FEWEST_FRAMES = 24  # in each of the traces of an array that is wider than it is long
 _ROWS_PER_PARAMETER, _ROWS_PER_STATE = 15, 300  # that a part of the data needs
 _FEWEST_VISITS = 10
 _MANY = 0.25  # of the starts
-
-
-class Plan(NamedTuple):
-    """What a fit was asked for."""
-
-    emission: Recipe[Any]
-    n_states: int
-    states: tuple[Hashable, ...] | None = None
-    initial: Start | str | ArrayLike | None = None  # None for a vector to learn
-    transition: Transition | None = None  # None for a matrix
-    allowed: NDArray[np.bool] | None = None
-    fixed: Fixed = None
-    tied: Tied = None
-    pseudocount: float = 0
-    order_by: str | Core | None = None
-    priors: Given = None
-    holds_start: bool = False
-
-    @property
-    def never_returns(self) -> bool:
-        """Whether some state cannot be reached from another."""
-        return self.allowed is not None and not reachable(self.allowed).all()
-
-    @property
-    def clusters(self) -> Clusters | None:
-        return self.initial if isinstance(self.initial, Clusters) else None
-
-    def request(self, n_rows: int) -> sampling.Request:
-        """For a sample that a search can work on."""
-        inputs, essential_rows = (
-            recipes.wanted(self.emission).inputs,
-            partial(recipes.essential_rows, self.emission),
-        )
-        return sampling.Request(n_rows, inputs, essential_rows, self.never_returns)
-
-
-def _even_matrix(plan: Plan) -> Transition:
-    possible = np.ones((plan.n_states,) * 2) if plan.allowed is None else plan.allowed * 1.0
-    return given_matrix(possible / possible.sum(axis=1, keepdims=True), None)
-
-
-def _refuse_traces(survey: Survey, recipe: Recipe[Any]) -> None:
-    values = survey.sample.values
-    shape = values.shape if isinstance(values, np.ndarray) and not survey.sample.several else ()
-    if len(shape) == 2 and shape[1] > max(shape[0], _FEWEST_FRAMES) and recipe.family is not Multinomial:
-        raise FwdbwdError(
-            f"x has {shape[0]} steps of {shape[1]} columns, and looks like {shape[0]} sequences; "
-            f"{advice_on_several()}, "
-            "as in Sequences(x). If it is one sequence, say Sequences([x])"
-        )
-
-
-def template_for(plan: Plan, survey: Survey) -> Core:
-    """A model shaped for the data, in which everything is equally likely."""
-    survey.require_observations()
-    _refuse_traces(survey, plan.emission)
-    values = survey.sample.values
-    with survey.placing_errors():
-        alike = plan.clusters.alike_states if plan.clusters else None
-        if alike is not None and plan.emission.family is Observed:
-            emission = recipes.template(plan.emission, values, int(alike.max()) + 1).taken(alike)
-        else:
-            emission = recipes.template(plan.emission, values, plan.n_states)
-        emission.evidence(values)
-    columns = None
-    if isinstance(values, Columns) and not emission.column_names and UNNAMED not in values.columns:
-        columns = tuple(values.columns)
-    transition = (plan.transition or _even_matrix(plan)).suited_to(values)
-    start = as_start(
-        np.full(plan.n_states, 1 / plan.n_states) if plan.initial is None else plan.initial, transition
-    )
-    return Core(start, transition, emission, 1, plan.states, columns)
-
-
-def objective_for(plan: Plan, template: Core, survey: Survey) -> Objective:
-    template, fixed = with_zeros_ruled_out(template, plan.fixed)
-    template = off_zero(template, plan.pseudocount, survey.n_counted)
-    constraints = Constraints(template, fixed, plan.tied, ["initial"] if plan.holds_start else [])
-    if isinstance(plan.order_by, str):  # a wrong name is refused before the search
-        constraints.by_state("order_by", plan.order_by, template)
-    with survey.placing_errors():
-        guide = guide_for(template.emission, template.observations(survey.sample.values))
-        bases = bases_for(template, survey.sample)
-    known = survey.sample.known
-    labelled = () if known is None else tuple(np.unique(known[known >= 0]).tolist())
-    priors, least_rate = (
-        Priors(constraints, plan.priors, plan.pseudocount),
-        plan.pseudocount / survey.n_counted,
-    )
-    with survey.placing_errors():
-        moves = PseudoMoves.of(template, plan.pseudocount, survey.sample)
-    return Objective(constraints, guide, bases, priors, labelled, least_rate, moves)
 
 
 def _refitted_in_order(model: Core, objective: Objective, sample: Sequences) -> Core:
@@ -187,7 +81,7 @@ def _simplified(plan: Plan, objective: Objective, whole: bool) -> Objective:
     template = objective.template
     simple, kept = template, {"emission", "start", "transition"}
     if plan.transition:
-        simple = simple.replace(transition=_even_matrix(plan))
+        simple = simple.replace(transition=even_matrix(plan))
         kept.remove("transition")
     if not (whole and isinstance(template.start, Vector)):  # a stretch of a sample may open in any state
         simple = simple.replace(start=Vector(np.full(plan.n_states, 1 / plan.n_states)))
