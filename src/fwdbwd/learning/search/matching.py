@@ -16,20 +16,45 @@ def generating_orders(size: int) -> tuple[Indices, Indices]:
     return np.roll(np.arange(size), 1), np.append([1, 0], np.arange(2, size))
 
 
-def best_matching(moves: Floats, suitability: Floats, transition: Floats, order: Indices) -> Indices:
-    """The state for each group, improved from `order` by swapping two at a time.
+def _contrasts(squares: Floats) -> Floats:
+    """For each pair, its two entries on the diagonal less its two others."""
+    own = np.einsum("...ii->...i", squares)
+    return np.asarray(own[..., None] + own[..., None, :] - squares - squares.mT)
+
+
+class Matching:
+    """A quadratic assignment. An order gives each group its state.
 
     moves: counts between the groups. suitability: of each group for each state, as a log-likelihood.
     """
-    with np.errstate(divide="ignore"):
-        logs = np.maximum(np.log(transition), _FORBIDDEN)
 
-    def score(states: Indices) -> float:
-        return float(
-            (moves * logs[states][:, states]).sum() + suitability[np.arange(len(states)), states].sum()
-        )
+    def __init__(self, moves: Floats, suitability: Floats, transition: Floats) -> None:
+        self._moves, self._suitability = moves, suitability
+        with np.errstate(divide="ignore"):
+            self._logs = np.maximum(np.log(transition), _FORBIDDEN)
 
-    return improved_by_swaps(score, order)
+    def scores(self, orders: Indices) -> Floats:
+        of_moves = np.einsum("ij,rij->r", self._moves, self._logs[orders[:, :, None], orders[:, None]])
+        return np.asarray(of_moves + self._suitability[np.arange(orders.shape[1]), orders].sum(axis=1))
+
+    def gains(self, orders: Indices) -> Floats:
+        """(R, K, K): for each of R orders, by a swap of each two groups."""
+        moves, logs = self._moves, self._logs[orders[:, :, None], orders[:, None]]
+        alone = moves @ logs.mT + moves.T @ logs + self._suitability[:, orders].swapaxes(0, 1)
+        return _contrasts(moves) * _contrasts(logs) - _contrasts(alone)
+
+    def best(self, orders: Indices) -> Indices:
+        """Of those that swaps lead to from these, which are overwritten."""
+        going, least = np.arange(len(orders)), 1e-9 * (1 + abs(self.scores(orders)).max())
+        while len(going):
+            gains = self.gains(orders[going]).reshape(len(going), -1)
+            is_better = gains.max(axis=1) > least
+            going, (one, other) = (
+                going[is_better],
+                np.divmod(gains[is_better].argmax(axis=1), orders.shape[1]),
+            )
+            orders[going, one], orders[going, other] = orders[going, other], orders[going, one]
+        return orders[self.scores(orders).argmax(), :]
 
 
 def improved_by_swaps(score: Callable[[Indices], float], order: Indices) -> Indices:

@@ -55,10 +55,8 @@ class Neighbourhood(Starts):
         freed, kept = divmod(
             int(rng.choice(likeness.size, p=likeness.ravel() / likeness.sum())), len(likeness)
         )
-        if self.states_differ and rng.random() < 0.25:
-            pair = rng.choice(len(likeness), 2, replace=False)
-            weights[:, pair] = weights[:, pair[::-1]]
-            return Guess(weights, 1)
+        if self.states_differ and rng.random() < 0.25 and len(self._open_states) > 1:
+            return Guess(self.traded(weights), 1)
         weights[:, kept] += weights[:, freed]
         weights[:, freed] = 0
         if narrow and not self.states_differ:
@@ -79,7 +77,8 @@ class Neighbourhood(Starts):
         if self._never_returns:
             return Guess(self._in_order_of_time(weights), 1)
         return Guess(
-            self.matched(weights) if self.states_differ else weights, IN_TURNS if window == IN_TURNS else 1
+            self.matched(weights, True) if self.states_differ else weights,
+            IN_TURNS if window == IN_TURNS else 1,
         )
 
     def _evidence_of(self, weights: list[Floats]) -> list[Floats]:
@@ -107,7 +106,7 @@ class Neighbourhood(Starts):
         if exchanges.are_futile:
             self.firm_score = max(self.firm_score, peak.score)
         found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
-        return [Guess(self.matched(own) if self.states_differ else own, IN_TURNS) for own in found]
+        return [Guess(self.matched(own, True) if self.states_differ else own, IN_TURNS) for own in found]
 
     def _cross_validated(self, probs: Floats, n_refits: int) -> Guess:
         def evidence_of(weights: Floats, rows: Indices, others: Indices) -> Floats:
@@ -141,6 +140,8 @@ class Neighbourhood(Starts):
         else:
             peak = self.peak_of(origin)
             probs, informed = peak.probs, self._informed(peak, n_informed, is_patient)
+        if self.states_differ and len(self._open_states) > 2 and not self._never_returns:
+            informed.append(Guess(self.traded(probs), AS_IT_IS))
         at_random = (self.at_random(probs, is_patient and n % 3 == 0) for n in range(n_random))
         return self.models(chain(informed, at_random))
 

@@ -22,7 +22,7 @@ from fwdbwd.transitions.sojourns import reachable
 
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
-_MATCHED_ROWS = 1000
+_MATCHED_ROWS, _MOST_ORDERS = 1000, 128
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
@@ -160,9 +160,8 @@ class Starts:
             suitability[open_states, np.roll(open_states, shift)] = totals
         return suitability
 
-    def matched(self, weights: Floats) -> Floats:
-        """The same groups of steps, each given to a state that suits it."""
-        size, open_states = self.template.n_states, self._open_states
+    def _matching(self, weights: Floats) -> matching.Matching:
+        """Among the open states."""
         moves = np.einsum("ni,nj->ij", weights[:-1], weights[1:])
         first = weights[self._data.first_rows].sum(axis=0)
         suitability = self._emission_suitability(weights) + matching.start_suitability(
@@ -170,12 +169,36 @@ class Starts:
         )
         if self._data.known is not None:
             suitability += matching.label_suitability(weights, self._data.known)
-        square = np.ix_(open_states, open_states)
-        order = self.rng.permutation(len(open_states))
-        order = matching.best_matching(moves[square], suitability[square], self._moves[square], order)
-        groups = np.arange(size)
-        groups[open_states[order]] = open_states
+        square = np.ix_(self._open_states, self._open_states)
+        return matching.Matching(moves[square], suitability[square], self._moves[square])
+
+    def _in_states(self, weights: Floats, order: Indices) -> Floats:
+        groups = np.arange(self.template.n_states)
+        groups[self._open_states[order]] = self._open_states
         return weights[:, groups]
+
+    def _orders(self, is_near_a_peak: bool) -> Indices:
+        """For swaps to begin from. A rough guess has one at random, so that starts differ."""
+        size = len(self._open_states)
+        orders = self.rng.permuted(
+            np.tile(np.arange(size), (size**2 if is_near_a_peak else 1, 1))[:_MOST_ORDERS], axis=1
+        )
+        return np.vstack([np.arange(size), orders]) if is_near_a_peak else orders
+
+    def matched(self, weights: Floats, is_near_a_peak: bool = False) -> Floats:
+        """The same groups of steps, each given to a state that suits it."""
+        return self._in_states(weights, self._matching(weights).best(self._orders(is_near_a_peak)))
+
+    def traded(self, weights: Floats) -> Floats:
+        """A peak's groups in better states, or failing that with a swap that loses little."""
+        problem = self._matching(weights)
+        order = problem.best(self._orders(True))
+        if (np.diff(order) > 0).all():
+            pairs = np.array(np.triu_indices(len(order), 1))
+            ranked = np.argsort(-problem.gains(order[None])[0][*pairs], kind="stable")
+            pair = pairs[:, ranked[int(self.rng.exponential(len(order) / 2)) % len(ranked)]]
+            order[pair] = pair[::-1]
+        return self._in_states(weights, order)
 
     def _by_class(self, number: int) -> tuple[Indices, int]:
         """Guess the classes of tied states, and give each visit to a class to one of its states."""
