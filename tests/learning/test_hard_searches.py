@@ -7,6 +7,7 @@ import pytest
 import fwdbwd as fb
 from benchmarks import hard
 from fwdbwd.learning.climbing import effort
+from tests.support.places import shared_numbers
 
 pytestmark = pytest.mark.slow
 IN_TURN = [[0, 1], [1, 0]]
@@ -171,3 +172,26 @@ def test_generated_problems_with_many_peaks(group, seed, number):
     truth, x, fit = problem.made()
     assert problem.group == group
     assert fit().log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
+
+
+@pytest.mark.parametrize(("width", "seed"), [(3, 904), (8, 909)])
+def test_many_states_find_their_rows_of_a_fixed_matrix(width, seed):
+    truth, x, fit = hard.Problem("many states", "matrix", "Gaussian", 12, width, 4.5, 6000, seed).made()
+    peak = fb.baum_welch(truth, x, fixed=["transition"]).log_likelihood
+    assert fit(fixed={"transition": np.asarray(truth.transition)}).log_likelihood > peak - hard.SAME_PEAK
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "size", "covariance"),
+    [
+        ("fedfunds", "fedfunds ogap inf", 6, "diagonal"),
+        ("fedfunds", "fedfunds ogap inf", 9, "diagonal"),
+        ("energy", "Price Oil EurDol", 6, "full"),
+        ("us_macro_growth", "realgdp realcons realinv", 7, "diagonal"),
+    ],
+)
+def test_four_of_five_seeds_agree_on_a_real_table(name, columns, size, covariance):
+    table = {column: shared_numbers(f"{name}.csv", column) for column in columns.split()}
+    family = fb.Gaussian.using(covariance=covariance)
+    peaks = np.array([fb.fit(table, size, family, seed).log_likelihood for seed in range(5)])
+    assert np.count_nonzero(peaks > peaks.max() - hard.SAME_PEAK) >= 4
