@@ -112,6 +112,27 @@ class SoftlyShifted(Shifted):
     shape = 2
 
 
+class Threshold(fb.Family):
+    """With a shape below 1 its likelihood has no limit, as the location nears a row."""
+
+    locations = fb.Parameter(fb.Real(unit="scales"))
+    scales = fb.Parameter(fb.Positive())
+    shapes = fb.Parameter(fb.Positive())
+
+    def log_pdf(self, x, covariates):
+        return stats.weibull_min.logpdf(x, self.shapes, self.locations, self.scales)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "unit"), [(1.2, 1), (1.5, 1), (2, 1e-3)])
+def test_a_search_passes_over_shapes_at_which_the_density_jumps(shape, unit):
+    emission = Threshold([10 * unit, 15 * unit], [2 * unit, 4 * unit], [shape, shape])
+    states = np.arange(400) // 20 % 2
+    x = emission.locations[states] + emission.scales[states] * np.random.default_rng(2).weibull(shape, 400)
+    truth = fb.HMM([1, 0], [[0.95, 0.05], [0.05, 0.95]], emission)
+    assert fb.fit(x, 2, Threshold).log_likelihood > truth.log_likelihood(x)
+
+
 def test_a_bound_is_learnt_only_if_the_density_falls_to_zero_there():
     rng, shifts = np.random.default_rng(0), 1 + np.arange(1000) // 50 % 2 * 30
     x = shifts + rng.exponential(size=1000)

@@ -14,7 +14,6 @@ from fwdbwd.errors import FwdbwdError, argument
 from fwdbwd.inference import summary
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import effects
-from fwdbwd.learning.climbing.bounds import require_slopes
 from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.loop import Stop
 from fwdbwd.learning.climbing.runs import Run
@@ -445,7 +444,12 @@ def report(
 ) -> Fit:
     """limits: max_iter and tol, for a model whose smooths and random effects are still to be fitted."""
     require_a_peak(run.model, run.corpus)
-    require_slopes(run.model, objective, run.corpus)
+    if run.jumping_bound:
+        raise FwdbwdError(
+            f"{run.jumping_bound} moves a bound at which the density jumps to 0, and a fit follows slopes, "
+            "so it cannot learn that; hold the bound with fixed=. If the density jumps only for some shapes, "
+            "hold or limit the shape, or try fewer states"
+        )
     if limits and (blocks := blocks_in(run.model, objective.constraints)):
         run, marginal = integrated(run, blocks, *limits)
         fit = report(run, objective, n_observations, n_starts, was_cut or effort().was_cut)

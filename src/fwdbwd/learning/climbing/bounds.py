@@ -1,108 +1,131 @@
-"""For a family of a user's in which a parameter bounds the values, as in an extreme-value law."""
+"""For a family of a user's in which a parameter bounds the values, as in an extreme-value law.
 
-from collections.abc import Callable, Iterator
+A climb follows slopes, so it stops at the first row that a bound meets, unless the density is 0 there.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fwdbwd.data.values import Values
-from fwdbwd.errors import FwdbwdError
+from fwdbwd.emissions.base import Emission
+from fwdbwd.errors import FwdbwdError, StepError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
-from fwdbwd.parameters.declarations import Key, Parameter
-from fwdbwd.parameters.domains import Coefficients, Link
+from fwdbwd.parameters.declarations import Key
+from fwdbwd.parameters.domains import Coefficients, Domain, Link
 from fwdbwd.parameters.part import as_tree, is_built_in, parts_of
 from fwdbwd.support.checks import Floats
 
-Way = Callable[[float], Core]  # from a step, in a parameter's units, to a model
-
-_STEPS = 4.0 ** np.arange(-3, 2)
-_CHECKED_ROWS = 1 << 11
-_HALVINGS = 40
-_NEAR = 1e-7  # in units; from there to the bound, a density that falls to 0 loses far more than _LEVEL
+_WIDENINGS = 4.0 ** np.arange(-3, 2)  # steps, in a parameter's units
+_REACH, _NEAR = 0.25, 1e-6  # over the second, a density that falls to 0 loses far more than _LEVEL
 _LEVEL, _NEGLIGIBLE = 0.01, 30.0  # in log-density
+_HALVINGS = 30
+_CHECKED_ROWS = 1 << 11
 
 
-def _moved(
-    objective: Objective, model: Core, key: Key, parameter: Parameter, unit: Floats, step: float
-) -> Core:
-    value = parameter.domain.moved(parameter.value, step * unit)
-    return objective.constrained(model.with_values(as_tree({key: value})))
+@dataclass(frozen=True)
+class Way:
+    """To move one parameter, in all the states."""
+
+    key: Key
+    domain: Domain
+    value: Floats
+    unit: Floats
+
+    def values(self, step: float) -> Any:
+        return as_tree({self.key: self.domain.moved(self.value, step * self.unit)})
 
 
-def _ways(objective: Objective, model: Core) -> Iterator[tuple[str, Way]]:
-    """For each parameter that a user's family learns, its name and how to move it in all the states."""
-    for path, _, part in parts_of(model.emission, ("emission",)):
+def ways_in(emission: Emission, units: Mapping[Key, Any], path: Key = ()) -> Iterator[Way]:
+    """path: to the emission, in the keys of the units and of the ways."""
+    for own, _, part in parts_of(emission, path):
         if part.has_update or part.children() or is_built_in(part):
             continue
         for name, parameter in part.parameters().items():
-            key, domain, value = (*path, name), parameter.domain, parameter.value
-            is_linear = isinstance(domain, Coefficients)
-            unit = np.eye(1, value.shape[-1])[0] if is_linear else np.ones(value.shape)
-            if domain.link is Link.IDENTITY:
-                unit = unit * np.mean(part.units().get(name, objective.scales.units.get(key, 1.0)))
-
-            if objective.constraints.of(key).n_groups:
-                yield name, partial(_moved, objective, model, key, parameter, unit)
-
-
-def widened(model: Core, objective: Objective, corpus: Corpus) -> Core:
-    """With its bounds moved out, if it was fitted to some rows and rules out others."""
-
-    @np.errstate(all="ignore")
-    def is_possible(other: Callable[[], Core]) -> bool:
-        with suppress(FwdbwdError):
-            return corpus.score(other()) > -np.inf
-        return False
-
-    ways = [way for _, way in _ways(objective, model)]
-    if not ways or is_possible(lambda: model):
-        return model
-    others = (partial(way, sign * step) for step, way, sign in product(_STEPS, ways, (1, -1)))
-    return next(filter(is_possible, others), lambda: model)()
-
-
-def _jumps(way: Way, x: Values, sign: int) -> bool:
-    """Whether the first row that some state comes to rule out has a density above 0 until then."""
-
-    def logs_at(step: float) -> Floats:
-        return way(step).emission.evidence(x)
-
-    def lost(step: float) -> Floats:
-        return np.asarray(np.isneginf(logs_at(step)) & (here > -np.inf))
-
-    here, inside, outside = logs_at(0), 0.0, sign * _STEPS[1]
-    if not lost(outside).any():
-        return False
-    for _ in range(_HALVINGS):
-        middle = (inside + outside) / 2
-        inside, outside = (inside, middle) if lost(middle).any() else (middle, outside)
-    cells = np.nonzero(lost(outside))
-    last, near = logs_at(inside)[cells], logs_at(inside - sign * _NEAR)[cells]
-    return bool((last > np.maximum(near - _LEVEL, here[cells] - _NEGLIGIBLE)).any())
+            shape = parameter.value.shape
+            unit = np.eye(1, shape[-1])[0] if isinstance(parameter.domain, Coefficients) else np.ones(shape)
+            if parameter.domain.link is Link.IDENTITY:
+                unit = unit * np.mean(part.units().get(name, units.get((*own, name), 1.0)))
+            yield Way((*own, name), parameter.domain, parameter.value, unit)
 
 
 @np.errstate(all="ignore")
-def _jumping(objective: Objective, model: Core, survey: sampling.Survey) -> str | None:
+def is_bound(emission: Emission, way: Way, x: Values) -> bool:
+    """Whether a long step that way rules out some rows."""
+    with suppress(FwdbwdError):
+        others = (emission.with_values(way.values(sign * _WIDENINGS[-1])) for sign in (1, -1))
+        return any(np.isneginf(each.evidence(x)).any() for each in others)
+    return False
+
+
+@np.errstate(all="ignore")
+def jumps(moved: Callable[[float], Emission], x: Values) -> bool:
+    """Whether the first row that a state comes to rule out, on either side, has a density until then."""
+
+    def on_side(sign: int) -> bool:
+        inside, outside = 0.0, sign * _REACH
+        if not lost(outside).any():
+            return False
+        for _ in range(_HALVINGS):
+            middle = (inside + outside) / 2
+            inside, outside = (inside, middle) if lost(middle).any() else (middle, outside)
+        last, near = (moved(step).evidence(x) for step in (inside, inside - sign * _NEAR))
+        return bool((lost(outside) & (last > np.maximum(near - _LEVEL, here - _NEGLIGIBLE))).any())
+
+    def lost(step: float) -> NDArray[np.bool]:
+        return np.asarray(np.isneginf(moved(step).evidence(x)) & (here > -np.inf))
+
+    try:
+        here = moved(0).evidence(x)
+        return on_side(1) or on_side(-1)
+    except StepError as error:  # a step may leave what the family can work out, or meet an infinite density
+        return error.problem.startswith("inf")
+    except FwdbwdError:
+        return False
+
+
+def _learnt_ways(model: Core, objective: Objective) -> list[Way]:
+    ways = ways_in(model.emission, objective.scales.units, ("emission",))
+    return [way for way in ways if objective.constraints.of(way.key).n_groups]
+
+
+def _moved(model: Core, objective: Objective, way: Way, step: float) -> Core:
+    return objective.constrained(model.with_values(way.values(step)))
+
+
+def _jumping(model: Core, objective: Objective, survey: sampling.Survey) -> str | None:
+    def moved(way: Way, step: float) -> Emission:
+        return _moved(model, objective, way, step).emission
+
     x = model.observations(survey.sample.values)
-    for (name, way), sign in product(_ways(objective, model), (1, -1)):
-        with suppress(FwdbwdError):  # a step may leave what the family can work out
-            if _jumps(way, x, sign):
-                return name
-    return None
+    return next(
+        (way.key[-1] for way in _learnt_ways(model, objective) if jumps(partial(moved, way), x)), None
+    )
 
 
-def require_slopes(model: Core, objective: Objective, corpus: Corpus) -> None:
-    """A climb stops at the first row that such a bound meets, so where it ends is no peak."""
-    if not any(_ways(objective, model)):
-        return
+def jumping_bound(model: Core, objective: Objective, corpus: Corpus) -> str | None:
+    """The name of a learnt parameter that moves a bound at which the density is above 0, if one does."""
+    if not _learnt_ways(model, objective):
+        return None
     request = sampling.Request(_CHECKED_ROWS, model.emission.inputs)
-    if name := corpus.inspect(request, partial(_jumping, objective, model)):
-        raise FwdbwdError(
-            f"{name} moves a bound at which the density jumps to 0, and a fit follows slopes, so it cannot "
-            "learn that; hold the bound with fixed=, or let the density fall to 0 smoothly"
-        )
+    return corpus.inspect(request, partial(_jumping, model, objective))
+
+
+@np.errstate(all="ignore")
+def widened(model: Core, objective: Objective, corpus: Corpus) -> Core:
+    """With its bounds moved out, if it was fitted to some rows and rules out others."""
+    ways = _learnt_ways(model, objective)
+    for step, way, sign in [*product([0], ways[:1], [1]), *product(_WIDENINGS, ways, (1, -1))]:
+        with suppress(FwdbwdError):
+            if corpus.score(other := _moved(model, objective, way, sign * step) if step else model) > -np.inf:
+                return other
+    return model

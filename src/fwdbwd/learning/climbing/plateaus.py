@@ -57,7 +57,7 @@ def back_from_limits(model: Core, point: Points, objective: Objective) -> Iterat
     odds = coordinates.log_odds
     back = np.where(abs(odds) > _PLATEAU, np.sign(odds) * _SLOPE - odds, 0)
     back[np.isnan(odds) & (coordinates.upper < _NEAR_LIMIT)] = -_STEP_BACK
-    for number in np.flatnonzero(back * gradient > 0):
+    for number in np.flatnonzero(np.sign(back) * np.sign(gradient) > 0):
         with suppress(FwdbwdError):
             yield coordinates.model(np.where(np.arange(len(back)) == number, back, 0))
 

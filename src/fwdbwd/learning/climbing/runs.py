@@ -9,7 +9,7 @@ import numpy as np
 from fwdbwd.emissions.collapse import Spike
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
-from fwdbwd.learning.climbing import plateaus
+from fwdbwd.learning.climbing import bounds, plateaus
 from fwdbwd.learning.climbing.axes import Axes
 from fwdbwd.learning.climbing.back_ends import evaluator_for
 from fwdbwd.learning.climbing.effort import effort
@@ -48,7 +48,7 @@ class Run:
     def _record(self, state: Runs) -> None:
         self.state = state
         self.history.append(float(state.scores[0]))
-        for name in "model", "spikes":
+        for name in "model", "spikes", "jumping_bound":
             vars(self).pop(name, None)
 
     @cached_property
@@ -76,9 +76,13 @@ class Run:
     def spikes(self) -> list[Spike]:
         return self.objective.spikes(self.model, self.occupancy, self.corpus)
 
+    @cached_property
+    def jumping_bound(self) -> str | None:
+        return bounds.jumping_bound(self.model, self.objective, self.corpus)
+
     @property
     def degenerate(self) -> bool:
-        return any(spike.spurious for spike in self.spikes)
+        return any(spike.spurious for spike in self.spikes) or bool(self.jumping_bound)
 
     @property
     def standing(self) -> tuple[bool, float]:
@@ -87,7 +91,7 @@ class Run:
 
     def __getstate__(self) -> dict[str, object]:
         """It travels without its data."""
-        return vars(self) | {"evaluate": None, "spikes": self.spikes}
+        return vars(self) | {"evaluate": None, "spikes": self.spikes, "jumping_bound": self.jumping_bound}
 
     def _point_of(self, model: Core) -> Points:
         return self.evaluate(Models.of(self.objective.layout, [model], self.owner))

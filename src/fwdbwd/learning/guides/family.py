@@ -1,5 +1,6 @@
 """Starting values for a family of a user's own, which has no formula for them."""
 
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,51 @@ from fwdbwd.data.design import Inputs
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.family import ColumnGuide, Family
 from fwdbwd.errors import FwdbwdError
-from fwdbwd.learning.climbing import weighted
+from fwdbwd.learning.climbing import bounds, weighted
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.domains import Coefficients, Link, Positive, Simplex
+from fwdbwd.parameters.part import as_tree, values_of
 from fwdbwd.support import checks
 from fwdbwd.support.checks import Floats
 
 _STARTING_ITERATIONS = 8
+_UNCLIMBED = 0.7  # of the starts of a family with a bound
+_PASSES, _FACTORS = 2, np.array([0.4, 0.7, 1.5, 2.5])
+
+
+def _coarse(emission: Family, values: Floats, covariates: Floats) -> Family:
+    """The best of a few values for each parameter in turn, as the data may be in any units."""
+    sizes = np.array([abs(values).mean(), values.std(), values.var(), abs(values).max() * 2]).clip(
+        1e-100, 1e100
+    )
+
+    def score(each: Family) -> float:
+        with np.errstate(all="ignore"):
+            total = float(each.log_pdf(values, covariates).sum())
+        return total if np.isfinite(total) else -np.inf
+
+    def best_for(now: Family, name: str) -> Family:
+        domain, value = now.parameters()[name].domain, now.parameters()[name].value
+        first = np.eye(1, value.shape[-1])[0] if isinstance(domain, Coefficients) else 1
+        tried = np.empty(0)
+        if isinstance(domain, Positive):
+            tried = np.r_[sizes, 1 / sizes, value.mean() * _FACTORS].clip(domain.least, domain.most)
+        elif domain.link is Link.IDENTITY:
+            tried = np.array([np.median(values), values.min() - sizes[1], *np.log([sizes[0], 1 / sizes[0]])])
+        others = (now.with_values({name: np.ones(value.shape) * first * each}) for each in tried)
+        return max([now, *others], key=score)
+
+    # A location that is chosen before its scale may be far off, and the other way round.
+    names = [*emission.parameters()] * _PASSES
+    return max((reduce(best_for, order, emission) for order in (names, names[::-1])), key=score)
 
 
 class _FamilyGuide(ColumnGuide, family=Family):
     """It starts any family from its declarations alone."""
+
+    def __init__(self, emission: Family, sample: Values) -> None:
+        super().__init__(emission, sample)
+        self._sample = sample
 
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int, *, covariates: Inputs = ()) -> Any:
@@ -33,45 +68,43 @@ class _FamilyGuide(ColumnGuide, family=Family):
         for _ in range(2):  # the second time, in units that suit the data
             values, covariates, _ = one.scored(x)
             if len(values):
-                coarse = cls(cls(one, x).coarse(values, covariates), x)
+                coarse = cls(_coarse(one, values, covariates), x)
                 (one,) = coarse.climbed(x, [np.ones((len(x), 1))], weighted.ITERATIONS)
+                one = coarse.emission if coarse.is_stuck(one, x) else one  # or every start would be
         return one.taken(np.zeros(n_states, np.intp))
 
-    def coarse(self, values: Floats, covariates: Floats) -> Any:
-        """The best of a few values for each parameter in turn, as the data may be in any units."""
-        emission = self.emission
-        sizes = np.array([abs(values).mean(), values.std(), values.var(), abs(values).max() * 2]).clip(
-            1e-100, 1e100
-        )
+    def is_stuck(self, emission: Family, x: Values) -> bool:
+        def moved(way: bounds.Way, step: float) -> Family:
+            return emission.with_values(way.values(step))
 
-        def score(each: Family) -> float:
-            with np.errstate(all="ignore"):
-                return float(
-                    np.nan_to_num(each.log_pdf(values, covariates).sum(), nan=-np.inf, neginf=-np.inf)
-                )
-
-        for name, parameter in [*emission.parameters().items()] * 2:
-            first = (
-                np.eye(1, parameter.value.shape[-1])[0] if isinstance(parameter.domain, Coefficients) else 1
-            )
-            tried = np.empty(0)
-            if isinstance(parameter.domain, Positive):
-                tried = np.append(sizes, 1 / sizes).clip(parameter.domain.least, parameter.domain.most)
-            elif parameter.domain.link is Link.IDENTITY:
-                tried = np.array(
-                    [np.median(values), values.min() - sizes[1], *np.log([sizes[0], 1 / sizes[0]])]
-                )
-            others = (
-                emission.with_values({name: np.ones(parameter.value.shape) * first * value})
-                for value in tried
-            )
-            emission = max([emission, *others], key=score)
-        return emission
+        return any(bounds.jumps(partial(moved, way), x) for way in bounds.ways_in(emission, self.units))
 
     def climbed(self, x: Values, weights: list[Floats], iterations: int) -> list[Any]:
         scales = Scales(self.floors, self.units, self._bases, self.curvatures)
         even = [(own + self.blur) / (own + self.blur).mean(axis=0) for own in weights]
         return weighted.emissions_for([self.emission] * len(even), x, even, scales, iterations)
 
+    @cached_property
+    def _are_bounds_by_state(self) -> bool:
+        emission, ways = self.emission, bounds.ways_in(self.emission, self.units)
+        by_state = all(each.state_axes == 1 for each in emission.parameters().values())
+        return by_state and any(bounds.is_bound(emission, way, self._sample) for way in ways)
+
+    def _around_own_rows(self, x: Values, weights: Floats) -> Any:
+        """A climb would leave a bound at the first stray row that it meets, so this start has none."""
+        values, covariates, rows = self.emission.scored(x)
+        owners, states = weights[rows].argmax(axis=1), []
+        for state in range(self.emission.n_states):
+            one, own = self.emission.taken(np.array([state])), owners == state
+            is_varied = own.any() and np.ptp(values[own]) > 0
+            states.append(values_of(_coarse(one, values[own], covariates[own]) if is_varied else one))
+        return self.emission.with_values(
+            as_tree({key: np.concatenate([each[key] for each in states]) for key in states[0]})
+        )
+
     def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
-        return self.climbed(x, weights, _STARTING_ITERATIONS)
+        climbed = self.climbed(x, weights, _STARTING_ITERATIONS)
+        if not self._are_bounds_by_state:
+            return climbed
+        pairs = zip(weights, climbed, strict=True)
+        return [self._around_own_rows(x, own) if rng.random() < _UNCLIMBED else each for own, each in pairs]

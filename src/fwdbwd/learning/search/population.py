@@ -39,8 +39,8 @@ def affordable_offspring(objective: Objective, n_rows: Indices) -> Indices:
     """How many a population may have without a gain, on each set of data; 0 if it is not worth having."""
     template = objective.template
     n_extra = np.clip(template.n_states, _FEW_STATES, _MANY_STATES) - _FEW_STATES
-    counts = n_extra * np.minimum(_WORK // (n_rows * max(objective.n_parameters, 1)), _MOST)
-    counts //= 1 if objective.has_update else _WITHOUT_UPDATE
+    costs = n_rows * max(objective.n_parameters, 1) * (1 if objective.has_update else _WITHOUT_UPDATE)
+    counts = n_extra * np.minimum(_WORK // costs, _MOST)
     return np.asarray(
         counts * (counts >= _FEWEST) * (Chains.takes(template) and not template.emission.memory)
     )

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fwdbwd.inference.core import Core
 from fwdbwd.learning.climbing.axes import Axes
-from fwdbwd.learning.climbing.bounds import widened
+from fwdbwd.learning.climbing.bounds import ways_in, widened
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.engine import ByEngine
 from fwdbwd.learning.climbing.loop import Runs, Stop, climb
 from fwdbwd.learning.climbing.points import Models, Need
@@ -76,6 +77,7 @@ class Race:
         self._axes = axes or evaluate.objective.rough_axes
         self._on_step = on_step
         self._due = 0.0
+        self._may_be_bounded = any(ways_in(evaluate.objective.template.emission, {}))
 
     def models(self, models: Sequence[Core], owner: int = 0) -> Models:
         return Models.of(self.evaluate.layout, list(map(self.evaluate.objective.as_believed, models)), owner)
@@ -177,4 +179,8 @@ class Race:
                 return runs
             runs[is_due] = self.advance(runs[is_due], _LAST_HEAT, tol, PATIENCE, bars)
             runs.is_polished[is_due] = True
+            for place in (
+                np.flatnonzero(is_due).tolist() if self._may_be_bounded and not effort().is_late() else ()
+            ):
+                runs.is_degenerate[place] |= bool(self.run(runs, place).jumping_bound)
             runs = self.ranked(runs)
