@@ -284,7 +284,9 @@ class FamilyByStep(ByStep, family=Family):
                 log_probs(self.emission, **{name: domain.from_linked(linked + each)})
                 for each in (step, -step)
             )
-            gradient[name] = weighted(weights, (up - down) / (2 * step))
+            slopes = (up - down) / (2 * step)
+            # A row within a step of a state's bound has next to no weight in it.
+            gradient[name] = weighted(weights, np.where(np.isfinite(slopes), slopes, 0))
         return gradient
 
     def laws(self, x: Values) -> list[Law | None]:
