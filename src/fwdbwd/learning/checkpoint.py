@@ -155,7 +155,7 @@ class Checkpoint:
         if self._best is None or (searched, True, run.score) > self._best[:3]:
             offered = _Best(
                 searched,
-                not run.degenerate,
+                not run.has_collapsed,
                 run.score,
                 run.log_likelihood,
                 run.model,

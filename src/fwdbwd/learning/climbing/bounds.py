@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fwdbwd.data.values import Values
 from fwdbwd.emissions.base import Emission
-from fwdbwd.errors import FwdbwdError, StepError
+from fwdbwd.errors import FwdbwdError
 from fwdbwd.inference.core import Core
 from fwdbwd.learning import sampling
 from fwdbwd.learning.corpus import Corpus
@@ -87,9 +87,7 @@ def jumps(moved: Callable[[float], Emission], x: Values) -> bool:
     try:
         here = moved(0).evidence(x)
         return on_side(1) or on_side(-1)
-    except StepError as error:  # a step may leave what the family can work out, or meet an infinite density
-        return error.problem.startswith("inf")
-    except FwdbwdError:
+    except FwdbwdError:  # a step may leave what the family can work out
         return False
 
 

@@ -81,8 +81,12 @@ class Run:
         return bounds.jumping_bound(self.model, self.objective, self.corpus)
 
     @property
+    def has_collapsed(self) -> bool:
+        return any(spike.spurious for spike in self.spikes)
+
+    @property
     def degenerate(self) -> bool:
-        return any(spike.spurious for spike in self.spikes) or bool(self.jumping_bound)
+        return self.has_collapsed or bool(self.jumping_bound)
 
     @property
     def standing(self) -> tuple[bool, float]:

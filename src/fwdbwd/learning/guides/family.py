@@ -1,6 +1,6 @@
 """Starting values for a family of a user's own, which has no formula for them."""
 
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,6 @@ def _coarse(emission: Family, values: Floats, covariates: Floats) -> Family:
 class _FamilyGuide(ColumnGuide, family=Family):
     """It starts any family from its declarations alone."""
 
-    def __init__(self, emission: Family, sample: Values) -> None:
-        super().__init__(emission, sample)
-        self._sample = sample
-
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int, *, covariates: Inputs = ()) -> Any:
         options = {"covariates": covariates} if checks.column_names("covariates", covariates) else {}
@@ -84,14 +80,13 @@ class _FamilyGuide(ColumnGuide, family=Family):
         even = [(own + self.blur) / (own + self.blur).mean(axis=0) for own in weights]
         return weighted.emissions_for([self.emission] * len(even), x, even, scales, iterations)
 
-    @cached_property
-    def _are_bounds_by_state(self) -> bool:
+    def _has_bounds_by_state(self, x: Values) -> bool:
         emission, ways = self.emission, bounds.ways_in(self.emission, self.units)
         by_state = all(each.state_axes == 1 for each in emission.parameters().values())
-        return by_state and any(bounds.is_bound(emission, way, self._sample) for way in ways)
+        return by_state and any(bounds.is_bound(emission, way, x) for way in ways)
 
     def _around_own_rows(self, x: Values, weights: Floats) -> Any:
-        """A climb would leave a bound at the first stray row that it meets, so this start has none."""
+        """It is not climbed, as a climb would stop each bound at the first row of another state."""
         values, covariates, rows = self.emission.scored(x)
         owners, states = weights[rows].argmax(axis=1), []
         for state in range(self.emission.n_states):
@@ -104,7 +99,7 @@ class _FamilyGuide(ColumnGuide, family=Family):
 
     def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
         climbed = self.climbed(x, weights, _STARTING_ITERATIONS)
-        if not self._are_bounds_by_state:
+        if not self._has_bounds_by_state(x):
             return climbed
         pairs = zip(weights, climbed, strict=True)
         return [self._around_own_rows(x, own) if rng.random() < _UNCLIMBED else each for own, each in pairs]

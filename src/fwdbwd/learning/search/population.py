@@ -26,7 +26,7 @@ _WORK = 1 << 26  # rows times parameters times offspring without a gain, for eac
 _FEW_STATES, _MANY_STATES = 4, 9
 _FEWEST, _MOST = 64, 384  # offspring: that are worth a population, and for each of those states
 _WITHOUT_UPDATE = 3  # times the cost of an offspring, if its start and its climb need gradients
-_MEMBERS, _GENERATION = (4, 32), (16, 64)  # ranges, within which each is a share of those
+_MEMBERS, _GENERATION = (4, 32), (16, 64)  # ranges, within which each grows with the patience
 _HEATS = Heat(10, 1 / 2), Heat(15, 1 / 4), Heat(60, 1 / 4)
 _DISTINCT = 0.05  # of the steps, which a member must place otherwise than each higher one does
 _FAVOUR = 1.5  # a power, by which the higher members are parents more often
@@ -133,5 +133,7 @@ class Population:
                 break
             latest = race.polished(race.heats(rivals, _HEATS, tol), last_tol, 1, race.bars_of(runs))
             runs = race.ranked(runs, latest[:2])
+            if before.is_degenerate[self._owner] > leaders_of(runs).is_degenerate[self._owner]:
+                self._members = []  # their scores would keep the sound ones out
             idle = 0 if have_gained(before, leaders_of(runs), worthwhile)[self._owner] else idle + number
         return race.polished(runs, last_tol, 1)

@@ -179,8 +179,7 @@ class Race:
                 return runs
             runs[is_due] = self.advance(runs[is_due], _LAST_HEAT, tol, PATIENCE, bars)
             runs.is_polished[is_due] = True
-            for place in (
-                np.flatnonzero(is_due).tolist() if self._may_be_bounded and not effort().is_late() else ()
-            ):
-                runs.is_degenerate[place] |= bool(self.run(runs, place).jumping_bound)
+            if self._may_be_bounded and not effort().is_late():
+                for place in np.flatnonzero(is_due).tolist():
+                    runs.is_degenerate[place] |= bool(self.run(runs, place).jumping_bound)
             runs = self.ranked(runs)

@@ -158,13 +158,8 @@ class Search:
         is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
         work = self._n_rows * max(self._objective.n_parameters, 1)
         lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
-        return np.asarray(
-            np.where(
-                (self._is_dear | ~is_bred) & can_overfit,
-                np.maximum(rounds * (not self._is_dear), lucky),
-                rounds,
-            )
-        )
+        is_noisy = (self._is_dear | ~is_bred) & can_overfit
+        return np.asarray(np.where(is_noisy, np.maximum(rounds * (not self._is_dear), lucky), rounds))
 
     def _is_firm(self, runs: Runs, best: Runs) -> NDArray[np.bool]:
         """Whether each set's best peak is dear to look around, needs all its states, and stands alone."""

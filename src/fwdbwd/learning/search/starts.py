@@ -180,9 +180,8 @@ class Starts:
     def _orders(self, is_near_a_peak: bool) -> Indices:
         """For swaps to begin from. A rough guess has one at random, so that starts differ."""
         size = len(self._open_states)
-        orders = self.rng.permuted(
-            np.tile(np.arange(size), (size**2 if is_near_a_peak else 1, 1))[:_MOST_ORDERS], axis=1
-        )
+        number = min(size**2, _MOST_ORDERS) if is_near_a_peak else 1
+        orders = self.rng.permuted(np.tile(np.arange(size), (number, 1)), axis=1)
         return np.vstack([np.arange(size), orders]) if is_near_a_peak else orders
 
     def matched(self, weights: Floats, is_near_a_peak: bool = False) -> Floats:
