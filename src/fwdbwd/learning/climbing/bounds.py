@@ -79,7 +79,8 @@ def jumps(moved: Callable[[float], Emission], x: Values) -> bool:
             middle = (inside + outside) / 2
             inside, outside = (inside, middle) if lost(middle).any() else (middle, outside)
         last, near = (moved(step).evidence(x) for step in (inside, inside - sign * _NEAR))
-        return bool((lost(outside) & (last > np.maximum(near - _LEVEL, here - _NEGLIGIBLE))).any())
+        is_level = last > np.maximum(near - _LEVEL, here - _NEGLIGIBLE)
+        return bool((lost(outside) & is_level & (near > -np.inf)).any())  # a spike is lost on both sides
 
     def lost(step: float) -> NDArray[np.bool]:
         return np.asarray(np.isneginf(moved(step).evidence(x)) & (here > -np.inf))
