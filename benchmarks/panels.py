@@ -137,7 +137,8 @@ def by_size() -> None:
     rates = fb.Rates.using(time="t", formula="~ sex + weight")
     for n_subjects in 300, 30_000:
         x = simulated(n_subjects)
-        with mock.patch.object(Objective, "gradient", autospec=True, side_effect=Objective.gradient) as calls:
+        gradient = Objective.likelihood_gradient
+        with mock.patch.object(Objective, gradient.__name__, autospec=True, side_effect=gradient) as calls:
             start = time.perf_counter()
             fb.fit(x, 3, fb.Observed, 0, "given", transition=rates, columns="state", allowed=SEEN[:3, :3] > 0)
         seconds = time.perf_counter() - start
