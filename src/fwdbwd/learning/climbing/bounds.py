@@ -123,8 +123,13 @@ def jumping_bound(model: Core, objective: Objective, corpus: Corpus) -> str | No
 def widened(model: Core, objective: Objective, corpus: Corpus) -> Core:
     """With its bounds moved out, if it was fitted to some rows and rules out others."""
     ways = _learnt_ways(model, objective)
-    for step, way, sign in [*product([0], ways[:1], [1]), *product(_WIDENINGS, ways, (1, -1))]:
+    if not ways:
+        return model
+    with suppress(FwdbwdError):
+        if corpus.score(model) > -np.inf:
+            return model
+    for step, way, sign in product(_WIDENINGS, ways, (1, -1)):
         with suppress(FwdbwdError):
-            if corpus.score(other := _moved(model, objective, way, sign * step) if step else model) > -np.inf:
-                return other
+            if corpus.score(wider := _moved(model, objective, way, sign * step)) > -np.inf:
+                return wider
     return model

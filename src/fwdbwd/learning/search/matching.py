@@ -49,10 +49,8 @@ class Matching:
         while len(going):
             gains = self.gains(orders[going]).reshape(len(going), -1)
             is_better = gains.max(axis=1) > least
-            going, (one, other) = (
-                going[is_better],
-                np.divmod(gains[is_better].argmax(axis=1), orders.shape[1]),
-            )
+            going = going[is_better]
+            one, other = np.divmod(gains[is_better].argmax(axis=1), orders.shape[1])
             orders[going, one], orders[going, other] = orders[going, other], orders[going, one]
         return orders[self.scores(orders).argmax(), :]
 

@@ -59,14 +59,11 @@ class Population:
         self._rng, self._size = starts.rng, int(np.clip(patience // 16, *_MEMBERS))
         self._members: list[Peak] = []  # the highest first
 
-    def __len__(self) -> int:
-        return len(self._members)
-
     def _admit(self, runs: Runs, leader: Runs) -> None:
         """Of ranked runs. Each takes the place of the lower members that are like it."""
         are_peers = (runs.owners == self._owner) & (runs.is_degenerate <= leader.is_degenerate[self._owner])
         scores = [each.score for each in self._members]
-        lowest = scores[-1] if len(self) == self._size else -np.inf
+        lowest = scores[-1] if len(self._members) == self._size else -np.inf
         new = [
             self._starts.peak_of(self._race.run(runs, place))
             for place in np.flatnonzero(are_peers & (runs.scores > lowest))[: self._size].tolist()
@@ -74,7 +71,9 @@ class Population:
         ]
         candidates, self._members = sorted(self._members + new, key=lambda each: -each.score), []
         for peak in candidates:
-            if len(self) < self._size and all(_are_distinct(peak.probs, own.probs) for own in self._members):
+            if len(self._members) == self._size:
+                break
+            if all(_are_distinct(peak.probs, own.probs) for own in self._members):
                 self._members.append(peak)
 
     def _crossed(self, parent: Peak) -> Guess:
@@ -82,7 +81,7 @@ class Population:
         from scipy.optimize import linear_sum_assignment
 
         rng, size = self._rng, len(parent.counts)
-        theirs = self._members[rng.integers(len(self))].probs
+        theirs = self._members[rng.integers(len(self._members))].probs
         overlaps = matrix_product(parent.probs, theirs, True)
         order = linear_sum_assignment(overlaps, maximize=True)[1]
         theirs, overlaps = theirs[:, order], overlaps[:, order]
@@ -117,7 +116,7 @@ class Population:
 
     def _offspring(self, number: int) -> list[Core]:
         ways = cycle([self._crossed, self._shaken, self._crossed, self._restarted, self._split])
-        parents = (len(self) * self._rng.random(number) ** _FAVOUR).astype(np.intp)
+        parents = (len(self._members) * self._rng.random(number) ** _FAVOUR).astype(np.intp)
         return self._starts.models(way(self._members[own]) for way, own in zip(ways, parents, strict=False))
 
     def bred(self, runs: Runs, worthwhile: Floats, tol: float, last_tol: float) -> Runs:
@@ -127,9 +126,10 @@ class Population:
         while idle < self._patience and not effort().is_late():
             effort().foresee((self._patience - idle) * _HEATS[1].iterations * len(self._starts.values))
             self._admit(latest, before := leaders_of(runs))
-            if not (
-                len(self) and len(rivals := race.rivals(race.models(self._offspring(number), self._owner)))
-            ):
+            if not self._members:
+                break
+            rivals = race.rivals(race.models(self._offspring(number), self._owner))
+            if not len(rivals):
                 break
             latest = race.polished(race.heats(rivals, _HEATS, tol), last_tol, 1, race.bars_of(runs))
             runs = race.ranked(runs, latest[:2])
