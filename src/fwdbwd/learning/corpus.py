@@ -202,7 +202,8 @@ class LocalCorpus(Corpus):
             emitted=emitted,
             transitions=table,
         )
-        if solution.first_impossible is not None:
+        # A part has no total either if the impossible row is in its margin, where another part reports it.
+        if solution.first_impossible is not None or solution.total is None:
             return solution._replace(total=None)
         links, first, last, tally, start, moved, by_input = solution.total
         if table:
