@@ -160,6 +160,8 @@ def test_states_that_differ_only_in_their_routes(seed):
         ("many states", 100, 2),  # two states pass for one, and only whole visits tell them apart
         ("many states", 112, 50),
         ("many states", 205, 14),  # one state occurs once
+        ("many states", 219, 2),  # the state that is least missed is not the one to give up
+        ("many states", 240, 26),  # rare moves are held at 0
         ("faint", 110, 92),
         ("wide", 104, 63),  # each state fits the noise of its own steps
         ("wide", 129, 27),

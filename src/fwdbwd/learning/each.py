@@ -29,9 +29,10 @@ from fwdbwd.learning.progress import progress, unseen
 from fwdbwd.learning.result import Fit
 from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search import stages
+from fwdbwd.learning.search.doubt import affordable_rounds, is_dear
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import Race, leaders_of
-from fwdbwd.learning.search.rounds import SHORT_ROWS, Search, affordable_rounds, is_dear
+from fwdbwd.learning.search.rounds import SHORT_ROWS, Search
 from fwdbwd.learning.task import Task
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.part import parts_of

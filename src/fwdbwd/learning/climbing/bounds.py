@@ -3,7 +3,7 @@
 A climb follows slopes, so it stops at the first row that a bound meets, unless the density is 0 there.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -68,7 +68,7 @@ def is_bound(emission: Emission, way: Way, x: Values) -> bool:
 
 
 @np.errstate(all="ignore")
-def jumps(moved: Callable[[float], Emission], x: Values) -> bool:
+def _jumps(moved: Callable[[float], Emission], x: Values) -> bool:
     """Whether the first row that a state comes to rule out, on either side, has a density until then."""
 
     def on_side(sign: int) -> bool:
@@ -92,23 +92,25 @@ def jumps(moved: Callable[[float], Emission], x: Values) -> bool:
         return False
 
 
+def jumping(ways: Iterable[Way], with_values: Callable[[Any], Emission], x: Values) -> str | None:
+    """The name of the first of these that moves a bound at which the density is above 0."""
+
+    def moved(way: Way, step: float) -> Emission:
+        return with_values(way.values(step))
+
+    return next((way.key[-1] for way in ways if _jumps(partial(moved, way), x)), None)
+
+
 def _learnt_ways(model: Core, objective: Objective) -> list[Way]:
     ways = ways_in(model.emission, objective.scales.units, ("emission",))
     return [way for way in ways if objective.constraints.of(way.key).n_groups]
 
 
-def _moved(model: Core, objective: Objective, way: Way, step: float) -> Core:
-    return objective.constrained(model.with_values(way.values(step)))
+def _jumping_in(model: Core, objective: Objective, survey: sampling.Survey) -> str | None:
+    def with_values(values: Any) -> Emission:
+        return objective.constrained(model.with_values(values)).emission
 
-
-def _jumping(model: Core, objective: Objective, survey: sampling.Survey) -> str | None:
-    def moved(way: Way, step: float) -> Emission:
-        return _moved(model, objective, way, step).emission
-
-    x = model.observations(survey.sample.values)
-    return next(
-        (way.key[-1] for way in _learnt_ways(model, objective) if jumps(partial(moved, way), x)), None
-    )
+    return jumping(_learnt_ways(model, objective), with_values, model.observations(survey.sample.values))
 
 
 def jumping_bound(model: Core, objective: Objective, corpus: Corpus) -> str | None:
@@ -116,7 +118,7 @@ def jumping_bound(model: Core, objective: Objective, corpus: Corpus) -> str | No
     if not _learnt_ways(model, objective):
         return None
     request = sampling.Request(_CHECKED_ROWS, model.emission.inputs)
-    return corpus.inspect(request, partial(_jumping, model, objective))
+    return corpus.inspect(request, partial(_jumping_in, model, objective))
 
 
 @np.errstate(all="ignore")
@@ -130,6 +132,7 @@ def widened(model: Core, objective: Objective, corpus: Corpus) -> Core:
             return model
     for step, way, sign in product(_WIDENINGS, ways, (1, -1)):
         with suppress(FwdbwdError):
-            if corpus.score(wider := _moved(model, objective, way, sign * step)) > -np.inf:
+            wider = objective.constrained(model.with_values(way.values(sign * step)))
+            if corpus.score(wider) > -np.inf:
                 return wider
     return model

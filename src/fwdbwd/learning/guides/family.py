@@ -1,6 +1,7 @@
 """Starting values for a family of a user's own, which has no formula for them."""
 
-from functools import partial, reduce
+from functools import reduce
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -66,14 +67,9 @@ class _FamilyGuide(ColumnGuide, family=Family):
             if len(values):
                 coarse = cls(_coarse(one, values, covariates), x)
                 (one,) = coarse.climbed(x, [np.ones((len(x), 1))], weighted.ITERATIONS)
-                one = coarse.emission if coarse.is_stuck(one, x) else one  # or every start would be
+                if bounds.jumping(bounds.ways_in(one, coarse.units), one.with_values, x):
+                    one = coarse.emission  # or every start would be stuck there
         return one.taken(np.zeros(n_states, np.intp))
-
-    def is_stuck(self, emission: Family, x: Values) -> bool:
-        def moved(way: bounds.Way, step: float) -> Family:
-            return emission.with_values(way.values(step))
-
-        return any(bounds.jumps(partial(moved, way), x) for way in bounds.ways_in(emission, self.units))
 
     def climbed(self, x: Values, weights: list[Floats], iterations: int) -> list[Any]:
         scales = Scales(self.floors, self.units, self._bases, self.curvatures)
@@ -98,8 +94,9 @@ class _FamilyGuide(ColumnGuide, family=Family):
         )
 
     def starts(self, x: Values, weights: list[Floats], rng: np.random.Generator) -> list[Any]:
-        climbed = self.climbed(x, weights, _STARTING_ITERATIONS)
-        if not self._has_bounds_by_state(x):
-            return climbed
-        pairs = zip(weights, climbed, strict=True)
-        return [self._around_own_rows(x, own) if rng.random() < _UNCLIMBED else each for own, each in pairs]
+        is_bounded = self._has_bounds_by_state(x)
+        are_climbed = [not is_bounded or rng.random() >= _UNCLIMBED for _ in weights]
+        chosen = list(compress(weights, are_climbed))
+        climbed = iter(self.climbed(x, chosen, _STARTING_ITERATIONS) if chosen else ())
+        pairs = zip(weights, are_climbed, strict=True)
+        return [next(climbed) if is_climbed else self._around_own_rows(x, own) for own, is_climbed in pairs]

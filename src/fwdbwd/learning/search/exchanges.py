@@ -14,6 +14,7 @@ from fwdbwd.learning.search.guesses import Guesser, halves_of, moving_average
 from fwdbwd.learning.search.itineraries import Itineraries
 from fwdbwd.model import Chain
 from fwdbwd.parameters.constraints import group_sums
+from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
 _WINDOWS = 1, 6, 24  # over which levels are averaged for a cut
@@ -26,7 +27,6 @@ _WORST = 50.0  # that one step can count against a state
 PSEUDOCOUNT = 0.1  # of each move, so that a state's steps can go to others that were never entered so
 _MOST_MERGES = 32  # that are scored, as each takes two forward passes
 _FUTILE = 3.0  # times the best split's gain; a state that only fits noise is worth up to twice that
-_SHUFFLE = 1.5  # places by which a later proposal may pass over the states that are least missed
 
 
 class Peak(NamedTuple):
@@ -73,6 +73,13 @@ class Merges:
             merged[state] = chain_of(into.T @ counts @ into).log_likelihood(own)
         self.losses = chain_of(counts).log_likelihood(logs) - np.maximum(merged, left_out)
         self._is_merged = merged > left_out
+
+    def spares(self) -> Indices:
+        """The states, from the least missed. Of two that merge into each other, only the first."""
+        order, heirs = self.losses.argsort(kind="stable"), self.heirs
+        places = order.argsort()
+        is_mutual = self._is_merged & self._is_merged[heirs] & (heirs[heirs] == np.arange(len(heirs)))
+        return np.extract(~(is_mutual & (places > places[heirs]))[order], order)
 
     def free(self, state: int, weights: Floats) -> None:
         """Give its share of these (n, K) weights to the other states."""
@@ -179,27 +186,25 @@ class Exchanges:
         weights[:, spare] = is_misfit
         return weights
 
-    def weights(self, number: int) -> Floats:
-        """Those of the nth proposal, which passes over the splits that earlier ones began with.
+    def _pairs(self) -> Indices:
+        """Rows of a spare state and one to split. Losses and gains are rough, so only their ranks count."""
+        spares, splits = self._merges.spares(), np.argsort(-self._splits.gains, kind="stable")
+        products = np.outer(np.arange(len(spares)) + 1, np.arange(len(splits)) + 1)
+        rows, columns = np.divmod(products.argsort(axis=None, kind="stable"), len(splits))
+        pairs = np.column_stack([spares[rows], splits[columns]])
+        return pairs[pairs[:, 0] != pairs[:, 1], :]
 
-        It makes one move, and as many more as gain more than they lose.
-        """
+    def weights(self, number: int) -> Floats:
+        """Those of the nth proposal. It makes the next move, and as many more as gain more than they lose."""
         if number % 4 == 3:
             return self._for_misfits()
-        weights, gains, losses = self._peak.probs.copy(), self._splits.gains, self._merges.losses
-        turn = number - number // 4
-        splits = np.roll(np.argsort(-gains, kind="stable"), -(turn % len(gains)))
-        noise = self._rng.exponential(_SHUFFLE * (turn > 0), len(gains))
-        spares = np.argsort(losses.argsort(kind="stable").argsort() + noise).tolist()
+        weights, pairs = self._peak.probs.copy(), self._pairs()
+        gainful = pairs[self._splits.gains[pairs[:, 1]] >= self._merges.losses[pairs[:, 0]]]
         used: set[int] = set()
-        for split in splits.tolist():
-            if split in used:
-                continue
-            spare = next((each for each in spares if each != split and each not in used), None)
-            if spare is None or (used and gains[split] < losses[spare]):
-                break
-            used |= {split, spare, int(self._merges.heirs[spare])}
-            self._merges.free(spare, weights)
-            weights[:, spare] = weights[:, split] * self._splits.half_of(split)
-            weights[:, split] -= weights[:, spare]
+        for spare, split in np.vstack([pairs[(number - number // 4) % len(pairs)], gainful]).tolist():
+            if used.isdisjoint((spare, split)):
+                used |= {split, spare, int(self._merges.heirs[spare])}
+                self._merges.free(spare, weights)
+                weights[:, spare] = weights[:, split] * self._splits.half_of(split)
+                weights[:, split] -= weights[:, spare]
         return weights

@@ -17,6 +17,8 @@ _MEASURED_ROWS = 2000
 _TIME_BINS = 200
 IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
 AS_IT_IS = -1  # the same for one whose moves need no loosening
+LEVELLED = -2  # and for one whose rare moves are all to start from one count
+_LEVEL, _MOST_LEVELLED = 2.0, 0.3  # that count, and the most of a state's steps that such moves may take
 _LONGEST_CYCLE = 3
 _PHASE_CYCLES = 6, 60  # the fewest and the most over which a phase is taken
 
@@ -223,8 +225,10 @@ class Guesser:
         """The moves that the guess makes, with every other move left possible."""
         size = weights.shape[1]
         counts = matrix_product(weights[:-1], weights[1:], True) + 1 / size
+        if window == LEVELLED:
+            counts = np.maximum(counts, np.minimum(_MOST_LEVELLED * counts.mean(axis=1)[:, None], _LEVEL))
         seen = counts / counts.sum(axis=1, keepdims=True)
-        if window == AS_IT_IS:
+        if window in (AS_IT_IS, LEVELLED):
             return np.asarray(seen)
         if window == IN_TURNS:
             return np.asarray(0.9 * seen + 0.1 / size)

@@ -1,4 +1,4 @@
-"""Starts around a peak that has been found: its states merged, split, refitted or drawn again."""
+"""Starts around a peak that has been found: its states merged, split, refitted or linked again."""
 
 from itertools import chain, count
 
@@ -10,9 +10,9 @@ from fwdbwd.learning.climbing.runs import Run
 from fwdbwd.learning.corpus import Corpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
-from fwdbwd.learning.search.exchanges import Exchanges, Merges, Peak, beside_the_best, chain_of
+from fwdbwd.learning.search.exchanges import Exchanges, Merges, Peak, chain_of
 from fwdbwd.learning.search.folds import BRIEF, LONG, cross_validated
-from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, N_KINDS
+from fwdbwd.learning.search.guesses import AS_IT_IS, IN_TURNS, LEVELLED, N_KINDS
 from fwdbwd.learning.search.kinds import mean_matrix
 from fwdbwd.learning.search.starts import Guess, Starts
 from fwdbwd.model import Chain
@@ -23,7 +23,9 @@ ANOTHER_PEAK = 2.0  # a smaller gain leaves the best merges and splits as they w
 _STEPS_PER_PARAMETER = 5  # of one state and column, for the state to be split
 _RICH = 0.1  # parameters for each step, from which a state fits their noise
 _MANY_PARAMETERS = 30  # of a state; with fewer, the noise of one thin state is not worth a search
-_REOPENING = 0.3  # moves that each link gains for a draw; with more, the paths stray from the peak
+_REOPENING = 0.3  # moves that each link gains; with more, the paths stray from the peak
+_RARE, _LEVELS = 0.5, (0.8, 4.0)  # counts of a move
+_UNEVEN = 0.3  # the deviation of a level's logarithm, from link to link
 
 
 class Neighbourhood(Starts):
@@ -36,7 +38,7 @@ class Neighbourhood(Starts):
         self._wanted = wanted or objective
         self._parameters_of_a_state = objective.n_parameters_of("emission") / self.template.n_states
         self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
-        self._merges: Merges | None = None  # the latest, as the next round is often at the same peak
+        self._merges: Merges | None = None  # of the highest peak, to which every other round comes back
         self.firm_score = -np.inf  # of the highest peak that no exchange comes near to bettering
 
     def can_overfit(self, steps: Floats | None = None) -> bool:
@@ -84,9 +86,11 @@ class Neighbourhood(Starts):
     def _evidence_of(self, weights: list[Floats]) -> list[Floats]:
         return [each.evidence(self.values) for each in self._emissions(weights)]
 
+    def _counts_of(self, run: Run) -> Floats:
+        return run.occupancy[:, None] * mean_matrix(run.model.transition, self._data)
+
     def peak_of(self, run: Run) -> Peak:
-        model = run.model
-        counts = run.occupancy[:, None] * mean_matrix(model.transition, self._data)
+        model, counts = run.model, self._counts_of(run)
         has_free_moves = 2 * self._wanted.n_parameters_of("transition") >= counts.size
         probs, logs = self._corpus.smoothed(model), model.emission.evidence(self.values)
         return Peak(run.score, probs, logs, counts, self._evidence_of, has_free_moves)
@@ -100,13 +104,13 @@ class Neighbourhood(Starts):
 
     def _exchanges(self, peak: Peak, number: int) -> list[Guess]:
         fewest = _STEPS_PER_PARAMETER * (1 + self._parameters_of_a_state / self.template.emission.n_columns)
-        if not (self._merges and self._merges.score == peak.score):
-            self._merges = Merges(peak)
-        exchanges = Exchanges(peak, self._merges, self._guesser, fewest, self.rng)
+        merges = self._merges if self._merges and self._merges.score == peak.score else Merges(peak)
+        self._merges = max(merges, self._merges or merges, key=lambda each: each.score)
+        exchanges = Exchanges(peak, merges, self._guesser, fewest, self.rng)
         if exchanges.are_futile:
             self.firm_score = max(self.firm_score, peak.score)
         found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
-        return [Guess(self.matched(own, True) if self.states_differ else own, IN_TURNS) for own in found]
+        return [Guess(self.matched(own, True) if self.states_differ else own, LEVELLED) for own in found]
 
     def _cross_validated(self, probs: Floats, n_refits: int) -> Guess:
         def evidence_of(weights: Floats, rows: Indices, others: Indices) -> Floats:
@@ -145,17 +149,17 @@ class Neighbourhood(Starts):
         at_random = (self.at_random(probs, is_patient and n % 3 == 0) for n in range(n_random))
         return self.models(chain(informed, at_random))
 
-    def redrawn(self, origin: Run, number: int) -> list[Core]:
-        """From random paths, as in stochastic EM.
+    def levelled(self, origin: Run, number: int) -> list[Core]:
+        """With all the rare moves about equally likely, if the peak has any.
 
-        A rare move is held at 0 or not by how a visit or two are read, so a peak has many others close by.
+        Such a move is held at 0 or not by how a visit or two are read, so a peak has many others close by.
         """
-        if self.template.emission.memory:  # which has no evidence for a state alone
+        counts = self._counts_of(origin)
+        if counts[self._moves > 0].min() > _RARE:
             return []
-        peak = self.peak_of(origin)
-        logs = Sequences.of(beside_the_best(peak.logs), self._data.offsets)
-        paths = self._reopened(peak).sample_paths(logs, number, self.rng)
-        return self.models(Guess(np.eye(len(peak.counts))[path], AS_IT_IS) for path in paths)
+        levels = np.geomspace(*_LEVELS, number)[:, None, None]
+        floors = levels * self.rng.lognormal(0, _UNEVEN, (number, *counts.shape)) * (self._moves > 0)
+        return [self._with_moves(origin.model.emission, np.maximum(counts, own)) for own in floors]
 
     def _in_order_of_time(self, weights: Floats) -> Floats:
         own = weights[:, self._in_time]

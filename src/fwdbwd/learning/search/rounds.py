@@ -1,7 +1,6 @@
 """Looking for the best of the likelihood's many peaks, in rounds of races, on one set of data or on many."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +9,21 @@ from fwdbwd.kernels.simd import LANES
 from fwdbwd.learning.climbing.chains import MOVES, START
 from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.climbing.lanes import InLanes
-from fwdbwd.learning.climbing.loop import Runs, Stop
+from fwdbwd.learning.climbing.loop import Runs
 from fwdbwd.learning.climbing.points import Models
 from fwdbwd.learning.climbing.runs import Run
-from fwdbwd.learning.corpus import Corpus
-from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search.crowds import Crowds
+from fwdbwd.learning.search.doubt import (
+    CONSENSUS,
+    FEWEST_AGREEING,
+    PATIENT_CELLS,
+    SEVERAL_STATES,
+    Doubt,
+    is_dear,
+    often_collapses,
+)
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
-from fwdbwd.learning.search.population import Population, affordable_offspring
+from fwdbwd.learning.search.population import Population
 from fwdbwd.learning.search.race import (
     PATIENCE,
     SAME_PEAK,
@@ -25,55 +31,40 @@ from fwdbwd.learning.search.race import (
     Bars,
     Heat,
     Race,
+    are_twins,
     have_gained,
     leaders_of,
-    ranks_of,
     with_twins,
 )
 from fwdbwd.learning.search.starts import loosened
 from fwdbwd.parameters.declarations import Indices
-from fwdbwd.support.checks import Floats
 
 STARTS = 32
 # In the first two no run gives up, as it may be leaving a saddle.
 _HEATS = Heat(10, 1 / 2), Heat(15, 1 / 4), Heat(30, 1 / 8, PATIENCE), Heat(100, 1 / 16, PATIENCE)
 _BRIEF_HEATS = Heat(7, 1 / 2), Heat(10, 1 / 4), Heat(15, 1 / 8, PATIENCE), Heat(50, 1 / 16, PATIENCE)
 _DEAR_HEATS = Heat(5, 1 / 2), Heat(6, 1 / 4, 30), Heat(15, 1 / 8, 30)
+_CLOSE_HEATS = Heat(20, 1 / 2), Heat(40, 1 / 4, PATIENCE)
 _TOL, _LAST_TOL, _ROUGH_TOL = 1e-3, 1e-6, 3e-3
 _LONG_CLIMB = 300  # iterations
 _NEXT_TO_NONE = 1e-30  # a chance of exactly 0 would never show that it should rise
 SHORT_ROWS = 1 << 12  # on more, the tolerances grow
-_AGREEMENT, _CONSENSUS = 0.18, 0.75  # shares of the starts that are at the best peak
-_FEWEST_AGREEING, _FEWEST_UNTESTED = 3, 8  # starts; with fewer than the second, a crowd still has its say
-_WORTHWHILE = 0.2  # a gain that earns another round, on small data
 _MOST_ROUNDS, _ROUNDS_AT_ONCE = 30, 4
-_OFTEN = 0.25
-_PATIENCE_WITH_SPIKES = 3
-_PATIENCE_WITH_STATES = 8  # the most that their number earns, as a round tries only a few of them
-_PATIENCE_WITH_NOISE = 3, 8  # if the states fit that of their steps; twice as much if one has few of them
-_NOISY_WORK = 1 << 27  # rows times parameters times rounds, which sets it within that range
-_LUCK = 0.2  # times the root of the number of parameters: what such a round may gain by the noise alone
-_NEARLY = 3.0  # in log-likelihood
 _COSTLY_STARTS = 10  # if a start has no update of its own, or has joint states
-_DEAR, _FEWEST_COSTLY = 1 << 20, 8  # rows times parameters, from which there are only so many
-_INFORMED = 4  # merges and splits in a round
-_SEVERAL_STATES = 5  # with fewer, chance finds those as soon
+_DEAR_STARTS = 8
+_INFORMED = 4  # merges and splits in a round; or one for so many states, if that is more
 _HIGH_PEAKS = 6
-_REDRAWS = 8  # of the best peak's paths, after a search that was in doubt
-_MOST_PATIENCE = 24  # rounds without a gain, while the starts disagree
-_MANY_STATES = 8  # with these, a round tries only a few of the merges and splits
-_PATIENT_CELLS = 1 << 15  # rows times states, up to which a search can afford that
+_LEVELLINGS = 8, 3  # of the best peak's rare moves, after a search in doubt and after any other
+_PAST_CHANCE = 16  # states, with which a fresh start is not going to beat a peak that rounds have improved
 
 
-def affordable_rounds(n_rows: Any, n_states: int) -> Any:
-    """How many rounds without a gain a search may spend while its starts disagree."""
-    budget = _PATIENT_CELLS * max(n_states - 4, 1)  # with more states, a round tries fewer of the moves
-    rounds = np.minimum(budget // (n_rows * n_states), min(2 * n_states**2 // 5 + 1, _MOST_PATIENCE))
-    return 2 * rounds if n_states >= _MANY_STATES else rounds
-
-
-def is_dear(objective: Objective, corpus: Corpus) -> bool:
-    return corpus.n_rows * objective.n_parameters > _DEAR
+def _with_heirs(runs: Runs, rivals: Runs) -> Runs:
+    """A rival that betters its leader but shares out the steps alike is where the leader's starts led."""
+    firsts = runs.owners.searchsorted(rivals.owners)
+    is_heir = (rivals.scores > runs.scores[firsts]) & ~rivals.is_degenerate
+    is_heir &= are_twins(rivals.steps, runs.steps[firsts])
+    rivals.arrivals[is_heir] = runs.arrivals[firsts[is_heir]]
+    return Runs.joined([runs[~np.isin(np.arange(len(runs)), firsts[is_heir])], rivals])
 
 
 class Search:
@@ -94,14 +85,14 @@ class Search:
         self._is_final = is_final
         self._is_in_lanes = isinstance(evaluate, InLanes)
         self._n_rows = np.array([corpus.n_rows for corpus in evaluate.corpora])
-        self._cells = self._n_rows * size
         self._is_dear = is_dear(objective, evaluate.corpus)
         is_costly = self._is_dear or not objective.has_update or objective.template.emission.memory > 0
         self._number = n_starts or (
-            _FEWEST_COSTLY if self._is_dear else _COSTLY_STARTS if is_costly else STARTS
+            _DEAR_STARTS if self._is_dear else _COSTLY_STARTS if is_costly else STARTS
         )
+        self._n_informed = max(_INFORMED, size // _INFORMED) * (self._is_dear or size >= SEVERAL_STATES)
         self._may_stop_early = is_costly and not n_starts
-        is_brief = self._cells[0] > _PATIENT_CELLS and objective.has_update and objective.can_reorder
+        is_brief = self._n_rows[0] * size > PATIENT_CELLS and objective.has_update and objective.can_reorder
         self._heats = _DEAR_HEATS if self._is_dear else _BRIEF_HEATS if is_brief else _HEATS
         scale = max(self._n_rows[0] / SHORT_ROWS, 1)
         self._tol = _TOL * scale
@@ -109,9 +100,9 @@ class Search:
         self._last_tol = max(self._last_tol, self._tol * self._is_dear)
         self._crowds = None if self._is_dear else Crowds.of(race, starts)
         self._together = min(max(self._number // 2, 1), LANES) if self._is_in_lanes else 1
-        is_noisy = self._is_dear and starts[0].can_overfit()  # a population would chase the noise for long
-        self._offspring = affordable_offspring(objective, self._n_rows) * (is_final and not is_noisy)
+        self._doubt = Doubt(race, starts, is_final)
         self.n_starts = np.zeros(race.n_sets, np.intp)  # that have been made
+        self._is_in_doubt = np.zeros(race.n_sets, bool)  # once its rounds are over
 
     def _fresh(self, numbers: int | Indices) -> list[Runs]:
         """numbers: of starts for all the sets, or for each."""
@@ -137,52 +128,10 @@ class Search:
         runs = self.race.heats(runs[runs.owners.argsort(kind="stable")], self._heats, self._tol, bars)
         return self.race.polished(runs, self._last_tol, self._together, bars)
 
-    def support(self, runs: Runs) -> Floats:
-        """Each set's share of starts that are at its best peak, or were nearly there when dropped."""
-        best = leaders_of(runs)
-        is_near = (runs.stops == Stop.MAX_ITER) & (abs(best.scores[runs.owners] - runs.scores) < _NEARLY)
-        arrivals = np.bincount(runs.owners, runs.arrivals * (is_near | (ranks_of(runs) == 0)))
-        return np.asarray(arrivals * ~best.is_degenerate / np.maximum(self.n_starts, 1))
-
-    def _often_collapses(self, runs: Runs) -> NDArray[np.bool]:
-        return np.asarray(np.bincount(runs.owners, runs.is_degenerate) > _OFTEN * np.bincount(runs.owners))
-
-    def _rounds_in_doubt(self, best: Runs) -> Indices:
-        """Those that each set can afford. More states and the noise of their steps both make more peaks."""
-        rounds = affordable_rounds(self._n_rows, self._size)
-        if not self._is_final:
-            return np.asarray(rounds.clip(1))
-        is_bred = self._offspring > 0  # a population then has the effort, and makes better use of it
-        rounds = (rounds * ~is_bred).clip(min(1 + self._size // _SEVERAL_STATES, _PATIENCE_WITH_STATES))
-        can_overfit = [own.can_overfit(steps) for own, steps in zip(self._starts, best.steps, strict=True)]
-        is_thin = best.steps.min(axis=1) < self._objective.n_parameters_of("emission") / self._size
-        work = self._n_rows * max(self._objective.n_parameters, 1)
-        lucky = (_NOISY_WORK // work).clip(*_PATIENCE_WITH_NOISE) * (1 + is_thin)
-        is_noisy = (self._is_dear | ~is_bred) & can_overfit
-        return np.asarray(np.where(is_noisy, np.maximum(rounds * (not self._is_dear), lucky), rounds))
-
-    def _is_firm(self, runs: Runs, best: Runs) -> NDArray[np.bool]:
-        """Whether each set's best peak is dear to look around, needs all its states, and stands alone."""
-        gaps = best.scores[runs.owners] - runs.scores
-        n_close = np.bincount(runs.owners, (gaps > _WORTHWHILE) & (gaps < WITHIN_REACH))
-        is_needed = np.array([own.firm_score for own in self._starts]) > best.scores - _WORTHWHILE
-        return np.asarray(self._is_dear & is_needed & (n_close == 0))
-
-    def _patience(self, runs: Runs) -> Indices:
-        """How many rounds without a gain each set gets. Effort follows doubt, and what a round costs."""
-        best = leaders_of(runs)
-        has_crowds = self._crowds.suit if self._crowds else np.zeros(len(best), bool)
-        disagree = (self.support(runs) < _AGREEMENT) | (has_crowds & (best.arrivals < _FEWEST_AGREEING))
-        patience = np.where(disagree & ~self._is_firm(runs, best), self._rounds_in_doubt(best), 1)
-        is_in_need = best.is_degenerate & (self._cells <= _PATIENT_CELLS)
-        patience = np.maximum(
-            patience, self._often_collapses(runs) * _PATIENCE_WITH_SPIKES * (1 + is_in_need)
-        )
-        enough = np.maximum(
-            _CONSENSUS * self.n_starts, np.where(has_crowds, _FEWEST_UNTESTED, _FEWEST_AGREEING)
-        )
-        is_settled = (best.arrivals >= enough) & ~best.is_degenerate
-        return np.where(is_settled | (disagree & (not self._is_final) & (not self._is_dear)), 0, patience)
+    def may_have_a_spare(self, runs: Runs) -> bool:
+        """After the rounds, whether the first set's best peak is in doubt, and could do with a state less."""
+        is_open = self._is_in_doubt[0] and self._size >= SEVERAL_STATES
+        return bool(is_open and not self._doubt.needs_every_state(runs)[0])
 
     def _origins(self, runs: Runs, idle: Indices, counts: Indices) -> Runs:
         """Some peaks for each set to look around. The other high ones take turns with the best."""
@@ -193,7 +142,7 @@ class Search:
 
     def _near(self, origins: Runs, is_patient: NDArray[np.bool], is_first: bool) -> list[Runs]:
         """Rivals for these peaks: the winners of a crowd if the data is short, and merges and splits."""
-        rivals, numbers = [], np.full(self.race.n_sets, max(self._number // 2, 1))
+        rivals, numbers = [], np.full(self.race.n_sets, max(self._number // 2, self._size // _INFORMED, 1))
         if (
             self._crowds
             and (has_crowd := (self._crowds.suit & (is_patient | is_first))[origins.owners]).any()
@@ -202,10 +151,8 @@ class Search:
             numbers[origins.owners[has_crowd]] = self._number // 5
         models = []
         for place, owner in enumerate(origins.owners.tolist()):
-            n_informed = (
-                min(numbers[owner], _INFORMED) if self._is_dear or self._size >= _SEVERAL_STATES else 0
-            )
             if numbers[owner]:
+                n_informed = min(numbers[owner], self._n_informed)
                 counts = n_informed, numbers[owner] - n_informed
                 near = self._starts[owner].neighbours(
                     self.race.run(origins, place), *counts, is_patient[owner]
@@ -216,7 +163,7 @@ class Search:
     def _agree(self, runs: Runs) -> bool:
         return bool(
             not runs.is_degenerate[0]
-            and runs.arrivals[0] >= max(_CONSENSUS * self.n_starts[0], _FEWEST_AGREEING)
+            and runs.arrivals[0] >= max(CONSENSUS * self.n_starts[0], FEWEST_AGREEING)
         )
 
     def first_runs(self, earlier: Sequence[Run] = ()) -> Runs:
@@ -236,7 +183,7 @@ class Search:
                 number // 4 * (not self._is_dear),
             )
         elif self._may_stop_early and self._starts[0].has_two_stages:
-            batches = [race.ranked(race.advance(self._fresh(_FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL))]
+            batches = [race.ranked(race.advance(self._fresh(FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL))]
             if self._agree(batches[0]):
                 return batches[0]
         return with_twins(self._raced(batches + self._fresh((number - self.n_starts).clip(0))))
@@ -245,25 +192,24 @@ class Search:
         """With fresh starts beside these runs. Unless their number was given, a few that agree will do."""
         if self._may_stop_early:
             runs = self.race.ranked(
-                runs, self.race.advance(self._fresh(_FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL)
+                runs, self.race.advance(self._fresh(FEWEST_AGREEING)[0], _LONG_CLIMB, _TOL)
             )
-            if runs.arrivals[0] > _FEWEST_AGREEING:
+            if runs.arrivals[0] > FEWEST_AGREEING:
                 return runs
         number = (STARTS if self._may_stop_early else self._number) - 1 - self.n_starts
         return with_twins(self.race.ranked(runs, self._raced(self._fresh(number)))) if number > 0 else runs
 
     def improved(self, runs: Runs, least_patience: int = 0) -> Runs:
         """After rounds of rivals, for as long as those gain or the starts disagree."""
-        worthwhile = _WORTHWHILE * np.maximum(self._cells / _PATIENT_CELLS, 1)
-        if self._starts[0].can_overfit() and self._is_dear:
-            worthwhile = np.maximum(worthwhile, _LUCK * self._objective.n_parameters**0.5)
+        worthwhile, offspring = self._doubt.worthwhile, self._doubt.offspring
+        has_crowds = self._crowds.suit if self._crowds else np.zeros(self.race.n_sets, bool)
         if least_patience:  # or a rival would take the leader's peak, and not count who else came there
             runs = self.race.polished(runs, self._last_tol, 1)
         idle = np.zeros(self.race.n_sets, np.intp)  # rounds since the last gain
         goes_on = np.full(self.race.n_sets, self._size > 1 and not self._starts[0].are_observed, bool)
         # On a part of the data, further rounds would gain by its noise, which the rest does not share.
         for number in range(1 if self._starts[0].can_overfit() and not self._is_final else _MOST_ROUNDS):
-            patience = np.maximum(self._patience(runs), least_patience)
+            patience = np.maximum(self._doubt.patience(runs, self.n_starts, has_crowds), least_patience)
             goes_on &= idle < patience
             if not goes_on.any() or effort().is_late():
                 break
@@ -274,32 +220,38 @@ class Search:
             )
             rivals = self._near(self._origins(runs, idle, counts), patience > 1, not number)
             n_fresh = np.where(
-                self._often_collapses(runs),
+                often_collapses(runs),
                 max(self._number // 2, 1),
-                ((idle > 0) * 1 + (least_patience > 0)) * max(self._number // 4, 1),
+                ((idle > 0) * 1 + (least_patience > 0))
+                * max(self._number // 4, 1)
+                * (self._size < _PAST_CHANCE),
             )
             before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):
                 runs = self.race.ranked(runs, self._raced(rivals, bars))
             idle = np.where(have_gained(before, leaders_of(runs), worthwhile), 0, idle + counts)
-        for owner in np.flatnonzero((idle > 1) & (self._offspring > 0)).tolist():
-            population = Population(self.race, owner, self._starts[owner], int(self._offspring[owner]))
+        self._is_in_doubt = idle > 1
+        for owner in np.flatnonzero(self._is_in_doubt & (offspring > 0)).tolist():
+            population = Population(self.race, owner, self._starts[owner], int(offspring[owner]))
             runs = population.bred(runs, worthwhile, self._tol, self._last_tol)
-        return with_twins(self._with_redrawn(runs, idle > 1))
+        return with_twins(self.with_levelled(runs))
 
-    def _with_redrawn(self, runs: Runs, is_in_doubt: NDArray[np.bool]) -> Runs:
+    def with_levelled(self, runs: Runs) -> Runs:
         """These race alone, as they begin so near the top that slower rivals would be dropped for them."""
-        if not (self._is_final and self._size >= _SEVERAL_STATES and is_in_doubt.any()) or effort().is_late():
+        race, is_open = self.race, self._is_final and not self._starts[0].are_observed
+        if not is_open or self._size < SEVERAL_STATES or effort().is_late():
             return runs
-        best = leaders_of(runs)
+        best, numbers = leaders_of(runs), np.where(self._is_in_doubt, *_LEVELLINGS)
         models = [
-            self.race.models(drawn, owner)
-            for owner in np.flatnonzero(is_in_doubt).tolist()
-            if (drawn := self._starts[owner].redrawn(self.race.run(best, owner), _REDRAWS))
+            race.models(near, owner)
+            for owner, starts in enumerate(self._starts)
+            if (near := starts.levelled(race.run(best, owner), numbers[owner]))
         ]
-        if not (models and len(rivals := self.race.rivals(Models.joined(models)))):
+        if not (models and len(rivals := race.rivals(Models.joined(models)))):
             return runs
-        return self.race.ranked(runs, self._raced([rivals], self.race.bars_of(runs) - 1))
+        rivals = race.heats(rivals, _CLOSE_HEATS, self._tol)
+        winners = leaders_of(race.polished(rivals, self._last_tol, 1, race.bars_of(runs) - 1))
+        return race.ranked(_with_heirs(runs, winners))
 
     def with_other_openings(self, runs: Runs) -> Runs:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""

@@ -24,6 +24,7 @@ from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.panels import require_exact_rows_to_show
 from fwdbwd.learning.plans import Plan, even_matrix, objective_for, template_for
 from fwdbwd.learning.sampling import Survey
+from fwdbwd.learning.search.doubt import SEVERAL_STATES, support
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
 from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, with_twins
@@ -116,7 +117,7 @@ def _is_clear(searcher: Search, runs: Runs) -> bool:
     """Whether many starts agree on a model in which every state keeps coming back."""
     moves = searcher.race.evaluate.objective.template.transition.graph.scatter(runs.links[0])
     visits = moves.sum(axis=1) - moves.diagonal()
-    return bool(searcher.support(runs)[0] >= _MANY and visits.min() >= _FEWEST_VISITS)
+    return bool(support(runs, searcher.n_starts)[0] >= _MANY and visits.min() >= _FEWEST_VISITS)
 
 
 def best_of(race: Race, runs: Runs) -> list[Run]:
@@ -154,7 +155,7 @@ class _Stages:
 
     def __init__(self, plan: Plan, n_starts: int | None, rng: np.random.Generator, on_step: OnStep) -> None:
         self._plan, self._n_starts, self._rng, self._on_step = plan, n_starts, rng, on_step
-        self.n_made = 0
+        self.n_made, self._has_a_spare = 0, False
 
     def searcher(
         self, starts: Neighbourhood, objective: Objective, sample: LocalCorpus, is_final: bool = True
@@ -181,6 +182,7 @@ class _Stages:
         starts = Neighbourhood(sample, simple, self._rng, objective)
         searcher = self.searcher(starts, simple, sample)
         found = searcher.improved(searcher.first_runs(runs))
+        self._has_a_spare = searcher.may_have_a_spare(found)
         runs = best_of(
             searcher.race,
             searcher.with_other_openings(found) if objective.template.start.parameters() else found,
@@ -214,10 +216,16 @@ class _Stages:
         is_observed = best.model.emission.state_names is not None and not parameters_of(best.model.emission)
         if not self._plan.transition or effort().is_late():
             return best_of(race, with_twins(found))
-        if not (n_rounds := has_detours(best) if is_observed else rounds_for(best, sample)):
+        n_rounds = has_detours(best) if is_observed else rounds_for(best, sample, self._has_a_spare)
+        if not n_rounds and (is_observed or best.model.n_states < SEVERAL_STATES):
             return best_of(race, with_twins(found))
         searcher = Search(race, [StructuredStarts(sample, simple, self._rng, objective)], self._n_starts)
-        found = searcher.restarted(found) if is_observed else searcher.improved(found, n_rounds)
+        if is_observed:
+            found = searcher.restarted(found)
+        else:
+            found = (
+                searcher.improved(found, n_rounds) if n_rounds else with_twins(searcher.with_levelled(found))
+            )
         self.n_made += int(searcher.n_starts[0])
         return best_of(race, found)
 

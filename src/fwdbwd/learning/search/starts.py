@@ -120,9 +120,13 @@ class Starts:
     def _emissions(self, weights: list[Floats], rows: Indices | slice = slice(None)) -> list[Emission]:
         return self._objective.guide.starts(self.values[rows], weights, self.rng)
 
-    def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
-        moves = self.template.transition.guessed(self._guesser.transition(weights, window), NO_COVARIATES)
+    def _with_moves(self, emission: Emission, counts: Floats) -> Core:
+        """A model that makes about these (K, K) counts of moves."""
+        moves = self.template.transition.guessed(counts / counts.sum(axis=1, keepdims=True), NO_COVARIATES)
         return self._objective.constrained(self.template.replace(emission=emission, transition=moves))
+
+    def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
+        return self._with_moves(emission, self._guesser.transition(weights, window))
 
     def models(self, guesses: Iterable[Guess]) -> list[Core]:
         models: list[Core] = []

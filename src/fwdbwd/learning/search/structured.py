@@ -23,12 +23,15 @@ _FACTORS = 2.0, 0.5, 4.0, 0.25, 1.4, 0.7  # of a state's mean stay
 _SPREAD = 1.5  # of the logarithm of a move's count, among starts for states that are seen
 
 
-def rounds_for(run: Run, sample: LocalCorpus) -> int:
-    """Without a gain. They grow with the largest share of a state's steps that the others claim."""
+def rounds_for(run: Run, sample: LocalCorpus, has_a_spare: bool) -> int:
+    """Without a gain. They grow with the largest share of a state's steps that the others claim.
+
+    has_a_spare: whether some state may only have served the plain matrix.
+    """
     probs = sample.smoothed(run.model)
     kept = np.einsum("nk,nk->k", probs, probs) / np.einsum("nk->k", probs).clip(1e-300)
     rounds = int((1 - kept.min()) / _DOUBT_FOR_A_ROUND)
-    return min(rounds, _MOST_ROUNDS) if rounds >= _FEWEST_ROUNDS else 0
+    return min(rounds, _MOST_ROUNDS) if rounds >= _FEWEST_ROUNDS else _FEWEST_ROUNDS * has_a_spare
 
 
 def has_detours(run: Run) -> bool:
@@ -52,7 +55,7 @@ class StructuredStarts(Neighbourhood):
 
     _stretched_at = -np.inf  # the best score whose stays have been changed
 
-    def _as_wanted(self, emission: Emission, counts: Floats) -> Core:
+    def _with_moves(self, emission: Emission, counts: Floats) -> Core:
         if self.are_observed:
             counts = counts * self.rng.lognormal(0, _SPREAD, counts.shape)
         transition = transition_like(self._wanted, counts + 1e-3 * (self._moves > 0), self._data)
@@ -61,7 +64,7 @@ class StructuredStarts(Neighbourhood):
         )
 
     def _model(self, weights: Floats, window: int, emission: Emission) -> Core:
-        return self._as_wanted(emission, matrix_product(weights[:-1], weights[1:], True) * (self._moves > 0))
+        return self._with_moves(emission, matrix_product(weights[:-1], weights[1:], True) * (self._moves > 0))
 
     def _smoothed(self, origin: Run, matrix: Floats) -> Guess:
         """The peak's evidence, smoothed by a plain chain; each step goes to its likeliest state."""
@@ -93,7 +96,17 @@ class StructuredStarts(Neighbourhood):
             for factor in 4.0 ** (np.arange(count // 4) + self.rng.random() - 1)
         )
         return [
-            *(self._as_wanted(origin.model.emission, own) for own in counts),
+            *(self._with_moves(origin.model.emission, own) for own in counts),
             *self.models(self._smoothed(origin, own) for own in spans),
             *super().neighbours(origin, n_informed, n_random // 2, False),
         ]
+
+    def _tilted(self, model: Core) -> Core:
+        coordinates = self._wanted.coordinates(model)
+        steps = self.rng.normal(size=len(coordinates)).clip(coordinates.lower, coordinates.upper)
+        return self._wanted.constrained(model.replace(transition=coordinates.model(steps).transition))
+
+    def levelled(self, origin: Run, number: int) -> list[Core]:
+        """With covariates, also from random slopes: a rare move may be likely only at their extremes."""
+        models = super().levelled(origin, number)
+        return models + list(map(self._tilted, models * 2)) if origin.model.transition.varies else models
