@@ -1,6 +1,7 @@
 """Starts around a peak that has been found: its states merged, split, refitted or linked again."""
 
-from itertools import chain, count
+from collections import defaultdict
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -37,7 +38,8 @@ class Neighbourhood(Starts):
         super().__init__(corpus, objective, rng)
         self._wanted = wanted or objective
         self._parameters_of_a_state = objective.n_parameters_of("emission") / self.template.n_states
-        self._exchanged_at, self._exchanges_made = -np.inf, count()  # the best score, and since then
+        self._best_score = -np.inf  # of the peaks that have had informed proposals
+        self._n_exchanges: defaultdict[int, count[int]] = defaultdict(count)  # by a peak's rough height
         self._merges: Merges | None = None  # of the highest peak, to which every other round comes back
         self.firm_score = -np.inf  # of the highest peak that no exchange comes near to bettering
 
@@ -109,7 +111,7 @@ class Neighbourhood(Starts):
         exchanges = Exchanges(peak, merges, self._guesser, fewest, self.rng)
         if exchanges.are_futile:
             self.firm_score = max(self.firm_score, peak.score)
-        found = (exchanges.weights(next(self._exchanges_made)) for _ in range(number))
+        found = map(exchanges.weights, islice(self._n_exchanges[round(peak.score / ANOTHER_PEAK)], number))
         return [Guess(self.matched(own, True) if self.states_differ else own, LEVELLED) for own in found]
 
     def _cross_validated(self, probs: Floats, n_refits: int) -> Guess:
@@ -121,8 +123,8 @@ class Neighbourhood(Starts):
 
     def _informed(self, peak: Peak, number: int, is_patient: bool) -> list[Guess]:
         """Exchanges; and if states fit their noise, cross-validated EM in the place of two of them."""
-        if is_new := peak.score > self._exchanged_at + ANOTHER_PEAK:
-            self._exchanged_at, self._exchanges_made = peak.score, count()
+        if is_new := peak.score > self._best_score + ANOTHER_PEAK:
+            self._best_score = peak.score
         can_overfit = self.can_overfit(peak.counts.sum(axis=1))
         number = max(number - 2 * can_overfit, min(number, 1))
         guesses = self._exchanges(peak, number) if number else []

@@ -31,9 +31,8 @@ _LAST_HEAT = 300  # iterations
 class Heat(NamedTuple):
     iterations: int
     kept: float  # as a share of those that entered the race
-    patience: float = (
-        np.inf
-    )  # a run gives up if so many more steps like its latest would not catch the leader
+    patience: float = np.inf  # a run gives up if so many steps like its latest would not catch the leader
+    tie: float = 0  # those that are less far behind this race's first are kept as well
 
 
 def ranks_of(runs: Runs) -> Indices:
@@ -157,6 +156,7 @@ class Race:
                 runs[is_going] = self.advance(runs[is_going], heat.iterations, tol, heat.patience, bars)
             runs = self.ranked(runs)
             is_kept = ranks_of(runs) < np.maximum(np.rint(heat.kept * n_entered), fewest)[runs.owners]
+            is_kept |= abs(runs.scores[runs.owners.searchsorted(runs.owners)] - runs.scores) < heat.tie
             dropped.append(runs[~is_kept])
             runs = runs[is_kept]
             best = self.bars_of(runs)

@@ -43,7 +43,7 @@ STARTS = 32
 # In the first two no run gives up, as it may be leaving a saddle.
 _HEATS = Heat(10, 1 / 2), Heat(15, 1 / 4), Heat(30, 1 / 8, PATIENCE), Heat(100, 1 / 16, PATIENCE)
 _BRIEF_HEATS = Heat(7, 1 / 2), Heat(10, 1 / 4), Heat(15, 1 / 8, PATIENCE), Heat(50, 1 / 16, PATIENCE)
-_DEAR_HEATS = Heat(5, 1 / 2), Heat(6, 1 / 4, 30), Heat(15, 1 / 8, 30)
+_DEAR_HEATS = Heat(5, 1 / 2, tie=WITHIN_REACH), Heat(6, 1 / 4, 30, WITHIN_REACH / 2), Heat(15, 1 / 8, 30)
 _CLOSE_HEATS = Heat(20, 1 / 2), Heat(40, 1 / 4, PATIENCE)
 _TOL, _LAST_TOL, _ROUGH_TOL = 1e-3, 1e-6, 3e-3
 _LONG_CLIMB = 300  # iterations
