@@ -195,13 +195,17 @@ class Exchanges:
         return pairs[pairs[:, 0] != pairs[:, 1], :]
 
     def weights(self, number: int) -> Floats:
-        """Those of the nth proposal. It makes the next move, and as many more as gain more than they lose."""
+        """Those of the nth proposal. It makes the next move, and as many more as gain more than they lose.
+
+        Those others pass over the splits that earlier proposals began with, or one that collapses spoils all.
+        """
         if number % 4 == 3:
             return self._for_misfits()
         weights, pairs = self._peak.probs.copy(), self._pairs()
-        gainful = pairs[self._splits.gains[pairs[:, 1]] >= self._merges.losses[pairs[:, 0]]]
+        turn, (spares, splits) = (number - number // 4) % len(pairs), pairs.T
+        is_due = (self._splits.gains[splits] >= self._merges.losses[spares]) & ~np.isin(splits, splits[:turn])
         used: set[int] = set()
-        for spare, split in np.vstack([pairs[(number - number // 4) % len(pairs)], gainful]).tolist():
+        for spare, split in np.vstack([pairs[turn], pairs[is_due]]).tolist():
             if used.isdisjoint((spare, split)):
                 used |= {split, spare, int(self._merges.heirs[spare])}
                 self._merges.free(spare, weights)

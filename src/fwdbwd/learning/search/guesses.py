@@ -18,7 +18,7 @@ _TIME_BINS = 200
 IN_TURNS = 0  # in place of a length of stretch, for a guess that is of the moves alone
 AS_IT_IS = -1  # the same for one whose moves need no loosening
 LEVELLED = -2  # and for one whose rare moves are all to start from one count
-_LEVEL, _MOST_LEVELLED = 2.0, 0.3  # that count, and the most of a state's steps that such moves may take
+_LEVEL, _LEVELLED = 2.0, (0.12, 0.3)  # that count, and the range of a state's steps that such moves take
 _LONGEST_CYCLE = 3
 _PHASE_CYCLES = 6, 60  # the fewest and the most over which a phase is taken
 
@@ -226,7 +226,7 @@ class Guesser:
         size = weights.shape[1]
         counts = matrix_product(weights[:-1], weights[1:], True) + 1 / size
         if window == LEVELLED:
-            counts = np.maximum(counts, np.minimum(_MOST_LEVELLED * counts.mean(axis=1)[:, None], _LEVEL))
+            counts = np.maximum(counts, np.clip(_LEVEL, *np.outer(_LEVELLED, counts.mean(axis=1)))[:, None])
         seen = counts / counts.sum(axis=1, keepdims=True)
         if window in (AS_IT_IS, LEVELLED):
             return np.asarray(seen)

@@ -122,7 +122,7 @@ class Neighbourhood(Starts):
         return Guess(cross_validated(probs, offsets, evidence_of, size, n_refits, self.rng), AS_IT_IS)
 
     def _informed(self, peak: Peak, number: int, is_patient: bool) -> list[Guess]:
-        """Exchanges; and if states fit their noise, cross-validated EM in the place of two of them."""
+        """Exchanges; and if states fit their noise, cross-validated EM after each and in the place of two."""
         if is_new := peak.score > self._best_score + ANOTHER_PEAK:
             self._best_score = peak.score
         can_overfit = self.can_overfit(peak.counts.sum(axis=1))
@@ -135,7 +135,7 @@ class Neighbourhood(Starts):
         return [
             self._cross_validated(peak.probs, BRIEF),
             self._cross_validated(followed, LONG if is_patient else BRIEF),
-            *guesses,
+            *(self._cross_validated(each.weights, BRIEF) for each in guesses),
         ]
 
     def neighbours(self, origin: Run, n_informed: int, n_random: int, is_patient: bool) -> list[Core]:

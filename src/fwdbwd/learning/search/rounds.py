@@ -55,7 +55,6 @@ _DEAR_STARTS = 8
 _INFORMED = 4  # merges and splits in a round; or one for so many states, if that is more
 _HIGH_PEAKS = 6
 _LEVELLINGS = 8, 3  # of the best peak's rare moves, after a search in doubt and after any other
-_PAST_CHANCE = 16  # states, with which a fresh start is not going to beat a peak that rounds have improved
 
 
 def _with_heirs(runs: Runs, rivals: Runs) -> Runs:
@@ -91,6 +90,8 @@ class Search:
             _DEAR_STARTS if self._is_dear else _COSTLY_STARTS if is_costly else STARTS
         )
         self._n_informed = max(_INFORMED, size // _INFORMED) * (self._is_dear or size >= SEVERAL_STATES)
+        # Among several states on dear data, a fresh start ends far below a peak that rounds have improved.
+        self._tries_afresh = not self._is_dear or size < SEVERAL_STATES
         self._may_stop_early = is_costly and not n_starts
         is_brief = self._n_rows[0] * size > PATIENT_CELLS and objective.has_update and objective.can_reorder
         self._heats = _DEAR_HEATS if self._is_dear else _BRIEF_HEATS if is_brief else _HEATS
@@ -222,9 +223,7 @@ class Search:
             n_fresh = np.where(
                 often_collapses(runs),
                 max(self._number // 2, 1),
-                ((idle > 0) * 1 + (least_patience > 0))
-                * max(self._number // 4, 1)
-                * (self._size < _PAST_CHANCE),
+                ((idle > 0) * 1 + (least_patience > 0)) * max(self._number // 4, 1) * self._tries_afresh,
             )
             before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):
