@@ -176,6 +176,11 @@ def test_generated_problems_with_many_peaks(group, seed, number):
     assert fit().log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
 
 
+def test_a_rare_move_that_is_likely_only_at_an_extreme_of_its_covariate():
+    truth, x, fit = hard.Problem("many states", "logit", "Gaussian", 8, 3, 4.5, 4000, 23).made()
+    assert fit().log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
+
+
 @pytest.mark.parametrize(("width", "seed"), [(3, 904), (8, 909)])
 def test_many_states_find_their_rows_of_a_fixed_matrix(width, seed):
     truth, x, fit = hard.Problem("many states", "matrix", "Gaussian", 12, width, 4.5, 6000, seed).made()

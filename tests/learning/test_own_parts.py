@@ -148,3 +148,51 @@ def test_a_bound_is_learnt_only_if_the_density_falls_to_zero_there():
     assert_allclose(held.scales, [(x - shifts)[shifts == each].mean() for each in (1, 31)], atol=1e-4)
     soft = fb.fit(x + rng.exponential(size=1000), 2, SoftlyShifted, n_starts=2).model.emission
     assert_allclose(np.sort(soft.shifts), [1, 31], atol=0.1)
+
+
+class Wear(fb.Family):
+    """A Weibull law, which declares no spread."""
+
+    shapes = fb.Parameter(fb.Positive())
+    scales = fb.Parameter(fb.Positive())
+
+    def log_pdf(self, x, covariates):
+        powers = self.shapes * np.log(x / self.scales)
+        return np.log(self.shapes / x) + powers - np.exp(powers)
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+@pytest.mark.parametrize("is_one_of_two", [False, True])
+def test_a_collapse_is_seen_in_a_family_that_declares_no_spread(decimals, is_one_of_two):
+    x = (1 + 30 * np.random.default_rng(0).weibull(2, 60)).round(decimals)
+
+    def fitted(shape):
+        family = Wear([2, shape], [30, x[7]])
+        both = fb.Independent({"x": family, "y": fb.Poisson([1, 1])})
+        start = fb.HMM([0.5, 0.5], [[0.9, 0.1], [0.9, 0.1]], both if is_one_of_two else family)
+        return fb.baum_welch(start, {"x": x, "y": np.ones(60)} if is_one_of_two else x, 1)
+
+    assert fitted(1e5).degenerate
+    assert "almost no spread" in fitted(1e5).warnings[-1]
+    assert not fitted(4).degenerate
+
+
+@pytest.mark.slow
+def test_a_search_passes_over_the_spikes_of_such_a_family():
+    x = 3 * np.random.default_rng(0).weibull(2, 60)
+    assert fb.fit(x, 4, Wear).model.emission.shapes.max() < 100
+
+
+def test_counts_that_are_not_declared_may_rest_on_one_value():
+    class Counts(fb.Family):
+        rates = fb.Parameter(fb.Positive())
+
+        def log_pdf(self, x, covariates):
+            assert not (x % 1).any()
+            return stats.poisson.logpmf(x, self.rates)
+
+    x = np.random.default_rng(0).poisson(np.repeat([0, 3, 0, 3], 50))
+    fit = fb.fit(x, 2, Counts)
+    assert fit.model.emission.rates.min() < 1e-3
+    assert not fit.degenerate
+    assert not fit.warnings

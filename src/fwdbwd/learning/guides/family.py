@@ -8,9 +8,11 @@ import numpy as np
 
 from fwdbwd.data.design import Inputs
 from fwdbwd.data.values import Values
+from fwdbwd.emissions.collapse import Dispersion
 from fwdbwd.emissions.family import ColumnGuide, Family
 from fwdbwd.errors import FwdbwdError
 from fwdbwd.learning.climbing import bounds, weighted
+from fwdbwd.learning.guides.widths import Widths
 from fwdbwd.parameters.coordinates import Scales
 from fwdbwd.parameters.domains import Coefficients, Link, Positive, Simplex
 from fwdbwd.parameters.part import as_tree, values_of
@@ -51,6 +53,15 @@ def _coarse(emission: Family, values: Floats, covariates: Floats) -> Family:
 
 class _FamilyGuide(ColumnGuide, family=Family):
     """It starts any family from its declarations alone."""
+
+    def __init__(self, emission: Family, sample: Values) -> None:
+        super().__init__(emission, sample)
+        values, covariates, _ = emission.scored(sample)
+        may_collapse = not (self._spreads or emission.discrete) and len(values) and np.ptp(values) > 0
+        self._widths = Widths(values, covariates) if may_collapse else None
+
+    def dispersions(self, emission: Any) -> list[Dispersion]:
+        return [self._widths.of(emission)] if self._widths else super().dispersions(emission)
 
     @classmethod
     def template(cls, family: Any, x: Values, n_states: int, *, covariates: Inputs = ()) -> Any:
