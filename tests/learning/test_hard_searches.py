@@ -181,6 +181,11 @@ def test_a_rare_move_that_is_likely_only_at_an_extreme_of_its_covariate():
     assert fit().log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
 
 
+def test_starts_still_count_when_a_rare_move_is_set_right_after_them():
+    fit = hard.Problem("many states", "logit", "Gaussian", 5, 8, 4.5, 1250, 6).made()[2]()
+    assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2
+
+
 @pytest.mark.parametrize(("width", "seed"), [(3, 904), (8, 909)])
 def test_many_states_find_their_rows_of_a_fixed_matrix(width, seed):
     truth, x, fit = hard.Problem("many states", "matrix", "Gaussian", 12, width, 4.5, 6000, seed).made()
