@@ -186,6 +186,20 @@ def test_starts_still_count_when_a_rare_move_is_set_right_after_them():
     assert fit.n_starts >= fit.n_at_best > fit.n_starts / 2
 
 
+@pytest.mark.parametrize(("size", "seed"), [(14, 1), (24, 2)])
+def test_many_states_find_their_places_in_a_sparse_graph(size, seed):
+    rng = np.random.default_rng(seed)
+    allowed = np.eye(size, dtype=bool) | np.roll(np.eye(size, dtype=bool), 1, axis=1)
+    allowed[np.arange(size).repeat(2), rng.integers(size, size=2 * size)] = True
+    moves = allowed + 20 * np.eye(size)
+    emission = fb.Gaussian(rng.normal(0, 20, (size, 2)), np.ones((size, 2)))
+    truth = fb.HMM(np.full(size, 1 / size), moves / moves.sum(axis=1, keepdims=True), emission)
+    x = truth.simulate(300 * size, seed).observations
+    fit = fb.fit(x, size, allowed=allowed)
+    assert not fit.model.transition[~allowed].any()
+    assert fit.log_likelihood > fb.baum_welch(truth, x).log_likelihood - hard.SAME_PEAK
+
+
 @pytest.mark.parametrize(("width", "seed"), [(3, 904), (8, 909)])
 def test_many_states_find_their_rows_of_a_fixed_matrix(width, seed):
     truth, x, fit = hard.Problem("many states", "matrix", "Gaussian", 12, width, 4.5, 6000, seed).made()

@@ -38,3 +38,12 @@ def test_swaps_from_many_orders_find_the_best(size):
     matching, score, rng = drawn(size, size)
     found = matching.best(np.array([rng.permutation(size) for _ in range(size**2)]))
     assert tuple(found) == max(permutations(range(size)), key=score)
+
+
+def test_walks_find_the_numbering_of_a_sparse_graph():
+    rng, size = np.random.default_rng(0), 30
+    links = np.roll(np.eye(size), 1, axis=1)
+    links[np.arange(size).repeat(2), rng.integers(size, size=2 * size)] = 1
+    matching = Matching(10 * links, np.zeros((size, size)), links / 3)
+    found = matching.best_of_walks(np.array([rng.permutation(size) for _ in range(128)]), rng)
+    assert np.array_equal(links[np.ix_(found, found)], links)

@@ -98,6 +98,8 @@ def _by_bfgs(
     laplace: Laplace, mode: Mode, n_steps: int, tol: float, record: Callable[[Mode], None]
 ) -> tuple[Mode, bool]:
     """And whether it has nothing left to gain."""
+    if effort().is_late():
+        return mode, False
     sizes, axes = np.linalg.eigh(rough_information(laplace, mode)[0])
     inverse, gradient = axes / np.maximum(abs(sizes), _FLATTEST) @ axes.T, laplace.gradient(mode)
     for _ in range(n_steps):
@@ -150,7 +152,7 @@ def settled(laplace: Laplace, mode: Mode, rng: np.random.Generator) -> Mode:
             )
         if mode.criterion < before.criterion + _LEAST_GAIN or effort().is_late():
             break
-    return laplace.highest(mode, rng)
+    return mode if effort().is_late() else laplace.highest(mode, rng)
 
 
 def climbed(laplace: Laplace, mode: Mode, max_iter: int, tol: float, show: Callable[[float], None]) -> Top:
@@ -162,7 +164,7 @@ def climbed(laplace: Laplace, mode: Mode, max_iter: int, tol: float, show: Calla
         show(higher.criterion)
 
     best, converged = (laplace, mode), False
-    for number in range(max_iter):
+    for number in range(0 if effort().is_late() else max_iter):
         laplace, mode = recentred(laplace, mode)
         mode = settled(laplace, _off_the_edges(laplace, mode), rng)
         if converged and mode.criterion < best[1].criterion + _NO_GAIN:

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.support.checks import Floats
 
@@ -43,8 +44,8 @@ class Matching:
         alone = moves @ logs.mT + moves.T @ logs + self._suitability[:, orders].swapaxes(0, 1)
         return _contrasts(moves) * _contrasts(logs) - _contrasts(alone)
 
-    def best(self, orders: Indices) -> Indices:
-        """Of those that swaps lead to from these, which are overwritten."""
+    def _improve(self, orders: Indices) -> Floats:
+        """By swaps, in place. Gives their scores."""
         going, least = np.arange(len(orders)), 1e-9 * (1 + abs(self.scores(orders)).max())
         while len(going):
             gains = self.gains(orders[going]).reshape(len(going), -1)
@@ -52,7 +53,24 @@ class Matching:
             going = going[is_better]
             one, other = np.divmod(gains[is_better].argmax(axis=1), orders.shape[1])
             orders[going, one], orders[going, other] = orders[going, other], orders[going, one]
-        return orders[self.scores(orders).argmax(), :]
+        return self.scores(orders)
+
+    def best(self, orders: Indices) -> Indices:
+        """Of those that swaps lead to from these, which are overwritten."""
+        return orders[self._improve(orders).argmax(), :]
+
+    def best_of_walks(self, orders: Indices, rng: np.random.Generator) -> Indices:
+        """The same by iterated local search: each has some groups shuffled, and keeps what gains by that."""
+        scores, size, idle = self._improve(orders), orders.shape[1], 0
+        while idle < size and not effort().is_late():
+            best, tried = scores.max(), orders.copy()
+            for own in tried:
+                places = rng.choice(size, rng.integers(size // 2) + 2, replace=False)
+                own[places] = own[np.roll(places, 1)]
+            found = self._improve(tried)
+            orders[found > scores], scores = tried[found > scores], np.maximum(found, scores)
+            idle = 0 if scores.max() > best + 1e-6 else idle + 1
+        return orders[scores.argmax(), :]
 
 
 def improved_by_swaps(score: Callable[[Indices], float], order: Indices) -> Indices:

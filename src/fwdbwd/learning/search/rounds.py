@@ -34,6 +34,7 @@ from fwdbwd.learning.search.race import (
     are_twins,
     have_gained,
     leaders_of,
+    ranks_of,
     with_twins,
 )
 from fwdbwd.learning.search.starts import loosened
@@ -58,12 +59,12 @@ _LEVELLINGS = 8, 3  # of the best peak's rare moves, after a search in doubt and
 
 
 def _with_heirs(runs: Runs, rivals: Runs) -> Runs:
-    """A rival that betters its leader but shares out the steps alike is where the leader's starts led."""
+    """Of two ranked lots. A rival that betters the leader but shares out the steps alike takes its starts."""
     firsts = runs.owners.searchsorted(rivals.owners)
-    is_heir = (rivals.scores > runs.scores[firsts]) & ~rivals.is_degenerate
+    is_heir = (ranks_of(rivals) == 0) & (rivals.scores > runs.scores[firsts]) & ~rivals.is_degenerate
     is_heir &= are_twins(rivals.steps, runs.steps[firsts])
-    rivals.arrivals[is_heir] = runs.arrivals[firsts[is_heir]]
-    return Runs.joined([runs[~np.isin(np.arange(len(runs)), firsts[is_heir])], rivals])
+    rivals.arrivals[is_heir] += runs.arrivals[firsts[is_heir]]
+    return Race.ranked(runs[~np.isin(np.arange(len(runs)), firsts[is_heir])], rivals)
 
 
 class Search:
@@ -170,7 +171,7 @@ class Search:
     def first_runs(self, earlier: Sequence[Run] = ()) -> Runs:
         """Ranked runs from fresh starts, which may not have converged yet.
 
-        earlier: runs on a part of the data, to carry on in the place of most of the starts.
+        earlier: runs from an easier search, to carry on in the place of most of the starts.
         """
         race, number = self.race, self._number
         self._foresee(2)
@@ -227,7 +228,8 @@ class Search:
             )
             before, bars = leaders_of(runs), self.race.bars_of(runs) - (0 if self._is_in_lanes else 1)
             if rivals := rivals + self._fresh(n_fresh * counts):
-                runs = self.race.ranked(runs, self._raced(rivals, bars))
+                # Where the starts' agreement sets the patience, they count for their own peak alone.
+                runs = (_with_heirs if least_patience else Race.ranked)(runs, self._raced(rivals, bars))
             idle = np.where(have_gained(before, leaders_of(runs), worthwhile), 0, idle + counts)
         self._is_in_doubt = idle > 1
         for owner in np.flatnonzero(self._is_in_doubt & (offspring > 0)).tolist():
@@ -250,7 +252,7 @@ class Search:
             return runs
         rivals = race.heats(rivals, _CLOSE_HEATS, self._tol)
         winners = leaders_of(race.polished(rivals, self._last_tol, 1, race.bars_of(runs) - 1))
-        return race.ranked(_with_heirs(runs, winners))
+        return _with_heirs(runs, winners)
 
     def with_other_openings(self, runs: Runs) -> Runs:
         """One sequence has a peak for each state that it may begin in, and EM stays with its first choice."""

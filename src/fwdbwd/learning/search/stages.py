@@ -27,7 +27,7 @@ from fwdbwd.learning.sampling import Survey
 from fwdbwd.learning.search.doubt import SEVERAL_STATES, support
 from fwdbwd.learning.search.kinds import as_held, with_wanted_transition
 from fwdbwd.learning.search.neighbourhood import Neighbourhood
-from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, with_twins
+from fwdbwd.learning.search.race import SAME_PEAK, Heat, Race, are_twins, with_twins
 from fwdbwd.learning.search.rounds import Search
 from fwdbwd.learning.search.starts import loosened
 from fwdbwd.learning.search.structured import StructuredStarts, has_detours, rounds_for
@@ -163,6 +163,29 @@ class _Stages:
         race = Race(evaluator_for(objective, sample, is_rough=True), self._on_step)
         return Search(race, [starts], self._n_starts, is_final)
 
+    def _with_free_moves(self, held: Objective, sample: LocalCorpus) -> list[Run]:
+        size, plan = self._plan.n_states, self._plan._replace(allowed=None)
+        model = held.template.replace(start=Vector(np.full(size, 1 / size)), transition=even_matrix(plan))
+        free = held.carried_to(model, {"emission"}, plan.pseudocount)
+        free.stands_in = True  # so no checkpoint keeps a model with forbidden moves
+        searcher = self.searcher(Neighbourhood(sample, free, self._rng), free, sample)
+        found = searcher.improved(searcher.first_runs())
+        self.n_made += int(searcher.n_starts[0])
+        return best_of(searcher.race, found[:FINALISTS])
+
+    def _from_nothing(self, searcher: Search, starts: Neighbourhood, sample: LocalCorpus) -> Runs:
+        """Under constraints on many moves, it is easier to find the states first and to number them after."""
+        if not starts.has_a_puzzle:
+            return searcher.improved(searcher.first_runs())
+        race = searcher.race
+        peaks = self._with_free_moves(race.evaluate.objective, sample)
+        models = starts.models(starts.placed(sample.smoothed(peak.model)) for peak in peaks)
+        runs = race.advance(race.entered(race.models(models)), _DIRECT_ITERATIONS, SAME_PEAK)
+        if runs.is_degenerate[0] or not are_twins(runs.steps[0], peaks[0].occupancy):
+            return searcher.improved(searcher.first_runs(best_of(race, race.ranked(runs))))
+        runs.arrivals[0] = peaks[0].arrivals  # the constraints moved no steps, so that search stands
+        return searcher.with_levelled(searcher.first_runs(best_of(race, race.ranked(runs))))
+
     def with_a_matrix(
         self, objective: Objective, simple: Objective, sample: LocalCorpus
     ) -> tuple[list[Run], LocalCorpus]:
@@ -174,14 +197,19 @@ class _Stages:
                 part = part.suited_to(simple.template)
                 starts = Neighbourhood(part, of_part, self._rng, objective)
                 searcher = self.searcher(starts, of_part, part, is_final=False)
-                found = searcher.improved(searcher.first_runs())
-            runs, self.n_made = best_of(searcher.race, found), int(searcher.n_starts[0])
+                found = self._from_nothing(searcher, starts, part)
+            runs = best_of(searcher.race, found)
+            self.n_made += int(searcher.n_starts[0])
             if _is_clear(searcher, found):
                 close = [run for run in runs[:FINALISTS] if run.score > runs[0].score - CLOSE_RACE]
                 return close, part.suited_to(objective.layout.template)
         starts = Neighbourhood(sample, simple, self._rng, objective)
         searcher = self.searcher(starts, simple, sample)
-        found = searcher.improved(searcher.first_runs(runs))
+        found = (
+            searcher.improved(searcher.first_runs(runs))
+            if runs
+            else self._from_nothing(searcher, starts, sample)
+        )
         self._has_a_spare = searcher.may_have_a_spare(found)
         runs = best_of(
             searcher.race,

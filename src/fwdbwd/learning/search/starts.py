@@ -13,7 +13,7 @@ from fwdbwd.learning.climbing.effort import effort
 from fwdbwd.learning.corpus import Corpus, LocalCorpus
 from fwdbwd.learning.objective import Objective
 from fwdbwd.learning.search import matching
-from fwdbwd.learning.search.guesses import Guesser
+from fwdbwd.learning.search.guesses import LEVELLED, Guesser
 from fwdbwd.parameters.declarations import Indices
 from fwdbwd.parameters.part import parameters_of
 from fwdbwd.support.checks import Floats
@@ -23,6 +23,7 @@ from fwdbwd.transitions.sojourns import reachable
 _MANY_SEQUENCES = 30
 _FROM_LABELS = 8  # one start in so many, if some states are known
 _MATCHED_ROWS, _MOST_ORDERS = 1000, 128
+_PUZZLING = range(8, 49)  # states; with more, matching them would take minutes
 _CELLS_AT_ONCE = 1 << 20  # rows times states times guesses, which are in memory together
 _LEAST_EVIDENCE = -50.0  # below the best state's, for one step
 
@@ -191,6 +192,18 @@ class Starts:
     def matched(self, weights: Floats, is_near_a_peak: bool = False) -> Floats:
         """The same groups of steps, each given to a state that suits it."""
         return self._in_states(weights, self._matching(weights).best(self._orders(is_near_a_peak)))
+
+    @property
+    def has_a_puzzle(self) -> bool:
+        """Whether constraints on the moves leave too many ways to number the states for starts to try."""
+        on_moves = any(key[0] == "transition" for key in self._objective.constraints.imposed)
+        is_in_range = len(self._open_states) in _PUZZLING and not self._never_returns
+        return is_in_range and self.states_differ and (on_moves or not self._moves.all())
+
+    def placed(self, probs: Floats) -> Guess:
+        """The states of a peak that had free moves, each in the place that suits it best."""
+        order = self._matching(probs).best_of_walks(self._orders(True), self.rng)
+        return Guess(self._in_states(probs, order), LEVELLED)
 
     def traded(self, weights: Floats) -> Floats:
         """A peak's groups in better states, or failing that with a swap that loses little."""
