@@ -7,12 +7,14 @@ import time
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 
 import fwdbwd as fb
 from fwdbwd.learning import progress
 from fwdbwd.learning.climbing import effort
+from fwdbwd.learning.penalised import climb
 from fwdbwd.learning.search import stages
 
 TRUTH = fb.HMM([1, 0, 0], 0.85 * np.eye(3) + 0.05, fb.Gaussian([0, 1.5, 3], [1, 1, 1]))
@@ -124,3 +126,13 @@ def test_ties_between_regressions_are_solved_for_each_model_of_a_batch_alone(mon
     x = np.random.default_rng(0).normal(size=(300, 2)) * (1 + 3 * (np.arange(300) // 30 % 2))[:, None]
     fb.fit(x, 2, fb.Regression.using(lags=1), tied={"intercepts": True})
     assert set(widths) == {2 + 2 * 4}  # the intercepts, and each state's slopes
+
+
+def test_no_time_leaves_the_random_effects_at_their_first_integration(monkeypatch):
+    rng = np.random.default_rng(0)
+    table = {"id": np.arange(6).repeat(40), "y": rng.poisson(1 + 6 * (np.arange(240) // 8 % 2))}
+    x = fb.Sequences.from_frame(pd.DataFrame(table), by="id", columns=["y"])
+    monkeypatch.setattr(climb, "recentred", lambda *_: pytest.fail("a round began after the time was up"))
+    fit = fb.fit(x, 2, fb.Poisson, transition="~ (1|id)", max_seconds=0)
+    assert fit.stop_reason == "reached max_seconds"
+    assert np.isfinite(fit.log_likelihood)

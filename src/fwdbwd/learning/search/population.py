@@ -24,7 +24,8 @@ from fwdbwd.support.checks import Floats
 
 _WORK = 1 << 26  # rows times parameters times offspring without a gain, for each state past the first few
 _FEW_STATES, _MANY_STATES = 4, 9
-_FEWEST, _MOST = 64, 384  # offspring: that are worth a population, and for each of those states
+_FEWEST = 64  # offspring that are worth a population
+_MOST = 192  # for each of those states, times their number or 2, as the peaks multiply with them
 _WITHOUT_UPDATE = 3  # times the cost of an offspring, if its start and its climb need gradients
 _MEMBERS, _GENERATION = (4, 32), (16, 64)  # ranges, within which each grows with the patience
 _HEATS = Heat(10, 1 / 2), Heat(15, 1 / 4), Heat(60, 1 / 4)
@@ -40,7 +41,7 @@ def affordable_offspring(objective: Objective, n_rows: Indices) -> Indices:
     template = objective.template
     n_extra = np.clip(template.n_states, _FEW_STATES, _MANY_STATES) - _FEW_STATES
     costs = n_rows * max(objective.n_parameters, 1) * (1 if objective.has_update else _WITHOUT_UPDATE)
-    counts = n_extra * np.minimum(_WORK // costs, _MOST)
+    counts = n_extra * np.minimum(_WORK // costs, _MOST * max(n_extra, 2))
     return np.asarray(
         counts * (counts >= _FEWEST) * (Chains.takes(template) and not template.emission.memory)
     )
