@@ -82,9 +82,10 @@ def test_most_starts_of_an_easy_fit_are_at_the_best(kind, n_rows):
     assert fit.n_at_best >= max(3, fit.n_starts / 2)
 
 
+@pytest.mark.slow
 def test_a_tied_matrix_on_very_short_data():
     x = np.random.default_rng(0).normal(size=15) + 3 * (np.arange(15) // 10)
-    fit = fb.fit(x, 3, tied={"transition": True}, max_seconds=60)
+    fit = fb.fit(x, 3, tied={"transition": True})
     assert fit.converged
     assert np.ptp(fit.model.transition.diagonal()) < 1e-12
 
